@@ -1,0 +1,81 @@
+//! Errors in OpenAI's shape.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::service::ServiceError;
+
+/// A message may quote the request, but not all of it.
+const MAX_MESSAGE_CHARACTERS: usize = 600;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct ErrorBody {
+    error: ErrorDetail,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+struct ErrorDetail {
+    message: String,
+    r#type: &'static str,
+    /// The field at fault, if one is.
+    param: Option<String>,
+    code: Option<&'static str>,
+}
+
+#[derive(Debug)]
+pub struct ApiError {
+    pub status: u16,
+    pub body: ErrorBody,
+}
+
+impl ApiError {
+    pub fn new(status: u16, code: Option<&'static str>, message: impl Display) -> Self {
+        let r#type = match status {
+            429 => "rate_limit_error",
+            500.. => "server_error",
+            _ => "invalid_request_error",
+        };
+        let mut message = message.to_string();
+        if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARACTERS) {
+            message = format!("{}...", &message[..end]);
+        }
+        Self { status, body: ErrorBody { error: ErrorDetail { message, r#type, param: None, code } } }
+    }
+
+    pub fn about(mut self, field: &str) -> Self {
+        self.body.error.param = Some(field.to_owned());
+        self
+    }
+
+    pub fn invalid(field: &str, problem: impl Display) -> Self {
+        Self::new(400, None, format!("{field}: {problem}")).about(field)
+    }
+
+    /// For a route that has its own name for one of the service's fields.
+    pub fn renaming(mut self, from: &str, to: &str) -> Self {
+        let error = &mut self.body.error;
+        if error.param.as_deref() == Some(from) {
+            error.message = error.message.replacen(from, to, 1);
+            error.param = Some(to.to_owned());
+        }
+        self
+    }
+}
+
+impl From<ServiceError> for ApiError {
+    fn from(error: ServiceError) -> Self {
+        match &error {
+            ServiceError::Invalid { field, .. } => Self::new(400, None, &error).about(field),
+            ServiceError::ContextExceeded { field, .. } => {
+                Self::new(400, Some("context_length_exceeded"), &error).about(field)
+            }
+            ServiceError::Unsatisfiable(_) => Self::new(400, Some("no_token_allowed"), error),
+            ServiceError::OverBudget { .. } => Self::new(413, Some("request_too_large"), error),
+            ServiceError::QueueFull => Self::new(429, Some("queue_full"), error),
+            ServiceError::BudgetSpent => Self::new(429, Some("memory_budget_spent"), error),
+            ServiceError::Internal(_) => Self::new(500, None, error),
+        }
+    }
+}

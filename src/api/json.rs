@@ -1,0 +1,96 @@
+//! Reads JSON with errors that name the field, and writes it within a request's share of memory.
+
+use std::cell::RefCell;
+use std::io;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_path_to_error::Segment;
+
+use super::{ApiError, Result};
+use crate::service::{Reservation, ServiceError};
+
+const CHUNK_BYTES: usize = 32 * 1024;
+
+/// A body may be parsed into several types in turn, each taking its own fields. That keeps field names in errors
+/// and memory flat, both of which `#[serde(flatten)]` would lose.
+pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    let malformed = |problem: &dyn std::fmt::Display| {
+        ApiError::new(400, Some("invalid_json"), format!("the body is not a valid JSON object: {problem}"))
+    };
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(malformed(&"it must start with `{`"));
+    }
+    let mut deserializer = serde_json::Deserializer::from_slice(body);
+    let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
+        let message = error.inner().to_string();
+        let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+        match error.path().iter().next() {
+            Some(Segment::Map { key }) if error.inner().is_data() => {
+                ApiError::new(400, None, format!("{}: {problem}", error.path())).about(key)
+            }
+            Some(Segment::Map { key }) if key.len() < 64 => malformed(&error).about(key),
+            // serde reports these against the object, with the name in backticks.
+            None if error.inner().is_data() => {
+                ApiError::new(400, None, problem).about(problem.split('`').nth(1).unwrap_or("body"))
+            }
+            _ => malformed(error.inner()),
+        }
+    })?;
+    deserializer.end().map_err(|error| malformed(&error))?;
+    Ok(value)
+}
+
+/// A serialised reply, in pieces so that it never needs room for two copies.
+pub struct Json(pub Vec<Bytes>);
+
+impl Json {
+    pub fn write(value: &impl Serialize, memory: &Reservation) -> Result<Self> {
+        let mut writer = ChargedWriter { chunks: Vec::new(), current: Vec::new(), memory };
+        let written = serde_json::to_writer(&mut writer, value)
+            .map_err(io::Error::from)
+            .and_then(|()| io::Write::flush(&mut writer));
+        written.map_err(|error| error.downcast().unwrap_or_else(|other| ServiceError::Internal(other.to_string())))?;
+        Ok(Self(writer.chunks))
+    }
+}
+
+struct ChargedWriter<'a> {
+    chunks: Vec<Bytes>,
+    current: Vec<u8>,
+    memory: &'a Reservation,
+}
+
+impl io::Write for ChargedWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.current.len() == CHUNK_BYTES {
+            self.flush()?;
+        }
+        let taken = bytes.len().min(CHUNK_BYTES - self.current.len());
+        self.current.extend_from_slice(&bytes[..taken]);
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.memory.charge(self.current.len()).map_err(io::Error::other)?;
+        self.chunks.push(Bytes::copy_from_slice(&self.current));
+        self.current.clear();
+        Ok(())
+    }
+}
+
+/// A JSON array whose items are made one at a time as it is written. It can be written once.
+pub struct Lazy<'a, T>(RefCell<Box<dyn Iterator<Item = T> + 'a>>);
+
+impl<'a, T> Lazy<'a, T> {
+    pub fn new(items: impl IntoIterator<Item = T> + 'a) -> Self {
+        Self(RefCell::new(Box::new(items.into_iter())))
+    }
+}
+
+impl<T: Serialize> Serialize for Lazy<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.collect_seq(&mut *self.0.borrow_mut())
+    }
+}

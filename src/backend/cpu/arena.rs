@@ -1,0 +1,76 @@
+//! Memory that is measured first and allocated once, so that the plan and the allocation cannot disagree.
+
+use std::io;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::block::CACHE_LINE_BYTES;
+use crate::platform::Pages;
+
+/// A place for some `T`s in an [`Arena`].
+#[derive(Clone, Copy)]
+pub struct Span<T> {
+    start_byte: usize,
+    length: usize,
+    element: PhantomData<T>,
+}
+
+impl<T> Span<T> {
+    fn bytes(&self) -> std::ops::Range<usize> {
+        self.start_byte..self.start_byte + self.length * size_of::<T>()
+    }
+}
+
+#[derive(Default)]
+pub struct Layout {
+    bytes: usize,
+}
+
+impl Layout {
+    pub fn reserve<T>(&mut self, length: usize) -> Span<T> {
+        let span = Span { start_byte: self.bytes, length, element: PhantomData };
+        self.bytes = span.bytes().end.next_multiple_of(CACHE_LINE_BYTES);
+        span
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// One mapping for everything lets even small tensors lie in huge pages.
+    pub fn allocate(&self) -> io::Result<Arena> {
+        Pages::new(self.bytes).map(Arena)
+    }
+}
+
+pub struct Arena(Pages);
+
+impl Arena {
+    pub fn get<T: Pod>(&self, span: Span<T>) -> &[T] {
+        bytemuck::cast_slice(&self.0[span.bytes()])
+    }
+
+    pub fn get_mut<T: Pod>(&mut self, span: Span<T>) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.0[span.bytes()])
+    }
+
+    /// For borrowing several spans at once, in the order they were reserved.
+    pub fn carve(&mut self) -> Carver<'_> {
+        Carver { rest: &mut self.0, start_byte: 0 }
+    }
+}
+
+pub struct Carver<'a> {
+    rest: &'a mut [u8],
+    start_byte: usize,
+}
+
+impl<'a> Carver<'a> {
+    pub fn take<T: Pod>(&mut self, span: Span<T>) -> &'a mut [T] {
+        let (taken, rest) = std::mem::take(&mut self.rest).split_at_mut(span.bytes().end - self.start_byte);
+        let skipped = span.start_byte - self.start_byte;
+        (self.rest, self.start_byte) = (rest, span.bytes().end);
+        bytemuck::cast_slice_mut(&mut taken[skipped..])
+    }
+}

@@ -1,0 +1,109 @@
+//! Rows of activations, in the form and order in which a matrix product reads them.
+
+use super::Cpu;
+use super::arena::{Carver, Layout, Span};
+use super::block::{Block, GROUP, Group};
+use super::matrix::padded;
+use super::pool::Divided;
+use super::simd::{Kernel, Simd};
+
+/// Fewer rows than this are not worth handing to another thread.
+const ROWS_PER_TASK: usize = 4;
+
+/// A row's products are multiplied by `scale`, then `offset` is added.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct RowTerms {
+    pub scale: f32,
+    pub offset: f32,
+}
+
+#[derive(Clone, Copy)]
+pub struct InputSpans<B: Block> {
+    groups: Span<Group<B::Input>>,
+    terms: Span<RowTerms>,
+    staging: Span<f32>,
+}
+
+impl<B: Block> InputSpans<B> {
+    pub fn reserve(layout: &mut Layout, rows: usize, width: usize, threads: usize) -> Self {
+        Self {
+            groups: layout.reserve(rows * width.div_ceil(GROUP)),
+            terms: layout.reserve(rows),
+            staging: layout.reserve(threads * padded(width)),
+        }
+    }
+
+    pub fn take<'a>(self, carver: &mut Carver<'a>) -> Inputs<'a, B> {
+        Inputs {
+            rows: 0,
+            groups: carver.take(self.groups),
+            terms: carver.take(self.terms),
+            staging: carver.take(self.staging),
+        }
+    }
+}
+
+pub struct Inputs<'a, B: Block> {
+    pub rows: usize,
+    /// `[group][row]`, so that a tile's rows lie at constant offsets from one another.
+    pub groups: &'a mut [Group<B::Input>],
+    pub terms: &'a mut [RowTerms],
+    /// One row for each thread.
+    staging: &'a mut [f32],
+}
+
+impl<B: Block> Inputs<'_, B> {
+    /// `write(row, out)` provides a row's `width` values and returns its offset.
+    pub fn fill(&mut self, cpu: &mut Cpu, rows: usize, width: usize, write: impl Fn(usize, &mut [f32]) -> f32 + Sync) {
+        self.rows = rows;
+        let (groups, terms, staging) =
+            (Divided::new(self.groups), Divided::new(self.terms), Divided::new(self.staging));
+        let (isa, stride) = (cpu.isa, padded(width));
+        cpu.pool.run(rows.div_ceil(ROWS_PER_TASK), |task, thread| {
+            // SAFETY: a thread runs one task at a time.
+            let values = unsafe { staging.part(thread * stride..(thread + 1) * stride) };
+            values[width..].fill(0.0);
+            for row in task * ROWS_PER_TASK..rows.min((task + 1) * ROWS_PER_TASK) {
+                let offset = write(row, &mut values[..width]);
+                let scale = isa.run(Encode::<B> { values, groups: &groups, row, rows });
+                // SAFETY: each row belongs to one task.
+                unsafe { terms.part(row..row + 1)[0] = RowTerms { scale, offset } };
+            }
+        });
+    }
+
+    /// Takes the rows as they stand in a padded buffer.
+    pub fn copy(&mut self, cpu: &mut Cpu, rows: usize, width: usize, from: &[f32]) {
+        self.fill(cpu, rows, width, |row, out| {
+            out.copy_from_slice(&from[row * padded(width)..][..width]);
+            0.0
+        });
+    }
+}
+
+struct Encode<'a, B: Block> {
+    values: &'a [f32],
+    groups: &'a Divided<'a, Group<B::Input>>,
+    row: usize,
+    rows: usize,
+}
+
+impl<B: Block> Kernel for Encode<'_, B> {
+    /// The row's scale.
+    type Output = f32;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) -> f32 {
+        let scale = B::input_scale(simd, self.values);
+        for (group, values) in self.values.as_chunks::<GROUP>().0.iter().enumerate() {
+            let index = group * self.rows + self.row;
+            // SAFETY: each row belongs to one task.
+            let out = unsafe { &mut self.groups.part(index..index + 1)[0] };
+            for (out, values) in out.as_chunks_mut().0.iter_mut().zip(values.as_chunks().0) {
+                *out = B::encode(simd, values, 1.0 / scale);
+            }
+        }
+        scale
+    }
+}

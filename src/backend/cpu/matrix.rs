@@ -1,0 +1,114 @@
+//! A linear map's weights, packed once into the order in which the kernels read them.
+//!
+//! A panel is the blocks of 16 outputs, over all inputs. A strip is four panels: the work of one task.
+
+use super::arena::{Arena, Layout, Span};
+use super::block::{Block, GROUP, Group};
+use super::simd::{Isa, Kernel, LANES, Lanes, Simd, TILE_VECTORS};
+use crate::checkpoint::{self, Checkpoint};
+
+pub const STRIP: usize = LANES * TILE_VECTORS;
+
+/// The length of a row of activations, which is padded with zeros.
+pub fn padded(width: usize) -> usize {
+    const { assert!(STRIP == GROUP, "one product's padded outputs are the next one's padded inputs") };
+    width.next_multiple_of(GROUP)
+}
+
+#[derive(Clone, Copy)]
+pub struct Matrix<B> {
+    pub inputs: usize,
+    pub outputs: usize,
+    /// `[panel][group]`
+    pub blocks: Span<B>,
+    pub bias: Span<f32>,
+}
+
+/// Which index of a slice of f32 weights is the slow one.
+#[derive(Clone, Copy)]
+pub enum Slice {
+    /// `[input][output]`, for the inputs of one group.
+    Inputs { group: usize },
+    /// `[output][input]`, for the outputs of one panel.
+    Outputs { panel: usize },
+}
+
+impl<B: Block> Matrix<B> {
+    pub fn reserve(layout: &mut Layout, inputs: usize, outputs: usize) -> Self {
+        let blocks = layout.reserve(padded(outputs) / LANES * (padded(inputs) / GROUP));
+        Self { inputs, outputs, blocks, bias: layout.reserve(padded(outputs)) }
+    }
+
+    pub fn groups(&self) -> usize {
+        self.inputs.div_ceil(GROUP)
+    }
+
+    pub fn pack(&self, isa: Isa, arena: &mut Arena, slice: Slice, weights: &[f32]) {
+        isa.run(Pack { matrix: self, blocks: arena.get_mut(self.blocks), slice, weights });
+    }
+
+    /// The stored weights of one output.
+    pub fn unpack(&self, arena: &Arena, output: usize, out: &mut [f32]) {
+        let panel = &arena.get(self.blocks)[output / LANES * self.groups()..];
+        for (block, out) in panel.iter().zip(out[..self.inputs].chunks_mut(GROUP)) {
+            for (input, weight) in out.iter_mut().enumerate() {
+                *weight = block.weight(input, output % LANES);
+            }
+        }
+    }
+}
+
+/// Reads weights, and refuses any that this precision would turn into infinity.
+pub fn read_storable<B: Block>(
+    checkpoint: &mut Checkpoint,
+    name: &str,
+    start: usize,
+    out: &mut [f32],
+) -> checkpoint::Result<()> {
+    checkpoint.read(name, start, out)?;
+    if B::MAX_WEIGHT < f32::MAX
+        && out.iter().fold(false, |too_large, weight| too_large | (weight.abs() > B::MAX_WEIGHT))
+    {
+        return Err(checkpoint.error(format!("tensor {name} holds weights too large for f16; use --precision f32")));
+    }
+    Ok(())
+}
+
+struct Pack<'a, B> {
+    matrix: &'a Matrix<B>,
+    blocks: &'a mut [B],
+    slice: Slice,
+    weights: &'a [f32],
+}
+
+impl<B: Block> Kernel for Pack<'_, B> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Self { matrix, blocks, slice, weights } = self;
+        let groups = matrix.groups();
+        match slice {
+            Slice::Inputs { group } => {
+                for panel in 0..matrix.outputs.div_ceil(LANES) {
+                    let mut block: Group<Lanes<f32>> = [[0.0; LANES]; GROUP];
+                    for (lanes, row) in block.iter_mut().zip(weights.chunks(matrix.outputs)) {
+                        *lanes = simd.to_array(super::math::load_padded(simd, &row[panel * LANES..], 0.0));
+                    }
+                    blocks[panel * groups + group] = B::pack(simd, &block);
+                }
+            }
+            Slice::Outputs { panel } => {
+                for group in 0..groups {
+                    let mut block: Group<Lanes<f32>> = [[0.0; LANES]; GROUP];
+                    for (lane, row) in weights.chunks(matrix.inputs).enumerate() {
+                        for (lanes, &weight) in block.iter_mut().zip(&row[group * GROUP..]) {
+                            lanes[lane] = weight;
+                        }
+                    }
+                    blocks[panel * groups + group] = B::pack(simd, &block);
+                }
+            }
+        }
+    }
+}

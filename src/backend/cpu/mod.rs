@@ -1,0 +1,62 @@
+//! The native backend: packed weights, hand-written kernels and no allocation after loading.
+
+mod arena;
+#[allow(unsafe_code)]
+mod attention;
+mod block;
+mod head;
+#[allow(unsafe_code)]
+mod inputs;
+mod math;
+#[allow(unsafe_code)]
+mod matmul;
+mod matrix;
+mod model;
+mod norm;
+#[allow(unsafe_code)]
+mod pool;
+#[allow(unsafe_code)]
+mod simd;
+#[cfg(test)]
+mod tests;
+pub mod vector;
+mod weights;
+
+use half::f16;
+
+pub use self::simd::Isa;
+
+use self::block::{FloatBlock, Int8Block};
+use self::model::Model;
+use super::{Backend, BackendError, Capacity, Footprint, Precision};
+use crate::checkpoint::{Architecture, Checkpoint};
+
+/// What kernels run on.
+struct Cpu {
+    isa: Isa,
+    pool: pool::Pool,
+}
+
+pub fn footprint(precision: Precision, architecture: &Architecture, capacity: Capacity) -> Footprint {
+    match precision {
+        Precision::F32 => Model::<FloatBlock<f32>>::footprint(architecture, capacity),
+        Precision::F16 => Model::<FloatBlock<f16>>::footprint(architecture, capacity),
+        Precision::Int8 => Model::<Int8Block>::footprint(architecture, capacity),
+    }
+}
+
+pub fn load(
+    precision: Precision,
+    isa: Isa,
+    checkpoint: &mut Checkpoint,
+    capacity: Capacity,
+    kv_blocks: usize,
+    sample: &[u32],
+) -> Result<Box<dyn Backend>, BackendError> {
+    let cpu = Cpu { isa, pool: pool::Pool::new(capacity.threads)? };
+    Ok(match precision {
+        Precision::F32 => Box::new(Model::<FloatBlock<f32>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
+        Precision::F16 => Box::new(Model::<FloatBlock<f16>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
+        Precision::Int8 => Box::new(Model::<Int8Block>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
+    })
+}

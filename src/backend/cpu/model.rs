@@ -1,0 +1,209 @@
+//! The forward pass.
+
+use super::Cpu;
+use super::arena::{Arena, Layout, Span};
+use super::attention::{self, Attention, KvShape};
+use super::block::{Block, GROUP};
+use super::head::Moments;
+use super::inputs::{InputSpans, Inputs};
+use super::matmul::{Finish, multiply};
+use super::matrix::padded;
+use super::norm::Norm;
+use super::simd::Lanes;
+use super::weights::Weights;
+use crate::backend::{BLOCK_TOKENS, Backend, BackendError, Batch, Capacity, Footprint, Sink, Want};
+use crate::checkpoint::{Architecture, Checkpoint, TOKEN_TABLE};
+
+/// Rows of logits held at once. A row of GPT-2's takes 200 kB, so a long prompt is scored in slices.
+const LOGIT_ROWS: usize = 36;
+/// The most tokens from which the head is conditioned.
+const SAMPLE_ROWS: usize = 128;
+
+/// Every buffer of rows is padded to a whole number of groups.
+#[derive(Clone, Copy)]
+struct Scratch<B: Block> {
+    /// `[row][width]`
+    residual: Span<f32>,
+    inputs: InputSpans<B>,
+    /// `[row][3 * width]`, then `[row][mlp_width]`, and at the end `[LOGIT_ROWS][vocab]`.
+    wide: Span<f32>,
+    /// `[row][width]`
+    attended: Span<f32>,
+    /// `[thread][tile row][context]`
+    scores: Span<f32>,
+}
+
+impl<B: Block> Scratch<B> {
+    fn reserve(layout: &mut Layout, model: &Architecture, capacity: Capacity) -> Self {
+        let rows = capacity.step_rows.max(SAMPLE_ROWS);
+        let widest = padded(model.mlp_width.max(3 * model.width));
+        Self {
+            residual: layout.reserve(rows * padded(model.width)),
+            inputs: InputSpans::reserve(layout, rows, model.mlp_width.max(model.width), capacity.threads),
+            wide: layout.reserve((rows * widest).max(LOGIT_ROWS * padded(model.vocab))),
+            attended: layout.reserve(rows * padded(model.width)),
+            scores: layout.reserve(capacity.threads * attention::score_floats(model)),
+        }
+    }
+}
+
+pub struct Model<B: Block> {
+    cpu: Cpu,
+    model: Architecture,
+    weights: Weights<B>,
+    weight_arena: Arena,
+    scratch: Scratch<B>,
+    scratch_arena: Arena,
+    kv_shape: KvShape,
+    kv_pool: Span<Lanes<B::Kv>>,
+    kv_arena: Arena,
+}
+
+impl<B: Block> Model<B> {
+    pub fn footprint(model: &Architecture, capacity: Capacity) -> Footprint {
+        let (mut weights, mut scratch) = (Layout::default(), Layout::default());
+        Weights::<B>::reserve(&mut weights, model);
+        Scratch::<B>::reserve(&mut scratch, model, capacity);
+        let loading_bytes = GROUP * model.mlp_width.max(3 * model.width) * size_of::<f32>();
+        Footprint {
+            weight_bytes: weights.bytes(),
+            scratch_bytes: scratch.bytes() + loading_bytes,
+            kv_block_bytes: model.layers * KvShape::new(model, 1).layer_vectors() * size_of::<Lanes<B::Kv>>(),
+        }
+    }
+
+    pub fn load(
+        cpu: Cpu,
+        checkpoint: &mut Checkpoint,
+        capacity: Capacity,
+        kv_blocks: usize,
+        sample: &[u32],
+    ) -> Result<Self, BackendError> {
+        let model = checkpoint.architecture;
+        let kv_shape = KvShape::new(&model, kv_blocks);
+        let (mut weights, mut scratch, mut kv) = <(Layout, Layout, Layout)>::default();
+        let mut this = Self {
+            cpu,
+            model,
+            weights: Weights::reserve(&mut weights, &model),
+            weight_arena: weights.allocate()?,
+            scratch: Scratch::reserve(&mut scratch, &model, capacity),
+            scratch_arena: scratch.allocate()?,
+            kv_shape,
+            kv_pool: kv.reserve(model.layers * kv_shape.layer_vectors()),
+            kv_arena: kv.allocate()?,
+        };
+        this.weights.load_layers(this.cpu.isa, &mut this.weight_arena, checkpoint)?;
+        let hidden = if B::LOSSY { Some(this.measure_hidden(checkpoint, sample)?) } else { None };
+        this.weights.load_tables(this.cpu.isa, &mut this.weight_arena, checkpoint, hidden.as_ref())?;
+        Ok(this)
+    }
+
+    /// Runs the layers over a sample whose embeddings come straight from the checkpoint.
+    fn measure_hidden(&mut self, checkpoint: &mut Checkpoint, sample: &[u32]) -> Result<Moments, BackendError> {
+        let Architecture { width, context, .. } = self.model;
+        let sample = &sample[..sample.len().min(SAMPLE_ROWS).min(context)];
+        let table: Vec<u32> = (0..sample.len().div_ceil(BLOCK_TOKENS) as u32).collect();
+        let mut batch = Batch::new(sample.len(), 1, context);
+        batch.push(0, &table, sample.iter().map(|&token| (token, Want::Hidden)));
+        for (&token, row) in
+            sample.iter().zip(self.scratch_arena.get_mut(self.scratch.residual).chunks_mut(padded(width)))
+        {
+            checkpoint.read(TOKEN_TABLE, token as usize * width, &mut row[..width])?;
+        }
+        self.run_layers(&batch);
+        let mut moments = Moments::new(width);
+        self.deliver_hidden(&batch, &mut |_, _, hidden| moments.add(hidden));
+        Ok(moments)
+    }
+
+    fn embed_tokens(&mut self, batch: &Batch) {
+        let residual = self.scratch_arena.get_mut(self.scratch.residual);
+        for (row, x) in batch.rows().iter().zip(residual.chunks_mut(padded(self.model.width))) {
+            self.weights.tokens.embed(&self.weight_arena, row.token, x);
+        }
+    }
+
+    /// Takes the residual stream from token embeddings to just before the final norm.
+    fn run_layers(&mut self, batch: &Batch) {
+        let Self { cpu, model, weights, weight_arena: arena, scratch, .. } = self;
+        let (rows, width) = (batch.rows().len(), model.width);
+        let mut carver = self.scratch_arena.carve();
+        let (residual, mut inputs) = (carver.take(scratch.residual), scratch.inputs.take(&mut carver));
+        let (wide, attended, scores) =
+            (carver.take(scratch.wide), carver.take(scratch.attended), carver.take(scratch.scores));
+        let kv_layers = self.kv_arena.get_mut(self.kv_pool).chunks_mut(self.kv_shape.layer_vectors());
+        let normalise = |cpu: &mut Cpu, norm: &Norm, residual: &[f32], inputs: &mut Inputs<B>| {
+            let isa = cpu.isa;
+            inputs.fill(cpu, rows, width, |row, out| {
+                norm.apply(isa, arena, &residual[row * padded(width)..], out);
+                0.0
+            });
+        };
+
+        for (row, x) in batch.rows().iter().zip(residual.chunks_mut(padded(width))) {
+            let position = &arena.get(weights.positions)[row.position * width..][..width];
+            x.iter_mut().zip(position).for_each(|(x, position)| *x += position);
+        }
+        for (index, (layer, kv)) in weights.layers.iter().zip(kv_layers).enumerate() {
+            normalise(cpu, &layer.attention_norm, residual, &mut inputs);
+            multiply(cpu, &inputs, arena, &layer.qkv, Finish::Store, wide);
+            Attention { batch, shape: self.kv_shape, scale: model.attention_scale(index), qkv: wide }
+                .run(cpu, kv, scores, attended);
+            inputs.copy(cpu, rows, width, attended);
+            multiply(cpu, &inputs, arena, &layer.attention_out, Finish::Add, residual);
+
+            normalise(cpu, &layer.mlp_norm, residual, &mut inputs);
+            multiply(cpu, &inputs, arena, &layer.mlp_in, Finish::Activate(model.activation), wide);
+            inputs.copy(cpu, rows, model.mlp_width, wide);
+            multiply(cpu, &inputs, arena, &layer.mlp_out, Finish::Add, residual);
+        }
+    }
+
+    fn deliver_hidden(&mut self, batch: &Batch, sink: &mut Sink) {
+        let width = self.model.width;
+        let mut carver = self.scratch_arena.carve();
+        let (residual, hidden) = (carver.take(self.scratch.residual), &mut carver.take(self.scratch.wide)[..width]);
+        for (row, x) in
+            batch.rows().iter().zip(residual.chunks(padded(width))).filter(|(row, _)| row.want == Want::Hidden)
+        {
+            self.weights.final_norm.apply(self.cpu.isa, &self.weight_arena, x, hidden);
+            sink(row.segment, row.position, hidden);
+        }
+    }
+
+    fn deliver_logits(&mut self, batch: &Batch, sink: &mut Sink) {
+        let Self { cpu, weights, weight_arena: arena, scratch, .. } = self;
+        let (isa, Architecture { width, vocab, .. }) = (cpu.isa, self.model);
+        let mut carver = self.scratch_arena.carve();
+        let (residual, mut inputs) = (&*carver.take(scratch.residual), scratch.inputs.take(&mut carver));
+        let logits = carver.take(scratch.wide);
+        let mut wanted = (0..batch.rows().len()).filter(|&index| batch.rows()[index].want == Want::Logits);
+        let mut remaining = wanted.clone().count();
+        while remaining > 0 {
+            // Even slices: a last one of a few rows would read the whole table for next to nothing.
+            let slice = &mut [0; LOGIT_ROWS][..remaining.div_ceil(remaining.div_ceil(LOGIT_ROWS))];
+            slice.iter_mut().zip(&mut wanted).for_each(|(slot, index)| *slot = index);
+            inputs.fill(cpu, slice.len(), width, |row, out| {
+                weights.final_norm.apply(isa, arena, &residual[slice[row] * padded(width)..], out);
+                weights.head.condition(arena, out)
+            });
+            multiply(cpu, &inputs, arena, &weights.head.matrix, Finish::Store, logits);
+            for (&index, logits) in slice.iter().zip(logits.chunks(padded(vocab))) {
+                let row = batch.rows()[index];
+                sink(row.segment, row.position, &logits[..vocab]);
+            }
+            remaining -= slice.len();
+        }
+    }
+}
+
+impl<B: Block> Backend for Model<B> {
+    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
+        self.embed_tokens(batch);
+        self.run_layers(batch);
+        self.deliver_hidden(batch, sink);
+        self.deliver_logits(batch, sink);
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! AVX-512 with VNNI: Intel since Cascade Lake, AMD since Zen 4.
+//!
+//! Every `unsafe` block here calls register-only intrinsics, which holding an `Avx512` makes sound.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+use half::{bf16, f16};
+
+use super::{Kernel, Lanes, Simd, per_register};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vnni"))
+        .then_some(Self(()))
+    }
+
+    pub fn name(self) -> &'static str {
+        "AVX-512"
+    }
+}
+
+impl Simd for Avx512 {
+    type Floats = [__m512; 1];
+    type Ints = [__m512i; 1];
+    type Pairs = __m512i;
+    const WIDE: bool = true;
+
+    fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+        fn enabled<K: Kernel>(simd: Avx512, kernel: K) -> K::Output {
+            kernel.run(simd)
+        }
+        unsafe { enabled(self, kernel) }
+    }
+
+    per_register! { 1;
+        fn add(a: Floats, b: Floats) -> Floats = _mm512_add_ps(a, b);
+        fn sub(a: Floats, b: Floats) -> Floats = _mm512_sub_ps(a, b);
+        fn mul(a: Floats, b: Floats) -> Floats = _mm512_mul_ps(a, b);
+        fn div(a: Floats, b: Floats) -> Floats = _mm512_div_ps(a, b);
+        fn mul_add(a: Floats, b: Floats, c: Floats) -> Floats = _mm512_fmadd_ps(a, b, c);
+        fn max(a: Floats, b: Floats) -> Floats = _mm512_max_ps(a, b);
+        fn min(a: Floats, b: Floats) -> Floats = _mm512_min_ps(a, b);
+        fn if_less(a: Floats, b: Floats, yes: Floats, no: Floats) -> Floats =
+            _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), no, yes);
+        fn zero_ints() -> Ints = _mm512_setzero_si512();
+        fn round(x: Floats) -> Ints = _mm512_cvtps_epi32(x);
+        fn to_floats(x: Ints) -> Floats = _mm512_cvtepi32_ps(x);
+        fn power_of_two(n: Ints) -> Floats =
+            _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_add_epi32(n, _mm512_set1_epi32(127))));
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::Floats {
+        unsafe { [_mm512_set1_ps(value)] }
+    }
+
+    #[inline(always)]
+    fn load(self, from: &Lanes<f32>) -> Self::Floats {
+        cast(*from)
+    }
+
+    #[inline(always)]
+    fn load_f16(self, from: &Lanes<f16>) -> Self::Floats {
+        unsafe { [_mm512_cvtph_ps(cast(*from))] }
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, from: &Lanes<bf16>) -> Self::Floats {
+        unsafe { cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(*from)))) }
+    }
+
+    #[inline(always)]
+    fn to_array(self, x: Self::Floats) -> Lanes<f32> {
+        cast(x)
+    }
+
+    #[inline(always)]
+    fn to_f16(self, [x]: Self::Floats) -> Lanes<f16> {
+        unsafe { cast(_mm512_cvtps_ph::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(x)) }
+    }
+
+    #[inline(always)]
+    fn to_i16(self, [x]: Self::Ints) -> Lanes<i16> {
+        unsafe { cast(_mm512_cvtsepi32_epi16(x)) }
+    }
+
+    #[inline(always)]
+    fn load_pairs(self, from: &Lanes<[i8; 2]>) -> Self::Pairs {
+        unsafe { _mm512_cvtepi8_epi16(cast(*from)) }
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, [sum]: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {
+        unsafe { [_mm512_dpwssd_epi32(sum, pairs, _mm512_set1_epi32(cast(*x)))] }
+    }
+}

@@ -1,0 +1,98 @@
+//! Plain arrays, for any CPU. This is also the definition that the other instruction sets follow.
+
+use std::array::from_fn;
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use super::{Kernel, LANES, Lanes, Simd};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Portable;
+
+impl Portable {
+    pub fn name(self) -> &'static str {
+        "portable kernels"
+    }
+}
+
+macro_rules! per_lane {
+    ($(fn $name:ident($($argument:ident: $kind:ty),*) -> $result:ty = $body:expr;)*) => {
+        $(
+            #[inline(always)]
+            fn $name(self, $($argument: Lanes<$kind>),*) -> Lanes<$result> {
+                from_fn(|lane| {
+                    $(let $argument = $argument[lane];)*
+                    $body
+                })
+            }
+        )*
+    };
+}
+
+impl Simd for Portable {
+    type Floats = Lanes<f32>;
+    type Ints = Lanes<i32>;
+    type Pairs = Lanes<[i8; 2]>;
+
+    #[inline(never)]
+    fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        kernel.run(self)
+    }
+
+    per_lane! {
+        fn to_array(x: f32) -> f32 = x;
+        fn to_f16(x: f32) -> f16 = f16::from_f32(x);
+        fn add(a: f32, b: f32) -> f32 = a + b;
+        fn sub(a: f32, b: f32) -> f32 = a - b;
+        fn mul(a: f32, b: f32) -> f32 = a * b;
+        fn div(a: f32, b: f32) -> f32 = a / b;
+        // Not fused: a CPU that needs these kernels would do that in software.
+        fn mul_add(a: f32, b: f32, c: f32) -> f32 = a * b + c;
+        fn max(a: f32, b: f32) -> f32 = if a > b { a } else { b };
+        fn min(a: f32, b: f32) -> f32 = if a < b { a } else { b };
+        fn if_less(a: f32, b: f32, yes: f32, no: f32) -> f32 = if a < b { yes } else { no };
+        fn round(x: f32) -> i32 = x.round_ties_even() as i32;
+        fn to_floats(x: i32) -> f32 = x as f32;
+        fn to_i16(x: i32) -> i16 = x.clamp(i16::MIN.into(), i16::MAX.into()) as i16;
+        fn power_of_two(n: i32) -> f32 = f32::from_bits((n.wrapping_add(127) as u32) << 23);
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::Floats {
+        [value; LANES]
+    }
+
+    #[inline(always)]
+    fn load(self, from: &Lanes<f32>) -> Self::Floats {
+        *from
+    }
+
+    #[inline(always)]
+    fn load_f16(self, from: &Lanes<f16>) -> Self::Floats {
+        let mut floats = [0.0; LANES];
+        from.convert_to_f32_slice(&mut floats);
+        floats
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, from: &Lanes<bf16>) -> Self::Floats {
+        from.map(bf16::to_f32)
+    }
+
+    #[inline(always)]
+    fn zero_ints(self) -> Self::Ints {
+        [0; LANES]
+    }
+
+    #[inline(always)]
+    fn load_pairs(self, from: &Lanes<[i8; 2]>) -> Self::Pairs {
+        *from
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, sum: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {
+        let product = |lane: usize, half: usize| i32::from(pairs[lane][half]) * i32::from(x[half]);
+        from_fn(|lane| sum[lane] + product(lane, 0) + product(lane, 1))
+    }
+}

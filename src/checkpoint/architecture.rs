@@ -1,0 +1,107 @@
+//! The sizes and switches that define one GPT-2's arithmetic.
+
+use super::{POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Activation {
+    GeluTanh,
+    GeluErf,
+    QuickGelu,
+    Relu,
+    Silu,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Architecture {
+    /// Rows of the embedding table, which may be more than the tokenizer has ids.
+    pub vocab: usize,
+    pub context: usize,
+    pub width: usize,
+    pub mlp_width: usize,
+    pub layers: usize,
+    pub heads: usize,
+    pub activation: Activation,
+    pub norm_epsilon: f32,
+    pub scale_by_head_size: bool,
+    pub scale_by_layer: bool,
+    pub tied_head: bool,
+}
+
+impl Architecture {
+    pub fn head_size(&self) -> usize {
+        self.width / self.heads
+    }
+
+    /// What a layer multiplies its attention scores by.
+    pub fn attention_scale(&self, layer: usize) -> f32 {
+        let by_head = if self.scale_by_head_size { (self.head_size() as f32).sqrt() } else { 1.0 };
+        let by_layer = if self.scale_by_layer { (layer + 1) as f32 } else { 1.0 };
+        1.0 / (by_head * by_layer)
+    }
+
+    pub fn head_name(&self) -> &'static str {
+        if self.tied_head { TOKEN_TABLE } else { UNTIED_HEAD }
+    }
+
+    /// A layer's linear maps as (name, inputs, outputs), in the order they run.
+    pub fn linears(&self) -> [(&'static str, usize, usize); 4] {
+        let Self { width, mlp_width, .. } = *self;
+        [
+            ("attn.c_attn", width, 3 * width),
+            ("attn.c_proj", width, width),
+            ("mlp.c_fc", width, mlp_width),
+            ("mlp.c_proj", mlp_width, width),
+        ]
+    }
+
+    /// Every tensor's name and shape.
+    pub fn tensors(&self) -> Vec<(String, Vec<usize>)> {
+        let mut tensors = vec![
+            (TOKEN_TABLE.to_owned(), vec![self.vocab, self.width]),
+            (POSITION_TABLE.to_owned(), vec![self.context, self.width]),
+        ];
+        if !self.tied_head {
+            tensors.push((UNTIED_HEAD.to_owned(), vec![self.vocab, self.width]));
+        }
+        let mut add = |module: String, weight: Vec<usize>, outputs: usize| {
+            tensors.extend([(format!("{module}.weight"), weight), (format!("{module}.bias"), vec![outputs])]);
+        };
+        add("ln_f".to_owned(), vec![self.width], self.width);
+        for layer in 0..self.layers {
+            for norm in ["ln_1", "ln_2"] {
+                add(format!("h.{layer}.{norm}"), vec![self.width], self.width);
+            }
+            for (name, inputs, outputs) in self.linears() {
+                add(format!("h.{layer}.{name}"), vec![inputs, outputs], outputs);
+            }
+        }
+        tensors
+    }
+
+    pub fn parameters(&self) -> usize {
+        self.tensors().iter().map(|(_, shape)| shape.iter().product::<usize>()).sum()
+    }
+
+    /// Refuses sizes that no GPT-2 has, so that no later product overflows.
+    pub fn validate(&self) -> Result<(), String> {
+        for (name, value, most) in [
+            ("vocab_size", self.vocab, 1 << 22),
+            ("n_positions", self.context, 1 << 17),
+            ("n_embd", self.width, 1 << 16),
+            ("n_inner", self.mlp_width, 1 << 18),
+            ("n_layer", self.layers, 1 << 10),
+            ("n_head", self.heads, 1 << 10),
+        ] {
+            if !(1..=most).contains(&value) {
+                return Err(format!("{name} is {value}, but must be from 1 to {most}"));
+            }
+        }
+        if !self.width.is_multiple_of(self.heads) {
+            return Err(format!("n_embd ({}) is not a multiple of n_head ({})", self.width, self.heads));
+        }
+        if self.context < 2 {
+            return Err("n_positions is 1, which leaves no room to generate".to_owned());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! `gpt2-server check`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::Error;
+use crate::backend::{Kind, Precision};
+use crate::checkpoint::{self, Checkpoint};
+use crate::config::ModelSettings;
+use crate::memory::MIB;
+use crate::service::{Comparison, OpenModel};
+use crate::text::SAMPLE_TEXT;
+use crate::text_file;
+
+/// A precision passes at this agreement or more, and this error or less. GPT-2 124M at int8 is well inside both.
+const SAFE_AGREEMENT: f64 = 0.97;
+const SAFE_ERROR: f64 = 0.05;
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// A UTF-8 file of text like the text you will use [default: built-in English prose]
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
+
+    /// The most tokens of it to read
+    #[arg(long, value_name = "N", default_value = "2048", value_parser = clap::value_parser!(u32).range(2..))]
+    tokens: u32,
+
+    #[command(flatten)]
+    model: ModelSettings,
+}
+
+impl Check {
+    pub fn run(self) -> Result<(), Error> {
+        let text = match &self.text {
+            Some(path) => text_file::read_start(path).map_err(|problem| format!("{}: {problem}", path.display()))?,
+            // Rounded precisions are conditioned on the first part, which would flatter them.
+            None => SAMPLE_TEXT.splitn(3, "\n\n").last().unwrap_or_default().to_owned(),
+        };
+        let located = checkpoint::locate(&self.model.model)?;
+        let model = OpenModel::new(Checkpoint::open(&located.folder)?)?;
+        let mut ids = Vec::new();
+        model.tokenizer.encode_until(&text, self.tokens as usize, &mut ids)?;
+        ids.truncate(self.tokens as usize);
+        if ids.len() < 2 {
+            return Err("the text needs at least two tokens".into());
+        }
+
+        let mut out = std::io::stdout().lock();
+        writeln!(
+            out,
+            "{}, {} tokens, {} threads, against the candle reference\n",
+            located.name,
+            ids.len(),
+            self.model.threads()
+        )?;
+        writeln!(
+            out,
+            "precision  same top token  mean error  worst error  same greedy  least memory  score tok/s  write tok/s"
+        )?;
+        let mut comparison = Comparison::new(model, ids, self.model.threads())?;
+        let mut verdicts = Vec::new();
+        for precision in [Precision::F32, Precision::F16, Precision::Int8] {
+            let found = match comparison.measure(Kind::Native(precision)) {
+                Ok(found) => found,
+                Err(error) => {
+                    verdicts.push(format!("{precision} does not work for this model: {error}"));
+                    continue;
+                }
+            };
+            writeln!(
+                out,
+                "{precision:<9}  {:>13.2}%  {:>10.5}  {:>11.5}  {:>11}  {:>9}MiB  {:>11.0}  {:>11.0}",
+                100.0 * found.agreement,
+                found.mean_error,
+                found.worst_error,
+                format!("{}/{}", found.same_greedy_tokens, found.greedy_tokens),
+                found.least_memory_bytes.div_ceil(MIB),
+                found.scored_per_second,
+                found.written_per_second,
+            )?;
+            let safe = found.agreement >= SAFE_AGREEMENT && found.mean_error <= SAFE_ERROR;
+            verdicts.push(format!("{precision} {} this model's answers.", if safe { "keeps" } else { "CHANGES" }));
+        }
+        writeln!(
+            out,
+            "\nErrors are in each true token's log-probability. \"Same greedy\" counts tokens before the first that differs."
+        )?;
+        writeln!(
+            out,
+            "A precision keeps the answers at {}% agreement or more and a mean error of {SAFE_ERROR} or less.\n",
+            100.0 * SAFE_AGREEMENT
+        )?;
+        Ok(writeln!(out, "{}", verdicts.join("\n"))?)
+    }
+}

@@ -1,0 +1,74 @@
+//! The command line.
+
+mod check;
+mod serve;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::ConfigFile;
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// As clap exits for a mistake in the arguments.
+const USAGE_ERROR: u8 = 2;
+
+const EXAMPLES: &str = "\
+Examples:
+  gpt2-server                                   serve GPT-2 124M on 127.0.0.1:8000
+  gpt2-server --model ./my-fine-tune --port 9000
+  gpt2-server --precision int8 --memory-limit 256MiB
+  gpt2-server check --model ./my-fine-tune      see what each precision does to it";
+
+/// Serves any GPT-2 checkpoint over an OpenAI-compatible API.
+#[derive(Parser)]
+#[command(name = "gpt2-server", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Serve,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the API (the default)
+    Serve(serve::Serve),
+    /// Compare each precision with the reference, on your model and your text
+    Check(check::Check),
+}
+
+/// Parses twice: once to find the config file, and once with that file's values as the defaults.
+fn parse(arguments: &[OsString]) -> Result<Command, String> {
+    let mut command = Cli::command();
+    let matches = command.clone().get_matches_from(arguments);
+    if let Some(path) = matches.subcommand().map_or(&matches, |(_, matches)| matches).get_one::<PathBuf>("config") {
+        let file = ConfigFile::read(path)?;
+        command = file.apply(command).mut_subcommands(|subcommand| file.apply(subcommand));
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches_from(arguments)).map_err(|error| error.to_string())?;
+    Ok(cli.command.unwrap_or(Command::Serve(cli.serve)))
+}
+
+pub fn run() -> ExitCode {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,gpt2_server=info"));
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    let (result, failure) = match parse(&std::env::args_os().collect::<Vec<_>>()) {
+        Ok(Command::Serve(serve)) => (serve.run(), ExitCode::FAILURE),
+        Ok(Command::Check(check)) => (check.run(), ExitCode::FAILURE),
+        Err(problem) => (Err(problem.into()), ExitCode::from(USAGE_ERROR)),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            failure
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Settings. Each is a flag, a `GPT2_*` variable and a key in the config file, in that order of precedence.
+
+use std::path::{Path, PathBuf};
+
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::{ArgAction, Args, Command, ValueEnum};
+
+use crate::backend::{Kind, Precision};
+use crate::{platform, text_file};
+
+pub const DEFAULT_MAX_QUEUE: usize = 256;
+pub const DEFAULT_MAX_BATCH: usize = 32;
+
+fn count(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum BackendName {
+    /// Our kernels
+    Native,
+    /// The slow, readable reference, in f32 and outside the memory limit
+    Candle,
+}
+
+/// What every command that loads a model needs.
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelSettings {
+    /// A folder, a name under models/, a hub id, or 124M, 355M, 774M or 1558M
+    #[arg(long, env = "GPT2_MODEL", default_value = "openai-community/gpt2", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub model: String,
+
+    /// Threads for the model's arithmetic [default: what the CPU quota allows]
+    #[arg(long, env = "GPT2_THREADS", value_name = "N", value_parser = count(1024))]
+    pub threads: Option<usize>,
+
+    /// A TOML file of settings
+    #[arg(long, env = "GPT2_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+impl ModelSettings {
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(platform::cpu_quota)
+    }
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Engine")]
+pub struct EngineSettings {
+    /// How weights and the KV cache are stored [default: f16]
+    #[arg(long, env = "GPT2_PRECISION", ignore_case = true)]
+    pub precision: Option<Precision>,
+
+    /// The most memory the whole process may use, such as 448MiB, 2GiB or 1.5GB
+    #[arg(long, env = "GPT2_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_size)]
+    pub memory_limit: Option<usize>,
+
+    /// Requests that may wait; more are answered with 429
+    #[arg(long, env = "GPT2_MAX_QUEUE", value_name = "N", default_value_t = DEFAULT_MAX_QUEUE, value_parser = count(1 << 16))]
+    pub max_queue: usize,
+
+    /// Sequences that may run at once
+    #[arg(long, env = "GPT2_MAX_BATCH", value_name = "N", default_value_t = DEFAULT_MAX_BATCH, value_parser = count(1024))]
+    pub max_batch: usize,
+
+    /// What runs the model
+    #[arg(long, env = "GPT2_BACKEND", default_value = "native", ignore_case = true)]
+    pub backend: BackendName,
+
+    /// A Jinja chat template [default: the model's own, or else a User/Assistant transcript]
+    #[arg(long, env = "GPT2_CHAT_TEMPLATE", value_name = "FILE")]
+    pub chat_template: Option<PathBuf>,
+
+    /// Compute every prompt afresh
+    #[arg(long, env = "GPT2_NO_PREFIX_CACHE", action = ArgAction::SetTrue, value_parser = BoolishValueParser::new())]
+    pub no_prefix_cache: bool,
+
+    /// Never check guessed tokens ahead
+    #[arg(long, env = "GPT2_NO_DRAFT", action = ArgAction::SetTrue, value_parser = BoolishValueParser::new())]
+    pub no_draft: bool,
+}
+
+impl EngineSettings {
+    pub fn kind(&self) -> Result<Kind, String> {
+        match (self.backend, self.precision) {
+            (BackendName::Native, precision) => Ok(Kind::Native(precision.unwrap_or(Precision::F16))),
+            (BackendName::Candle, None | Some(Precision::F32)) => Ok(Kind::Candle),
+            (BackendName::Candle, Some(other)) => Err(format!("the candle backend runs only in f32, not {other}")),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "HTTP")]
+pub struct HttpSettings {
+    /// The address to listen on; 0.0.0.0 for every interface
+    #[arg(long, env = "GPT2_HOST", default_value = "127.0.0.1")]
+    pub host: String,
+
+    /// The port to listen on; 0 picks a free one
+    #[arg(long, env = "GPT2_PORT", default_value = "8000")]
+    pub port: u16,
+
+    /// Another name that requests may give as `model`; repeat it, or separate several with commas
+    #[arg(long, env = "GPT2_ALIAS", value_name = "NAME", value_delimiter = ',')]
+    pub alias: Vec<String>,
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let size: bytesize::ByteSize = text.trim().parse().map_err(|_| "expected a size such as 448MiB, 2GiB or 1.5GB")?;
+    size.as_u64().try_into().map_err(|_| "too large for this machine".to_owned())
+}
+
+/// A config file's values, each already accepted by its flag's parser.
+pub struct ConfigFile(Vec<(String, Vec<String>)>);
+
+/// Every setting that the file may hold, as flags that read no variables.
+fn file_settings() -> Command {
+    let command = Command::new("config").no_binary_name(true);
+    HttpSettings::augment_args(EngineSettings::augment_args(ModelSettings::augment_args(command)))
+        .mut_args(|arg| arg.env(None))
+}
+
+fn keys() -> Vec<String> {
+    file_settings().get_arguments().map(|arg| arg.get_id().to_string()).filter(|key| key != "config").collect()
+}
+
+impl ConfigFile {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        text_file::read(path)
+            .and_then(|text| Self::parse(&text))
+            .map_err(|problem| format!("{}: {problem}", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| error.to_string())?;
+        let mut settings: Vec<(String, Vec<String>)> = Vec::new();
+        for (written, value) in table {
+            let key = written.replace('-', "_");
+            if !keys().contains(&key) {
+                return Err(unknown_key(&written));
+            }
+            if settings.iter().any(|(earlier, _)| *earlier == key) {
+                return Err(format!("`{key}` is set twice"));
+            }
+            let values = check_values(&key, value).map_err(|problem| format!("`{written}`: {problem}"))?;
+            settings.push((key, values));
+        }
+        Ok(Self(settings))
+    }
+
+    /// Makes the file's values the command's defaults, which flags and variables outrank.
+    pub fn apply(&self, command: Command) -> Command {
+        command.mut_args(|arg| match self.0.iter().find(|(key, _)| arg.get_id() == key.as_str()) {
+            Some((_, values)) => arg.default_values(values),
+            None => arg,
+        })
+    }
+}
+
+fn unknown_key(written: &str) -> String {
+    let similarity = |key: &String| strsim::jaro(&written.to_lowercase(), key);
+    match keys().into_iter().filter(|key| similarity(key) > 0.7).max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
+    {
+        Some(near) => format!("unknown key `{written}`; did you mean `{near}`?"),
+        None => format!("unknown key `{written}`; the keys are {}, with no sections", keys().join(", ")),
+    }
+}
+
+fn check_values(key: &str, value: toml::Value) -> Result<Vec<String>, String> {
+    let settings = file_settings();
+    let action = settings.get_arguments().find(|arg| arg.get_id() == key).map(|arg| arg.get_action().clone());
+    let values = match (action, value) {
+        (Some(ArgAction::SetTrue), toml::Value::Boolean(on)) => return Ok(vec![on.to_string()]),
+        (Some(ArgAction::SetTrue), _) => return Err("expected true or false".to_owned()),
+        (Some(ArgAction::Append), toml::Value::Array(values)) => values,
+        (_, value) => vec![value],
+    };
+    let text = |value| match value {
+        toml::Value::String(text) => Ok(text),
+        toml::Value::Integer(number) => Ok(number.to_string()),
+        other => Err(format!("expected a string or a whole number, not a value of type {}", other.type_str())),
+    };
+    let values: Vec<String> = values.into_iter().map(text).collect::<Result<_, _>>()?;
+    let flags = values.iter().map(|value| format!("--{}={value}", key.replace('_', "-")));
+    settings.try_get_matches_from(flags).map_err(|error| {
+        let message = error.to_string();
+        message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().to_owned()
+    })?;
+    Ok(values)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHIPPED: &str = include_str!("../config/default.toml");
+
+    fn error(text: &str) -> String {
+        ConfigFile::parse(text).err().unwrap()
+    }
+
+    #[test]
+    fn the_shipped_file_lists_every_key_with_its_default() {
+        // A setting is shown as `#key = value`; an explanation has a space after the `#`.
+        let uncommented: Vec<_> =
+            SHIPPED.lines().filter_map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' '))).collect();
+        let shown = ConfigFile::parse(&uncommented.join("\n")).unwrap().0;
+        let mut expected = keys();
+        expected.sort();
+        let mut listed: Vec<_> = shown.iter().map(|(key, _)| key.clone()).collect();
+        listed.sort();
+        assert_eq!(listed, expected);
+
+        let defaults = file_settings().get_matches_from([""; 0]);
+        for (key, values) in &shown {
+            if let Some(default) = defaults.get_raw(key) {
+                assert_eq!(default.map(|value| value.to_str().unwrap()).collect::<Vec<_>>(), *values, "{key}");
+            }
+        }
+        let engine = <EngineSettings as clap::FromArgMatches>::from_arg_matches(&defaults).unwrap();
+        assert_eq!(engine.kind(), Ok(Kind::Native(Precision::F16)));
+        assert!(SHIPPED.contains("#precision = \"f16\""));
+    }
+
+    #[test]
+    fn every_setting_has_the_variable_that_its_name_implies() {
+        let command =
+            HttpSettings::augment_args(EngineSettings::augment_args(ModelSettings::augment_args(Command::new("all"))));
+        for arg in command.get_arguments() {
+            assert_eq!(
+                arg.get_env().unwrap().to_str().unwrap(),
+                format!("GPT2_{}", arg.get_id().as_str().to_uppercase())
+            );
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        assert_eq!(error("memory_limt = '1GiB'"), "unknown key `memory_limt`; did you mean `memory_limit`?");
+        assert!(error("[zzz]\nport = 1").contains("with no sections"));
+        assert!(error("port = 70000").starts_with("`port`: invalid value '70000'"));
+        assert!(error("precision = 'f8'").contains("f32, f16, int8"));
+        assert_eq!(error("no_draft = 'yes'"), "`no_draft`: expected true or false");
+        assert_eq!(error("max-batch = 1\nmax_batch = 2"), "`max_batch` is set twice");
+    }
+
+    #[test]
+    fn sizes_are_binary_or_decimal() {
+        assert_eq!(parse_size("448MiB"), Ok(448 << 20));
+        assert_eq!(parse_size("2 gib"), Ok(2 << 30));
+        assert_eq!(parse_size("1.5GB"), Ok(1_500_000_000));
+        assert!(parse_size("lots").is_err() && parse_size("-1GB").is_err() && parse_size("").is_err());
+    }
+}

@@ -1,0 +1,224 @@
+//! Where the worker leaves a request's results. It is allocated whole and takes no locks, so the worker never
+//! allocates or waits, however slow the reader.
+
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+use super::{EngineConfig, Report, Request, Task, Work};
+use crate::sampling::{Logprobs, SamplingError};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Sampling(#[from] SamplingError),
+    #[error("the model worker has stopped")]
+    WorkerGone,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Finish {
+    StopToken,
+    Length,
+    Cancelled,
+    Failed(Failure),
+}
+
+/// One scored or generated token, as the words `token, logprob, set's logprob, (id, logprob)...`.
+#[derive(Clone, Copy)]
+pub struct Record<'a>(&'a [AtomicU32]);
+
+fn float(word: &AtomicU32) -> f32 {
+    f32::from_bits(word.load(Relaxed))
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn words(report: Option<&Report>) -> usize {
+        report.map_or(1, |report| 3 + 2 * report.top)
+    }
+
+    pub fn token(self) -> u32 {
+        self.0[0].load(Relaxed)
+    }
+
+    /// `None` unless the request has a report.
+    pub fn logprob(self) -> Option<f32> {
+        self.0.get(1).map(float)
+    }
+
+    pub fn set_logprob(self) -> Option<f32> {
+        self.0.get(2).map(float)
+    }
+
+    pub fn top(self) -> impl Iterator<Item = (u32, f32)> + 'a {
+        self.0.get(3..).unwrap_or_default().chunks(2).map(|pair| (pair[0].load(Relaxed), float(&pair[1])))
+    }
+}
+
+/// One sequence's results.
+pub struct Output {
+    words: Box<[AtomicU32]>,
+    record_words: usize,
+    prompt_records: usize,
+    /// Stored with `Release` after a record's words, which makes them visible.
+    records: AtomicUsize,
+    finish: OnceLock<Finish>,
+    cached_tokens: AtomicUsize,
+    cancelled: AtomicBool,
+    mask: Box<[AtomicU32]>,
+    /// How many masks have been given. The worker reads `mask` only while this is ahead of the tokens it has drawn.
+    masks_given: AtomicUsize,
+}
+
+impl Output {
+    /// Read this before `len`: once it is set, no more records come.
+    pub fn finish(&self) -> Option<Finish> {
+        self.finish.get().copied()
+    }
+
+    pub fn len(&self) -> usize {
+        self.records.load(Acquire)
+    }
+
+    /// How many of the records are for the prompt. Those for the reply follow.
+    pub fn prompt_records(&self) -> usize {
+        self.prompt_records
+    }
+
+    pub fn record(&self, index: usize) -> Record<'_> {
+        Record(&self.words[index * self.record_words..][..self.record_words])
+    }
+
+    /// The pooled hidden state, once finished.
+    pub fn vector(&self) -> impl Iterator<Item = f32> {
+        self.words.iter().map(float)
+    }
+
+    pub fn cached_tokens(&self) -> usize {
+        self.cached_tokens.load(Relaxed)
+    }
+
+    pub(super) fn set_cached_tokens(&self, count: usize) {
+        self.cached_tokens.store(count, Relaxed);
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Relaxed)
+    }
+
+    /// The mask for the token that follows `generated` others, if it has been given.
+    pub(super) fn mask(&self, generated: usize) -> Option<&[AtomicU32]> {
+        (self.masks_given.load(Acquire) > generated).then_some(&self.mask)
+    }
+
+    pub(super) fn push(&self, token: u32, logprobs: Option<Logprobs>) {
+        let index = self.records.load(Relaxed);
+        let words = self.record(index).0;
+        words[0].store(token, Relaxed);
+        if let Some(Logprobs { of_token, of_set, top }) = logprobs {
+            let top = top.iter().flat_map(|&(id, logprob)| [id, logprob.to_bits()]);
+            for (word, value) in words[1..].iter().zip([of_token.to_bits(), of_set.to_bits()].into_iter().chain(top)) {
+                word.store(value, Relaxed);
+            }
+        }
+        self.records.store(index + 1, Release);
+    }
+
+    pub(super) fn add_to_vector(&self, values: &[f32], weight: f32) {
+        for (word, value) in self.words.iter().zip(values) {
+            word.store(value.mul_add(weight, float(word)).to_bits(), Relaxed);
+        }
+    }
+
+    /// Only the first finish counts.
+    pub(super) fn end(&self, finish: Finish) -> bool {
+        self.finish.set(finish).is_ok()
+    }
+}
+
+pub struct Mailbox {
+    pub work: Work,
+    /// One for each task, in order.
+    pub outputs: Box<[Output]>,
+    changed: Notify,
+    worker: Thread,
+    _keep_alive: Box<dyn Send + Sync>,
+}
+
+impl Mailbox {
+    pub(super) fn new(
+        request: &Request,
+        config: &EngineConfig,
+        worker: Thread,
+        keep_alive: Box<dyn Send + Sync>,
+    ) -> Self {
+        let work = request.work.clone();
+        let zeros = |words: usize| (0..words).map(|_| AtomicU32::new(0)).collect();
+        let output = |task: &Task| Output {
+            words: zeros(work.output_words(task, config)),
+            record_words: Record::words(work.report.as_ref()),
+            prompt_records: task.prompt.len() - task.score_from,
+            records: AtomicUsize::new(0),
+            finish: OnceLock::new(),
+            cached_tokens: AtomicUsize::new(0),
+            cancelled: AtomicBool::new(false),
+            mask: zeros(work.mask_words(config)),
+            masks_given: AtomicUsize::new(0),
+        };
+        let outputs = request.tasks.iter().map(output).collect();
+        Self { work, outputs, changed: Notify::new(), worker, _keep_alive: keep_alive }
+    }
+
+    /// Resolves at the first change after this call. Call it, then look at the outputs, then await it.
+    pub fn changed(&self) -> Notified<'_> {
+        self.changed.notified()
+    }
+
+    pub(super) fn wake_readers(&self) {
+        self.changed.notify_waiters();
+    }
+
+    /// Ends one sequence within a step.
+    pub fn cancel(&self, index: usize) {
+        self.outputs[index].cancelled.store(true, Relaxed);
+        self.worker.unpark();
+    }
+
+    /// Gives a constrained sequence the mask for its next token: one bit for each id. Call it once at the start and
+    /// once after each token.
+    pub fn allow(&self, index: usize, mask: &[u32]) {
+        let output = &self.outputs[index];
+        output.mask.iter().zip(mask).for_each(|(word, &bits)| word.store(bits, Relaxed));
+        output.masks_given.fetch_add(1, Release);
+        self.worker.unpark();
+    }
+}
+
+/// The requester's hold on a mailbox. Dropping it cancels whatever has not finished.
+pub struct Reader(pub(super) Arc<Mailbox>);
+
+impl Reader {
+    /// A hold that does not keep the request going.
+    pub fn share(&self) -> Arc<Mailbox> {
+        Arc::clone(&self.0)
+    }
+}
+
+impl Deref for Reader {
+    type Target = Mailbox;
+
+    fn deref(&self) -> &Mailbox {
+        &self.0
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        (0..self.outputs.len()).for_each(|index| self.cancel(index));
+    }
+}

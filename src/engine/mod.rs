@@ -1,0 +1,104 @@
+//! The worker thread and its scheduler. Tokens go in and tokens come out: there is no text and no I/O here.
+
+mod blocks;
+mod draft;
+mod mailbox;
+mod request;
+mod scheduler;
+mod sequence;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::{self, JoinHandle, Thread};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub use self::mailbox::{Failure, Finish, Mailbox, Output, Reader, Record};
+pub use self::request::{Pooling, Report, Request, Task, Work};
+
+use self::scheduler::Job;
+use self::worker::Worker;
+use crate::backend::{BLOCK_TOKENS, Backend, BackendError};
+use crate::sampling::{Sampler, Scorer};
+
+#[derive(Debug, Clone, Copy)]
+pub struct EngineConfig {
+    pub context: usize,
+    pub width: usize,
+    /// Logits in a row.
+    pub vocab: usize,
+    /// Ids below this are tokens; the rest of the vocabulary is padding and is never drawn.
+    pub tokens: usize,
+    pub kv_blocks: usize,
+    pub max_batch: usize,
+    pub max_queue: usize,
+    pub prefix_cache: bool,
+    pub draft: bool,
+}
+
+/// The most rows in one step.
+pub fn step_rows(max_batch: usize) -> usize {
+    max_batch + scheduler::PREFILL_ROWS
+}
+
+/// What the engine itself allocates, beside the backend, with the largest pool that its batch could use.
+pub fn scratch_bytes(vocab: usize, context: usize, max_batch: usize, max_queue: usize) -> usize {
+    let most_blocks = max_batch * context.div_ceil(BLOCK_TOKENS);
+    let lists = 2 * max_queue * size_of::<Job>() + max_batch * 512 + step_rows(max_batch) * 64;
+    Sampler::bytes(vocab) + Scorer::bytes(vocab) + most_blocks * blocks::BYTES_PER_BLOCK + lists
+}
+
+/// A place in the queue, held from before a request is read until its last sequence starts.
+pub struct QueuePlace(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
+
+/// A handle to the worker, which ends when the handle is dropped.
+pub struct Engine {
+    config: EngineConfig,
+    jobs: Option<SyncSender<Job>>,
+    places: Arc<Semaphore>,
+    worker: Thread,
+}
+
+impl Engine {
+    /// Also returns the worker's thread, which ends early only if the backend fails.
+    pub fn start(
+        config: EngineConfig,
+        backend: Box<dyn Backend>,
+    ) -> std::io::Result<(Self, JoinHandle<Result<(), BackendError>>)> {
+        let (jobs, inbox) = mpsc::sync_channel(config.max_queue);
+        let worker = Worker::new(config, backend);
+        let thread = thread::Builder::new().name("worker".to_owned()).spawn(move || worker.run(&inbox))?;
+        let places = Arc::new(Semaphore::new(config.max_queue));
+        Ok((Self { config, jobs: Some(jobs), places, worker: thread.thread().clone() }, thread))
+    }
+
+    pub fn config(&self) -> &EngineConfig {
+        &self.config
+    }
+
+    /// `None` when the queue is full.
+    pub fn join_queue(&self) -> Option<QueuePlace> {
+        Arc::clone(&self.places).try_acquire_owned().ok().map(QueuePlace)
+    }
+
+    /// Allocates the request's buffers and queues it. `keep_alive` is dropped when those buffers are.
+    pub fn submit(&self, request: Request, place: QueuePlace, keep_alive: impl Send + Sync + 'static) -> Reader {
+        let (job, reader) = Job::new(request, &self.config, place, self.worker.clone(), Box::new(keep_alive));
+        // The place guarantees room. If the worker is gone, dropping the job tells the reader so.
+        if let Some(jobs) = &self.jobs {
+            let _ = jobs.try_send(job);
+        }
+        self.worker.unpark();
+        reader
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.jobs = None;
+        self.worker.unpark();
+    }
+}

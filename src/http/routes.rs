@@ -1,0 +1,202 @@
+//! The routes, and the OpenAPI document that is generated from them.
+
+use std::sync::{Arc, LazyLock};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, RawQuery, State};
+use axum::http::{Method, Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use serde::Serialize;
+use utoipa::{OpenApi, ToSchema};
+
+use super::intake::{Admitted, admit, discard};
+use super::{App, response, stream};
+use crate::api::chat::{Chat, ChatChunk, ChatCompletion, ChatRequest};
+use crate::api::completions::{Completion, CompletionRequest, Completions};
+use crate::api::embeddings::{EmbeddingList, EmbeddingRequest};
+use crate::api::generate::{GenerateRequest, Generated};
+use crate::api::models::{Model, ModelList};
+use crate::api::surprisal::{SurprisalList, SurprisalRequest};
+use crate::api::tokens::{DetokenizeRequest, Detokenized, TokenizeRequest, Tokenized, TokenizerInfo};
+use crate::api::{self, ApiError, Dialect, Envelope, ErrorBody, Json, Result};
+use crate::service::{Service, Ticket};
+
+pub fn router(app: App) -> Router {
+    Router::new()
+        .route("/health", get(health))
+        .route("/openapi.json", get(openapi))
+        .route("/v1/models", get(models))
+        .route("/v1/models/{*model}", get(model))
+        .route("/v1/completions", post(completions))
+        .route("/v1/chat/completions", post(chat))
+        .route("/v1/embeddings", post(embeddings))
+        .route("/v1/surprisal", post(surprisal))
+        .route("/tokenize", post(tokenize))
+        .route("/detokenize", post(detokenize))
+        .route("/tokenizer_info", get(tokenizer_info))
+        .route("/generate", get(generate_from_query).post(generate))
+        .fallback(no_such_route)
+        .method_not_allowed_fallback(no_such_method)
+        .with_state(app)
+}
+
+#[derive(OpenApi)]
+#[openapi(paths(
+    health,
+    models,
+    model,
+    completions,
+    chat,
+    embeddings,
+    surprisal,
+    tokenize,
+    detokenize,
+    tokenizer_info,
+    generate_from_query,
+    generate
+))]
+struct Document;
+
+#[derive(utoipa::IntoResponses)]
+#[expect(dead_code, reason = "describes every route's errors in the OpenAPI document")]
+enum Refusals {
+    /// The request is at fault (400, 404, 408, 413), or the server is busy (429, with `Retry-After`).
+    #[response(status = "4XX")]
+    Refused(ErrorBody),
+    /// The model is still loading (503), or it failed (500).
+    #[response(status = "5XX")]
+    Failed(ErrorBody),
+}
+
+async fn openapi() -> Response {
+    static DOCUMENT: LazyLock<String> =
+        LazyLock::new(|| Document::openapi().to_json().expect("the document has only string keys"));
+    ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str()).into_response()
+}
+
+#[derive(Serialize, ToSchema)]
+struct Health {
+    status: &'static str,
+}
+
+/// Whether the model is ready
+#[utoipa::path(get, path = "/health", responses((status = 200, body = Health), Refusals))]
+async fn health(State(app): State<App>) -> Result<Response> {
+    app.ready().map(|_| axum::Json(Health { status: "ok" }).into_response())
+}
+
+/// The served model and its aliases
+#[utoipa::path(get, path = "/v1/models", responses((status = 200, body = ModelList), Refusals))]
+async fn models(State(app): State<App>) -> Result<Response> {
+    Ok(axum::Json(app.ready()?.catalogue.list()).into_response())
+}
+
+/// One model, by any of its names
+#[utoipa::path(get, path = "/v1/models/{model}", params(("model" = String, Path)), responses((status = 200, body = Model), Refusals))]
+async fn model(State(app): State<App>, name: std::result::Result<Path<String>, PathRejection>) -> Result<Response> {
+    let Path(name) = name.map_err(|rejection| ApiError::invalid("model", rejection))?;
+    Ok(axum::Json(app.ready()?.catalogue.get(&name)?).into_response())
+}
+
+/// Continue or score prompts
+#[utoipa::path(post, path = "/v1/completions", request_body = CompletionRequest, responses(
+    (status = 200, content((Completion = "application/json"), (Completion = "text/event-stream"))), Refusals))]
+async fn completions(State(app): State<App>, body: Body) -> Result<Response> {
+    complete::<Completions>(&app, body).await
+}
+
+/// Write the next turn of a conversation
+#[utoipa::path(post, path = "/v1/chat/completions", request_body = ChatRequest, responses(
+    (status = 200, content((ChatCompletion = "application/json"), (ChatChunk = "text/event-stream"))), Refusals))]
+async fn chat(State(app): State<App>, body: Body) -> Result<Response> {
+    complete::<Chat>(&app, body).await
+}
+
+async fn complete<D: Dialect>(app: &App, body: Body) -> Result<Response> {
+    let Admitted { ready, ticket, body } = admit(app, body).await?;
+    ready.catalogue.check(&body)?;
+    let (generation, presentation) = D::request(&body, ready.service.context())?;
+    drop(body);
+    let streamed = generation.streamed;
+    let mut reply = ready.service.generate(ticket, generation).await.map_err(|error| D::explain(error.into()))?;
+    let envelope = Envelope::<D>::new(Arc::clone(&ready.service), presentation);
+    if streamed {
+        return Ok(stream::respond(envelope, reply));
+    }
+    let choices = reply.collect().await?;
+    Ok(response::json(envelope.whole(choices, reply.usage(), &reply.memory)?, reply.memory))
+}
+
+/// For a route that takes JSON with a `model` field and never streams.
+async fn whole(
+    app: &App,
+    body: Body,
+    answer: impl AsyncFnOnce(&Arc<Service>, Ticket, &[u8]) -> Result<Json>,
+) -> Result<Response> {
+    let admitted = admit(app, body).await?;
+    admitted.ready.catalogue.check(&admitted.body)?;
+    respond(admitted, answer).await
+}
+
+async fn respond(
+    Admitted { ready, ticket, body }: Admitted<'_>,
+    answer: impl AsyncFnOnce(&Arc<Service>, Ticket, &[u8]) -> Result<Json>,
+) -> Result<Response> {
+    let memory = Arc::clone(&ticket.memory);
+    Ok(response::json(answer(&ready.service, ticket, &body).await?, memory))
+}
+
+/// Pooled last hidden states
+#[utoipa::path(post, path = "/v1/embeddings", request_body = EmbeddingRequest, responses((status = 200, body = EmbeddingList), Refusals))]
+async fn embeddings(State(app): State<App>, body: Body) -> Result<Response> {
+    whole(&app, body, api::embeddings::answer).await
+}
+
+/// Log-probability and surprisal by token and by word
+#[utoipa::path(post, path = "/v1/surprisal", request_body = SurprisalRequest, responses((status = 200, body = SurprisalList), Refusals))]
+async fn surprisal(State(app): State<App>, body: Body) -> Result<Response> {
+    whole(&app, body, api::surprisal::answer).await
+}
+
+/// Text to token ids
+#[utoipa::path(post, path = "/tokenize", request_body = TokenizeRequest, responses((status = 200, body = Tokenized), Refusals))]
+async fn tokenize(State(app): State<App>, body: Body) -> Result<Response> {
+    whole(&app, body, api::tokens::tokenize).await
+}
+
+/// Token ids to text
+#[utoipa::path(post, path = "/detokenize", request_body = DetokenizeRequest, responses((status = 200, body = Detokenized), Refusals))]
+async fn detokenize(State(app): State<App>, body: Body) -> Result<Response> {
+    whole(&app, body, api::tokens::detokenize).await
+}
+
+/// Special tokens and the chat template
+#[utoipa::path(get, path = "/tokenizer_info", responses((status = 200, body = TokenizerInfo), Refusals))]
+async fn tokenizer_info(State(app): State<App>) -> Result<Response> {
+    Ok(axum::Json(TokenizerInfo::new(&app.ready()?.service)).into_response())
+}
+
+/// Generate as gpt-2-cloud-run does, from a query string
+#[utoipa::path(get, path = "/generate", params(GenerateRequest), responses((status = 200, body = Generated), Refusals))]
+async fn generate_from_query(app: State<App>, RawQuery(query): RawQuery) -> Result<Response> {
+    generate(app, query.unwrap_or_default().into()).await
+}
+
+/// Generate as gpt-2-cloud-run does, from JSON or a form
+#[utoipa::path(post, path = "/generate", request_body = GenerateRequest, responses((status = 200, body = Generated), Refusals))]
+async fn generate(State(app): State<App>, body: Body) -> Result<Response> {
+    respond(admit(&app, body).await?, api::generate::answer).await
+}
+
+async fn no_such_route(uri: Uri, body: Body) -> ApiError {
+    discard(body).await;
+    ApiError::new(404, Some("unknown_url"), format!("there is no route {}; /openapi.json lists them", uri.path()))
+}
+
+async fn no_such_method(method: Method, uri: Uri, body: Body) -> ApiError {
+    discard(body).await;
+    ApiError::new(405, Some("method_not_allowed"), format!("{} does not take {method}", uri.path()))
+}

@@ -1,0 +1,235 @@
+//! The memory plan: how one limit is divided, before anything large is allocated.
+
+use std::fmt;
+
+use crate::backend::{BLOCK_TOKENS, Capacity, Kind, Precision};
+use crate::checkpoint::Architecture;
+use crate::engine;
+
+pub const MIB: usize = 1 << 20;
+
+/// Full contexts that the KV pool holds when no limit is given.
+const DEFAULT_CONTEXTS: usize = 8;
+
+const MIN_REQUEST_BYTES: usize = 16 * MIB;
+const MAX_REQUEST_BYTES: usize = 128 * MIB;
+/// Requests get this fraction of what a limit leaves beyond the minimum.
+const REQUEST_SHARE: usize = 8;
+
+/// Connections allowed beyond those that the queue and the batch can hold: idle ones, and those being refused.
+const SPARE_CONNECTIONS: usize = 224;
+/// hyper's read buffer, which is also the most that a request's head may take. It allows no less.
+pub const CONNECTION_BUFFER_BYTES: usize = 8192;
+const CONNECTION_BYTES: usize = 3 * CONNECTION_BUFFER_BYTES;
+
+/// Threads that tokenise or render at once, each with a bounded piece of text.
+pub const TEXT_THREADS: usize = 2;
+const TEXT_THREAD_BYTES: usize = 3 * MIB;
+
+/// The binary's own pages, the runtime and the allocator's slack. Measured, with a margin.
+const PROCESS_BYTES: usize = 20 * MIB;
+const KERNEL_THREAD_BYTES: usize = 128 * 1024;
+/// The tokenizer's maps and the grammar trie, for each entry of the vocabulary. Measured, with a margin.
+const BYTES_PER_TOKEN: usize = 440;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Demand {
+    pub model: Architecture,
+    pub backend: Kind,
+    pub threads: usize,
+    pub max_batch: usize,
+    pub max_queue: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    None,
+    /// `--memory-limit`: the KV pool takes what is left.
+    Chosen(usize),
+    /// The container's: the default plan shrinks to fit it.
+    Cgroup(usize),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Plan {
+    pub weight_bytes: usize,
+    pub kv_blocks: usize,
+    kv_block_bytes: usize,
+    pub scratch_bytes: usize,
+    /// Bodies, tokens, output buffers and replies of all requests in flight.
+    pub request_bytes: usize,
+    pub overhead_bytes: usize,
+    limit: Limit,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct LimitTooSmall(String);
+
+impl Demand {
+    pub fn capacity(&self) -> Capacity {
+        Capacity { step_rows: engine::step_rows(self.max_batch), threads: self.threads }
+    }
+
+    pub fn max_connections(max_queue: usize, max_batch: usize) -> usize {
+        max_queue + max_batch + SPARE_CONNECTIONS
+    }
+
+    fn context_blocks(&self) -> usize {
+        self.model.context.div_ceil(BLOCK_TOKENS)
+    }
+
+    /// The plan with one full context and the smallest request budget.
+    pub fn smallest_plan(&self) -> Plan {
+        let Architecture { vocab, context, .. } = self.model;
+        let footprint = self.backend.footprint(&self.model, self.capacity());
+        Plan {
+            weight_bytes: footprint.weight_bytes,
+            kv_blocks: self.context_blocks(),
+            kv_block_bytes: footprint.kv_block_bytes,
+            scratch_bytes: footprint.scratch_bytes
+                + engine::scratch_bytes(vocab, context, self.max_batch, self.max_queue),
+            request_bytes: MIN_REQUEST_BYTES,
+            overhead_bytes: PROCESS_BYTES
+                + vocab * BYTES_PER_TOKEN
+                + self.threads * KERNEL_THREAD_BYTES
+                + TEXT_THREADS * TEXT_THREAD_BYTES
+                + Self::max_connections(self.max_queue, self.max_batch) * CONNECTION_BYTES,
+            limit: Limit::None,
+        }
+    }
+
+    pub fn plan(&self, limit: Limit) -> Result<Plan, LimitTooSmall> {
+        let mut plan = Plan { limit, ..self.smallest_plan() };
+        let (bytes, contexts) = match limit {
+            Limit::None => (usize::MAX, self.max_batch.min(DEFAULT_CONTEXTS)),
+            Limit::Cgroup(bytes) => (bytes, self.max_batch.min(DEFAULT_CONTEXTS)),
+            Limit::Chosen(bytes) => (bytes, self.max_batch),
+        };
+        let spare = bytes.checked_sub(plan.total_bytes()).ok_or_else(|| self.too_small(limit, bytes))?;
+        let most_for_requests = MAX_REQUEST_BYTES - MIN_REQUEST_BYTES;
+        let for_blocks = spare - (spare / REQUEST_SHARE).min(most_for_requests);
+        let more_blocks = (for_blocks / plan.kv_block_bytes).min((contexts - 1) * self.context_blocks());
+        plan.kv_blocks += more_blocks;
+        plan.request_bytes += (spare - more_blocks * plan.kv_block_bytes).min(most_for_requests);
+        Ok(plan)
+    }
+
+    fn too_small(&self, limit: Limit, bytes: usize) -> LimitTooSmall {
+        let needed = |demand: Demand| demand.smallest_plan().total_bytes().div_ceil(MIB);
+        let mut ways = Vec::new();
+        for precision in [Precision::F16, Precision::Int8] {
+            let smaller = needed(Self { backend: Kind::Native(precision), ..*self });
+            if smaller < needed(*self) {
+                let native = if self.backend == Kind::Candle { "--backend native " } else { "" };
+                ways.push(format!("{native}--precision {precision} ({smaller}MiB)"));
+            }
+        }
+        let leaner = needed(Self { max_batch: 1, threads: 1, ..*self });
+        if leaner < needed(*self) {
+            ways.push(format!("--max-batch 1 --threads 1 ({leaner}MiB)"));
+        }
+        ways.push("a smaller model".to_owned());
+        let source = if limit == Limit::Cgroup(bytes) { "this container's memory limit" } else { "a memory limit" };
+        LimitTooSmall(format!(
+            "{source} of {} cannot hold this model and one context of {} tokens. The smallest that works is {}MiB. \
+             To need less, use {}.",
+            Mebibytes(bytes),
+            self.model.context,
+            needed(*self),
+            ways.join(", or "),
+        ))
+    }
+}
+
+impl Plan {
+    pub fn kv_bytes(&self) -> usize {
+        self.kv_blocks * self.kv_block_bytes
+    }
+
+    pub fn total_bytes(&self) -> usize {
+        self.weight_bytes + self.kv_bytes() + self.scratch_bytes + self.request_bytes + self.overhead_bytes
+    }
+}
+
+pub struct Mebibytes(pub usize);
+
+impl fmt::Display for Mebibytes {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(&format!("{:.1} MiB", self.0 as f64 / MIB as f64))
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let limit = match self.limit {
+            Limit::None => "no limit".to_owned(),
+            Limit::Chosen(bytes) => format!("limit {}", Mebibytes(bytes)),
+            Limit::Cgroup(bytes) => format!("container's limit {}", Mebibytes(bytes)),
+        };
+        write!(formatter, "memory plan")?;
+        for (name, bytes, note) in [
+            ("weights", self.weight_bytes, String::new()),
+            ("KV pool", self.kv_bytes(), format!("  {} tokens", self.kv_blocks * BLOCK_TOKENS)),
+            ("scratch", self.scratch_bytes, String::new()),
+            ("requests", self.request_bytes, "  budget for all in flight".to_owned()),
+            ("overhead", self.overhead_bytes, "  program, tokenizer, connections".to_owned()),
+            ("total", self.total_bytes(), format!("  {limit}")),
+        ] {
+            write!(formatter, "\n  {name:<9}{:>12}{note}", Mebibytes(bytes))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing;
+
+    fn demand(precision: Precision, (layers, width, heads): (usize, usize, usize)) -> Demand {
+        let shape = testing::checkpoint("plain").architecture;
+        let model = Architecture { vocab: 50257, context: 1024, width, mlp_width: 4 * width, layers, heads, ..shape };
+        Demand { model, backend: Kind::Native(precision), threads: 2, max_batch: 32, max_queue: 256 }
+    }
+
+    const SMALL: (usize, usize, usize) = (12, 768, 12);
+
+    #[test]
+    fn the_promised_limits_hold_their_models() {
+        assert!(demand(Precision::F16, SMALL).plan(Limit::Chosen(448 * MIB)).is_ok());
+        assert!(demand(Precision::Int8, SMALL).plan(Limit::Chosen(256 * MIB)).is_ok());
+        assert!(demand(Precision::Int8, (48, 1600, 25)).plan(Limit::Chosen(2048 * MIB)).is_ok());
+    }
+
+    #[test]
+    fn the_pool_grows_only_for_a_chosen_limit() {
+        let contexts = |limit| demand(Precision::F16, SMALL).plan(limit).unwrap().kv_blocks / 64;
+        assert_eq!(contexts(Limit::None), 8);
+        assert_eq!(contexts(Limit::Cgroup(8192 * MIB)), 8);
+        assert_eq!(contexts(Limit::Cgroup(448 * MIB)), 3);
+        assert_eq!(contexts(Limit::Chosen(8192 * MIB)), 32);
+    }
+
+    #[test]
+    fn a_refusal_names_the_smallest_limit_that_works() {
+        let demand = demand(Precision::F32, SMALL);
+        let message = demand.plan(Limit::Chosen(100 * MIB)).unwrap_err().to_string();
+        let smallest: usize = message.split("works is ").nth(1).unwrap().split("MiB").next().unwrap().parse().unwrap();
+        assert!(demand.plan(Limit::Chosen(smallest * MIB)).is_ok());
+        assert!(demand.plan(Limit::Chosen((smallest - 1) * MIB)).is_err());
+        assert!(message.contains("--precision f16") && message.contains("--precision int8"), "{message}");
+    }
+
+    proptest! {
+        #![proptest_config(testing::seeded(64))]
+
+        #[test]
+        fn a_plan_never_passes_its_limit(bytes in 380 * MIB..4096 * MIB) {
+            let plan = demand(Precision::F16, SMALL).plan(Limit::Chosen(bytes)).unwrap();
+            prop_assert!(plan.total_bytes() <= bytes && plan.kv_blocks >= 64);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Everything that depends on the operating system. Each item has a fallback for systems other than Linux.
+
+use std::io;
+use std::ops::{Deref, DerefMut};
+
+use memmap2::MmapMut;
+
+const PAGE_BYTES: usize = 4096;
+
+/// Zeroed, page-aligned memory that is resident from the start and goes back to the system when dropped.
+pub struct Pages(MmapMut);
+
+impl Pages {
+    pub fn new(bytes: usize) -> io::Result<Self> {
+        let mut map = MmapMut::map_anon(bytes)?;
+        // Only a hint: without huge pages everything works, a little slower.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        for page in map.chunks_mut(PAGE_BYTES) {
+            page[0] = std::hint::black_box(0);
+        }
+        Ok(Self(map))
+    }
+}
+
+impl Deref for Pages {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for Pages {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+/// Makes libraries keep to the memory plan.
+///
+/// # Safety
+/// It changes the environment, so the process must not have started another thread.
+#[allow(unsafe_code)]
+pub unsafe fn prepare_process() {
+    // The hub's Xet client would otherwise buffer gigabytes of a download.
+    for setting in [
+        "DOWNLOAD_BUFFER_SIZE",
+        "DOWNLOAD_BUFFER_PERFILE_SIZE",
+        "DOWNLOAD_BUFFER_LIMIT",
+        "MIN_RECONSTRUCTION_FETCH_SIZE",
+        "MIN_PREFETCH_BUFFER",
+    ] {
+        let name = format!("HF_XET_RECONSTRUCTION_{setting}");
+        if std::env::var_os(&name).is_none() {
+            // SAFETY: the caller is the only thread.
+            unsafe { std::env::set_var(name, "64mb") };
+        }
+    }
+    // With one arena, what any thread frees can serve every other, and with a fixed threshold large buffers
+    // always go back to the system. The worker does not allocate, so it never contends for that arena.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes plain integers.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 * 1024);
+    }
+}
+
+/// Hands freed heap pages back to the system.
+#[allow(unsafe_code)]
+pub fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Threads that can run at once. The standard library honours the affinity mask and cgroup v1 and v2 quotas.
+pub fn cpu_quota() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The tightest memory limit of this process's cgroup and its ancestors.
+pub fn cgroup_memory_limit() -> Option<usize> {
+    let membership = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    memory_limit_under("/sys/fs/cgroup".as_ref(), &membership)
+}
+
+fn memory_limit_under(mount: &std::path::Path, membership: &str) -> Option<usize> {
+    // cgroup v1 spells "no limit" as a number near `i64::MAX`.
+    const UNLIMITED: u64 = 1 << 60;
+    let mut limits = Vec::new();
+    for line in membership.lines() {
+        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => (mount.to_owned(), "memory.max", group),
+            [_, controllers, group] if controllers.split(',').any(|name| name == "memory") => {
+                (mount.join("memory"), "memory.limit_in_bytes", group)
+            }
+            _ => continue,
+        };
+        // A container may see its own group at the root while being told the host's path; the ancestors cover that.
+        for folder in std::path::Path::new(group.trim_start_matches('/')).ancestors() {
+            let text = std::fs::read_to_string(root.join(folder).join(file)).unwrap_or_default();
+            limits.extend(text.trim().parse::<u64>().ok().filter(|&bytes| bytes < UNLIMITED));
+        }
+    }
+    limits.into_iter().min().and_then(|bytes| bytes.try_into().ok())
+}
+
+/// Resolves when the user or a supervisor asks the process to stop.
+pub async fn stop_requested() -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::select! {
+            result = tokio::signal::ctrl_c() => result,
+            _ = terminate.recv() => Ok(()),
+        }
+    }
+    #[cfg(not(unix))]
+    tokio::signal::ctrl_c().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn limit(files: &[(&str, &str)], membership: &str) -> Option<usize> {
+        let mount = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = mount.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        memory_limit_under(mount.path(), membership)
+    }
+
+    #[test]
+    fn cgroup_v2_takes_the_tightest_ancestor() {
+        let files = [("a/b/memory.max", "max\n"), ("a/memory.max", "1000\n"), ("memory.max", "2000\n")];
+        assert_eq!(limit(&files, "0::/a/b\n"), Some(1000));
+        assert_eq!(limit(&files[..1], "0::/a/b\n"), None);
+    }
+
+    #[test]
+    fn cgroup_v1_is_found_at_a_containers_root() {
+        let membership = "5:cpu,cpuacct:/docker/x\n4:memory:/docker/x\n";
+        assert_eq!(limit(&[("memory/memory.limit_in_bytes", "4096\n")], membership), Some(4096));
+        assert_eq!(limit(&[("memory/memory.limit_in_bytes", "9223372036854771712\n")], membership), None);
+    }
+}

@@ -1,0 +1,65 @@
+//! From one row of logits to a token, and to log-probabilities. Nothing here allocates after it is built.
+
+mod logprobs;
+mod penalties;
+mod sampler;
+mod spans;
+#[cfg(test)]
+mod tests;
+
+pub use logprobs::{Logprobs, Scorer};
+pub use sampler::{Draw, Sampler};
+
+/// The most alternatives that can be reported for one position.
+pub const MAX_TOP_LOGPROBS: usize = 20;
+
+/// One request's sampling settings. The default draws from the model's own distribution.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sampling {
+    /// 0 picks the most likely token.
+    pub temperature: f32,
+    /// 0 is off.
+    pub top_k: usize,
+    pub top_p: f32,
+    pub min_p: f32,
+    /// Over the prompt and the reply, as in transformers.
+    pub repetition_penalty: f32,
+    /// Over the reply only, as in OpenAI's API.
+    pub presence_penalty: f32,
+    pub frequency_penalty: f32,
+    /// 0 is off.
+    pub no_repeat_ngram_size: usize,
+    pub logit_bias: Vec<(u32, f32)>,
+    /// Tokens that end the reply.
+    pub stop_tokens: Vec<u32>,
+    /// How many tokens come before a stop token may.
+    pub min_tokens: usize,
+    pub seed: u64,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self {
+            temperature: 1.0,
+            top_k: 0,
+            top_p: 1.0,
+            min_p: 0.0,
+            repetition_penalty: 1.0,
+            presence_penalty: 0.0,
+            frequency_penalty: 0.0,
+            no_repeat_ngram_size: 0,
+            logit_bias: Vec::new(),
+            stop_tokens: Vec::new(),
+            min_tokens: 0,
+            seed: 0,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum SamplingError {
+    #[error("the model's output is not a number; if the checkpoint is sound, try --precision f32")]
+    NotFinite,
+    #[error("the request's settings rule out every token")]
+    NothingAllowed,
+}

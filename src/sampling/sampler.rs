@@ -1,0 +1,116 @@
+//! Picks the next token: penalties, then temperature, top-k, top-p and min-p, then one draw.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::spans::{Candidate, Spans, by_rank};
+use super::{Sampling, SamplingError, penalties};
+
+/// Below this, a temperature is as good as zero and its reciprocal could overflow.
+const GREEDY_TEMPERATURE: f32 = 1e-6;
+
+/// Everything but the logits that decides one token.
+#[derive(Clone, Copy)]
+pub struct Draw<'a> {
+    pub settings: &'a Sampling,
+    /// Which of its prompt's choices this is.
+    pub choice: usize,
+    /// The prompt, then the `generated` tokens of the reply.
+    pub history: &'a [u32],
+    pub generated: usize,
+    /// One bit for each token that a grammar allows.
+    pub allowed: Option<&'a [AtomicU32]>,
+}
+
+impl Draw<'_> {
+    /// Depends on the seed, the choice and the position alone, so neither batching nor drafting can shift it.
+    fn uniform(&self) -> f64 {
+        let mut generator = ChaCha8Rng::seed_from_u64(self.settings.seed);
+        generator.set_stream(self.choice as u64);
+        generator.set_word_pos(2 * self.generated as u128);
+        generator.random()
+    }
+}
+
+pub struct Sampler {
+    row: Spans,
+    counts: Vec<u32>,
+}
+
+impl Sampler {
+    pub fn bytes(vocab: usize) -> usize {
+        Spans::bytes(vocab) + vocab * size_of::<u32>()
+    }
+
+    pub fn new(vocab: usize) -> Self {
+        Self { row: Spans::new(vocab), counts: vec![0; vocab] }
+    }
+
+    pub fn sample(&mut self, logits: &[f32], draw: Draw) -> Result<u32, SamplingError> {
+        let settings = draw.settings;
+        let largest = self.adjust(logits, draw)?;
+        if settings.temperature < GREEDY_TEMPERATURE || settings.top_p == 0.0 {
+            return Ok(self.row.best(1)[0].0);
+        }
+        self.weigh(largest, settings);
+        Ok(self.row.locate(draw.uniform()))
+    }
+
+    /// The probability with which `sample` picks each token.
+    #[cfg(test)]
+    pub fn distribution(&mut self, logits: &[f32], draw: Draw) -> Vec<f64> {
+        let largest = self.adjust(logits, draw).unwrap();
+        self.weigh(largest, draw.settings);
+        self.row.values.iter().map(|&weight| f64::from(weight) / self.row.total()).collect()
+    }
+
+    fn adjust(&mut self, logits: &[f32], draw: Draw) -> Result<f32, SamplingError> {
+        self.row.load(logits);
+        penalties::apply(draw.settings, draw.history, draw.generated, &mut self.counts, &mut self.row.values);
+        for (logits, word) in self.row.values.chunks_mut(32).zip(draw.allowed.unwrap_or_default()) {
+            let word = word.load(Ordering::Relaxed);
+            for (bit, logit) in logits.iter_mut().enumerate() {
+                *logit = if word >> bit & 1 == 1 { *logit } else { f32::NEG_INFINITY };
+            }
+        }
+        self.row.survey()
+    }
+
+    /// Turns logits into weights, of which the largest is 1. Each filter is a floor, so it keeps ties whole.
+    fn weigh(&mut self, largest: f32, settings: &Sampling) {
+        if (1..self.row.values.len()).contains(&settings.top_k) {
+            let floor = self.row.best(settings.top_k)[settings.top_k - 1].1;
+            self.row.replace_below(floor, f32::NEG_INFINITY);
+        }
+        let total = self.row.exponentiate(largest, settings.temperature.recip());
+        let mut floor = settings.min_p;
+        if settings.top_p < 1.0 {
+            // All the weights below this one together cannot make up the part that is cut, so they need no sorting.
+            let negligible = (1.0 - f64::from(settings.top_p)) * total / self.row.values.len() as f64;
+            self.row.gather(negligible as f32 * 0.999);
+            floor = floor.max(nucleus_floor(&mut self.row.candidates, f64::from(settings.top_p) * total));
+        }
+        if floor > 0.0 {
+            self.row.drop_weights_below(floor);
+        }
+    }
+}
+
+/// The smallest of the fewest best weights that add up to `mass`, found by halving in linear time.
+fn nucleus_floor(mut candidates: &mut [Candidate], mut mass: f64) -> f32 {
+    while candidates.len() > 1 {
+        let half = candidates.len() / 2;
+        candidates.select_nth_unstable_by(half, by_rank);
+        let (better, worse) = candidates.split_at_mut(half);
+        let better_mass: f64 = better.iter().map(|&(_, weight)| f64::from(weight)).sum();
+        if better_mass >= mass {
+            candidates = better;
+        } else {
+            mass -= better_mass;
+            candidates = worse;
+        }
+    }
+    candidates.first().map_or(0.0, |&(_, weight)| weight)
+}

@@ -1,0 +1,119 @@
+//! A row of values with one summary for each span of them, so that searches skip most of the row.
+
+use super::SamplingError;
+use crate::backend::vector;
+
+const SPAN: usize = 256;
+
+/// An id and its value.
+pub type Candidate = (u32, f32);
+
+/// Best first; the lower id wins a tie.
+pub fn by_rank(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
+    b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))
+}
+
+pub struct Spans {
+    pub values: Vec<f32>,
+    maxima: Vec<f32>,
+    sums: Vec<f32>,
+    sorted_maxima: Vec<f32>,
+    pub candidates: Vec<Candidate>,
+}
+
+impl Spans {
+    pub fn bytes(length: usize) -> usize {
+        length * (size_of::<f32>() + size_of::<Candidate>()) + 3 * length.div_ceil(SPAN) * size_of::<f32>()
+    }
+
+    pub fn new(length: usize) -> Self {
+        // Filled with something other than zero, so that the pages are resident from the start.
+        let summary = || vec![1.0; length.div_ceil(SPAN)];
+        let candidates = vec![(1, 1.0); length];
+        Self { values: vec![1.0; length], maxima: summary(), sums: summary(), sorted_maxima: summary(), candidates }
+    }
+
+    /// Logits past the row's length belong to padding that has no token.
+    pub fn load(&mut self, logits: &[f32]) {
+        let length = self.values.len();
+        self.values.copy_from_slice(&logits[..length]);
+    }
+
+    /// Finds the largest value. The methods that look for large values need this done first.
+    pub fn survey(&mut self) -> Result<f32, SamplingError> {
+        if !vector::span_maxima(&self.values, SPAN, &mut self.maxima) {
+            return Err(SamplingError::NotFinite);
+        }
+        let largest = self.maxima.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        if largest == f32::NEG_INFINITY { Err(SamplingError::NothingAllowed) } else { Ok(largest) }
+    }
+
+    /// Sets `candidates` to every value of at least `floor`, in order of id.
+    pub fn gather(&mut self, floor: f32) {
+        self.candidates.clear();
+        for (span, values) in self.values.chunks(SPAN).enumerate().filter(|&(span, _)| self.maxima[span] >= floor) {
+            let ids = (span * SPAN) as u32..;
+            self.candidates.extend(ids.zip(values.iter().copied()).filter(|&(_, value)| value >= floor));
+        }
+    }
+
+    /// The `count` best, in no order but for the worst of them, which is last.
+    pub fn best(&mut self, count: usize) -> &mut [Candidate] {
+        let count = count.min(self.values.len());
+        // At least `count` values reach the `count`th largest of the spans' maxima.
+        let floor = if count <= self.maxima.len() {
+            self.sorted_maxima.copy_from_slice(&self.maxima);
+            *self.sorted_maxima.select_nth_unstable_by(count - 1, |a, b| b.total_cmp(a)).1
+        } else {
+            f32::NEG_INFINITY
+        };
+        self.gather(floor);
+        self.candidates.select_nth_unstable_by(count - 1, by_rank);
+        &mut self.candidates[..count]
+    }
+
+    /// Replaces each value by `e^((value - largest) * scale)` and returns their sum.
+    pub fn exponentiate(&mut self, largest: f32, scale: f32) -> f64 {
+        vector::exponentiate(&mut self.values, largest, scale, SPAN, &mut self.sums);
+        // Exponentiation keeps the order only to within rounding, hence the margin.
+        self.maxima.iter_mut().for_each(|value| *value = ((*value - largest) * scale).exp() * 1.001);
+        self.total()
+    }
+
+    /// Sets every value below `floor` to `fill`.
+    pub fn replace_below(&mut self, floor: f32, fill: f32) {
+        for value in &mut self.values {
+            *value = if *value < floor { fill } else { *value };
+        }
+    }
+
+    /// Sets every weight below `floor` to zero.
+    pub fn drop_weights_below(&mut self, floor: f32) {
+        vector::zero_below(&mut self.values, floor, SPAN, &mut self.sums);
+    }
+
+    pub fn total(&self) -> f64 {
+        self.sums.iter().map(|&sum| f64::from(sum)).sum()
+    }
+
+    /// The id at which the running sum of weights passes `fraction` of their total. Its weight is never zero.
+    pub fn locate(&self, fraction: f64) -> u32 {
+        let (span, rest) = pass(&self.sums, fraction * self.total());
+        let values = &self.values[span * SPAN..self.values.len().min((span + 1) * SPAN)];
+        (span * SPAN + pass(values, rest).0) as u32
+    }
+}
+
+/// The first index at which the running sum passes `target`, and how far into that weight it does. If rounding
+/// leaves the sum short, the last positive weight stands in.
+fn pass(weights: &[f32], mut target: f64) -> (usize, f64) {
+    let mut found = (0, target);
+    for (index, &weight) in weights.iter().enumerate().filter(|&(_, &weight)| weight > 0.0) {
+        found = (index, target);
+        target -= f64::from(weight);
+        if target < 0.0 {
+            break;
+        }
+    }
+    found
+}

@@ -1,0 +1,84 @@
+//! The one byte budget that all requests in flight draw on.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Result, ServiceError};
+
+pub struct Budget {
+    total: usize,
+    free: AtomicUsize,
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Arc<Self> {
+        Arc::new(Self { total: bytes, free: AtomicUsize::new(bytes) })
+    }
+}
+
+/// One request's share. Whatever owns the request's memory keeps this alive, and it is returned when dropped.
+pub struct Reservation {
+    budget: Arc<Budget>,
+    held: AtomicUsize,
+    /// The part of `held` that is set aside for the reply and not yet used.
+    prepaid: AtomicUsize,
+}
+
+impl Reservation {
+    pub(super) fn new(budget: &Arc<Budget>) -> Self {
+        Self { budget: Arc::clone(budget), held: AtomicUsize::new(0), prepaid: AtomicUsize::new(0) }
+    }
+
+    pub fn grow(&self, bytes: usize) -> Result<()> {
+        let needed = self.held.load(Relaxed).saturating_add(bytes);
+        if needed > self.budget.total {
+            return Err(ServiceError::OverBudget { needed, budget: self.budget.total });
+        }
+        self.budget
+            .free
+            .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes))
+            .map_err(|_| ServiceError::BudgetSpent)?;
+        self.held.fetch_add(bytes, Relaxed);
+        Ok(())
+    }
+
+    /// Sets aside a reply's likely size, so that a refusal comes before the work and not after it.
+    pub(super) fn prepay(&self, bytes: usize) -> Result<()> {
+        self.grow(bytes)?;
+        self.prepaid.fetch_add(bytes, Relaxed);
+        Ok(())
+    }
+
+    /// Accounts for a part of the reply, out of what was prepaid while that lasts.
+    pub fn charge(&self, bytes: usize) -> Result<()> {
+        let (Ok(prepaid) | Err(prepaid)) =
+            self.prepaid.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(bytes)));
+        self.grow(bytes.saturating_sub(prepaid))
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.budget.free.fetch_add(*self.held.get_mut(), Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spent_budget_is_told_apart_from_one_that_is_too_small() {
+        let budget = Budget::new(100);
+        let (first, second) = (Reservation::new(&budget), Reservation::new(&budget));
+        first.prepay(60).unwrap();
+        assert!(matches!(second.grow(41), Err(ServiceError::BudgetSpent)));
+        assert!(matches!(second.grow(101), Err(ServiceError::OverBudget { needed: 101, budget: 100 })));
+        second.grow(40).unwrap();
+        first.charge(60).unwrap();
+        assert!(matches!(first.charge(1), Err(ServiceError::BudgetSpent)));
+        drop(first);
+        second.grow(60).unwrap();
+    }
+}

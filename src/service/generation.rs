@@ -1,0 +1,200 @@
+//! Checks a request to generate, and fans it out into one sequence for each prompt and choice.
+
+use std::sync::Arc;
+
+use super::error::check_range;
+use super::reply::{PromptInfo, Reply, Style};
+use super::{Constraint, Prompt, Result, Service, ServiceError, Ticket};
+use crate::engine::{Report, Request, Task, Work};
+use crate::sampling::{MAX_TOP_LOGPROBS, Sampling};
+use crate::text::Message;
+
+const MAX_CHOICES: usize = 128;
+/// Prompts times choices, or windows of scored text.
+pub const MAX_SEQUENCES: usize = 4096;
+const MAX_STOPS: usize = 16;
+const MAX_STOP_BYTES: usize = 1024;
+/// The most tokens in a reply whose context slides.
+const MAX_SLIDING_TOKENS: usize = 16_384;
+
+#[derive(Debug, Clone)]
+pub enum Input {
+    /// With the name of the field they came from.
+    Prompts(&'static str, Vec<Prompt>),
+    Chat(Vec<Message>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Generation {
+    pub input: Input,
+    pub choices: usize,
+    pub max_tokens: usize,
+    /// Its stop tokens are the request's own; the model's end tokens are added to them.
+    pub sampling: Sampling,
+    pub ignore_eos: bool,
+    pub stops: Vec<String>,
+    pub echo: bool,
+    /// How many alternatives to report with each token's log-probability; `None` reports nothing.
+    pub top_logprobs: Option<usize>,
+    /// Keep only this many tokens from the end of each prompt.
+    pub truncate_prompt: Option<usize>,
+    pub slide: bool,
+    pub skip_special_tokens: bool,
+    pub constraint: Option<Constraint>,
+    pub streamed: bool,
+}
+
+impl Generation {
+    pub fn new(input: Input, max_tokens: usize) -> Self {
+        Self {
+            input,
+            choices: 1,
+            max_tokens,
+            sampling: Sampling::default(),
+            ignore_eos: false,
+            stops: Vec::new(),
+            echo: false,
+            top_logprobs: None,
+            truncate_prompt: None,
+            slide: false,
+            skip_special_tokens: false,
+            constraint: None,
+            streamed: false,
+        }
+    }
+
+    /// What a prompt is cut to when it must fit. Front ends ask for thousands of tokens by default and must not lose
+    /// all their history to that, so the reply gets at most half the context.
+    pub fn prompt_room(context: usize, max_tokens: usize) -> usize {
+        context - max_tokens.min(context / 2)
+    }
+
+    fn validate(&self, service: &Service) -> Result<()> {
+        let sampling = &self.sampling;
+        check_range("n", self.choices, 1, MAX_CHOICES)?;
+        check_range("temperature", sampling.temperature, 0.0, 100.0)?;
+        check_range("top_p", sampling.top_p, 0.0, 1.0)?;
+        check_range("min_p", sampling.min_p, 0.0, 1.0)?;
+        check_range("repetition_penalty", sampling.repetition_penalty, 0.01, 100.0)?;
+        check_range("presence_penalty", sampling.presence_penalty, -2.0, 2.0)?;
+        check_range("frequency_penalty", sampling.frequency_penalty, -2.0, 2.0)?;
+        check_range("min_tokens", sampling.min_tokens, 0, self.max_tokens)?;
+        check_range("logprobs", self.top_logprobs.unwrap_or(0), 0, MAX_TOP_LOGPROBS)?;
+        sampling.logit_bias.iter().try_for_each(|&(_, bias)| check_range("logit_bias", bias, -100.0, 100.0))?;
+        service.check_ids("logit_bias", sampling.logit_bias.iter().map(|&(id, _)| id))?;
+        service.check_ids("stop_token_ids", sampling.stop_tokens.iter().copied())?;
+        if self.stops.len() > MAX_STOPS || self.stops.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
+            return Err(ServiceError::invalid(
+                "stop",
+                format!("at most {MAX_STOPS} strings of {MAX_STOP_BYTES} bytes each"),
+            ));
+        }
+        if self.slide {
+            check_range("max_tokens", self.max_tokens, 0, MAX_SLIDING_TOKENS)?;
+        }
+        if self.constraint.is_some() && self.ignore_eos {
+            return Err(ServiceError::invalid("ignore_eos", "constrained output must be allowed to end"));
+        }
+        match &self.input {
+            Input::Chat(messages) if messages.is_empty() => Err(ServiceError::invalid("messages", "must not be empty")),
+            Input::Prompts(field, prompts) if prompts.is_empty() => {
+                Err(ServiceError::invalid(field, "must not be an empty list"))
+            }
+            Input::Prompts(field, prompts) if prompts.len() * self.choices > MAX_SEQUENCES => {
+                Err(ServiceError::invalid(field, format!("prompts times n must be at most {MAX_SEQUENCES}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Service {
+    pub async fn generate(self: &Arc<Self>, ticket: Ticket, generation: Generation) -> Result<Reply> {
+        generation.validate(self)?;
+        let text_bytes = match &generation.input {
+            Input::Prompts(_, prompts) => Prompt::text_bytes(prompts),
+            Input::Chat(messages) => messages.iter().map(|message| message.content.len() + 16).sum(),
+        };
+        let (ticket, mut generation, prompts, style) = self
+            .compute(text_bytes, move |service| {
+                let mut generation = generation;
+                let style = service.style(&generation);
+                let prompts = service.take_prompts(&mut generation)?;
+                Ok((ticket, generation, prompts, style))
+            })
+            .await?;
+        let grammar = match generation.constraint.take() {
+            Some(constraint) => {
+                Some(self.grammars.compile(constraint, generation.choices * prompts.len(), &ticket.memory).await?)
+            }
+            None => None,
+        };
+        let request = self.fan_out(generation, &prompts, &style, grammar.is_some());
+        let memory = Arc::clone(&ticket.memory);
+        memory.prepay(style.likely_reply_bytes(&request.tasks))?;
+        let reader = self.submit(request, ticket)?;
+        let grammar_error = grammar.map(|grammar| self.grammars.drive(grammar, reader.share()));
+        Ok(Reply::new(reader, memory, Arc::clone(&self.tokenizer), prompts, style, grammar_error))
+    }
+
+    fn style(&self, generation: &Generation) -> Style {
+        // A grammar decides for itself where the reply ends.
+        let free_chat = matches!(generation.input, Input::Chat(_)) && generation.constraint.is_none();
+        let turn_stops = if free_chat { self.template.stops() } else { &[] };
+        // An empty stop string would end every reply at once; front ends send it to mean none.
+        let own_stops = generation.stops.iter().map(String::as_str).filter(|stop| !stop.is_empty());
+        Style {
+            choices: generation.choices,
+            stops: own_stops.chain(turn_stops.iter().copied()).map(str::to_owned).collect(),
+            trim: !turn_stops.is_empty(),
+            echo: generation.echo,
+            top_logprobs: generation.top_logprobs,
+            skip_special_tokens: generation.skip_special_tokens,
+        }
+    }
+
+    /// Tokenises the input, and leaves it empty.
+    fn take_prompts(&self, generation: &mut Generation) -> Result<Vec<PromptInfo>> {
+        let input = std::mem::replace(&mut generation.input, Input::Chat(Vec::new()));
+        let finish = |field: &'static str, ids: Vec<u32>| {
+            let implicit = ids.is_empty();
+            let kept = generation.truncate_prompt.map_or(ids.len(), |most| most.min(ids.len()));
+            self.check_length(field, kept, generation.max_tokens > 0 && !generation.slide)?;
+            let ids = if implicit { [self.start_token(field)?].into() } else { ids[ids.len() - kept..].into() };
+            Ok(PromptInfo { ids, implicit })
+        };
+        match input {
+            Input::Prompts(field, prompts) => {
+                prompts.into_iter().map(|prompt| finish(field, self.prompt_ids(field, prompt)?)).collect()
+            }
+            Input::Chat(messages) => {
+                let room = Generation::prompt_room(self.context(), generation.max_tokens);
+                let ids = self
+                    .template
+                    .prompt(messages, room, &self.tokenizer)
+                    .map_err(|error| ServiceError::invalid("messages", error))?;
+                Ok(vec![finish("messages", ids)?])
+            }
+        }
+    }
+
+    fn fan_out(&self, generation: Generation, prompts: &[PromptInfo], style: &Style, constrained: bool) -> Request {
+        let Generation { choices, max_tokens, mut sampling, slide, .. } = generation;
+        if !generation.ignore_eos {
+            sampling.stop_tokens.extend(&self.tokenizer.end_tokens);
+        }
+        let report = style.top_logprobs.map(|top| Report { top: top.min(self.tokenizer.vocabulary.len()), set: None });
+        let scores_prompt = style.echo && report.is_some();
+        let task = |prompt: &PromptInfo, choice: usize| Task {
+            prompt: Arc::clone(&prompt.ids),
+            score_from: if scores_prompt { 1 } else { prompt.ids.len() },
+            max_tokens: if slide { max_tokens } else { max_tokens.min(self.context() - prompt.ids.len()) },
+            choice,
+        };
+        let incremental = generation.streamed || constrained || !style.stops.is_empty();
+        Request {
+            tasks: prompts.iter().flat_map(|prompt| (0..choices).map(|choice| task(prompt, choice))).collect(),
+            work: Work { sampling, report, pooling: None, slide, constrained, incremental },
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! A request's life: admission, tokenising, fan-out into sequences, and text on the way back.
+
+mod budget;
+mod comparison;
+mod constraint;
+mod embedding;
+mod error;
+mod generation;
+mod prompt;
+mod reply;
+mod startup;
+mod surprisal;
+mod tokens;
+mod words;
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+pub use self::budget::Reservation;
+pub use self::comparison::Comparison;
+pub use self::constraint::{Constraint, MAX_GRAMMAR_BYTES};
+pub use self::error::{Result, ServiceError};
+pub use self::generation::{Generation, Input, MAX_SEQUENCES};
+pub use self::prompt::Prompt;
+pub use self::reply::{Delta, FinishReason, Reply, ScoredToken, Usage};
+pub use self::startup::OpenModel;
+pub use self::surprisal::{Scoring, TextScore};
+pub use self::words::Piece;
+pub use crate::engine::Pooling;
+
+use self::budget::Budget;
+use self::constraint::Grammars;
+use crate::engine::{Engine, Failure, Finish, QueuePlace, Reader, Request};
+use crate::text::{ChatTemplate, Tokenizer};
+
+/// Work on less than this is quicker done on the spot, where it also never waits behind a long text.
+const INLINE_BYTES: usize = 8 * 1024;
+
+pub struct Service {
+    /// What the API calls the model.
+    pub name: String,
+    pub tokenizer: Arc<Tokenizer>,
+    pub template: ChatTemplate,
+    engine: Engine,
+    budget: Arc<Budget>,
+    grammars: Arc<Grammars>,
+    text_threads: Arc<Semaphore>,
+    /// A 1 for each token that begins a word.
+    word_starts: Arc<[f32]>,
+}
+
+/// A request's leave to proceed, taken before any of it is read.
+pub struct Ticket {
+    place: QueuePlace,
+    pub memory: Arc<Reservation>,
+}
+
+impl Service {
+    pub fn admit(&self) -> Result<Ticket> {
+        let place = self.engine.join_queue().ok_or(ServiceError::QueueFull)?;
+        Ok(Ticket { place, memory: Arc::new(Reservation::new(&self.budget)) })
+    }
+
+    pub fn context(&self) -> usize {
+        self.engine.config().context
+    }
+
+    pub fn width(&self) -> usize {
+        self.engine.config().width
+    }
+
+    /// Runs work on about `bytes` of text without holding up other requests' I/O.
+    pub async fn compute<T: Send + 'static>(
+        self: &Arc<Self>,
+        bytes: usize,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if bytes <= INLINE_BYTES {
+            return work(self);
+        }
+        let service = Arc::clone(self);
+        run_blocking(&self.text_threads, move || work(&service)).await
+    }
+
+    fn submit(&self, request: Request, ticket: Ticket) -> Result<Reader> {
+        ticket.memory.grow(request.bytes(self.engine.config()))?;
+        Ok(self.engine.submit(request, ticket.place, ticket.memory))
+    }
+
+    /// Runs a request that generates nothing, to its end.
+    async fn run_whole(&self, request: Request, ticket: Ticket) -> Result<Reader> {
+        let reader = self.submit(request, ticket)?;
+        for output in &reader.outputs {
+            loop {
+                let changed = reader.changed();
+                match output.finish() {
+                    None => changed.await,
+                    Some(Finish::Failed(failure)) => return Err(failure.into()),
+                    Some(Finish::Cancelled) => return Err(Failure::WorkerGone.into()),
+                    Some(Finish::Length | Finish::StopToken) => break,
+                }
+            }
+        }
+        Ok(reader)
+    }
+}
+
+/// The work keeps its place among `threads` even if the caller goes away.
+async fn run_blocking<T: Send + 'static>(
+    threads: &Arc<Semaphore>,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let permit = Arc::clone(threads).acquire_owned().await;
+    let task = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        work()
+    });
+    task.await.map_err(|error| ServiceError::Internal(error.to_string()))?
+}

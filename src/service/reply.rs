@@ -1,0 +1,254 @@
+//! Turns a request's tokens into text as they come. A whole reply is just its stream, joined.
+
+use std::sync::{Arc, OnceLock};
+
+use super::{Reservation, Result, ServiceError};
+use crate::engine::{Failure, Finish, Output, Reader, Record, Task};
+use crate::text::{TextStream, Tokenizer, Utf8Decoder};
+
+pub(super) struct PromptInfo {
+    pub ids: Arc<[u32]>,
+    /// The prompt was empty, and the document-start token stands in for it.
+    pub implicit: bool,
+}
+
+pub(super) struct Style {
+    pub choices: usize,
+    pub stops: Arc<[String]>,
+    pub trim: bool,
+    pub echo: bool,
+    pub top_logprobs: Option<usize>,
+    pub skip_special_tokens: bool,
+}
+
+impl Style {
+    /// Enough for ordinary text, both as deltas and as JSON. A reply that turns out larger is charged as it grows.
+    pub fn likely_reply_bytes(&self, tasks: &[Task]) -> usize {
+        let tokens = |task: &Task| task.max_tokens + if self.echo { task.prompt.len() } else { 0 };
+        let token_bytes = 16 + self.top_logprobs.map_or(0, |top| 192 + 56 * top);
+        let total: usize = tasks.iter().map(|task| 512 + tokens(task) * token_bytes).sum();
+        // One choice at a time also exists as the structs that become its JSON.
+        total + tasks.iter().map(tokens).max().unwrap_or(0) * token_bytes
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FinishReason {
+    Stop,
+    Length,
+}
+
+#[derive(Debug, Clone)]
+pub struct ScoredToken {
+    pub id: u32,
+    /// In characters, from the start of the prompt.
+    pub offset: usize,
+    /// `None` for a prompt's first token, which nothing predicts.
+    pub logprob: Option<f32>,
+    pub top: Box<[(u32, f32)]>,
+}
+
+/// A piece of one choice: its echoed prompt, one token, or its end.
+#[derive(Debug, Clone, Default)]
+pub struct Delta {
+    pub index: usize,
+    pub text: String,
+    /// Empty unless log-probabilities were asked for.
+    pub tokens: Vec<ScoredToken>,
+    pub finish: Option<FinishReason>,
+}
+
+impl Delta {
+    fn bytes(&self) -> usize {
+        // Doubled for the slack in a growing string or list.
+        2 * (self.text.len() + size_of_val(&*self.tokens))
+            + self.tokens.iter().map(|token| size_of_val(&*token.top)).sum::<usize>()
+    }
+
+    fn add_token(&mut self, id: u32, offset: usize, record: Option<Record>) {
+        let top = record.into_iter().flat_map(Record::top).collect();
+        self.tokens.push(ScoredToken { id, offset, logprob: record.and_then(Record::logprob), top });
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    pub prompt_tokens: usize,
+    pub cached_tokens: usize,
+    pub completion_tokens: usize,
+}
+
+struct Choice {
+    decoder: Utf8Decoder,
+    stream: TextStream,
+    /// Characters of a prompt that is not echoed, and so does not pass through `decoder`.
+    hidden_characters: usize,
+    prompt_pending: bool,
+    generated: usize,
+}
+
+pub struct Reply {
+    reader: Reader,
+    pub memory: Arc<Reservation>,
+    tokenizer: Arc<Tokenizer>,
+    prompts: Vec<PromptInfo>,
+    style: Style,
+    grammar_error: Option<Arc<OnceLock<ServiceError>>>,
+    choices: Vec<Choice>,
+    /// The choices that have not ended, in the order they are next looked at.
+    open: std::collections::VecDeque<usize>,
+}
+
+impl Reply {
+    pub(super) fn new(
+        reader: Reader,
+        memory: Arc<Reservation>,
+        tokenizer: Arc<Tokenizer>,
+        prompts: Vec<PromptInfo>,
+        style: Style,
+        grammar_error: Option<Arc<OnceLock<ServiceError>>>,
+    ) -> Self {
+        let choice = |_| Choice {
+            decoder: Utf8Decoder::default(),
+            stream: TextStream::new(Arc::clone(&style.stops), style.trim),
+            hidden_characters: 0,
+            prompt_pending: true,
+            generated: 0,
+        };
+        let count = reader.outputs.len();
+        let choices = (0..count).map(choice).collect();
+        Self { reader, memory, tokenizer, prompts, style, grammar_error, choices, open: (0..count).collect() }
+    }
+
+    pub fn choices(&self) -> usize {
+        self.choices.len()
+    }
+
+    /// So far. A prompt counts once, however many choices it has.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            prompt_tokens: self.prompts.iter().map(|prompt| prompt.ids.len()).sum(),
+            cached_tokens: self.reader.outputs.iter().step_by(self.style.choices).map(Output::cached_tokens).sum(),
+            completion_tokens: self.choices.iter().map(|choice| choice.generated).sum(),
+        }
+    }
+
+    /// The next piece of any choice. Where one choice's pieces are cut never depends on timing.
+    pub async fn next(&mut self) -> Result<Option<Delta>> {
+        let mailbox = self.reader.share();
+        while !self.open.is_empty() {
+            let changed = mailbox.changed();
+            for _ in 0..self.open.len() {
+                let index = self.open[0];
+                self.open.rotate_left(1);
+                if let Some(delta) = self.poll(index)? {
+                    if delta.finish.is_some() {
+                        self.open.pop_back();
+                    }
+                    return Ok(Some(delta));
+                }
+            }
+            changed.await;
+        }
+        Ok(None)
+    }
+
+    /// Every choice whole, in order.
+    pub async fn collect(&mut self) -> Result<Vec<Delta>> {
+        let mut choices: Vec<Delta> = (0..self.choices()).map(|index| Delta { index, ..Delta::default() }).collect();
+        while let Some(delta) = self.next().await? {
+            self.memory.charge(delta.bytes())?;
+            let choice = &mut choices[delta.index];
+            choice.text.push_str(&delta.text);
+            choice.tokens.extend(delta.tokens);
+            choice.finish = delta.finish;
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(choices)
+    }
+
+    /// One choice's next piece that has something to show, if it is there yet.
+    fn poll(&mut self, index: usize) -> Result<Option<Delta>> {
+        let Self { reader, tokenizer, style, .. } = self;
+        let (output, prompt, choice) =
+            (&reader.outputs[index], &self.prompts[index / style.choices], &mut self.choices[index]);
+        let prompt_records = output.prompt_records();
+        let (finish, records) = (output.finish(), output.len());
+        let mut delta = Delta { index, ..Delta::default() };
+        if records >= prompt_records && std::mem::take(&mut choice.prompt_pending) {
+            choice.take_prompt(prompt, output, style, tokenizer, &mut delta);
+        }
+        let is_blank = |delta: &Delta| delta.text.is_empty() && delta.tokens.is_empty() && delta.finish.is_none();
+        while is_blank(&delta) && prompt_records + choice.generated < records {
+            let record = output.record(prompt_records + choice.generated);
+            choice.take_token(record, reader, style, tokenizer, &mut delta);
+        }
+        if is_blank(&delta) {
+            match finish {
+                None => return Ok(None),
+                Some(Finish::Length) => choice.end(FinishReason::Length, &mut delta),
+                Some(Finish::StopToken) => choice.end(FinishReason::Stop, &mut delta),
+                Some(Finish::Failed(failure)) => return Err(failure.into()),
+                Some(Finish::Cancelled) => {
+                    let error = self.grammar_error.as_ref().and_then(|error| error.get().cloned());
+                    return Err(error.unwrap_or(Failure::WorkerGone.into()));
+                }
+            }
+        }
+        Ok(Some(delta))
+    }
+}
+
+impl Choice {
+    fn take_prompt(
+        &mut self,
+        prompt: &PromptInfo,
+        output: &Output,
+        style: &Style,
+        tokenizer: &Tokenizer,
+        delta: &mut Delta,
+    ) {
+        if !style.echo {
+            if style.top_logprobs.is_some() && !prompt.implicit {
+                self.hidden_characters = tokenizer.vocabulary.decode(&prompt.ids).chars().count();
+            }
+            return;
+        }
+        for (position, &id) in prompt.ids.iter().enumerate() {
+            let offset =
+                self.decoder.push(if prompt.implicit { &[] } else { tokenizer.vocabulary.bytes(id) }, &mut delta.text);
+            if style.top_logprobs.is_some() {
+                delta.add_token(id, offset, position.checked_sub(1).map(|index| output.record(index)));
+            }
+        }
+    }
+
+    fn take_token(&mut self, record: Record, reader: &Reader, style: &Style, tokenizer: &Tokenizer, delta: &mut Delta) {
+        let (id, sampling) = (record.token(), &reader.work.sampling);
+        let silent = tokenizer.end_tokens.contains(&id)
+            || sampling.stop_tokens.contains(&id)
+            || (style.skip_special_tokens && tokenizer.vocabulary.is_special(id));
+        let mut text = String::new();
+        let offset = if silent {
+            self.decoder.characters_begun()
+        } else {
+            self.decoder.push(tokenizer.vocabulary.bytes(id), &mut text)
+        };
+        if style.top_logprobs.is_some() {
+            delta.add_token(id, self.hidden_characters + offset, Some(record));
+        }
+        self.generated += 1;
+        if self.stream.push(&text, self.generated > sampling.min_tokens, &mut delta.text) {
+            delta.finish = Some(FinishReason::Stop);
+            reader.cancel(delta.index);
+        }
+    }
+
+    fn end(&mut self, reason: FinishReason, delta: &mut Delta) {
+        let mut text = String::new();
+        self.decoder.finish(&mut text);
+        let stopped = self.stream.push(&text, true, &mut delta.text);
+        self.stream.finish(&mut delta.text);
+        delta.finish = Some(if stopped { FinishReason::Stop } else { reason });
+    }
+}

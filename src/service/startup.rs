@@ -1,0 +1,131 @@
+//! From settings to a running service: find the model, plan the memory, load, start the worker.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use tokio::sync::Semaphore;
+
+use super::Service;
+use super::budget::Budget;
+use super::constraint::Grammars;
+use crate::backend::{Backend, BackendError, Capacity, Kind};
+use crate::checkpoint::{self, Checkpoint, CheckpointError};
+use crate::config::{EngineSettings, ModelSettings};
+use crate::engine::{Engine, EngineConfig};
+use crate::memory::{Demand, Limit, LimitTooSmall, Mebibytes, TEXT_THREADS};
+use crate::text::{ChatTemplate, SAMPLE_TEXT, Tokenizer};
+use crate::{platform, text_file};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{0}")]
+    Settings(String),
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
+    #[error(transparent)]
+    Memory(#[from] LimitTooSmall),
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+}
+
+/// A checkpoint and its tokenizer, before any weights are read.
+pub struct OpenModel {
+    pub checkpoint: Checkpoint,
+    pub tokenizer: Tokenizer,
+}
+
+impl OpenModel {
+    pub fn new(checkpoint: Checkpoint) -> Result<Self, StartError> {
+        let tokenizer = Tokenizer::load(&checkpoint.text, checkpoint.architecture.vocab)?;
+        // Parsing leaves more garbage than the tokenizer keeps, and the weights need that room.
+        platform::release_freed_memory();
+        Ok(Self { checkpoint, tokenizer })
+    }
+
+    pub fn load(&mut self, kind: Kind, capacity: Capacity, kv_blocks: usize) -> Result<Box<dyn Backend>, StartError> {
+        let sample = self
+            .tokenizer
+            .encode(SAMPLE_TEXT)
+            .map_err(|error| CheckpointError::new(&self.checkpoint.text.tokenizer, error))?;
+        Ok(kind.load(&mut self.checkpoint, capacity, kv_blocks, &sample)?)
+    }
+
+    fn chat_template(&self, settings: &EngineSettings) -> Result<ChatTemplate, StartError> {
+        let (origin, source) = match &settings.chat_template {
+            Some(path) => (path.display().to_string(), text_file::read(path).map(Some)),
+            None => (
+                "the model's chat template (--chat-template replaces it)".to_owned(),
+                Ok(self.checkpoint.text.chat_template.clone()),
+            ),
+        };
+        let template =
+            source.and_then(|source| ChatTemplate::new(source, &self.tokenizer).map_err(|error| error.to_string()));
+        template.map_err(|problem| StartError::Settings(format!("{origin}: {problem}")))
+    }
+}
+
+fn memory_limit(chosen: Option<usize>) -> Limit {
+    match (chosen, platform::cgroup_memory_limit()) {
+        (Some(chosen), Some(cgroup)) if cgroup < chosen => {
+            tracing::warn!(
+                "--memory-limit is above the container's limit of {}, which is used instead",
+                Mebibytes(cgroup)
+            );
+            Limit::Chosen(cgroup)
+        }
+        (Some(chosen), _) => Limit::Chosen(chosen),
+        (None, Some(cgroup)) => Limit::Cgroup(cgroup),
+        (None, None) => Limit::None,
+    }
+}
+
+impl Service {
+    /// Blocks while it downloads and loads. Also returns the worker's thread, which ends early only if it fails.
+    pub fn start(
+        model: &ModelSettings,
+        settings: &EngineSettings,
+    ) -> Result<(Self, JoinHandle<Result<(), BackendError>>), StartError> {
+        let kind = settings.kind().map_err(StartError::Settings)?;
+        let located = checkpoint::locate(&model.model)?;
+        let checkpoint = Checkpoint::open(&located.folder)?;
+        let shape = checkpoint.architecture;
+        let EngineSettings { max_batch, max_queue, .. } = *settings;
+        let demand = Demand { model: shape, backend: kind, threads: model.threads(), max_batch, max_queue };
+        let plan = demand.plan(memory_limit(settings.memory_limit))?;
+        let parameters = shape.parameters() as f64 / 1e6;
+        tracing::info!("loading {} ({parameters:.0}M parameters) as {kind}, {} threads", located.name, demand.threads);
+        tracing::info!("{plan}");
+        if kind == Kind::Candle {
+            tracing::warn!("the candle backend allocates as it runs, so it may not keep to this plan");
+        }
+
+        let mut open = OpenModel::new(checkpoint)?;
+        let template = open.chat_template(settings)?;
+        let backend = open.load(kind, demand.capacity(), plan.kv_blocks)?;
+        let tokenizer = Arc::new(open.tokenizer);
+        let vocabulary = &tokenizer.vocabulary;
+        let config = EngineConfig {
+            context: shape.context,
+            width: shape.width,
+            vocab: shape.vocab,
+            tokens: vocabulary.len(),
+            kv_blocks: plan.kv_blocks,
+            max_batch,
+            max_queue,
+            prefix_cache: !settings.no_prefix_cache,
+            draft: !settings.no_draft,
+        };
+        let (engine, worker) = Engine::start(config, backend).map_err(BackendError::from)?;
+        let service = Self {
+            name: located.name,
+            template,
+            engine,
+            budget: Budget::new(plan.request_bytes),
+            grammars: Arc::new(Grammars::new(Arc::clone(&tokenizer))),
+            text_threads: Arc::new(Semaphore::new(TEXT_THREADS)),
+            word_starts: (0..vocabulary.len() as u32).map(|id| f32::from(vocabulary.starts_word(id))).collect(),
+            tokenizer,
+        };
+        Ok((service, worker))
+    }
+}

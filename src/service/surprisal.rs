@@ -1,0 +1,212 @@
+//! Scores texts of any length, by token and by word.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::error::check_range;
+use super::prompt::check_text_count;
+use super::words::{self, Piece};
+use super::{MAX_SEQUENCES, Result, Service, ServiceError, Ticket};
+use crate::engine::{Reader, Record, Report, Request, Task, Work};
+use crate::text::Vocabulary;
+
+/// For one token and its share of a word: as structs while its text is being written out, and as JSON.
+const DETAIL_STRUCT_BYTES: usize = 288;
+const DETAIL_JSON_BYTES: usize = 224;
+const SUMMARY_BYTES: usize = 48;
+
+#[derive(Debug, Clone)]
+pub struct Scoring {
+    pub texts: Vec<String>,
+    /// Read before each text but not scored: none, one for all texts, or one for each.
+    pub contexts: Vec<String>,
+    /// Put between a context and its text. By default a space, unless white space is there already.
+    pub separator: Option<String>,
+    pub start_token: bool,
+    pub correct_word_boundaries: bool,
+    /// How far each window of a long text moves. By default half the context.
+    pub stride: Option<usize>,
+    pub summary_only: bool,
+}
+
+/// One text's tokens, and the sequences that score them.
+struct Passage {
+    ids: Vec<u32>,
+    /// Characters at the start of `ids` that the user's text does not have.
+    lead_characters: usize,
+    /// Nothing comes before the text, so its first token has no score.
+    unprompted: bool,
+    windows: Range<usize>,
+}
+
+pub struct TextScore {
+    pub ids: Vec<u32>,
+    pub scored_tokens: usize,
+    pub logprob: f64,
+    /// The text, its tokens and its words.
+    pub detail: Option<(String, Vec<Piece>, Vec<Piece>)>,
+}
+
+pub struct Surprisals {
+    reader: Reader,
+    passages: Vec<Passage>,
+    corrected: bool,
+    summary_only: bool,
+    pub prompt_tokens: usize,
+}
+
+impl Surprisals {
+    pub fn texts<'a>(&'a self, vocabulary: &'a Vocabulary) -> impl Iterator<Item = TextScore> + 'a {
+        self.passages.iter().map(|passage| {
+            let logprobs = self.logprobs(passage, vocabulary);
+            let detail = (!self.summary_only).then(|| {
+                let (text, tokens) = words::place_tokens(vocabulary, &passage.ids, &logprobs, passage.lead_characters);
+                let words = words::group_words(&text, &tokens);
+                (text, tokens, words)
+            });
+            let scored = || logprobs.iter().flatten();
+            TextScore {
+                ids: passage.ids.clone(),
+                scored_tokens: scored().count(),
+                logprob: 0.0 + scored().sum::<f64>(),
+                detail,
+            }
+        })
+    }
+
+    /// With the correction of Pimentel and Meister (2024), "How to Compute the Probability of a Word": GPT-2 puts the
+    /// space at the start of the next word, so the chance that a word has ended is moved back to the word that ends.
+    fn logprobs(&self, passage: &Passage, vocabulary: &Vocabulary) -> Vec<Option<f64>> {
+        let outputs = &self.reader.outputs[passage.windows.clone()];
+        let records: Vec<Record> =
+            outputs.iter().flat_map(|output| (0..output.len()).map(|index| output.record(index))).collect();
+        let skipped = usize::from(passage.unprompted);
+        let logprob = |index: usize| {
+            let record = index.checked_sub(skipped)?;
+            let mut logprob = f64::from(records[record].logprob()?);
+            if self.corrected && passage.ids.get(index + 1).is_none_or(|&next| vocabulary.starts_word(next)) {
+                logprob += f64::from(records[record + 1].set_logprob()?);
+            }
+            if self.corrected && vocabulary.starts_word(passage.ids[index]) {
+                logprob -= f64::from(records[record].set_logprob()?);
+            }
+            Some(logprob)
+        };
+        (0..passage.ids.len()).map(logprob).collect()
+    }
+}
+
+/// Windows of at most `context` tokens, `stride` apart, that between them score each token from `first` once.
+/// Each is its tokens' range and the first of them that it scores.
+fn windows(tokens: usize, first: usize, context: usize, stride: usize) -> impl Iterator<Item = (Range<usize>, usize)> {
+    let mut next = first;
+    std::iter::from_fn(move || {
+        let start = (next + 1).saturating_sub(context).next_multiple_of(stride);
+        let window = start..tokens.min(start + context);
+        (next < tokens).then(|| (window.clone(), std::mem::replace(&mut next, window.end)))
+    })
+}
+
+impl Service {
+    pub async fn score(self: &Arc<Self>, ticket: Ticket, scoring: Scoring) -> Result<Surprisals> {
+        check_text_count(scoring.texts.len())?;
+        if scoring.contexts.len() > 1 && scoring.contexts.len() != scoring.texts.len() {
+            return Err(ServiceError::invalid("context", "must be one text, or a list as long as `input`"));
+        }
+        let (corrected, summary_only) = (scoring.correct_word_boundaries, scoring.summary_only);
+        let repeats = if scoring.contexts.len() == 1 { scoring.texts.len() } else { 1 };
+        let length = |texts: &[String]| texts.iter().map(String::len).sum::<usize>();
+        let text_bytes = length(&scoring.texts) + repeats * length(&scoring.contexts);
+        let (ticket, passages, tasks, prompt_tokens) = self
+            .compute(text_bytes, move |service| {
+                let (passages, tasks, prompt_tokens) = service.lay_out(&scoring, &ticket)?;
+                Ok((ticket, passages, tasks, prompt_tokens))
+            })
+            .await?;
+        let lengths = passages.iter().map(|passage| passage.ids.len());
+        let (longest, total) = (lengths.clone().max().unwrap_or(0), lengths.sum::<usize>());
+        ticket.memory.grow(longest * if summary_only { SUMMARY_BYTES } else { DETAIL_STRUCT_BYTES })?;
+        ticket.memory.prepay(256 * passages.len() + if summary_only { 0 } else { total * DETAIL_JSON_BYTES })?;
+        let report = Report { top: 0, set: corrected.then(|| Arc::clone(&self.word_starts)) };
+        let reader =
+            self.run_whole(Request { work: Work { report: Some(report), ..Work::default() }, tasks }, ticket).await?;
+        Ok(Surprisals { reader, passages, corrected, summary_only, prompt_tokens })
+    }
+
+    /// Also returns how many tokens the texts have with what comes before them.
+    fn lay_out(&self, scoring: &Scoring, ticket: &Ticket) -> Result<(Vec<Passage>, Vec<Task>, usize)> {
+        let context = self.context();
+        let stride = scoring.stride.unwrap_or(context / 2);
+        check_range("stride", stride, 1, context - 1)?;
+        let (mut passages, mut tasks, mut prompt_tokens) = (Vec::new(), Vec::new(), 0);
+        let mut encoded_context: Option<(&str, Vec<u32>)> = None;
+        for (index, text) in scoring.texts.iter().enumerate() {
+            let before = scoring.contexts.get(index).or(scoring.contexts.first()).map_or("", String::as_str);
+            let (before, lead) = join(before, text, scoring.separator.as_deref());
+            let before_ids = match encoded_context.take() {
+                Some((same, ids)) if std::ptr::eq(same, before) => ids,
+                _ => self.encode("context", before)?,
+            };
+            ticket.memory.grow(size_of::<u32>() * lead.len())?;
+            let ids = if text.is_empty() { Vec::new() } else { self.encode("input", &format!("{lead}{text}"))? };
+            let start = if scoring.start_token { Some(self.start_token("add_bos")?) } else { None };
+            let all: Vec<u32> = start.iter().chain(&before_ids).chain(&ids).copied().collect();
+            let (first, first_window) = (all.len() - ids.len(), tasks.len());
+            for (window, score_from) in windows(all.len(), first.max(1), context, stride) {
+                if tasks.len() == MAX_SEQUENCES {
+                    let problem =
+                        format!("needs more than {MAX_SEQUENCES} windows; send less at once or raise `stride`");
+                    return Err(ServiceError::invalid("input", problem));
+                }
+                ticket.memory.grow(size_of::<u32>() * window.len())?;
+                // The correction needs the prediction after the last token, so a token that is never run follows it.
+                let extra = (scoring.correct_word_boundaries && window.end == all.len()).then_some(0);
+                let prompt = all[window.clone()].iter().copied().chain(extra).collect();
+                tasks.push(Task { prompt, score_from: score_from - window.start, max_tokens: 0, choice: 0 });
+            }
+            // The separator, or a space that the tokenizer adds, is no part of the text.
+            let spelled = self.tokenizer.vocabulary.decode(&ids);
+            let lead_characters = spelled.strip_suffix(text.as_str()).unwrap_or(lead).chars().count();
+            prompt_tokens += all.len();
+            passages.push(Passage { ids, lead_characters, unprompted: first == 0, windows: first_window..tasks.len() });
+            encoded_context = Some((before, before_ids));
+        }
+        Ok((passages, tasks, prompt_tokens))
+    }
+}
+
+/// The context to tokenise, and what to put before the text. A space belongs to the word after it in GPT-2's tokens.
+fn join<'a>(context: &'a str, text: &str, separator: Option<&'a str>) -> (&'a str, &'a str) {
+    match (separator, context.strip_suffix(' ')) {
+        _ if context.is_empty() => ("", ""),
+        (Some(separator), _) => (context, separator),
+        (None, Some(trimmed)) => (trimmed, " "),
+        (None, None) if context.ends_with(char::is_whitespace) || text.starts_with(char::is_whitespace) => {
+            (context, "")
+        }
+        (None, None) => (context, " "),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(500))]
+
+        #[test]
+        fn windows_score_each_token_once_with_enough_before_it(tokens in 0..60usize, first in 1..30usize, context in 2..12usize, stride in 1..12usize) {
+            let stride = stride.min(context - 1);
+            let mut scored = Vec::new();
+            for (window, from) in windows(tokens, first, context, stride) {
+                prop_assert!(window.len() <= context && window.start % stride == 0 && from > window.start);
+                prop_assert!(window.start == 0 || from - window.start >= context - stride);
+                scored.extend(from..window.end);
+            }
+            prop_assert_eq!(scored, (first..tokens).collect::<Vec<_>>());
+        }
+    }
+}

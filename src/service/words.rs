@@ -1,0 +1,86 @@
+//! Places scored tokens in their text, and groups them into words.
+
+use std::ops::Range;
+
+use crate::text::{Utf8Decoder, Vocabulary};
+
+/// A token or a word.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Piece {
+    /// Indices among the text's tokens.
+    pub tokens: Range<usize>,
+    /// Indices among the text's characters. Tokens that split a character all cover it.
+    pub characters: Range<usize>,
+    /// `None` if it includes a first token that nothing predicts.
+    pub logprob: Option<f64>,
+}
+
+/// The text that `ids` spell less its first `skipped` characters, and each token's place in it.
+pub fn place_tokens(
+    vocabulary: &Vocabulary,
+    ids: &[u32],
+    logprobs: &[Option<f64>],
+    skipped: usize,
+) -> (String, Vec<Piece>) {
+    let (mut decoder, mut text) = (Utf8Decoder::default(), String::new());
+    let place = |(index, (&id, &logprob)): (usize, (&u32, &Option<f64>))| {
+        let start = decoder.push(vocabulary.bytes(id), &mut text);
+        let characters = start.saturating_sub(skipped)..decoder.characters_begun().saturating_sub(skipped);
+        Piece { tokens: index..index + 1, characters, logprob }
+    };
+    let tokens = ids.iter().zip(logprobs).enumerate().map(place).collect();
+    decoder.finish(&mut text);
+    (text.chars().skip(skipped).collect(), tokens)
+}
+
+/// A word is a run of characters between white space, punctuation included. A token of nothing but white space counts
+/// toward the next word, or at the end toward the last, so the words' log-probabilities add up to the text's.
+pub fn group_words(text: &str, tokens: &[Piece]) -> Vec<Piece> {
+    let blank: Vec<bool> = text.chars().map(char::is_whitespace).collect();
+    let mut words: Vec<Piece> = Vec::new();
+    for (index, token) in tokens.iter().enumerate() {
+        let mut visible = token.characters.clone().filter(|&character| !blank[character]);
+        let Some(first) = visible.next() else { continue };
+        let end = visible.next_back().unwrap_or(first) + 1;
+        match words.last_mut() {
+            Some(word) if first <= word.characters.end => (word.tokens.end, word.characters.end) = (index + 1, end),
+            last => {
+                let first_token = last.map_or(0, |word| word.tokens.end);
+                words.push(Piece { tokens: first_token..index + 1, characters: first..end, logprob: None });
+            }
+        }
+    }
+    if let Some(last) = words.last_mut() {
+        last.tokens.end = tokens.len();
+    }
+    for word in &mut words {
+        word.logprob = tokens[word.tokens.clone()].iter().map(|token| token.logprob).sum();
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing;
+
+    proptest! {
+        #![proptest_config(testing::seeded(300))]
+
+        #[test]
+        fn words_are_the_text_split_at_white_space(text in "( the|in|[ \n\t\u{a0}é日😀!a]){0,24}", skipped in 0..2usize) {
+            let tokenizer = testing::tokenizer("plain");
+            let ids = tokenizer.encode(&format!("{}{text}", " ".repeat(skipped))).unwrap();
+            let (placed, tokens) = place_tokens(&tokenizer.vocabulary, &ids, &vec![Some(-1.0); ids.len()], skipped);
+            prop_assert_eq!(&placed, &text);
+            let words = group_words(&text, &tokens);
+            let spell = |word: &Piece| text.chars().take(word.characters.end).skip(word.characters.start).collect::<String>();
+            prop_assert_eq!(words.iter().map(spell).collect::<Vec<_>>(), text.split_whitespace().collect::<Vec<_>>());
+            if !words.is_empty() {
+                prop_assert_eq!(words.iter().map(|word| word.logprob.unwrap()).sum::<f64>(), -(ids.len() as f64));
+            }
+        }
+    }
+}

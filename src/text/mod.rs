@@ -1,0 +1,16 @@
+//! Between text and tokens.
+
+mod chat;
+mod stream;
+mod tokenizer;
+mod utf8;
+mod vocabulary;
+
+pub use chat::{ChatTemplate, Message};
+pub use stream::TextStream;
+pub use tokenizer::{EncodeError, Tokenizer};
+pub use utf8::Utf8Decoder;
+pub use vocabulary::Vocabulary;
+
+/// Ordinary prose. Rounded precisions learn the model's range from its first tokens, and `check` reads the rest.
+pub const SAMPLE_TEXT: &str = include_str!("sample.txt");
