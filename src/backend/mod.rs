@@ -82,7 +82,7 @@ impl Kind {
         }
     }
 
-    /// `sample` is some ordinary text's tokens, from which int8 learns the range of the last hidden state.
+    /// `sample` is some ordinary text's tokens, from which f16 and int8 learn the range of the last hidden state.
     pub fn load(
         self,
         checkpoint: &mut Checkpoint,

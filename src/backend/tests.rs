@@ -1,1 +1,127 @@
+//! What every backend must do, on tiny models of awkward shapes.
 
+use proptest::prelude::*;
+
+use super::cpu::Isa;
+use super::*;
+use crate::testing::{self, FIXTURES};
+
+const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F16, Precision::Int8];
+const BLOCKS: usize = 24;
+const STEP_ROWS: usize = 160;
+
+fn native(name: &str, precision: Precision, isa: Isa, threads: usize) -> Box<dyn Backend> {
+    let sample = testing::tokenizer(name).encode(crate::text::SAMPLE_TEXT).unwrap();
+    let capacity = Capacity { step_rows: STEP_ROWS, threads };
+    cpu::load(precision, isa, &mut testing::checkpoint(name), capacity, BLOCKS, &sample).unwrap()
+}
+
+fn reference(name: &str) -> Box<dyn Backend> {
+    Box::new(candle::Gpt2::load(&mut testing::checkpoint(name), BLOCKS).unwrap())
+}
+
+/// Runs the texts side by side in scattered blocks, `chunks` rows of each at a time, and returns the first text's
+/// output for each position.
+fn run(backend: &mut dyn Backend, texts: &[&[u32]], chunks: &[usize], want: Want) -> Vec<Vec<f32>> {
+    let (mut batch, mut outputs) = (Batch::new(STEP_ROWS, texts.len(), 256), Vec::new());
+    let (mut done, mut sizes) = (vec![0; texts.len()], chunks.iter().cycle());
+    while done[0] < texts[0].len() {
+        batch.clear();
+        // The first text goes last, so that its rows' place in the batch varies too.
+        for (index, text) in texts.iter().enumerate().rev() {
+            let table: Vec<u32> = (0..BLOCKS as u32).rev().skip(index).step_by(texts.len()).collect();
+            let chunk = &text[done[index]..text.len().min(done[index] + sizes.next().unwrap())];
+            if !chunk.is_empty() {
+                batch.push(done[index], &table, chunk.iter().map(|&token| (token, want)));
+                done[index] += chunk.len();
+            }
+        }
+        let first = batch.segments().len() - 1;
+        let mut keep_first = |segment, position, values: &[f32]| {
+            if segment == first {
+                assert_eq!(position, outputs.len());
+                outputs.push(values.to_vec());
+            }
+        };
+        backend.step(&batch, &mut keep_first).unwrap();
+    }
+    outputs
+}
+
+/// The mean and the worst distance of the true tokens' log-probabilities from transformers'.
+fn errors(backend: &mut dyn Backend, name: &str) -> (f64, f64) {
+    let expected = testing::expected(name);
+    let logits = run(backend, &[&expected.ids], &[13], Want::Logits);
+    let error = |((logits, &next), expected): ((&Vec<f32>, &u32), &f64)| {
+        let total: f64 = logits.iter().map(|&logit| f64::from(logit).exp()).sum();
+        (f64::from(logits[next as usize]) - total.ln() - expected).abs()
+    };
+    let errors: Vec<f64> = logits.iter().zip(&expected.ids[1..]).zip(&expected.logprobs).map(error).collect();
+    assert_eq!(errors.len(), expected.ids.len() - 1);
+    (errors.iter().sum::<f64>() / errors.len() as f64, errors.into_iter().max_by(f64::total_cmp).unwrap())
+}
+
+fn assert_close(got: &[f32], expected: &[f32], tolerance: f32) {
+    assert_eq!(got.len(), expected.len());
+    for (got, expected) in got.iter().zip(expected) {
+        assert!((got - expected).abs() <= tolerance, "{got} is not {expected}");
+    }
+}
+
+#[test]
+fn f32_and_the_reference_match_transformers() {
+    for name in FIXTURES {
+        let expected = testing::expected(name);
+        for mut backend in Isa::available().map(|isa| native(name, Precision::F32, isa, 2)).chain([reference(name)]) {
+            let (_, worst) = errors(&mut *backend, name);
+            assert!(worst < 1e-4, "{name}: {worst}");
+            let hidden = run(&mut *backend, &[&expected.ids], &[40], Want::Hidden);
+            assert_close(hidden.last().unwrap(), &expected.last_hidden, 1e-4);
+        }
+    }
+}
+
+/// Random weights of this size are far more sensitive than trained ones; `tests/gpt2.rs` holds the real bounds.
+#[test]
+fn rounded_precisions_stay_near_transformers() {
+    for (name, isa) in FIXTURES.into_iter().flat_map(|name| Isa::available().map(move |isa| (name, isa))) {
+        for (precision, tolerance) in [(Precision::F16, 0.004), (Precision::Int8, 0.1)] {
+            let (mean, _) = errors(&mut *native(name, precision, isa, 2), name);
+            assert!(mean < tolerance, "{name} at {precision} on {isa:?}: {mean}");
+        }
+    }
+}
+
+/// Penalties depend on a logit's sign, so the logits themselves must be right and not only their differences.
+#[test]
+fn raw_logits_match_the_reference() {
+    for name in FIXTURES {
+        let ids = testing::expected(name).ids;
+        let expected = run(&mut *reference(name), &[&ids], &[7], Want::Logits).concat();
+        let got = run(&mut *native(name, Precision::F32, Isa::best(), 2), &[&ids], &[7], Want::Logits).concat();
+        assert_close(&got, &expected, 5e-4);
+        let rounded = run(&mut *native(name, Precision::F16, Isa::best(), 2), &[&ids], &[7], Want::Logits).concat();
+        assert_close(&rounded, &expected, 0.1);
+    }
+}
+
+proptest! {
+    #![proptest_config(testing::seeded(6))]
+
+    #[test]
+    fn logits_are_bit_identical_for_any_company_chunking_and_threads(
+        texts in prop::collection::vec(prop::collection::vec(0..384u32, 30..90), 1..4),
+        chunks in prop::collection::vec(1..50usize, 1..6),
+        threads in 2..7usize,
+    ) {
+        let texts: Vec<&[u32]> = texts.iter().map(Vec::as_slice).collect();
+        let bits = |logits: Vec<Vec<f32>>| logits.concat().into_iter().map(f32::to_bits).collect::<Vec<_>>();
+        for (name, precision) in FIXTURES.into_iter().flat_map(|name| PRECISIONS.map(|precision| (name, precision))) {
+            for isa in Isa::available() {
+                let alone = run(&mut *native(name, precision, isa, 1), &texts[..1], &[1], Want::Logits);
+                let crowded = run(&mut *native(name, precision, isa, threads), &texts, &chunks, Want::Logits);
+                prop_assert!(bits(alone) == bits(crowded), "{} at {} on {:?}", name, precision, isa);
+            }
+        }
+    }
+}

@@ -9,7 +9,7 @@ use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::{Reservation, Result, ServiceError, run_blocking};
+use super::{Reservation, Result, ServiceError, run_blocking, schema_size};
 use crate::engine::Mailbox;
 use crate::text::Tokenizer;
 
@@ -49,6 +49,7 @@ impl Constraint {
     fn into_grammar(self) -> std::result::Result<TopLevelGrammar, String> {
         let pattern = match self {
             Self::JsonSchema(_, schema) => {
+                schema_size::check(&schema)?;
                 let mut schema = if schema == true { json!({}) } else { schema };
                 let object = schema.as_object_mut().ok_or("a schema must be a JSON object")?;
                 // Left free to choose, GPT-2 fills a reply with white space.

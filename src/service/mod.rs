@@ -8,6 +8,7 @@ mod error;
 mod generation;
 mod prompt;
 mod reply;
+mod schema_size;
 mod startup;
 mod surprisal;
 mod tokens;

@@ -1,19 +1,25 @@
-//! How each precision stores 64 inputs by 16 outputs of a matrix, and multiplies by them.
+//! How each precision stores 64 inputs by 64 outputs of a matrix, and multiplies by them.
 //!
 //! Each output is summed over its inputs in ascending order, whatever the tile's shape. That is what makes a row's
 //! result independent of the rows beside it.
+
+use std::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
 use super::math::{self, Float};
-use super::simd::{LANES, Lanes, Simd};
+use super::simd::{LANES, Lanes, Simd, TILE_VECTORS};
 
 /// Inputs in a block. Matrices and activations are padded with zeros to a multiple of it.
 pub const GROUP: usize = 64;
 pub type Group<T> = [T; GROUP];
 
 pub const CACHE_LINE_BYTES: usize = 64;
+
+/// A block's outputs are this many panels of one vector each.
+pub const PANELS: usize = TILE_VECTORS;
+pub type Panels<T> = [T; PANELS];
 
 /// Fetches memory at a steady pace while a tile computes.
 pub struct Prefetcher {
@@ -24,9 +30,11 @@ pub struct Prefetcher {
 
 impl Prefetcher {
     #[inline(always)]
-    fn advance<S: Simd>(&mut self, simd: S) {
-        simd.prefetch(self.address);
-        self.address = self.address.wrapping_add(self.step_bytes);
+    fn advance<S: Simd>(&mut self, simd: S, bytes_read: usize) {
+        for _ in 0..bytes_read / CACHE_LINE_BYTES {
+            simd.prefetch(self.address);
+            self.address = self.address.wrapping_add(self.step_bytes);
+        }
     }
 }
 
@@ -39,26 +47,28 @@ pub trait Block: Pod + Send + Sync {
     const LOSSY: bool;
     const MAX_WEIGHT: f32;
 
-    /// `weights` is `[input][output]`.
-    fn pack<S: Simd>(simd: S, weights: &Group<Lanes<f32>>) -> Self;
+    /// Stores one panel. `weights` is `[input][output]`.
+    fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>);
     fn weight(&self, input: usize, output: usize) -> f32;
 
     /// What one unit of this row's `Input`s is worth.
     fn input_scale<S: Simd>(simd: S, row: &[f32]) -> f32;
     fn encode<S: Simd>(simd: S, x: &Lanes<f32>, inverse_scale: f32) -> Lanes<Self::Input>;
 
+    /// Adds the products for `P` panels to their sums.
     fn accumulate<S: Simd, const R: usize, const P: usize>(
+        &self,
         simd: S,
-        sums: &mut [[S::Floats; P]; R],
+        first_panel: usize,
         inputs: &[Group<Self::Input>; R],
-        blocks: [&Self; P],
+        sums: &mut [Panels<S::Floats>; R],
         prefetcher: &mut Prefetcher,
     );
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct FloatBlock<T>(Group<Lanes<T>>);
+pub struct FloatBlock<T>(Group<Panels<Lanes<T>>>);
 
 impl<T: Float> Block for FloatBlock<T> {
     type Input = f32;
@@ -67,16 +77,14 @@ impl<T: Float> Block for FloatBlock<T> {
     const MAX_WEIGHT: f32 = T::MAX;
 
     #[inline(always)]
-    fn pack<S: Simd>(simd: S, weights: &Group<Lanes<f32>>) -> Self {
-        let mut block = Self::zeroed();
-        for (stored, weights) in block.0.iter_mut().zip(weights) {
-            *stored = T::store(simd, simd.load(weights));
+    fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
+        for (stored, weights) in self.0.iter_mut().zip(weights) {
+            stored[panel] = T::store(simd, simd.load(weights));
         }
-        block
     }
 
     fn weight(&self, input: usize, output: usize) -> f32 {
-        self.0[input][output].to_f32()
+        self.0[input][output / LANES][output % LANES].to_f32()
     }
 
     #[inline(always)]
@@ -91,25 +99,26 @@ impl<T: Float> Block for FloatBlock<T> {
 
     #[inline(always)]
     fn accumulate<S: Simd, const R: usize, const P: usize>(
+        &self,
         simd: S,
-        sums: &mut [[S::Floats; P]; R],
+        first_panel: usize,
         inputs: &[Group<f32>; R],
-        blocks: [&Self; P],
+        sums: &mut [Panels<S::Floats>; R],
         prefetcher: &mut Prefetcher,
     ) {
-        let inputs_per_line = CACHE_LINE_BYTES / size_of::<Lanes<T>>();
-        for line in 0..GROUP / inputs_per_line {
-            for _ in 0..P {
-                prefetcher.advance(simd);
-            }
-            for offset in 0..inputs_per_line {
-                let input = line * inputs_per_line + offset;
+        let mut tile: [[S::Floats; P]; R] = from_fn(|row| from_fn(|panel| sums[row][first_panel + panel]));
+        for (pair, stored) in self.0.as_chunks::<2>().0.iter().enumerate() {
+            prefetcher.advance(simd, 2 * P * size_of::<Lanes<T>>());
+            for half in 0..2 {
                 let mut weights = [simd.splat(0.0); P];
-                for vector in 0..P {
-                    weights[vector] = T::load(simd, &blocks[vector].0[input]);
+                for panel in 0..P {
+                    weights[panel] = T::load(simd, &stored[half][first_panel + panel]);
                 }
-                math::add_outer_product(simd, sums, std::array::from_fn(|row| inputs[row][input]), weights);
+                math::add_outer_product(simd, &mut tile, from_fn(|row| inputs[row][2 * pair + half]), weights);
             }
+        }
+        for (sums, tile) in sums.iter_mut().zip(tile) {
+            sums[first_panel..first_panel + P].copy_from_slice(&tile);
         }
     }
 }
@@ -122,9 +131,9 @@ impl<T: Float> Block for FloatBlock<T> {
 #[repr(C)]
 pub struct Int8Block {
     /// `[input / 2][output][input % 2]`
-    pairs: [Lanes<[i8; 2]>; GROUP / 2],
+    pairs: [Panels<Lanes<[i8; 2]>>; GROUP / 2],
     /// bf16 has f32's range, and its rounding is free: weights are quantised against the rounded scale.
-    scales: Lanes<bf16>,
+    scales: Panels<Lanes<bf16>>,
 }
 
 impl Block for Int8Block {
@@ -134,28 +143,25 @@ impl Block for Int8Block {
     const MAX_WEIGHT: f32 = f32::MAX;
 
     #[inline(always)]
-    fn pack<S: Simd>(simd: S, weights: &Group<Lanes<f32>>) -> Self {
+    fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
         let mut largest = simd.splat(1e-30);
         for weights in weights {
             largest = simd.max(largest, math::abs(simd, simd.load(weights)));
         }
-        let mut block = Self::zeroed();
         // Rounded up, so that no weight passes 127.
-        block.scales =
-            simd.to_array(largest).map(|largest| bf16::from_bits((largest / 127.0).to_bits().div_ceil(1 << 16) as u16));
-        let inverse = simd.div(simd.splat(1.0), simd.load_bf16(&block.scales));
-        for (pairs, [first, second]) in block.pairs.iter_mut().zip(weights.as_chunks().0) {
+        let scale = |largest: f32| bf16::from_bits((largest / 127.0).to_bits().div_ceil(1 << 16) as u16);
+        self.scales[panel] = simd.to_array(largest).map(scale);
+        let inverse = simd.div(simd.splat(1.0), simd.load_bf16(&self.scales[panel]));
+        for (pairs, [first, second]) in self.pairs.iter_mut().zip(weights.as_chunks().0) {
             let first = simd.to_i16(simd.round(simd.mul(simd.load(first), inverse)));
             let second = simd.to_i16(simd.round(simd.mul(simd.load(second), inverse)));
-            for lane in 0..LANES {
-                pairs[lane] = [first[lane] as i8, second[lane] as i8];
-            }
+            pairs[panel] = from_fn(|lane| [first[lane] as i8, second[lane] as i8]);
         }
-        block
     }
 
     fn weight(&self, input: usize, output: usize) -> f32 {
-        f32::from(self.pairs[input / 2][output][input % 2]) * self.scales[output].to_f32()
+        let (panel, lane) = (output / LANES, output % LANES);
+        f32::from(self.pairs[input / 2][panel][lane][input % 2]) * self.scales[panel][lane].to_f32()
     }
 
     #[inline(always)]
@@ -174,36 +180,34 @@ impl Block for Int8Block {
 
     #[inline(always)]
     fn accumulate<S: Simd, const R: usize, const P: usize>(
+        &self,
         simd: S,
-        sums: &mut [[S::Floats; P]; R],
+        first_panel: usize,
         inputs: &[Group<i16>; R],
-        blocks: [&Self; P],
+        sums: &mut [Panels<S::Floats>; R],
         prefetcher: &mut Prefetcher,
     ) {
-        let pairs_per_line = CACHE_LINE_BYTES / size_of::<Lanes<[i8; 2]>>();
         let mut exact = [[simd.zero_ints(); P]; R];
-        for line in 0..GROUP / 2 / pairs_per_line {
-            for _ in 0..P {
-                prefetcher.advance(simd);
-            }
-            for offset in 0..pairs_per_line {
-                let pair = line * pairs_per_line + offset;
-                let mut weights = [simd.load_pairs(&blocks[0].pairs[pair]); P];
-                for vector in 1..P {
-                    weights[vector] = simd.load_pairs(&blocks[vector].pairs[pair]);
+        for (step, stored) in self.pairs.as_chunks::<2>().0.iter().enumerate() {
+            prefetcher.advance(simd, 2 * P * size_of::<Lanes<[i8; 2]>>());
+            for half in 0..2 {
+                let mut weights = [simd.load_pairs(&stored[half][first_panel]); P];
+                for panel in 1..P {
+                    weights[panel] = simd.load_pairs(&stored[half][first_panel + panel]);
                 }
                 for row in 0..R {
-                    let x = &inputs[row].as_chunks().0[pair];
-                    for vector in 0..P {
-                        exact[row][vector] = simd.dot_pairs(exact[row][vector], weights[vector], x);
+                    let x = &inputs[row].as_chunks().0[2 * step + half];
+                    for panel in 0..P {
+                        exact[row][panel] = simd.dot_pairs(exact[row][panel], weights[panel], x);
                     }
                 }
             }
         }
-        for vector in 0..P {
-            let scales = simd.load_bf16(&blocks[vector].scales);
+        for panel in 0..P {
+            let scales = simd.load_bf16(&self.scales[first_panel + panel]);
             for row in 0..R {
-                sums[row][vector] = simd.mul_add(simd.to_floats(exact[row][vector]), scales, sums[row][vector]);
+                let sum = &mut sums[row][first_panel + panel];
+                *sum = simd.mul_add(simd.to_floats(exact[row][panel]), scales, *sum);
             }
         }
     }

@@ -4,13 +4,16 @@ use std::ops::Range;
 
 use super::Cpu;
 use super::arena::Arena;
-use super::block::{Block, CACHE_LINE_BYTES, Prefetcher};
+use super::block::{Block, CACHE_LINE_BYTES, PANELS, Prefetcher};
 use super::inputs::Inputs;
 use super::math;
 use super::matrix::{Matrix, STRIP, padded};
 use super::pool::Divided;
-use super::simd::{self, Kernel, LANES, Simd, TILE_ROWS, TILE_VECTORS, TileKernel};
+use super::simd::{self, Kernel, LANES, Simd, TILE_ROWS, TileKernel};
 use crate::checkpoint::Activation;
+
+/// More than one block of any precision, because a narrow tile reads a block in several passes.
+const PREFETCH_BYTES: usize = 18 * 1024;
 
 /// What happens to `inputs * weights + bias`.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +35,7 @@ pub fn multiply<B: Block>(
 ) {
     let out = Output { values: Divided::new(out), stride: padded(matrix.outputs) };
     let (blocks, bias) = (arena.get(matrix.blocks), arena.get(matrix.bias));
-    let (isa, strips, strip_blocks) = (cpu.isa, out.stride / STRIP, TILE_VECTORS * matrix.groups());
+    let (isa, strips, strip_blocks) = (cpu.isa, out.stride / STRIP, matrix.groups());
     // With many threads a narrow matrix has too few strips to go round, so its rows are shared out too.
     let bands = (2 * cpu.pool.threads()).div_ceil(strips).min(inputs.rows.div_ceil(TILE_ROWS));
     cpu.pool.run(strips * bands, |task, _| {
@@ -42,11 +45,7 @@ pub fn multiply<B: Block>(
         let tiles = simd::tiles(rows.clone());
         let tile_count = tiles.len();
         for (index, rows) in tiles.enumerate() {
-            // This thread most likely runs the next strip too. Each tile fetches its share of it.
-            let step_bytes = CACHE_LINE_BYTES.div_ceil(tile_count);
-            let next_strip = weights.as_ptr_range().end.cast::<u8>();
-            let prefetcher =
-                Prefetcher { address: next_strip.wrapping_add(size_of_val(weights) * index / tile_count), step_bytes };
+            let prefetcher = prefetcher(weights, rows.len(), index, tile_count);
             let tile = Tile { inputs, weights, bias, out: &out, first_row: rows.start, column, finish, prefetcher };
             isa.run_tile(rows.len(), tile);
         }
@@ -54,6 +53,18 @@ pub fn multiply<B: Block>(
             isa.run(Activate { out: &out, rows, column, activation });
         }
     });
+}
+
+/// For the tile at `index` among the `tiles` that read this strip.
+fn prefetcher<B>(strip: &[B], rows: usize, index: usize, tiles: usize) -> Prefetcher {
+    let (ahead_bytes, step_bytes) = match (tiles, rows) {
+        // One row reads as fast as memory gives, and hints only get in the hardware's way.
+        (1, 1) => (0, 0),
+        (1, _) => (PREFETCH_BYTES, CACHE_LINE_BYTES),
+        // Memory would be idle after the first tile, so each fetches its share of this thread's likely next strip.
+        _ => (size_of_val(strip) + size_of_val(strip) * index / tiles, CACHE_LINE_BYTES.div_ceil(tiles)),
+    };
+    Prefetcher { address: strip.as_ptr().cast::<u8>().wrapping_add(ahead_bytes), step_bytes }
 }
 
 struct Output<'a> {
@@ -89,24 +100,22 @@ impl<B: Block> TileKernel for Tile<'_, B> {
     #[inline(always)]
     fn run<S: Simd, const R: usize, const P: usize>(self, simd: S) {
         let Self { inputs, weights, bias, out, first_row, column, finish, mut prefetcher } = self;
-        let groups = weights.len() / TILE_VECTORS;
-        let bias = bias[column..column + STRIP].as_chunks().0;
-        for first_panel in (0..TILE_VECTORS).step_by(P) {
-            let mut sums = [[simd.splat(0.0); P]; R];
-            for group in 0..groups {
-                let x = inputs.groups[group * inputs.rows + first_row..].first_chunk().expect("the rows were filled");
-                let blocks = std::array::from_fn(|panel| &weights[(first_panel + panel) * groups + group]);
-                B::accumulate::<S, R, P>(simd, &mut sums, x, blocks, &mut prefetcher);
+        let mut sums = [[simd.splat(0.0); PANELS]; R];
+        for (group, block) in weights.iter().enumerate() {
+            let x = inputs.groups[group * inputs.rows + first_row..].first_chunk().expect("the rows were filled");
+            for part in 0..PANELS / P {
+                block.accumulate::<S, R, P>(simd, part * P, x, &mut sums, &mut prefetcher);
             }
-            for (row, sums) in (first_row..).zip(sums) {
-                let terms = inputs.terms[row];
-                // SAFETY: tasks have distinct pairs of strip and band.
-                let out = unsafe { out.strip(row, column) };
-                for (panel, sum) in (first_panel..).zip(sums) {
-                    let rest = if finish == Finish::Add { simd.load(&out[panel]) } else { simd.splat(terms.offset) };
-                    let biased = simd.mul_add(sum, simd.splat(terms.scale), simd.load(&bias[panel]));
-                    out[panel] = simd.to_array(simd.add(biased, rest));
-                }
+        }
+        let bias = bias[column..column + STRIP].as_chunks().0;
+        for (row, sums) in (first_row..).zip(sums) {
+            let terms = inputs.terms[row];
+            // SAFETY: tasks have distinct pairs of strip and band.
+            let out = unsafe { out.strip(row, column) };
+            for (panel, sum) in sums.into_iter().enumerate() {
+                let rest = if finish == Finish::Add { simd.load(&out[panel]) } else { simd.splat(terms.offset) };
+                let biased = simd.mul_add(sum, simd.splat(terms.scale), simd.load(&bias[panel]));
+                out[panel] = simd.to_array(simd.add(biased, rest));
             }
         }
     }

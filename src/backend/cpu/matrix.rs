@@ -1,13 +1,14 @@
 //! A linear map's weights, packed once into the order in which the kernels read them.
 //!
-//! A panel is the blocks of 16 outputs, over all inputs. A strip is four panels: the work of one task.
+//! A strip is the blocks of 64 outputs, over all inputs: the work of one task. A thread that runs consecutive strips
+//! reads memory strictly in order, which the CPU's own prefetcher serves a quarter faster than four streams at once.
 
 use super::arena::{Arena, Layout, Span};
-use super::block::{Block, GROUP, Group};
-use super::simd::{Isa, Kernel, LANES, Lanes, Simd, TILE_VECTORS};
+use super::block::{Block, GROUP, Group, PANELS};
+use super::simd::{Isa, Kernel, LANES, Lanes, Simd};
 use crate::checkpoint::{self, Checkpoint};
 
-pub const STRIP: usize = LANES * TILE_VECTORS;
+pub const STRIP: usize = LANES * PANELS;
 
 /// The length of a row of activations, which is padded with zeros.
 pub fn padded(width: usize) -> usize {
@@ -19,7 +20,7 @@ pub fn padded(width: usize) -> usize {
 pub struct Matrix<B> {
     pub inputs: usize,
     pub outputs: usize,
-    /// `[panel][group]`
+    /// `[strip][group]`
     pub blocks: Span<B>,
     pub bias: Span<f32>,
 }
@@ -29,13 +30,13 @@ pub struct Matrix<B> {
 pub enum Slice {
     /// `[input][output]`, for the inputs of one group.
     Inputs { group: usize },
-    /// `[output][input]`, for the outputs of one panel.
+    /// `[output][input]`, for the 16 outputs of one panel.
     Outputs { panel: usize },
 }
 
 impl<B: Block> Matrix<B> {
     pub fn reserve(layout: &mut Layout, inputs: usize, outputs: usize) -> Self {
-        let blocks = layout.reserve(padded(outputs) / LANES * (padded(inputs) / GROUP));
+        let blocks = layout.reserve(padded(outputs) / STRIP * (padded(inputs) / GROUP));
         Self { inputs, outputs, blocks, bias: layout.reserve(padded(outputs)) }
     }
 
@@ -49,10 +50,10 @@ impl<B: Block> Matrix<B> {
 
     /// The stored weights of one output.
     pub fn unpack(&self, arena: &Arena, output: usize, out: &mut [f32]) {
-        let panel = &arena.get(self.blocks)[output / LANES * self.groups()..];
-        for (block, out) in panel.iter().zip(out[..self.inputs].chunks_mut(GROUP)) {
+        let strip = &arena.get(self.blocks)[output / STRIP * self.groups()..];
+        for (block, out) in strip.iter().zip(out[..self.inputs].chunks_mut(GROUP)) {
             for (input, weight) in out.iter_mut().enumerate() {
-                *weight = block.weight(input, output % LANES);
+                *weight = block.weight(input, output % STRIP);
             }
         }
     }
@@ -95,7 +96,7 @@ impl<B: Block> Kernel for Pack<'_, B> {
                     for (lanes, row) in block.iter_mut().zip(weights.chunks(matrix.outputs)) {
                         *lanes = simd.to_array(super::math::load_padded(simd, &row[panel * LANES..], 0.0));
                     }
-                    blocks[panel * groups + group] = B::pack(simd, &block);
+                    blocks[panel / PANELS * groups + group].pack(simd, panel % PANELS, &block);
                 }
             }
             Slice::Outputs { panel } => {
@@ -106,7 +107,7 @@ impl<B: Block> Kernel for Pack<'_, B> {
                             lanes[lane] = weight;
                         }
                     }
-                    blocks[panel * groups + group] = B::pack(simd, &block);
+                    blocks[panel / PANELS * groups + group].pack(simd, panel % PANELS, &block);
                 }
             }
         }

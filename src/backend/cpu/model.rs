@@ -113,7 +113,12 @@ impl<B: Block> Model<B> {
         }
         self.run_layers(&batch);
         let mut moments = Moments::new(width);
-        self.deliver_hidden(&batch, &mut |_, _, hidden| moments.add(hidden));
+        // A text's first position is unlike any other, and would skew so small a sample.
+        self.deliver_hidden(&batch, &mut |_, position, hidden| {
+            if position > 0 {
+                moments.add(hidden);
+            }
+        });
         Ok(moments)
     }
 

@@ -98,6 +98,23 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn dot_pairs(self, [sum]: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {
-        unsafe { [_mm512_dpwssd_epi32(sum, pairs, _mm512_set1_epi32(cast(*x)))] }
+        unsafe { [dot_pairs_fused(sum, pairs, _mm512_set1_epi32(cast(*x)))] }
     }
+}
+
+/// `_mm512_dpwssd_epi32`, which the compiler would split into a multiplication and an addition to save latency.
+/// A tile has enough sums to hide that latency, and is short of issue slots instead.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn dot_pairs_fused(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    unsafe {
+        std::arch::asm!(
+            "vpdpwssd {sum}, {a}, {b}",
+            sum = inout(zmm_reg) sum,
+            a = in(zmm_reg) a,
+            b = in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
 }

@@ -64,13 +64,13 @@ pub trait Simd: Copy {
     /// `sum + pairs[0] * x[0] + pairs[1] * x[1]` in each lane, exactly.
     fn dot_pairs(self, sum: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints;
 
-    /// Asks for the cache line at `address`, which need not be valid.
+    /// Asks for the line at `address`, which need not be valid, to be brought into the second-level cache.
     #[inline(always)]
     fn prefetch(self, address: *const u8) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: SSE is part of x86-64, and a prefetch never faults.
         unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
         }
         #[cfg(not(target_arch = "x86_64"))]
         let _ = address;

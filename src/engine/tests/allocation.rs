@@ -1,0 +1,111 @@
+//! A warm step allocates nothing, on any thread.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::*;
+use crate::backend::{Capacity, Kind, Precision};
+use crate::sampling::Sampling;
+use crate::testing;
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: it forwards to the system's allocator. The provided `realloc` and `alloc_zeroed` go through `alloc`.
+#[allow(unsafe_code)]
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Between them: every sampling setting, scoring, pooling, masks, sliding, drafts and shared prefixes.
+fn requests(round: u32) -> Vec<(Work, Vec<Task>)> {
+    let prompt: Vec<u32> = (0..180).map(|index| 1 + (index * round) % 383).collect();
+    let everything = Sampling {
+        temperature: 0.9,
+        top_k: 100,
+        top_p: 0.9,
+        min_p: 0.01,
+        repetition_penalty: 1.2,
+        presence_penalty: 0.1,
+        frequency_penalty: 0.1,
+        no_repeat_ngram_size: 3,
+        logit_bias: vec![(5, 1.0)],
+        stop_tokens: vec![0],
+        min_tokens: 4,
+        seed: round.into(),
+    };
+    let looping = Sampling { logit_bias: vec![(5, 100.0)], temperature: 0.0, ..Sampling::default() };
+    let report = Some(Report { top: 20, set: Some([1.0; 384].into()) });
+    vec![
+        (
+            Work { sampling: everything, report: report.clone(), incremental: true, ..Work::default() },
+            vec![task(&prompt, 20); 3],
+        ),
+        (Work { report, ..Work::default() }, vec![Task { score_from: 1, ..task(&prompt, 0) }]),
+        (Work { pooling: Some(Pooling::Mean), ..Work::default() }, vec![task(&prompt[9..], 0)]),
+        (Work { constrained: true, ..Work::default() }, vec![task(&prompt[..9], 1)]),
+        (Work { sampling: looping, slide: true, ..Work::default() }, vec![task(&prompt, 120)]),
+    ]
+}
+
+fn count_allocations_in_steps(precision: Precision) -> usize {
+    let mut checkpoint = testing::checkpoint("plain");
+    let model = checkpoint.architecture;
+    let config = EngineConfig {
+        context: model.context,
+        width: model.width,
+        vocab: model.vocab,
+        tokens: model.vocab,
+        kv_blocks: 40,
+        max_batch: 4,
+        max_queue: 8,
+        prefix_cache: true,
+        draft: true,
+    };
+    let capacity = Capacity { step_rows: step_rows(config.max_batch), threads: 3 };
+    let mut bench = Bench::new(
+        config,
+        Kind::Native(precision).load(&mut checkpoint, capacity, config.kv_blocks, &[1, 2, 3]).unwrap(),
+    );
+    let mut count = 0;
+    // Enough rounds for the prefix cache to turn over many times.
+    for round in 0..30 {
+        let (jobs, readers): (Vec<_>, Vec<_>) =
+            requests(round + 1).into_iter().map(|(work, tasks)| bench.job(work, tasks).unwrap()).unzip();
+        readers[3].allow(0, &[u32::MAX; 12]);
+        let before = ALLOCATIONS.load(Ordering::Relaxed);
+        jobs.into_iter().for_each(|job| bench.worker.scheduler.enqueue(job));
+        bench.drain();
+        // In the first round, the kernel threads may still be starting.
+        count += if round == 0 { 0 } else { ALLOCATIONS.load(Ordering::Relaxed) - before };
+        let succeeded = |output: &Output| matches!(output.finish(), Some(Finish::Length | Finish::StopToken));
+        assert!(readers.iter().all(|reader| reader.outputs.iter().all(succeeded)));
+    }
+    count
+}
+
+/// The count covers the whole process, so the test runs itself again with no other test beside it.
+#[test]
+fn warm_steps_allocate_nothing() {
+    const ALONE: &str = "ALLOCATION_TEST_IS_ALONE";
+    if std::env::var_os(ALONE).is_some() {
+        assert_eq!([Precision::F32, Precision::F16, Precision::Int8].map(count_allocations_in_steps), [0; 3]);
+        assert!(ALLOCATIONS.load(Ordering::Relaxed) > 0, "the counter is not installed");
+        return;
+    }
+    let mut alone = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = alone.args(["warm_steps_allocate_nothing", "--test-threads=1"]).env(ALONE, "1").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+}

@@ -1,0 +1,53 @@
+mod allocation;
+mod scheduling;
+mod toy;
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use super::scheduler::Job;
+use super::worker::Worker;
+use super::*;
+
+/// A worker that is stepped by hand.
+struct Bench {
+    worker: Worker,
+    config: EngineConfig,
+    places: Arc<Semaphore>,
+}
+
+impl Bench {
+    fn new(config: EngineConfig, backend: Box<dyn Backend>) -> Self {
+        Self { worker: Worker::new(config, backend), config, places: Arc::new(Semaphore::new(config.max_queue)) }
+    }
+
+    /// `None` when the queue is full.
+    fn job(&self, work: Work, tasks: Vec<Task>) -> Option<(Job, Reader)> {
+        let place = QueuePlace(Arc::clone(&self.places).try_acquire_owned().ok()?);
+        Some(Job::new(Request { work, tasks }, &self.config, place, std::thread::current(), Box::new(())))
+    }
+
+    fn submit(&mut self, work: Work, tasks: Vec<Task>) -> Option<Reader> {
+        let (job, reader) = self.job(work, tasks)?;
+        self.worker.scheduler.enqueue(job);
+        Some(reader)
+    }
+
+    fn step(&mut self) -> bool {
+        self.worker.step().unwrap()
+    }
+
+    /// Steps until nothing can run, and returns how many steps that took.
+    fn drain(&mut self) -> usize {
+        (0..100_000).find(|_| !self.step()).expect("the worker never went idle")
+    }
+}
+
+fn task(prompt: &[u32], max_tokens: usize) -> Task {
+    Task { prompt: prompt.into(), score_from: prompt.len(), max_tokens, choice: 0 }
+}
+
+fn tokens(output: &Output) -> Vec<u32> {
+    (0..output.len()).map(|index| output.record(index).token()).collect()
+}

@@ -1,0 +1,233 @@
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::toy::{self, Toy};
+use super::*;
+use crate::engine::scheduler::MAX_OVERTAKES;
+use crate::sampling::{Sampling, SamplingError};
+
+const CONTEXT: usize = 320;
+const CONTEXT_BLOCKS: usize = CONTEXT / BLOCK_TOKENS;
+
+fn config(kv_blocks: usize, max_batch: usize) -> EngineConfig {
+    let (vocab, tokens) = (toy::VOCAB, toy::VOCAB);
+    EngineConfig {
+        context: CONTEXT,
+        width: 1,
+        vocab,
+        tokens,
+        kv_blocks,
+        max_batch,
+        max_queue: 6,
+        prefix_cache: true,
+        draft: true,
+    }
+}
+
+fn bench(config: EngineConfig) -> Bench {
+    Bench::new(config, Box::new(Toy::new(config.kv_blocks, step_rows(config.max_batch))))
+}
+
+fn distinct(first: u32, length: usize) -> Vec<u32> {
+    vec![first; length]
+}
+
+/// A task's records, worked out with no engine.
+fn expected(task: &Task, work: &Work) -> Vec<u32> {
+    let (mut window, mut records) = (task.prompt.to_vec(), task.prompt[task.score_from..].to_vec());
+    for _ in 0..task.max_tokens {
+        let token = toy::next_token(&window);
+        window.push(token);
+        records.push(token);
+        if work.sampling.stop_tokens.contains(&token) {
+            break;
+        }
+        if window.len() > CONTEXT {
+            window.drain(..window.len() - CONTEXT / 2);
+        }
+    }
+    records
+}
+
+struct Client {
+    reader: Reader,
+    expected: Vec<Vec<u32>>,
+    masks_given: Vec<usize>,
+    /// What each output held when it was first seen to have ended.
+    ended: Vec<Option<(Finish, usize)>>,
+    arrived: usize,
+}
+
+fn random_request(generator: &mut ChaCha8Rng) -> (Work, Vec<Task>) {
+    let work = Work {
+        sampling: Sampling {
+            stop_tokens: if generator.random() { vec![9] } else { Vec::new() },
+            ..Sampling::default()
+        },
+        slide: generator.random_ratio(1, 8),
+        constrained: generator.random_ratio(1, 8),
+        ..Work::default()
+    };
+    let tasks = (0..generator.random_range(1..5)).map(|_| {
+        // Few openings, so that prompts often share blocks.
+        let length = if generator.random_ratio(1, 5) {
+            generator.random_range(1..CONTEXT)
+        } else {
+            generator.random_range(1..60)
+        };
+        let mut prompt = distinct(generator.random_range(0..3), length);
+        prompt[generator.random_range(0..length)] = generator.random_range(0..9);
+        let max_tokens = generator.random_range(0..60).min(if work.slide { usize::MAX } else { CONTEXT - length });
+        let score_from = if generator.random_ratio(1, 4) { generator.random_range(1..=length) } else { length };
+        Task { score_from, ..task(&prompt, max_tokens) }
+    });
+    let tasks = tasks.collect();
+    (work, tasks)
+}
+
+#[test]
+fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none() {
+    const BUSY_STEPS: usize = 6000;
+    /// Well short of the busy period, so that a request which waits for a lull fails.
+    const PATIENCE_STEPS: usize = 2500;
+    for seed in 0..24 {
+        let mut generator = ChaCha8Rng::seed_from_u64(seed);
+        let mut config =
+            config(generator.random_range(CONTEXT_BLOCKS..3 * CONTEXT_BLOCKS), generator.random_range(1..9));
+        (config.prefix_cache, config.draft) = (seed % 4 > 0, seed % 3 > 0);
+        let (mut bench, mut clients, mut completed) = (bench(config), Vec::<Client>::new(), 0);
+        for step in 0.. {
+            if step < BUSY_STEPS && generator.random_ratio(1, 3) {
+                let (work, tasks) = random_request(&mut generator);
+                let expected: Vec<_> = tasks.iter().map(|task| expected(task, &work)).collect();
+                let (masks_given, ended) = (vec![0; tasks.len()], vec![None; tasks.len()]);
+                clients.extend(bench.submit(work, tasks).map(|reader| Client {
+                    reader,
+                    expected,
+                    masks_given,
+                    ended,
+                    arrived: step,
+                }));
+            }
+            if !clients.is_empty() && generator.random_ratio(1, 150) {
+                clients.swap_remove(generator.random_range(0..clients.len()));
+            }
+            bench.step();
+            clients.retain_mut(|client| {
+                for (index, output) in client.reader.outputs.iter().enumerate() {
+                    let due = client.masks_given[index] <= output.len().saturating_sub(output.prompt_records());
+                    if client.reader.work.constrained && due && generator.random() {
+                        client.reader.allow(index, &[u32::MAX]);
+                        client.masks_given[index] += 1;
+                    }
+                    let now = output.finish().map(|finish| (finish, output.len()));
+                    assert!(client.ended[index].is_none() || client.ended[index] == now, "seed {seed}: ended twice");
+                    assert!(now.is_some() || step - client.arrived < PATIENCE_STEPS, "seed {seed}: starved");
+                    client.ended[index] = now;
+                }
+                // A slow reader comes for its results long after they are ready.
+                let leaves = client.ended.iter().all(Option::is_some) && generator.random_ratio(1, 40);
+                if leaves {
+                    assert_eq!(
+                        client.reader.outputs.iter().map(tokens).collect::<Vec<_>>(),
+                        client.expected,
+                        "seed {seed}"
+                    );
+                    completed += 1;
+                }
+                !leaves
+            });
+            if step >= BUSY_STEPS && clients.is_empty() {
+                break;
+            }
+        }
+        assert_eq!(bench.drain(), 0);
+        assert!(completed > 30, "seed {seed}: only {completed} completed");
+        assert_eq!(bench.worker.scheduler.blocks.free(), config.kv_blocks, "seed {seed}");
+        assert_eq!(bench.places.available_permits(), config.max_queue, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_client_that_leaves_frees_its_place_within_a_step() {
+    let mut bench = bench(config(CONTEXT_BLOCKS, 1));
+    let running = bench.submit(Work::default(), vec![task(&[1], 300)]);
+    let queued = bench.submit(Work::default(), vec![task(&[2], 300)]);
+    bench.step();
+    assert_eq!(bench.places.available_permits(), 5);
+    drop(queued);
+    bench.step();
+    assert_eq!(bench.places.available_permits(), 6);
+    drop(running);
+    assert!(!bench.step());
+    assert_eq!(bench.worker.scheduler.blocks.free(), CONTEXT_BLOCKS);
+}
+
+#[test]
+fn a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt() {
+    let mut bench = bench(EngineConfig { draft: false, ..config(3 * CONTEXT_BLOCKS, 4) });
+    let stream = bench.submit(Work::default(), vec![task(&[1], 50)]).unwrap();
+    let long = bench.submit(Work::default(), vec![task(&distinct(2, 300), 1)]).unwrap();
+    let short = bench.submit(Work::default(), vec![task(&distinct(3, 20), 1)]).unwrap();
+    for step in 1..=3 {
+        bench.step();
+        assert_eq!([&stream, &long, &short].map(|reader| reader.outputs[0].len()), [step, 0, 1]);
+    }
+}
+
+#[test]
+fn a_request_that_needs_the_whole_pool_is_overtaken_only_so_often() {
+    let mut bench = bench(config(CONTEXT_BLOCKS, 4));
+    let mut small = vec![bench.submit(Work::default(), vec![task(&[1], 9)]).unwrap()];
+    let large = bench.submit(Work::default(), vec![task(&distinct(2, CONTEXT - 1), 1)]).unwrap();
+    for _ in 0..200 {
+        small.extend(bench.submit(Work::default(), vec![task(&[1], 9)]));
+        bench.step();
+        if large.outputs[0].finish().is_some() {
+            break;
+        }
+    }
+    assert_eq!(small.iter().filter(|reader| reader.outputs[0].finish().is_some()).count(), 1 + MAX_OVERTAKES);
+}
+
+#[test]
+fn choices_and_later_turns_reuse_full_blocks_unless_they_are_scored() {
+    let (mut bench, prompt) = (bench(config(2 * CONTEXT_BLOCKS, 4)), distinct(5, 70));
+    let mut cached = |tasks: Vec<Task>| {
+        let reader = bench.submit(Work::default(), tasks).unwrap();
+        bench.drain();
+        reader.outputs.iter().map(Output::cached_tokens).collect::<Vec<_>>()
+    };
+    assert_eq!(cached(vec![task(&prompt, 2); 3]), [0, 64, 64]);
+    assert_eq!(cached(vec![task(&prompt[..64], 2)]), [48]);
+    assert_eq!(cached(vec![Task { score_from: 20, ..task(&prompt, 0) }]), [16]);
+}
+
+#[test]
+fn drafting_saves_steps_on_repetitive_text() {
+    let steps = |draft| {
+        let mut bench = bench(EngineConfig { draft, ..config(CONTEXT_BLOCKS, 1) });
+        let _reader = bench.submit(Work::default(), vec![task(&[1], 200)]);
+        bench.drain()
+    };
+    assert_eq!(steps(false), 200);
+    assert!(steps(true) < 140, "{}", steps(true));
+}
+
+#[test]
+fn broken_logits_fail_their_own_sequence_alone() {
+    let mut bench = bench(config(CONTEXT_BLOCKS, 4));
+    let reader = bench.submit(Work::default(), vec![task(&[toy::POISON], 5), task(&[1], 5)]).unwrap();
+    bench.drain();
+    let finishes: Vec<_> = reader.outputs.iter().filter_map(Output::finish).collect();
+    assert_eq!(finishes, [Finish::Failed(SamplingError::NotFinite.into()), Finish::Length]);
+}
+
+#[test]
+fn readers_hear_of_a_worker_that_is_gone() {
+    let mut bench = bench(config(CONTEXT_BLOCKS, 1));
+    let reader = bench.submit(Work::default(), vec![task(&[1], 50); 2]).unwrap();
+    bench.step();
+    drop(bench);
+    assert!(reader.outputs.iter().all(|output| output.finish() == Some(Finish::Failed(Failure::WorkerGone))));
+}

@@ -1,0 +1,89 @@
+use serde_json::json;
+
+use crate::harness::*;
+
+#[test]
+fn a_bad_field_is_named() {
+    let server = Server::tiny("odd", &[]);
+    let both = json!({
+        "temperature": [-1, 1e39, "hot"], "top_p": [1.1], "top_k": [-2, 1.5], "min_p": [-0.1], "n": [0, 129],
+        "max_tokens": [-1, "many", []], "min_tokens": [300], "repetition_penalty": [0], "presence_penalty": [3],
+        "logit_bias": [{"384": 1}, {"x": 1}, {"1": 101}, [1]], "stop": [5, [1], vec!["a"; 17], "a".repeat(1025)],
+        "stop_token_ids": [[384], [-1]], "seed": ["x"], "stream": ["yes"], "truncate_prompt_tokens": [0],
+        "context_overflow": ["wrap"], "model": [3], "suffix": ["x"], "best_of": [2], "typical_p": [0.9],
+        "use_beam_search": [true], "tool_choice": ["required", {"type": "function", "function": {"name": "f"}}],
+    });
+    let image = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]);
+    let completions = json!({"prompt": [[384], [-1], [], [1, "a"], [[1.5]], 7, {}, [4294967296_u64]], "logprobs": [21, -1], "top_logprobs": [2]});
+    let chat = json!({"messages": [[], "hi", null, [{"role": "pirate", "content": "a"}], [{"content": "a"}], image], "top_logprobs": [21], "echo": [true]});
+    let valid = json!({"prompt": "a", "messages": [{"role": "user", "content": "a"}], "logprobs": null});
+    for (path, cases) in [(COMPLETIONS, merged(both.clone(), completions)), (CHAT, merged(both, chat))] {
+        for (field, values) in cases.as_object().unwrap() {
+            for value in list(values) {
+                let error = server.refusal(path, merged(valid.clone(), json!({field: value})), 400);
+                assert!(
+                    error["param"] == *field && text(&error["message"]).contains(field),
+                    "{field} = {value}: {error}"
+                );
+            }
+        }
+    }
+    assert_eq!(server.refusal(CHAT, json!({}), 400)["param"], "messages");
+}
+
+#[test]
+fn neutral_and_unknown_fields_change_nothing() {
+    let server = Server::tiny("plain", &[]);
+    let extras = json!({
+        "suffix": "", "best_of": 1, "typical_p": 1.0, "use_beam_search": false, "tool_choice": "auto", "user": "me",
+        "tools": [{"type": "function"}], "made_up": {"deep": [1]}, "top_k": -1, "max_tokens": 16.0, "stop": null,
+        "response_format": {"type": "text"}, "logit_bias": {}, "length_penalty": null,
+    });
+    assert_eq!(server.choice(merged(json!({"prompt": "a"}), extras)), server.choice(json!({"prompt": "a"})));
+}
+
+#[test]
+fn a_body_that_is_no_json_object_is_refused() {
+    let server = Server::tiny("plain", &[]);
+    let deep = format!("{{\"prompt\": {}", "[".repeat(100_000));
+    for body in [
+        &b""[..],
+        b"[]",
+        b"null",
+        b"{\"prompt\": ",
+        b"{} x",
+        b"{\"prompt\": \"\xff\"}",
+        br#"{"prompt": "\ud800"}"#,
+        deep.as_bytes(),
+    ] {
+        assert_eq!(server.send("POST", COMPLETIONS, body).json(400)["error"]["type"], "invalid_request_error");
+    }
+    server.send("POST", COMPLETIONS, "\u{feff}{}".as_bytes()).json(200);
+}
+
+#[test]
+fn a_refused_body_is_read_so_that_the_error_arrives() {
+    let (server, body) = (Server::tiny("plain", &[]), vec![b' '; 20 << 20]);
+    for (method, path, status) in [("POST", COMPLETIONS, 413), ("POST", "/v2/nothing", 404), ("PUT", COMPLETIONS, 405)]
+    {
+        assert!(server.send(method, path, &body).json(status)["error"]["message"].is_string());
+    }
+}
+
+#[test]
+fn the_model_answers_to_its_names_alone() {
+    let server = Server::tiny("plain", &["--alias", "team/writer,davinci"]);
+    let listed = server.get("/v1/models").json(200);
+    assert_eq!(
+        list(&listed["data"]).iter().map(|model| text(&model["id"])).collect::<Vec<_>>(),
+        ["plain", "team/writer", "davinci"]
+    );
+    for name in ["plain", "davinci", fixture("plain").to_str().unwrap()] {
+        assert_eq!(server.post(COMPLETIONS, json!({"model": name}))["model"], "plain");
+    }
+    assert_eq!(server.get("/v1/models/team/writer").json(200)["max_model_len"], 256);
+    for path in [COMPLETIONS, CHAT, "/v1/embeddings", "/v1/surprisal", "/tokenize"] {
+        let error = server.refusal(path, json!({"model": "gpt-4"}), 404);
+        assert!(error["code"] == "model_not_found" && text(&error["message"]).contains("`plain`"));
+    }
+}

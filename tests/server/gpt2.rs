@@ -1,0 +1,96 @@
+//! The real openai-community/gpt2. The first run downloads it (548 MB); without it these tests fail.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// One at a time: they share the download, and each wants every core.
+fn gpt2(flags: &[&str]) -> (Server, MutexGuard<'static, ()>) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut command = binary();
+    command.args(flags);
+    (Server::start(command), turn)
+}
+
+/// Each position's error in the true token's log-probability, and the share with transformers' top token.
+fn distance(server: &Server, expected: &Value) -> (Vec<f64>, f64) {
+    let body = json!({"prompt": expected["text"], "echo": true, "max_tokens": 0, "logprobs": 1, "return_tokens_as_token_ids": true});
+    let logprobs = server.choice(body)["logprobs"].take();
+    let (got, truth) = (numbers(&list(&logprobs["token_logprobs"])[1..]), numbers(list(&expected["logprobs"])));
+    assert_eq!(got.len(), truth.len());
+    let tops = list(&logprobs["top_logprobs"])[1..].iter().map(|top| top.as_object().unwrap().keys().next().unwrap());
+    let agreeing = tops.zip(list(&expected["best"])).filter(|(top, best)| **top == format!("token_id:{best}")).count();
+    (got.iter().zip(&truth).map(|(got, truth)| (got - truth).abs()).collect(), agreeing as f64 / got.len() as f64)
+}
+
+#[test]
+fn f32_gives_transformers_numbers_and_text() {
+    let ((server, _turn), expected) = (gpt2(&["--precision", "f32"]), expected("gpt2.json"));
+    let (errors, agreement) = distance(&server, &expected);
+    assert!(errors.iter().all(|&error| error < 1e-3) && agreement == 1.0);
+    for case in list(&expected["greedy"]) {
+        let body =
+            merged(json!({"model": "gpt2", "prompt": case["prompt"], "max_tokens": 40}), case["settings"].clone());
+        assert_eq!(server.choice(body)["text"], case["text"]);
+    }
+    for (corrected, key) in [(false, "minicons"), (true, "minicons_corrected")] {
+        let reply = server.post("/v1/surprisal", json!({"input": expected["sentence"], "bow_correction": corrected}));
+        let got = numbers(list(&reply["data"][0]["tokens"]).iter().map(|token| &token["logprob"]));
+        assert_close(&got, &numbers(list(&expected[key])), 1e-3);
+    }
+    let embedding = server.post("/v1/embeddings", json!({"input": expected["ids"]}))["data"][0]["embedding"].take();
+    assert_close(&numbers(list(&embedding)), &numbers(list(&expected["mean_hidden"])), 1e-3);
+}
+
+#[test]
+fn rounded_precisions_keep_gpt2s_answers() {
+    for (precision, least_agreement, most_error) in [("f16", 0.997, 0.004), ("int8", 0.983, 0.03)] {
+        let (server, _turn) = gpt2(&["--precision", precision]);
+        let (errors, agreement) = distance(&server, &expected("gpt2.json"));
+        let mean = errors.iter().sum::<f64>() / errors.len() as f64;
+        assert!(agreement >= least_agreement && mean <= most_error, "{precision}: {agreement}, {mean}");
+    }
+}
+
+#[test]
+fn the_built_in_chat_writes_one_turn() {
+    let (server, _turn) = gpt2(&[]);
+    let reply = server.post(
+        CHAT,
+        json!({"messages": [{"role": "user", "content": "Who are you?"}], "n": 8, "seed": 1, "temperature": 0.7}),
+    );
+    for content in list(&reply["choices"]).iter().map(|choice| text(&choice["message"]["content"])) {
+        assert!(
+            content == content.trim() && !content.contains("User:") && !content.contains("Assistant:"),
+            "{content:?}"
+        );
+    }
+    assert!(
+        list(&reply["choices"])
+            .iter()
+            .any(|choice| choice["finish_reason"] == "stop" && choice["message"]["content"] != "")
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn eight_long_prompts_at_once_stay_under_the_memory_limit() {
+    for (precision, mebibytes) in [("f16", 448), ("int8", 256)] {
+        let (server, _turn) = gpt2(&["--precision", precision, "--memory-limit", &format!("{mebibytes}MiB")]);
+        server.choice(json!({"response_format": {"type": "json_object"}}));
+        std::thread::scope(|scope| {
+            for client in 0..8 {
+                let server = &server;
+                scope.spawn(move || {
+                    let prompt: Vec<u32> = (0..1000).map(|index| 1000 * client + index).collect();
+                    let body = json!({"prompt": prompt, "max_tokens": 24, "ignore_eos": true, "echo": client < 2, "logprobs": 5});
+                    assert_eq!(server.post(COMPLETIONS, body)["usage"]["total_tokens"], 1024);
+                });
+            }
+        });
+        assert!(server.peak_resident_bytes() < mebibytes << 20, "{precision}: {}", server.peak_resident_bytes());
+    }
+}

@@ -1,0 +1,187 @@
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub const COMPLETIONS: &str = "/v1/completions";
+pub const CHAT: &str = "/v1/chat/completions";
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+/// Values that `tests/fixtures/make.py` got from transformers and minicons.
+pub fn expected(file: &str) -> Value {
+    serde_json::from_slice(&std::fs::read(fixture(file)).unwrap()).unwrap()
+}
+
+pub fn binary() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gpt2-server"));
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("GPT2_") || name == "RUST_LOG") {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub fn merged(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+pub fn numbers<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<f64> {
+    values.into_iter().map(|value| value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))).collect()
+}
+
+#[track_caller]
+pub fn assert_close(got: &[f64], expected: &[f64], tolerance: f64) {
+    assert_eq!(got.len(), expected.len());
+    for (index, (got, expected)) in got.iter().zip(expected).enumerate() {
+        assert!((got - expected).abs() <= tolerance, "item {index} is {got}, not {expected}");
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(30), "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub headers: ureq::http::HeaderMap,
+    pub body: String,
+}
+
+impl Answer {
+    #[track_caller]
+    pub fn json(&self, status: u16) -> Value {
+        assert_eq!(self.status, status, "{}", self.body);
+        serde_json::from_str(&self.body).unwrap()
+    }
+}
+
+pub struct Server {
+    pub process: Child,
+    address: String,
+    /// What it printed while starting.
+    pub log: String,
+}
+
+impl Server {
+    /// A tiny model at f32, unless the flags say otherwise.
+    pub fn tiny(name: &str, flags: &[&str]) -> Self {
+        let mut command = binary();
+        command.env("GPT2_PRECISION", "f32").arg("--model").arg(fixture(name)).args(flags);
+        Self::start(command)
+    }
+
+    pub fn start(command: Command) -> Self {
+        Self::start_until(command, "ready after")
+    }
+
+    pub fn start_until(mut command: Command, marker: &str) -> Self {
+        let mut process = command.env("GPT2_PORT", "0").stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut server = Self { process, address: String::new(), log: String::new() };
+        while !server.log.contains(marker) {
+            let line = lines.next().unwrap_or_else(|| panic!("the server did not start:\n{}", server.log));
+            if let Some((_, address)) = line.split_once("listening on http://") {
+                server.address = address.to_owned();
+            }
+            server.log += &(line + "\n");
+        }
+        std::thread::spawn(move || lines.for_each(|line| eprintln!("server: {line}")));
+        server
+    }
+
+    pub fn send(&self, method: &str, path: &str, body: &[u8]) -> Answer {
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        let agent = config.timeout_global(Some(Duration::from_secs(300))).build().new_agent();
+        let request = ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let (head, mut body) = agent.run(request.body(body).unwrap()).unwrap().into_parts();
+        Answer { status: head.status.as_u16(), headers: head.headers, body: body.read_to_string().unwrap() }
+    }
+
+    pub fn get(&self, path: &str) -> Answer {
+        self.send("GET", path, b"")
+    }
+
+    pub fn try_post(&self, path: &str, body: &Value) -> Answer {
+        self.send("POST", path, body.to_string().as_bytes())
+    }
+
+    #[track_caller]
+    pub fn post(&self, path: &str, body: Value) -> Value {
+        self.try_post(path, &body).json(200)
+    }
+
+    /// The error, which must have OpenAI's shape.
+    #[track_caller]
+    pub fn refusal(&self, path: &str, body: Value, status: u16) -> Value {
+        let error = self.try_post(path, &body).json(status)["error"].take();
+        assert!(!text(&error["message"]).is_empty() && !text(&error["type"]).is_empty());
+        error
+    }
+
+    /// A completion's first choice, greedy unless the body says otherwise.
+    #[track_caller]
+    pub fn choice(&self, body: Value) -> Value {
+        self.post(COMPLETIONS, merged(json!({"temperature": 0}), body))["choices"][0].take()
+    }
+
+    #[track_caller]
+    pub fn events(&self, path: &str, body: Value) -> Vec<Value> {
+        let answer = self.try_post(path, &merged(body, json!({"stream": true})));
+        assert_eq!(answer.headers["content-type"], "text/event-stream", "{}", answer.body);
+        let events =
+            answer.body.strip_suffix("data: [DONE]\n\n").expect("a stream ends with [DONE]").split_terminator("\n\n");
+        events.map(|event| serde_json::from_str(event.strip_prefix("data: ").unwrap()).unwrap()).collect()
+    }
+
+    pub fn ids(&self, text: &str) -> Vec<u64> {
+        list(&self.post("/tokenize", json!({"prompt": text}))["tokens"]).iter().map(|id| id.as_u64().unwrap()).collect()
+    }
+
+    /// Sends a completion request and leaves the reply unread.
+    pub fn open(&self, body: &Value) -> TcpStream {
+        let (mut stream, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
+        write!(stream, "POST {COMPLETIONS} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            .unwrap();
+        stream
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn peak_resident_bytes(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024
+    }
+
+    /// User and system time so far, in clock ticks.
+    #[cfg(target_os = "linux")]
+    pub fn cpu_ticks(&self) -> u64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
+        stat.split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

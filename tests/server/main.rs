@@ -1,0 +1,11 @@
+//! The binary as users meet it: started as a process and spoken to over HTTP.
+
+mod bad_input;
+mod chat;
+mod command_line;
+mod completions;
+mod constraints;
+mod gpt2;
+mod harness;
+mod load;
+mod scoring;
