@@ -190,10 +190,10 @@ impl Block for Int8Block {
         let mut exact = [[simd.zero_ints(); P]; R];
         for (step, stored) in self.pairs.as_chunks::<2>().0.iter().enumerate() {
             prefetcher.advance(simd, 2 * P * size_of::<Lanes<[i8; 2]>>());
-            for half in 0..2 {
-                let mut weights = [simd.load_pairs(&stored[half][first_panel]); P];
+            for (half, stored) in stored.iter().enumerate() {
+                let mut weights = [simd.load_pairs(&stored[first_panel]); P];
                 for panel in 1..P {
-                    weights[panel] = simd.load_pairs(&stored[half][first_panel + panel]);
+                    weights[panel] = simd.load_pairs(&stored[first_panel + panel]);
                 }
                 for row in 0..R {
                     let x = &inputs[row].as_chunks().0[2 * step + half];
