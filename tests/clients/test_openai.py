@@ -27,7 +27,9 @@ def test_completion_whole_and_streamed(client):
     assert client.completions.create(**request).choices[0].text == case["text"]
     # The client's type for a chunk wrongly requires a finish reason, so chunks are not held to it.
     lenient = openai.OpenAI(base_url=client.base_url, api_key="unused")
-    assert "".join(chunk.choices[0].text for chunk in lenient.completions.create(**request, stream=True)) == case["text"]
+    assert (
+        "".join(chunk.choices[0].text for chunk in lenient.completions.create(**request, stream=True)) == case["text"]
+    )
 
 
 def test_chat_whole_and_streamed(client):
