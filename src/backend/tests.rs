@@ -81,7 +81,7 @@ fn f32_and_the_reference_match_transformers() {
     }
 }
 
-/// Random weights of this size are far more sensitive than trained ones; `tests/gpt2.rs` holds the real bounds.
+/// Random weights of this size are far more sensitive than trained ones; `tests/server/gpt2.rs` holds the real bounds.
 #[test]
 fn rounded_precisions_stay_near_transformers() {
     for (name, isa) in FIXTURES.into_iter().flat_map(|name| Isa::available().map(move |isa| (name, isa))) {

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
@@ -23,13 +23,22 @@ impl IntoResponse for ApiError {
     }
 }
 
-/// The body keeps its share of the budget until the client has taken it.
+/// Keeps the request's share of the budget for as long as the bytes wait in a connection's queue.
+struct HeldChunk {
+    bytes: Bytes,
+    _memory: Arc<Reservation>,
+}
+
+impl AsRef<[u8]> for HeldChunk {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 pub fn json(Json(chunks): Json, memory: Arc<Reservation>) -> Response {
     let length: usize = chunks.iter().map(|chunk| chunk.len()).sum();
-    let chunks = chunks.into_iter().map(move |chunk| {
-        let _held = &memory;
-        Ok::<_, Infallible>(chunk)
-    });
+    let held = move |bytes| Bytes::from_owner(HeldChunk { bytes, _memory: Arc::clone(&memory) });
+    let chunks = chunks.into_iter().map(held).map(Ok::<_, Infallible>);
     let headers =
         [(header::CONTENT_TYPE, HeaderValue::from_static("application/json")), (header::CONTENT_LENGTH, length.into())];
     (headers, Body::from_stream(futures_util::stream::iter(chunks))).into_response()
