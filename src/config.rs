@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, Command, ValueEnum};
 
 use crate::backend::{Kind, Precision};
+use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::{platform, text_file};
 
 pub const DEFAULT_MAX_QUEUE: usize = 256;
@@ -23,21 +24,39 @@ pub enum BackendName {
     Candle,
 }
 
-/// What every command that loads a model needs.
+/// What every command needs to find a model.
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Model")]
-pub struct ModelSettings {
-    /// A folder, a name under models/, a hub id, or 124M, 355M, 774M or 1558M
-    #[arg(long, env = "GPT2_MODEL", default_value = "openai-community/gpt2", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+pub struct SourceSettings {
+    /// A folder or file, a name under models/, a hub id as owner/name[@revision][:file], or 124M, 355M, 774M or 1558M
+    #[arg(long, env = "GPT2_MODEL", default_value = "openai-community/gpt2", value_parser = NonEmptyStringValueParser::new())]
     pub model: String,
 
-    /// Threads for the model's arithmetic [default: what the CPU quota allows]
-    #[arg(long, env = "GPT2_THREADS", value_name = "N", value_parser = count(1024))]
-    pub threads: Option<usize>,
+    /// A folder, file or hub id to take the tokenizer from [default: the model's own, or else GPT-2's if it fits]
+    #[arg(long, env = "GPT2_TOKENIZER", value_parser = NonEmptyStringValueParser::new())]
+    pub tokenizer: Option<String>,
 
     /// A TOML file of settings
     #[arg(long, env = "GPT2_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
+}
+
+impl SourceSettings {
+    pub fn open(&self, freshness: Freshness) -> Result<Checkpoint, CheckpointError> {
+        Checkpoint::open(&self.model, self.tokenizer.as_deref(), freshness)
+    }
+}
+
+/// What every command that runs a model needs.
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelSettings {
+    #[command(flatten)]
+    pub source: SourceSettings,
+
+    /// Threads for the model's arithmetic [default: what the CPU quota allows]
+    #[arg(long, env = "GPT2_THREADS", value_name = "N", value_parser = count(1024))]
+    pub threads: Option<usize>,
 }
 
 impl ModelSettings {

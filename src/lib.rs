@@ -11,6 +11,7 @@ mod api;
 mod service;
 
 mod config;
+mod export;
 mod memory;
 
 mod engine;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::text::Tokenizer;
 
 pub const FIXTURES: [&str; 3] = ["plain", "odd", "wide"];
@@ -31,13 +31,16 @@ pub fn expected(name: &str) -> Expected {
     json(&format!("{name}/expected.json"))
 }
 
+pub fn open(path: &Path) -> Result<Checkpoint, CheckpointError> {
+    Checkpoint::open(path.to_str().unwrap(), None, Freshness::Cached)
+}
+
 pub fn checkpoint(name: &str) -> Checkpoint {
-    Checkpoint::open(&fixture(name)).unwrap()
+    open(&fixture(name)).unwrap()
 }
 
 pub fn tokenizer(name: &str) -> Tokenizer {
-    let checkpoint = checkpoint(name);
-    Tokenizer::load(&checkpoint.text, checkpoint.architecture.vocab).unwrap()
+    Tokenizer::load(&checkpoint(name)).unwrap()
 }
 
 pub fn seeded(cases: u32) -> Config {

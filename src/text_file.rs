@@ -23,8 +23,17 @@ fn read_limited(path: &Path) -> Result<(String, bool), String> {
     let file = std::fs::File::open(path);
     file.and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(|error| error.to_string())?;
     let cut = bytes.len() > MAX_BYTES;
-    let text = decode(&bytes, cut).filter(|text| !text.contains('\0')).ok_or("not Unicode text; save it as UTF-8")?;
-    Ok((text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"), cut))
+    Ok((clean(&bytes, cut)?, cut))
+}
+
+/// As `read`, for a file that is in memory.
+pub fn from_bytes(bytes: &[u8]) -> Result<String, String> {
+    clean(bytes, false)
+}
+
+fn clean(bytes: &[u8], cut: bool) -> Result<String, String> {
+    let text = decode(bytes, cut).filter(|text| !text.contains('\0')).ok_or("not Unicode text; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// If the bytes were `cut`, their last character may be incomplete.

@@ -45,7 +45,7 @@ impl Gpt2 {
         let model = checkpoint.architecture;
         let mut tensors = std::collections::HashMap::new();
         for (name, shape) in model.tensors() {
-            let values = checkpoint.read_all(&name, shape.iter().product())?;
+            let values = checkpoint.read_all(&name)?;
             tensors.insert(name, Tensor::from_vec(values, shape, CPU)?);
         }
         let pair = |module: &str| ["weight", "bias"].map(|part| tensors[&format!("{module}.{part}")].clone());

@@ -6,20 +6,130 @@ use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::huggingface::{OPTIONAL_FILES, REQUIRED_FILES};
-use super::{CheckpointError, Result};
+use super::format::{
+    CONFIG, CheckpointError, DEFINITION_FILES, Folder, GENERATION_CONFIG, NANOGPT_CHECKPOINT, Result, SETTINGS_FILES,
+    WEIGHTS, shard_names, stays_inside,
+};
 
-/// The model's folder in the cache. The network is used only if a file is missing from it.
-pub fn fetch(id: &str) -> Result<PathBuf> {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// The network is used only if the cache lacks a file.
+    Cached,
+    /// Asks the hub what the revision is now.
+    Latest,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    Weights,
+    Tokenizer,
+    Both,
+}
+
+/// `owner/name[@revision][:file]`
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reference<'a> {
+    pub id: &'a str,
+    pub revision: &'a str,
+    pub file: Option<&'a str>,
+}
+
+impl<'a> Reference<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (text, file) = text.split_once(':').map_or((text, None), |(text, file)| (text, Some(file)));
+        let (id, revision) = text.split_once('@').unwrap_or((text, "main"));
+        let is_name = |part: &str| {
+            part.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && part.chars().all(|next| next.is_ascii_alphanumeric() || "-_.".contains(next))
+        };
+        let is_id = id.split('/').count() <= 2 && id.split('/').all(is_name);
+        (is_id && stays_inside(revision) && file.is_none_or(stays_inside)).then_some(Self { id, revision, file })
+    }
+}
+
+/// Gives a file's path in the cache, or `None` if there is no such file.
+type Get<'a> = &'a mut dyn FnMut(&str) -> Result<Option<PathBuf>>;
+
+struct Gathered {
+    /// The named file, or else the folder.
+    path: PathBuf,
+    /// False if a tokenizer was wanted and none was found.
+    complete: bool,
+}
+
+/// The path in the cache of what was wanted.
+pub fn fetch(reference: Reference, wanted: Wanted, freshness: Freshness) -> Result<PathBuf> {
     let cache = cache_folder();
-    if let Some(folder) = cached(&cache, id) {
-        return Ok(folder);
+    let snapshot = snapshot(&cache, reference);
+    let mut in_cache = |file: &str| Ok(snapshot.as_ref().map(|folder| folder.join(file)).filter(|path| path.is_file()));
+    let cached = gather(reference, wanted, &mut in_cache).ok();
+    match cached {
+        Some(Gathered { path, complete }) if offline() || complete && freshness == Freshness::Cached => Ok(path),
+        None if offline() => {
+            let problem = format!("no such path, and not in {} while HF_HUB_OFFLINE is set", cache.display());
+            Err(CheckpointError::new(
+                reference.id,
+                format!("{problem}; run `gpt2-server pull` where there is a network"),
+            ))
+        }
+        // Not every model has a tokenizer, and one without must still start when the hub is out of reach.
+        Some(cached) if freshness == Freshness::Cached => {
+            Ok(download(&cache, reference, wanted).unwrap_or(cached).path)
+        }
+        _ => download(&cache, reference, wanted).map(|gathered| gathered.path),
     }
-    if offline() {
-        let problem = format!("not a folder, and not in {} while HF_HUB_OFFLINE is set", cache.display());
-        return Err(CheckpointError::new(id, problem));
+}
+
+/// Asks for files by their known names, which needs no listing and so works with any mirror.
+/// The weights come last, so a cache that holds them holds everything.
+fn gather(reference: Reference, wanted: Wanted, get: Get) -> Result<Gathered> {
+    let fail = |problem: &str| CheckpointError::new(reference.id, problem);
+    let missing = |file: &str| fail(&format!("the hub has no {file} for this model; check the name and the revision"));
+    let folder_of = |file: PathBuf| file.parent().map(Path::to_owned).unwrap_or_default();
+    if let Some(file) = reference.file.filter(|file| file.ends_with(".gguf")) {
+        return Ok(Gathered { path: get(file)?.ok_or_else(|| missing(file))?, complete: true });
     }
-    download(&cache, id).map_err(|error| CheckpointError::new(id, explain(&error)))
+    // Settings lie beside the file that they describe.
+    let inside = reference.file.and_then(|file| file.rsplit_once('/')).map(|(folder, _)| format!("{folder}/"));
+    let beside = |name: &str| format!("{}{name}", inside.as_deref().unwrap_or_default());
+    let has_config = wanted != Wanted::Tokenizer && get(&beside(CONFIG))?.is_some();
+    if has_config {
+        get(&beside(GENERATION_CONFIG))?;
+    }
+    let tokenizer = if wanted == Wanted::Weights { None } else { gather_tokenizer(&mut |name| get(&beside(name)))? };
+    let complete = wanted == Wanted::Weights || tokenizer.is_some();
+    if let Some(file) = reference.file {
+        return Ok(Gathered { path: get(file)?.ok_or_else(|| missing(file))?, complete });
+    }
+    if wanted == Wanted::Tokenizer {
+        return Ok(Gathered { path: folder_of(tokenizer.ok_or_else(|| missing("tokenizer"))?), complete });
+    }
+    let forms: &[&str] = if has_config { &WEIGHTS } else { &[] };
+    for &form in forms.iter().chain(&[NANOGPT_CHECKPOINT]) {
+        let Some(folder) = get(form)?.map(folder_of) else { continue };
+        if form.ends_with(".index.json") {
+            for shard in shard_names(&Folder::on_disk(&folder), form)? {
+                get(&shard)?.ok_or_else(|| missing(&shard))?;
+            }
+        }
+        return Ok(Gathered { path: folder.join(form), complete });
+    }
+    Err(fail(&format!(
+        "no such path, and the hub has no {} by this name; check it, set HF_TOKEN if the model is private, \
+         or name one file, as in owner/name:model.gguf",
+        if has_config { "safetensors or PyTorch weights" } else { "model" }
+    )))
+}
+
+fn gather_tokenizer(get: Get) -> Result<Option<PathBuf>> {
+    for names in DEFINITION_FILES {
+        let Some(first) = get(names[0])? else { continue };
+        for name in names[1..].iter().chain(&SETTINGS_FILES) {
+            get(name)?;
+        }
+        return Ok(Some(first));
+    }
+    Ok(None)
 }
 
 fn cache_folder() -> PathBuf {
@@ -37,48 +147,41 @@ fn offline() -> bool {
 }
 
 /// Looks without a client, which would load the system's certificates and start threads.
-fn cached(cache: &Path, id: &str) -> Option<PathBuf> {
+fn snapshot(cache: &Path, Reference { id, revision, .. }: Reference) -> Option<PathBuf> {
     let repository = cache.join(format!("models--{}", id.replace('/', "--")));
-    let commit = std::fs::read_to_string(repository.join("refs/main")).ok()?;
-    let folder = repository.join("snapshots").join(commit.trim());
-    REQUIRED_FILES.iter().all(|name| folder.join(name).is_file()).then_some(folder)
+    let named = std::fs::read_to_string(repository.join("refs").join(revision));
+    let commit = named.as_deref().map_or(revision, str::trim);
+    stays_inside(commit).then(|| repository.join("snapshots").join(commit))
 }
 
-fn download(cache: &Path, id: &str) -> std::result::Result<PathBuf, HFError> {
-    let (owner, name) = hf_hub::split_id(id);
-    let repository = HFClient::builder().cache_dir(cache).build_sync()?.model(owner, name);
-    let get = |file: &str| {
-        let bar = DownloadBar::new(format!("{id}/{file}"));
-        repository.download_file().filename(file).progress(Progress::new(bar)).send()
-    };
-    let [config, rest @ ..] = REQUIRED_FILES;
-    let mut folder = get(config)?;
-    folder.pop();
-    for file in OPTIONAL_FILES {
-        match get(file) {
-            Ok(_) | Err(HFError::EntryNotFound { .. }) => {}
-            Err(error) => return Err(error),
+fn download(cache: &Path, reference: Reference, wanted: Wanted) -> Result<Gathered> {
+    let fail = |error: HFError| CheckpointError::new(reference.id, explain(&error, reference));
+    let (owner, name) = hf_hub::split_id(reference.id);
+    let repository = HFClient::builder().cache_dir(cache).build_sync().map_err(fail)?.model(owner, name);
+    let mut revision = reference.revision.to_owned();
+    gather(reference, wanted, &mut |file| {
+        let bar = Progress::new(DownloadBar::new(format!("{}/{file}", reference.id)));
+        match repository.download_file().filename(file).revision(revision.clone()).progress(bar).send() {
+            Ok(path) => {
+                // Every file comes from the commit that the first came from, even if the branch moves meanwhile.
+                let commit = path.iter().nth_back(file.split('/').count()).and_then(|commit| commit.to_str());
+                revision = commit.unwrap_or(&revision).to_owned();
+                Ok(Some(path))
+            }
+            Err(HFError::EntryNotFound { .. }) => Ok(None),
+            Err(error) => Err(fail(error)),
         }
-    }
-    for file in rest {
-        get(file)?;
-    }
-    Ok(folder)
+    })
 }
 
-fn explain(error: &HFError) -> String {
+fn explain(error: &HFError, reference: Reference) -> String {
     match error {
-        HFError::EntryNotFound { path, .. } if path != REQUIRED_FILES[0] => {
-            format!("the hub has no {path} for this model")
-        }
-        HFError::EntryNotFound { .. }
-        | HFError::RepoNotFound { .. }
-        | HFError::AuthRequired { .. }
-        | HFError::Forbidden { .. } => {
-            "no such folder, and the hub offers no such model; check the name, or set HF_TOKEN if it is private"
+        HFError::RevisionNotFound { .. } => format!("the hub has no revision {:?}; check it", reference.revision),
+        HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
+            "no such path, and the hub offers no such model; check the name, or set HF_TOKEN if it is private"
                 .to_owned()
         }
-        other => format!("download failed: {other}"),
+        other => format!("download failed ({other}); check the network and HF_ENDPOINT, and try again"),
     }
 }
 

@@ -1,56 +1,71 @@
-//! Turns what the user typed after `--model` into a folder and a name.
+//! Turns what the user typed after `--model` or `--tokenizer` into a path.
 
 use std::path::{Path, PathBuf};
 
-use super::{CheckpointError, Result, hub};
+use super::format::{CheckpointError, NANOGPT_CHECKPOINT, Result};
+use super::hub::{self, Freshness, Reference, Wanted};
 
+pub const GPT2: &str = "openai-community/gpt2";
 const MODELS_FOLDER: &str = "models";
 const OFFICIAL_SIZES: [(&str, &str); 4] = [
-    ("124M", "openai-community/gpt2"),
+    ("124M", GPT2),
     ("355M", "openai-community/gpt2-medium"),
     ("774M", "openai-community/gpt2-large"),
     ("1558M", "openai-community/gpt2-xl"),
 ];
+/// Files that are a whole model, and are usually named after it.
+const NAMED_EXTENSIONS: [&str; 5] = ["gguf", "tar", "bin", "pt", "pth"];
 
 pub struct Located {
     /// What the API calls the model.
     pub name: String,
-    pub folder: PathBuf,
+    pub path: PathBuf,
 }
 
 /// Tries a path, a name under `models/`, an official size and a hub id, in that order.
-pub fn locate(model: &str) -> Result<Located> {
-    for path in [PathBuf::from(model), Path::new(MODELS_FOLDER).join(model)] {
-        if let Ok(absolute) = path.canonicalize() {
-            // A file stands for its folder. Its link is not followed: the hub's cache links to nameless blobs.
-            let folder = if absolute.is_file() { path.with_file_name(".") } else { path };
-            // Clients have no business knowing the server's folders.
-            let named =
-                if folder.ends_with("..") { absolute } else { std::path::absolute(&folder).unwrap_or(absolute) };
-            let name = named.file_name().map_or("gpt2".into(), |name| name.to_string_lossy().into_owned());
-            return Ok(Located { name, folder });
-        }
+pub fn model(typed: &str, with_tokenizer: bool, freshness: Freshness) -> Result<Located> {
+    if let Some(path) = local(typed) {
+        return Ok(Located { name: local_name(&path), path });
     }
-    let id = official_id(model).unwrap_or(model);
-    if !is_hub_id(id) {
-        let problem = format!("no such folder, here or under {MODELS_FOLDER}/, and not a hub id such as owner/name");
-        return Err(CheckpointError::new(model, problem));
-    }
-    Ok(Located { name: id.to_owned(), folder: hub::fetch(id)? })
+    let (reference, wanted) = (reference(typed)?, if with_tokenizer { Wanted::Both } else { Wanted::Weights });
+    Ok(Located { name: reference.id.to_owned(), path: hub::fetch(reference, wanted, freshness)? })
+}
+
+pub fn tokenizer(typed: &str, freshness: Freshness) -> Result<PathBuf> {
+    local(typed).map_or_else(|| hub::fetch(reference(typed)?, Wanted::Tokenizer, freshness), Ok)
+}
+
+/// A link is left as it is: the hub's cache links to nameless blobs.
+fn local(typed: &str) -> Option<PathBuf> {
+    // TensorFlow names a save by what its files' names begin with.
+    let exists = |path: &PathBuf| path.exists() || path.with_added_extension("index").is_file();
+    [PathBuf::from(typed), Path::new(MODELS_FOLDER).join(typed)].into_iter().find(exists)
+}
+
+/// One part of the path, because clients have no business knowing the server's folders.
+fn local_name(path: &Path) -> String {
+    let generic = |name: &str| name == NANOGPT_CHECKPOINT || name.starts_with("pytorch_model");
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let folder = match name.rsplit_once('.') {
+        _ if path.is_dir() => path.to_owned(),
+        Some((stem, extension)) if NAMED_EXTENSIONS.contains(&extension) && !generic(&name) => return stem.to_owned(),
+        _ => path.with_file_name("."),
+    };
+    let absolute = if folder.ends_with("..") { folder.canonicalize() } else { std::path::absolute(&folder) };
+    absolute.unwrap_or(folder).file_name().map_or("gpt2".into(), |name| name.to_string_lossy().into_owned())
+}
+
+fn reference(typed: &str) -> Result<Reference<'_>> {
+    let problem =
+        format!("no such folder or file, here or under {MODELS_FOLDER}/, and not a hub id such as owner/name");
+    let reference = Reference::parse(typed).ok_or_else(|| CheckpointError::new(typed, problem))?;
+    Ok(Reference { id: official_id(reference.id).unwrap_or(reference.id), ..reference })
 }
 
 /// Also knows the hub's old names without an owner, such as `gpt2-xl`.
 fn official_id(model: &str) -> Option<&'static str> {
     let matches = |size: &str, id: &str| size.eq_ignore_ascii_case(model) || id.rsplit('/').next() == Some(model);
     OFFICIAL_SIZES.iter().find(|(size, id)| matches(size, id)).map(|&(_, id)| id)
-}
-
-fn is_hub_id(id: &str) -> bool {
-    let is_name = |part: &str| {
-        part.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && part.chars().all(|next| next.is_ascii_alphanumeric() || "-_.".contains(next))
-    };
-    id.split('/').count() <= 2 && id.split('/').all(is_name)
 }
 
 #[cfg(test)]
@@ -67,18 +82,22 @@ mod tests {
 
     #[test]
     fn a_mistyped_path_is_never_sent_to_the_hub() {
-        for path in ["./missing", "/no/such", "../x", "a/b/c", "", r"C:\models\x"] {
-            assert!(!is_hub_id(path), "{path}");
+        for path in ["./missing", "/no/such", "../x", "a/b/c", "", r"C:\models\x", "a/b@../x", "a/b:../x", "a/b@"] {
+            assert!(reference(path).is_err(), "{path}");
         }
-        assert!(is_hub_id("distilbert/distilgpt2"));
+        let expected = Reference { id: GPT2, revision: "refs/pr/1", file: Some("q/m.gguf") };
+        assert_eq!(reference("gpt2@refs/pr/1:q/m.gguf").unwrap(), expected);
     }
 
     #[test]
-    fn a_local_model_is_named_after_its_folder() {
+    fn a_local_model_is_named_after_its_folder_or_its_one_file() {
         for path in ["tests/fixtures/plain", "tests/fixtures/plain/", "tests/fixtures/plain/model.safetensors"] {
-            let located = locate(path).unwrap();
-            assert_eq!(located.name, "plain");
-            assert!(located.folder.join("config.json").is_file());
+            assert_eq!(model(path, true, Freshness::Cached).unwrap().name, "plain");
+        }
+        for (path, name) in
+            [("out/ckpt.pt", "out"), ("a/poems.Q8_0.gguf", "poems.Q8_0"), ("run1/model-9.index", "run1")]
+        {
+            assert_eq!(local_name(Path::new(path)), name);
         }
     }
 }

@@ -1,102 +1,118 @@
 //! Finds a model and reads it as named f32 tensors, a slice at a time.
 
-mod architecture;
-mod hub;
-mod huggingface;
 mod locate;
-mod safetensors;
 
+mod hub;
+mod reader;
+
+mod format;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-pub use architecture::{Activation, Architecture};
-pub use locate::locate;
+pub use format::{
+    Activation, AddedToken, Architecture, CONFIG, CheckpointError, Definition, GENERATION_CONFIG, POSITION_TABLE,
+    Result, TOKEN_TABLE, TextFiles, TokenizerFiles, UNTIED_HEAD, config_json, quoted, token_text,
+};
+use format::{Model, Stored};
+pub use hub::Freshness;
+use reader::Reader;
 
-/// Tensors go by their Hugging Face names, without the `transformer.` prefix.
-pub const TOKEN_TABLE: &str = "wte.weight";
-pub const POSITION_TABLE: &str = "wpe.weight";
-pub const UNTIED_HEAD: &str = "lm_head.weight";
-
-#[derive(Debug, thiserror::Error)]
-#[error("{subject}: {problem}")]
-pub struct CheckpointError {
-    subject: String,
-    problem: String,
-}
-
-impl CheckpointError {
-    pub fn new(file: impl AsRef<Path>, problem: impl Display) -> Self {
-        Self { subject: file.as_ref().display().to_string(), problem: problem.to_string() }
-    }
-}
-
-pub type Result<T> = std::result::Result<T, CheckpointError>;
-
-/// What each file format provides.
-trait TensorFile: Send {
-    fn path(&self) -> &Path;
-    fn shape(&self, name: &str) -> Option<&[usize]>;
-    /// Fills `out` with the tensor's elements from `start`, in row-major order.
-    fn read(&mut self, name: &str, start: usize, out: &mut [f32]) -> Result<()>;
-}
-
-/// What a checkpoint says about its text.
-#[derive(Debug, Clone)]
-pub struct TextFiles {
-    pub tokenizer: PathBuf,
-    pub start_token: Option<u32>,
-    pub end_tokens: Vec<u32>,
-    /// The spellings in the tokenizer's settings, which outrank stale ids in the model's.
-    pub start_token_text: Option<String>,
-    pub end_token_text: Option<String>,
-    pub chat_template: Option<String>,
-}
+/// GPT-2's vocabulary, and the same as nanoGPT pads it.
+const GPT2_VOCABS: [usize; 2] = [50257, 50304];
 
 /// An opened model whose tensors all have the shapes that its architecture implies.
 pub struct Checkpoint {
+    /// What the API calls the model.
+    pub name: String,
+    pub format: &'static str,
+    /// The file that lists the tensors.
+    pub file: PathBuf,
     pub architecture: Architecture,
     pub text: TextFiles,
-    tensors: Box<dyn TensorFile>,
+    tensors: format::Tensors,
+    reader: Reader,
 }
 
 impl Checkpoint {
-    pub fn open(folder: &Path) -> Result<Self> {
-        let checkpoint = huggingface::open(folder)?;
-        for (name, expected) in checkpoint.architecture.tensors() {
-            match checkpoint.tensors.shape(&name) {
-                Some(shape) if shape == expected => {}
-                Some(shape) => {
-                    return Err(checkpoint.error(format!(
-                        "tensor {name} has shape {shape:?} but the config implies {expected:?}; \
-                         use the config that was saved with these weights"
-                    )));
-                }
-                None => return Err(checkpoint.error(format!("tensor {name} is missing; is this a whole GPT-2 model?"))),
-            }
+    /// From what the user typed after `--model` and `--tokenizer`. Downloads what is not here.
+    pub fn open(model: &str, tokenizer: Option<&str>, freshness: Freshness) -> Result<Self> {
+        let located = locate::model(model, tokenizer.is_none(), freshness)?;
+        let Model { format, file, architecture, tensors, mut text } = format::open(&located.path)?;
+        let fetch = |tokenizer: &str| format::open_tokenizer(&locate::tokenizer(tokenizer, freshness)?);
+        if let Some(chosen) = tokenizer {
+            let mut chosen = fetch(chosen)?;
+            let own_template = text.tokenizer.ok().flatten().and_then(|own| own.chat_template);
+            chosen.chat_template = chosen.chat_template.or(own_template);
+            text.tokenizer = Ok(Some(chosen));
+        } else if matches!(text.tokenizer, Ok(None)) && GPT2_VOCABS.contains(&architecture.vocab) {
+            tracing::info!("{} has no tokenizer, so GPT-2's is used", located.name);
+            text.tokenizer = fetch(locate::GPT2).map(Some).map_err(|error| {
+                file.error(format!(
+                    "it has no tokenizer, and GPT-2's is not at hand ({error}); name one with --tokenizer"
+                ))
+            });
         }
-        Ok(checkpoint)
+        let (name, file) = (located.name, file.path.to_path_buf());
+        Ok(Self { name, format, file, architecture, text, tensors, reader: Reader::default() })
     }
 
-    /// Fills `out` with the tensor's elements from `start`. Layer matrices are `[in, out]`, tables `[id, width]`.
+    pub fn tokenizer_files(&self) -> Result<&TokenizerFiles> {
+        let vocab = self.architecture.vocab;
+        self.text.tokenizer.as_ref().map_err(Clone::clone)?.as_ref().ok_or_else(|| {
+            let problem =
+                format!("it has no tokenizer, and its {vocab} tokens are not GPT-2's; name one with --tokenizer");
+            CheckpointError::new(&self.file, problem)
+        })
+    }
+
+    /// The ways in which its tensors are stored, such as `f16`.
+    pub fn encodings(&self) -> BTreeSet<&'static str> {
+        self.tensors.values().filter_map(|tensor| tensor.encoding.name()).collect()
+    }
+
+    fn stored(&self, name: &str) -> &Stored {
+        self.tensors.get(name).expect("only the architecture's tensors are asked for")
+    }
+
+    /// Whether a layer's matrix lies as `[out, in]` rather than `[in, out]`. A table always lies as `[id, width]`.
+    pub fn is_transposed(&self, name: &str) -> bool {
+        self.stored(name).transposed
+    }
+
+    /// Fills `out` with the tensor's elements from `start`, in the order they lie.
     pub fn read(&mut self, name: &str, start: usize, out: &mut [f32]) -> Result<()> {
-        self.tensors.read(name, start, out)?;
+        self.reader.read(&self.stored(name).clone(), start, out)?;
         // No early exit, so that the scan is vectorised.
         if out.iter().fold(true, |finite, value| finite & value.is_finite()) {
             Ok(())
         } else {
-            Err(self
-                .error(format!("tensor {name} holds NaN or infinity; use a checkpoint from before training diverged")))
+            Err(self.error(name, "holds NaN or infinity; use a checkpoint from before training diverged"))
         }
     }
 
-    pub fn read_all(&mut self, name: &str, length: usize) -> Result<Vec<f32>> {
-        let mut values = vec![0.0; length];
-        self.read(name, 0, &mut values)?;
+    /// A whole tensor. A layer's matrix comes as `[in, out]`, however it lies.
+    pub fn read_all(&mut self, name: &str) -> Result<Vec<f32>> {
+        let Stored { shape, transposed, .. } = self.stored(name).clone();
+        let mut values = vec![0.0; shape.iter().product()];
+        if let (true, &[inputs, outputs]) = (transposed, &shape[..]) {
+            let mut row = vec![0.0; inputs];
+            for output in 0..outputs {
+                self.read(name, output * inputs, &mut row)?;
+                values[output..].iter_mut().step_by(outputs).zip(&row).for_each(|(value, &weight)| *value = weight);
+            }
+        } else {
+            self.read(name, 0, &mut values)?;
+        }
         Ok(values)
     }
 
-    /// An error that names the weights' file.
-    pub fn error(&self, problem: impl Display) -> CheckpointError {
-        CheckpointError::new(self.tensors.path(), problem)
+    /// An error that names a tensor and its file.
+    pub fn error(&self, name: &str, problem: impl Display) -> CheckpointError {
+        self.stored(name).blob.error(format!("tensor {name} {problem}"))
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Error;
 use crate::backend::{Kind, Precision};
-use crate::checkpoint::{self, Checkpoint};
+use crate::checkpoint::Freshness;
 use crate::config::ModelSettings;
 use crate::memory::MIB;
 use crate::service::{Comparison, OpenModel};
@@ -33,12 +33,15 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<(), Error> {
         let text = match &self.text {
-            Some(path) => text_file::read_start(path).map_err(|problem| format!("{}: {problem}", path.display()))?,
-            // Rounded precisions are conditioned on the first part, which would flatter them.
-            None => SAMPLE_TEXT.splitn(3, "\n\n").last().unwrap_or_default().to_owned(),
+            Some(path) => {
+                Some(text_file::read_start(path).map_err(|problem| format!("{}: {problem}", path.display()))?)
+            }
+            None => None,
         };
-        let located = checkpoint::locate(&self.model.model)?;
-        let model = OpenModel::new(Checkpoint::open(&located.folder)?)?;
+        let model = OpenModel::new(self.model.source.open(Freshness::Cached)?)?;
+        // Rounded precisions are conditioned on the first part, which would flatter them.
+        let unseen = SAMPLE_TEXT.splitn(3, "\n\n").last().unwrap_or_default();
+        let text = text.unwrap_or_else(|| model.tokenizer.known_part(unseen));
         let mut ids = Vec::new();
         model.tokenizer.encode_until(&text, self.tokens as usize, &mut ids)?;
         ids.truncate(self.tokens as usize);
@@ -50,7 +53,7 @@ impl Check {
         writeln!(
             out,
             "{}, {} tokens, {} threads, against the candle reference\n",
-            located.name,
+            model.checkpoint.name,
             ids.len(),
             self.model.threads()
         )?;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod models;
 mod serve;
 
 use std::ffi::OsString;
@@ -23,7 +24,9 @@ Examples:
   gpt2-server                                   serve GPT-2 124M on 127.0.0.1:8000
   gpt2-server --model ./my-fine-tune --port 9000
   gpt2-server --precision int8 --memory-limit 256MiB
-  gpt2-server check --model ./my-fine-tune      see what each precision does to it";
+  gpt2-server check --model ./my-fine-tune      see what each precision does to it
+  gpt2-server inspect checkpoint_run1.tar
+  gpt2-server export out/ckpt.pt --output my-model";
 
 /// Serves any GPT-2 checkpoint over an OpenAI-compatible API.
 #[derive(Parser)]
@@ -41,6 +44,12 @@ enum Command {
     Serve(serve::Serve),
     /// Compare each precision with the reference, on your model and your text
     Check(check::Check),
+    /// Show a model's format, shape and tokenizer, and the memory that each precision needs
+    Inspect(models::Inspect),
+    /// Write a model as a Hugging Face safetensors folder
+    Export(models::Export),
+    /// Download a model ahead of time, and print where it is
+    Pull(models::Pull),
 }
 
 /// Parses twice: once to find the config file, and once with that file's values as the defaults.
@@ -62,6 +71,9 @@ pub fn run() -> ExitCode {
     let (result, failure) = match parse(&std::env::args_os().collect::<Vec<_>>()) {
         Ok(Command::Serve(serve)) => (serve.run(), ExitCode::FAILURE),
         Ok(Command::Check(check)) => (check.run(), ExitCode::FAILURE),
+        Ok(Command::Inspect(inspect)) => (inspect.run(), ExitCode::FAILURE),
+        Ok(Command::Export(export)) => (export.run(), ExitCode::FAILURE),
+        Ok(Command::Pull(pull)) => (pull.run(), ExitCode::FAILURE),
         Err(problem) => (Err(problem.into()), ExitCode::from(USAGE_ERROR)),
     };
     match result {

@@ -59,7 +59,7 @@ impl Serve {
     fn load_and_watch(self, app: &App, url: &str) -> Result<(), Error> {
         let started = Instant::now();
         let (service, worker) = Service::start(&self.model, &self.engine)?;
-        let catalogue = Catalogue::new(&service, &self.model.model, &self.http.alias);
+        let catalogue = Catalogue::new(&service, &self.model.source.model, &self.http.alias);
         app.set_ready(Ready { service: Arc::new(service), catalogue });
         tracing::info!("ready after {:.2} s at {url}/v1", started.elapsed().as_secs_f64());
         Ok(worker.join().map_err(|_| "the model worker panicked")??)

@@ -7,7 +7,7 @@ use super::reply::{PromptInfo, Reply, Style};
 use super::{Constraint, Prompt, Result, Service, ServiceError, Ticket};
 use crate::engine::{Report, Request, Task, Work};
 use crate::sampling::{MAX_TOP_LOGPROBS, Sampling};
-use crate::text::Message;
+use crate::text::{END_OF_TEXT, Message};
 
 const MAX_CHOICES: usize = 128;
 /// Prompts times choices, or windows of scored text.
@@ -143,9 +143,11 @@ impl Service {
         let turn_stops = if free_chat { self.template.stops() } else { &[] };
         // An empty stop string would end every reply at once; front ends send it to mean none.
         let own_stops = generation.stops.iter().map(String::as_str).filter(|stop| !stop.is_empty());
+        let ends_freely = !generation.ignore_eos && generation.constraint.is_none();
+        let spelled_end = (self.tokenizer.spelled_end && ends_freely).then_some(END_OF_TEXT);
         Style {
             choices: generation.choices,
-            stops: own_stops.chain(turn_stops.iter().copied()).map(str::to_owned).collect(),
+            stops: own_stops.chain(turn_stops.iter().copied()).chain(spelled_end).map(str::to_owned).collect(),
             trim: !turn_stops.is_empty(),
             echo: generation.echo,
             top_logprobs: generation.top_logprobs,

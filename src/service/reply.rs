@@ -215,8 +215,9 @@ impl Choice {
             return;
         }
         for (position, &id) in prompt.ids.iter().enumerate() {
-            let offset =
-                self.decoder.push(if prompt.implicit { &[] } else { tokenizer.vocabulary.bytes(id) }, &mut delta.text);
+            let offset = self
+                .decoder
+                .push(if prompt.implicit { &[] } else { tokenizer.vocabulary.bytes_at(position, id) }, &mut delta.text);
             if style.top_logprobs.is_some() {
                 delta.add_token(id, offset, position.checked_sub(1).map(|index| output.record(index)));
             }

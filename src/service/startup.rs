@@ -9,12 +9,14 @@ use super::Service;
 use super::budget::Budget;
 use super::constraint::Grammars;
 use crate::backend::{Backend, BackendError, Capacity, Kind};
-use crate::checkpoint::{self, Checkpoint, CheckpointError};
+use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::config::{EngineSettings, ModelSettings};
 use crate::engine::{Engine, EngineConfig};
 use crate::memory::{Demand, Limit, LimitTooSmall, Mebibytes, TEXT_THREADS};
 use crate::text::{ChatTemplate, SAMPLE_TEXT, Tokenizer};
 use crate::{platform, text_file};
+
+const MIN_SAMPLE_TOKENS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -36,17 +38,18 @@ pub struct OpenModel {
 
 impl OpenModel {
     pub fn new(checkpoint: Checkpoint) -> Result<Self, StartError> {
-        let tokenizer = Tokenizer::load(&checkpoint.text, checkpoint.architecture.vocab)?;
+        let tokenizer = Tokenizer::load(&checkpoint)?;
         // Parsing leaves more garbage than the tokenizer keeps, and the weights need that room.
         platform::release_freed_memory();
         Ok(Self { checkpoint, tokenizer })
     }
 
     pub fn load(&mut self, kind: Kind, capacity: Capacity, kv_blocks: usize) -> Result<Box<dyn Backend>, StartError> {
-        let sample = self
-            .tokenizer
-            .encode(SAMPLE_TEXT)
-            .map_err(|error| CheckpointError::new(&self.checkpoint.text.tokenizer, error))?;
+        let mut sample = self.tokenizer.encode(&self.tokenizer.known_part(SAMPLE_TEXT)).unwrap_or_default();
+        // A model of another script, or of no language at all, is shown its own tokens instead.
+        if sample.len() < MIN_SAMPLE_TOKENS {
+            sample = (0..self.tokenizer.vocabulary.len() as u32).cycle().take(MIN_SAMPLE_TOKENS).collect();
+        }
         Ok(kind.load(&mut self.checkpoint, capacity, kv_blocks, &sample)?)
     }
 
@@ -55,7 +58,7 @@ impl OpenModel {
             Some(path) => (path.display().to_string(), text_file::read(path).map(Some)),
             None => (
                 "the model's chat template (--chat-template replaces it)".to_owned(),
-                Ok(self.checkpoint.text.chat_template.clone()),
+                Ok(self.checkpoint.tokenizer_files()?.chat_template.clone()),
             ),
         };
         let template =
@@ -86,14 +89,13 @@ impl Service {
         settings: &EngineSettings,
     ) -> Result<(Self, JoinHandle<Result<(), BackendError>>), StartError> {
         let kind = settings.kind().map_err(StartError::Settings)?;
-        let located = checkpoint::locate(&model.model)?;
-        let checkpoint = Checkpoint::open(&located.folder)?;
-        let shape = checkpoint.architecture;
+        let checkpoint = model.source.open(Freshness::Cached)?;
+        let (name, shape) = (checkpoint.name.clone(), checkpoint.architecture);
         let EngineSettings { max_batch, max_queue, .. } = *settings;
         let demand = Demand { model: shape, backend: kind, threads: model.threads(), max_batch, max_queue };
         let plan = demand.plan(memory_limit(settings.memory_limit))?;
         let parameters = shape.parameters() as f64 / 1e6;
-        tracing::info!("loading {} ({parameters:.0}M parameters) as {kind}, {} threads", located.name, demand.threads);
+        tracing::info!("loading {name} ({parameters:.0}M parameters) as {kind}, {} threads", demand.threads);
         tracing::info!("{plan}");
         if kind == Kind::Candle {
             tracing::warn!("the candle backend allocates as it runs, so it may not keep to this plan");
@@ -117,7 +119,7 @@ impl Service {
         };
         let (engine, worker) = Engine::start(config, backend).map_err(BackendError::from)?;
         let service = Self {
-            name: located.name,
+            name,
             template,
             engine,
             budget: Budget::new(plan.request_bytes),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::error::check_range;
 use super::prompt::check_text_count;
-use super::words::{self, Piece};
+use super::words::{self, Piece, Placing};
 use super::{MAX_SEQUENCES, Result, Service, ServiceError, Ticket};
 use crate::engine::{Reader, Record, Report, Request, Task, Work};
 use crate::text::Vocabulary;
@@ -32,8 +32,7 @@ pub struct Scoring {
 /// One text's tokens, and the sequences that score them.
 struct Passage {
     ids: Vec<u32>,
-    /// Characters at the start of `ids` that the user's text does not have.
-    lead_characters: usize,
+    placing: Placing,
     /// Nothing comes before the text, so its first token has no score.
     unprompted: bool,
     windows: Range<usize>,
@@ -60,7 +59,7 @@ impl Surprisals {
         self.passages.iter().map(|passage| {
             let logprobs = self.logprobs(passage, vocabulary);
             let detail = (!self.summary_only).then(|| {
-                let (text, tokens) = words::place_tokens(vocabulary, &passage.ids, &logprobs, passage.lead_characters);
+                let (text, tokens) = passage.placing.place(vocabulary, &passage.ids, &logprobs);
                 let words = words::group_words(&text, &tokens);
                 (text, tokens, words)
             });
@@ -164,11 +163,11 @@ impl Service {
                 let prompt = all[window.clone()].iter().copied().chain(extra).collect();
                 tasks.push(Task { prompt, score_from: score_from - window.start, max_tokens: 0, choice: 0 });
             }
-            // The separator, or a space that the tokenizer adds, is no part of the text.
-            let spelled = self.tokenizer.vocabulary.decode(&ids);
-            let lead_characters = spelled.strip_suffix(text.as_str()).unwrap_or(lead).chars().count();
+            let placing = Placing::new(&self.tokenizer, lead, text, &ids)
+                .map_err(|error| ServiceError::invalid("input", error))?;
+            ticket.memory.grow(placing.bytes())?;
             prompt_tokens += all.len();
-            passages.push(Passage { ids, lead_characters, unprompted: first == 0, windows: first_window..tasks.len() });
+            passages.push(Passage { ids, placing, unprompted: first == 0, windows: first_window..tasks.len() });
             encoded_context = Some((before, before_ids));
         }
         Ok((passages, tasks, prompt_tokens))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::text::{Utf8Decoder, Vocabulary};
+use crate::text::{EncodeError, Tokenizer, Utf8Decoder, Vocabulary};
 
 /// A token or a word.
 #[derive(Debug, Clone, PartialEq)]
@@ -15,8 +15,51 @@ pub struct Piece {
     pub logprob: Option<f64>,
 }
 
+/// What it takes to find a text's tokens in it again.
+pub enum Placing {
+    /// The tokens spell the text, after a separator or a space that the tokenizer adds.
+    Spelled { lead_characters: usize },
+    /// The tokens have lost the text's case or spacing, so it is kept, with each token's characters.
+    Kept { text: String, spans: Vec<Range<usize>> },
+}
+
+impl Placing {
+    /// `ids` are those of `lead` and `text` together.
+    pub fn new(tokenizer: &Tokenizer, lead: &str, text: &str, ids: &[u32]) -> Result<Self, EncodeError> {
+        if tokenizer.vocabulary.keeps_text() {
+            let spelled = tokenizer.vocabulary.decode(ids);
+            return Ok(Self::Spelled { lead_characters: spelled.strip_suffix(text).unwrap_or(lead).chars().count() });
+        }
+        let (mut spans, skipped) = (tokenizer.character_spans(&format!("{lead}{text}"))?, lead.chars().count());
+        spans.iter_mut().for_each(|span| *span = span.start.saturating_sub(skipped)..span.end.saturating_sub(skipped));
+        Ok(Self::Kept { text: text.to_owned(), spans })
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Spelled { .. } => 0,
+            Self::Kept { text, spans } => text.len() + spans.capacity() * size_of::<Range<usize>>(),
+        }
+    }
+
+    /// The text, and each token's place in it.
+    pub fn place(&self, vocabulary: &Vocabulary, ids: &[u32], logprobs: &[Option<f64>]) -> (String, Vec<Piece>) {
+        match self {
+            Self::Spelled { lead_characters } => place_tokens(vocabulary, ids, logprobs, *lead_characters),
+            Self::Kept { text, spans } => {
+                let pieces = (0..).zip(spans).zip(logprobs).map(|((index, span), &logprob)| Piece {
+                    tokens: index..index + 1,
+                    characters: span.clone(),
+                    logprob,
+                });
+                (text.clone(), pieces.collect())
+            }
+        }
+    }
+}
+
 /// The text that `ids` spell less its first `skipped` characters, and each token's place in it.
-pub fn place_tokens(
+fn place_tokens(
     vocabulary: &Vocabulary,
     ids: &[u32],
     logprobs: &[Option<f64>],

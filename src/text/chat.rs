@@ -155,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_models_template_renders_as_in_transformers() {
-        let source = testing::checkpoint("odd").text.chat_template.unwrap();
+        let source = testing::checkpoint("odd").tokenizer_files().unwrap().chat_template.clone().unwrap();
         let expected = testing::expected("odd").chat.unwrap();
         assert_eq!(render(Some(&source), &TALK, 1000).unwrap().0, expected);
     }

@@ -1,11 +1,13 @@
 //! Between text and tokens.
 
+mod assemble;
 mod chat;
 mod stream;
 mod tokenizer;
 mod utf8;
 mod vocabulary;
 
+pub use assemble::END_OF_TEXT;
 pub use chat::{ChatTemplate, Message};
 pub use stream::TextStream;
 pub use tokenizer::{EncodeError, Tokenizer};

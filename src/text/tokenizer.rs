@@ -1,9 +1,18 @@
 //! Text to token ids, in bounded memory.
 
-use tokenizers::DecoderWrapper;
+use std::collections::BTreeSet;
+use std::ops::Range;
 
-use super::Vocabulary;
-use crate::checkpoint::{CheckpointError, TextFiles};
+use tokenizers::ModelWrapper;
+
+use super::assemble::{END_OF_TEXT, assemble};
+use super::vocabulary::{Spelling, Vocabulary};
+use crate::checkpoint::{Checkpoint, CheckpointError, Definition, TextFiles, token_text};
+
+/// The default in every config, whatever the vocabulary.
+const GPT2_END_TOKEN: u32 = 50256;
+/// BPE drops a character that it has no token for, but fails if told to use an unknown token that does not exist.
+const NO_SUCH_TOKEN: &str = "\0no such token\0";
 
 /// The library needs a few hundred bytes for each byte of text, so it is given pieces of about this size.
 const PIECE_BYTES: usize = 2048;
@@ -17,6 +26,8 @@ const MAX_CUTS_TRIED: usize = 64;
 pub enum EncodeError {
     #[error("the text has a stretch of more than {MAX_WORD_BYTES} bytes with no word boundary")]
     EndlessWord,
+    #[error("this model's vocabulary has no token for the character {0:?}")]
+    UnknownCharacter(char),
     #[error("the text cannot be tokenised: {0}")]
     Library(#[from] tokenizers::Error),
 }
@@ -27,35 +38,89 @@ pub struct Tokenizer {
     /// What a document begins with.
     pub start_token: Option<u32>,
     pub end_tokens: Vec<u32>,
+    /// Special tokens in a text are ordinary text, and the model ends a text by spelling `END_OF_TEXT`.
+    pub spelled_end: bool,
 }
 
 impl Tokenizer {
-    pub fn load(files: &TextFiles, model_vocab: usize) -> Result<Self, CheckpointError> {
-        let fail = |problem: String| CheckpointError::new(&files.tokenizer, problem);
-        let inner = read(&files.tokenizer).map_err(|error| fail(format!("not a usable tokenizer: {error}")))?;
-        if !matches!(inner.get_decoder(), Some(DecoderWrapper::ByteLevel(_))) {
-            return Err(fail("only byte-level BPE tokenizers, like GPT-2's own, are supported".to_owned()));
-        }
-        let vocabulary = Vocabulary::new(&inner);
-        let tokens = vocabulary.len();
+    pub fn load(checkpoint: &Checkpoint) -> Result<Self, CheckpointError> {
+        let (files, model_vocab) = (checkpoint.tokenizer_files()?, checkpoint.architecture.vocab);
+        let fail = |problem: String| files.file.error(format!("{problem}; name the model's own with --tokenizer"));
+        let mut inner = assemble(Definition::read(files, model_vocab)?, files)
+            .map_err(|error| fail(format!("not a usable tokenizer: {error}")))?;
+        let spelling = Spelling::of(&inner)
+            .ok_or_else(|| fail("only byte-level BPE, WordPiece and character tokenizers are supported".to_owned()))?;
+        let tokens = inner.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1);
         if !(1..=model_vocab).contains(&tokens) {
-            return Err(fail(format!(
-                "it has {tokens} tokens but the model has {model_vocab}; use the model's own tokenizer"
-            )));
+            return Err(fail(format!("the tokenizer has {tokens} tokens but the model has {model_vocab}")));
         }
-        // A config often keeps GPT-2's 50256 beside a smaller vocabulary of its own.
-        let exists = |id: &u32| (*id as usize) < tokens;
-        let named = |text: &Option<String>| inner.token_to_id(text.as_ref()?);
-        let mut end_tokens: Vec<u32> = files.end_tokens.iter().copied().filter(exists).collect();
-        if let Some(id) = named(&files.end_token_text).filter(|id| !end_tokens.contains(id)) {
-            end_tokens.insert(0, id);
+        change_bpe(&mut inner, |bpe| {
+            // The word cache is per thread and bounded in entries, not bytes.
+            bpe.resize_cache(0);
+            bpe.dropout = None;
+            bpe.unk_token.get_or_insert_with(|| NO_SUCH_TOKEN.to_owned());
+        });
+        let spelled_end = checkpoint.text.spelled_end || files.settings["split_special_tokens"] == true;
+        inner.set_encode_special_tokens(spelled_end);
+        let vocabulary = Vocabulary::new(&inner, spelling, tokens);
+        let mut tokenizer = Self { inner, vocabulary, start_token: None, end_tokens: Vec::new(), spelled_end };
+        tokenizer.find_bounds(&checkpoint.text, &files.settings);
+        Ok(tokenizer)
+    }
+
+    /// The spellings in the tokenizer's settings outrank the ids in the model's, which are often stale.
+    fn find_bounds(&mut self, text: &TextFiles, settings: &serde_json::Value) {
+        let Self { inner, vocabulary, .. } = &*self;
+        let is_meant = |&id: &u32| {
+            let stale = id == GPT2_END_TOKEN && !vocabulary.is_special(id) && vocabulary.decode(&[id]) != END_OF_TEXT;
+            (id as usize) < vocabulary.len() && !stale
+        };
+        let named = |role: &str| inner.token_to_id(token_text(&settings[role])?);
+        let mut ends: Vec<u32> = text.end_tokens.iter().copied().filter(is_meant).collect();
+        if let Some(id) = named("eos_token").filter(|id| !ends.contains(id)) {
+            ends.insert(0, id);
         }
-        if end_tokens.is_empty() {
-            end_tokens.extend(inner.token_to_id("<|endoftext|>"));
+        let (usual_start, usual_end) = match vocabulary.spelling {
+            Spelling::Bytes => (None, inner.token_to_id(END_OF_TEXT)),
+            Spelling::WordPieces { .. } => (inner.token_to_id("[CLS]"), inner.token_to_id("[SEP]")),
+            // As nanoGPT starts a sample.
+            Spelling::Characters => (inner.token_to_id("\n"), inner.token_to_id(END_OF_TEXT)),
+        };
+        if ends.is_empty() {
+            ends.extend(usual_end);
         }
-        let start_token =
-            named(&files.start_token_text).or(files.start_token.filter(exists)).or(end_tokens.first().copied());
-        Ok(Self { inner, vocabulary, start_token, end_tokens })
+        let start = named("bos_token").or(text.start_token.filter(is_meant)).or(usual_start).or(ends.first().copied());
+        (self.start_token, self.end_tokens) = (start, ends);
+    }
+
+    /// A `tokenizer.json` for it.
+    pub fn to_json(&self) -> tokenizers::Result<String> {
+        let mut inner = self.inner.clone();
+        change_bpe(&mut inner, |bpe| drop(bpe.unk_token.take_if(|token| token == NO_SUCH_TOKEN)));
+        inner.to_string(false)
+    }
+
+    /// The text without the characters that the vocabulary lacks.
+    pub fn known_part(&self, text: &str) -> String {
+        let characters: BTreeSet<char> = text.chars().collect();
+        let unknown: Vec<char> = characters.into_iter().filter(|&character| !self.knows(character)).collect();
+        text.replace(&unknown[..], "")
+    }
+
+    fn knows(&self, character: char) -> bool {
+        self.inner.encode_fast(character.to_string(), false).is_ok()
+    }
+
+    /// The characters of the text that each of its tokens stands for.
+    pub fn character_spans(&self, mut text: &str) -> Result<Vec<Range<usize>>, EncodeError> {
+        let (mut spans, mut before) = (Vec::new(), 0);
+        while !text.is_empty() {
+            let (piece, rest) = text.split_at(self.next_cut(text)?);
+            let encoding = self.inner.encode_char_offsets(piece, false)?;
+            spans.extend(encoding.get_offsets().iter().map(|&(start, end)| before + start..before + end));
+            (text, before) = (rest, before + piece.chars().count());
+        }
+        Ok(spans)
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
@@ -74,8 +139,12 @@ impl Tokenizer {
         Ok(())
     }
 
-    fn encode_piece(&self, text: &str) -> tokenizers::Result<Vec<u32>> {
-        Ok(self.inner.encode_fast(text, false)?.get_ids().to_vec())
+    fn encode_piece(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
+        let explain = |error| match text.chars().find(|&character| !self.knows(character)) {
+            Some(character) => EncodeError::UnknownCharacter(character),
+            None => EncodeError::Library(error),
+        };
+        Ok(self.inner.encode_fast(text, false).map_err(explain)?.get_ids().to_vec())
     }
 
     /// The end of the first piece: a word boundary at which cutting does not change the tokens.
@@ -101,16 +170,12 @@ impl Tokenizer {
     }
 }
 
-fn read(path: &std::path::Path) -> tokenizers::Result<tokenizers::Tokenizer> {
-    let json = std::fs::read(path)?;
-    let mut tokenizer = tokenizers::Tokenizer::from_bytes(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json))?;
-    // Training runs leave these in the file, and they would silently change a prompt.
-    tokenizer.with_truncation(None)?.with_padding(None);
-    // The word cache is per thread and bounded in entries, not bytes.
-    let mut model = tokenizer.get_model().clone();
-    model.resize_cache(0);
-    tokenizer.with_model(model);
-    Ok(tokenizer)
+fn change_bpe(tokenizer: &mut tokenizers::Tokenizer, change: impl FnOnce(&mut tokenizers::models::bpe::BPE)) {
+    if let ModelWrapper::BPE(bpe) = tokenizer.get_model() {
+        let mut bpe = bpe.clone();
+        change(&mut bpe);
+        tokenizer.with_model(bpe);
+    }
 }
 
 #[cfg(test)]

@@ -1,15 +1,62 @@
 //! The bytes of every token, in one table.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
+use tokenizers::decoders::wordpiece;
+use tokenizers::{DecoderWrapper, ModelWrapper, PreTokenizerWrapper};
+
+/// How a tokenizer's entries become text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Spelling {
+    /// GPT-2's own.
+    Bytes,
+    /// A token follows a space unless it has the prefix. Case, accents and white space may be lost.
+    WordPieces { prefix: String, tidy_punctuation: bool },
+    /// Each token is its own text.
+    Characters,
+}
+
+impl Spelling {
+    pub(super) fn of(tokenizer: &tokenizers::Tokenizer) -> Option<Self> {
+        let is_bytes = |split: &PreTokenizerWrapper| matches!(split, PreTokenizerWrapper::ByteLevel(_));
+        let splits_bytes = tokenizer.get_pre_tokenizer().is_some_and(|split| match split {
+            PreTokenizerWrapper::Sequence(splits) => splits.as_ref().iter().any(is_bytes),
+            split => is_bytes(split),
+        });
+        match (tokenizer.get_model(), tokenizer.get_decoder()) {
+            (ModelWrapper::WordPiece(model), decoder @ (None | Some(DecoderWrapper::WordPiece(_))))
+                if !splits_bytes =>
+            {
+                let tidy_punctuation = matches!(decoder, Some(DecoderWrapper::WordPiece(decoder)) if decoder.cleanup);
+                Some(Self::WordPieces { prefix: model.continuing_subword_prefix.clone(), tidy_punctuation })
+            }
+            (_, Some(DecoderWrapper::ByteLevel(_))) => Some(Self::Bytes),
+            (_, None) if splits_bytes => Some(Self::Bytes),
+            (_, Some(DecoderWrapper::Fuse(_))) => Some(Self::Characters),
+            _ => None,
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Bytes => "byte-level BPE",
+            Self::WordPieces { .. } => "WordPiece",
+            Self::Characters => "characters",
+        }
+    }
+}
+
 pub struct Vocabulary {
+    pub spelling: Spelling,
     bytes: Vec<u8>,
     /// Token `id` is `bytes[bounds[id]..bounds[id + 1]]`.
     bounds: Vec<u32>,
     /// Sorted.
     special: Vec<u32>,
+    /// Tokens whose bytes an earlier token has too, such as WordPiece's `##.` after `.`. Sorted.
+    repeated: Vec<u32>,
 }
 
 /// Byte-level BPE spells a byte as itself if that is a visible character, and otherwise as the next one from U+0100.
@@ -20,19 +67,34 @@ fn byte_of_character() -> HashMap<char, u8> {
 }
 
 impl Vocabulary {
-    pub(super) fn new(tokenizer: &tokenizers::Tokenizer) -> Self {
+    pub(super) fn new(tokenizer: &tokenizers::Tokenizer, spelling: Spelling, tokens: usize) -> Self {
         let (byte_of, added) = (byte_of_character(), tokenizer.get_added_tokens_decoder());
+        let spell = |id: u32| -> Option<Vec<u8>> {
+            let entry = added.get(&id).map(|token| token.content.clone()).or_else(|| tokenizer.id_to_token(id))?;
+            Some(match &spelling {
+                // An added token is saved as its own text.
+                Spelling::Bytes if !added.contains_key(&id) => {
+                    let decoded: Option<_> = entry.chars().map(|character| byte_of.get(&character).copied()).collect();
+                    decoded.unwrap_or(entry.into_bytes())
+                }
+                Spelling::WordPieces { prefix, tidy_punctuation } => {
+                    let text = entry.strip_prefix(prefix).map_or_else(|| format!(" {entry}"), str::to_owned);
+                    if *tidy_punctuation { wordpiece::cleanup(&text) } else { text }.into_bytes()
+                }
+                _ => entry.into_bytes(),
+            })
+        };
         let (mut bytes, mut bounds) = (Vec::new(), vec![0]);
-        for id in 0..tokenizer.get_vocab_size(true) as u32 {
-            let spelling = tokenizer.id_to_token(id).unwrap_or_default();
-            let decoded: Option<Vec<u8>> = spelling.chars().map(|character| byte_of.get(&character).copied()).collect();
-            // An added token is saved as its own text.
-            bytes.extend(decoded.filter(|_| !added.contains_key(&id)).unwrap_or(spelling.into_bytes()));
+        for id in 0..tokens as u32 {
+            bytes.extend(spell(id).unwrap_or_default());
             bounds.push(bytes.len() as u32);
         }
         let mut special: Vec<u32> = added.iter().filter(|(_, token)| token.special).map(|(&id, _)| id).collect();
         special.sort_unstable();
-        Self { bytes, bounds, special }
+        let vocabulary = Self { spelling, bytes, bounds, special, repeated: Vec::new() };
+        let mut seen = HashSet::with_capacity(tokens);
+        let repeated = (0..tokens as u32).filter(|&id| !seen.insert(vocabulary.bytes(id))).collect();
+        Self { repeated, ..vocabulary }
     }
 
     pub fn len(&self) -> usize {
@@ -45,6 +107,17 @@ impl Vocabulary {
             Some(&[start, end, ..]) => &self.bytes[start as usize..end as usize],
             _ => &[],
         }
+    }
+
+    /// The bytes of a text's token at `position`. WordPiece puts no space before the first.
+    pub fn bytes_at(&self, position: usize, id: u32) -> &[u8] {
+        let bytes = self.bytes(id);
+        if position == 0 && !self.keeps_text() { bytes.strip_prefix(b" ").unwrap_or(bytes) } else { bytes }
+    }
+
+    /// Whether a text's tokens spell that same text.
+    pub fn keeps_text(&self) -> bool {
+        !matches!(self.spelling, Spelling::WordPieces { .. })
     }
 
     pub fn special(&self) -> &[u32] {
@@ -61,13 +134,14 @@ impl Vocabulary {
     }
 
     pub fn decode(&self, ids: &[u32]) -> String {
-        let bytes: Vec<u8> = ids.iter().flat_map(|&id| self.bytes(id)).copied().collect();
+        let bytes: Vec<u8> = ids.iter().enumerate().flat_map(|(at, &id)| self.bytes_at(at, id)).copied().collect();
         String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
     }
 
     /// A name that no other token has: its text, or `bytes:\xNN...` if it is not UTF-8 alone.
     pub fn label(&self, id: u32) -> Cow<'_, str> {
         match std::str::from_utf8(self.bytes(id)) {
+            _ if self.repeated.binary_search(&id).is_ok() => Self::id_label(id).into(),
             Ok("") => Self::id_label(id).into(),
             Ok(text) => text.into(),
             Err(_) => Cow::Owned(self.bytes(id).iter().fold("bytes:".to_owned(), |mut label, byte| {

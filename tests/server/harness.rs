@@ -26,6 +26,38 @@ pub fn binary() -> Command {
     command
 }
 
+/// What a command that must succeed writes to standard output.
+#[track_caller]
+pub fn success(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// What a command that must fail writes to standard error.
+#[track_caller]
+pub fn failure(command: &mut Command) -> String {
+    let mut process = command.env("GPT2_PORT", "0").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut message = String::new();
+    for line in BufReader::new(process.stderr.take().unwrap()).lines().map(Result::unwrap) {
+        if line.contains("ready after") {
+            process.kill().unwrap();
+        }
+        message += &(line + "\n");
+    }
+    assert!(matches!(process.wait().unwrap().code(), Some(1 | 2)) && !message.contains("panicked"), "{message}");
+    message
+}
+
+/// Copies a folder's files into `to`, or one file there under its own name.
+pub fn copy_fixture(name: &str, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    let entries = fixture(name).read_dir().map(|entries| entries.map(|entry| entry.unwrap().path()).collect());
+    for file in entries.unwrap_or(vec![fixture(name)]) {
+        std::fs::copy(&file, to.join(file.file_name().unwrap())).unwrap();
+    }
+}
+
 pub fn merged(mut base: Value, more: Value) -> Value {
     base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     base

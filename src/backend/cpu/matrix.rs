@@ -70,7 +70,7 @@ pub fn read_storable<B: Block>(
     if B::MAX_WEIGHT < f32::MAX
         && out.iter().fold(false, |too_large, weight| too_large | (weight.abs() > B::MAX_WEIGHT))
     {
-        return Err(checkpoint.error(format!("tensor {name} holds weights too large for f16; use --precision f32")));
+        return Err(checkpoint.error(name, "holds weights too large for f16; use --precision f32"));
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use super::block::{Block, GROUP};
 use super::head::{Moments, Table};
 use super::matrix::{Matrix, Slice, read_storable};
 use super::norm::Norm;
-use super::simd::Isa;
+use super::simd::{Isa, LANES};
 use crate::checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result, TOKEN_TABLE};
 
 pub struct Layer<B> {
@@ -85,6 +85,15 @@ fn load_matrix<B: Block>(
 ) -> Result<()> {
     checkpoint.read(&format!("{module}.bias"), 0, &mut arena.get_mut(matrix.bias)[..matrix.outputs])?;
     let name = format!("{module}.weight");
+    if checkpoint.is_transposed(&name) {
+        let mut buffer = vec![0.0; LANES * matrix.inputs];
+        for (panel, first_output) in (0..matrix.outputs).step_by(LANES).enumerate() {
+            let rows = &mut buffer[..LANES.min(matrix.outputs - first_output) * matrix.inputs];
+            read_storable::<B>(checkpoint, &name, first_output * matrix.inputs, rows)?;
+            matrix.pack(isa, arena, Slice::Outputs { panel }, rows);
+        }
+        return Ok(());
+    }
     let mut buffer = vec![0.0; GROUP * matrix.outputs];
     for (group, first_input) in (0..matrix.inputs).step_by(GROUP).enumerate() {
         let rows = &mut buffer[..GROUP.min(matrix.inputs - first_input) * matrix.outputs];

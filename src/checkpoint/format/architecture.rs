@@ -1,6 +1,11 @@
 //! The sizes and switches that define one GPT-2's arithmetic.
 
-use super::{POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
+/// Tensors go by their Hugging Face names, without the `transformer.` prefix.
+pub const TOKEN_TABLE: &str = "wte.weight";
+pub const POSITION_TABLE: &str = "wpe.weight";
+pub const UNTIED_HEAD: &str = "lm_head.weight";
+/// A layer's linear maps, in the order they run.
+pub const LINEARS: [&str; 4] = ["attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Activation {
@@ -9,6 +14,19 @@ pub enum Activation {
     QuickGelu,
     Relu,
     Silu,
+}
+
+impl Activation {
+    /// As transformers calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::GeluTanh => "gelu_new",
+            Self::GeluErf => "gelu",
+            Self::QuickGelu => "quick_gelu",
+            Self::Relu => "relu",
+            Self::Silu => "silu",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,6 +46,23 @@ pub struct Architecture {
 }
 
 impl Architecture {
+    /// With every switch as in OpenAI's models.
+    pub fn standard(vocab: usize, context: usize, width: usize, layers: usize, heads: usize) -> Self {
+        Self {
+            vocab,
+            context,
+            width,
+            mlp_width: width.saturating_mul(4),
+            layers,
+            heads,
+            activation: Activation::GeluTanh,
+            norm_epsilon: 1e-5,
+            scale_by_head_size: true,
+            scale_by_layer: false,
+            tied_head: true,
+        }
+    }
+
     pub fn head_size(&self) -> usize {
         self.width / self.heads
     }
@@ -43,15 +78,11 @@ impl Architecture {
         if self.tied_head { TOKEN_TABLE } else { UNTIED_HEAD }
     }
 
-    /// A layer's linear maps as (name, inputs, outputs), in the order they run.
+    /// A layer's linear maps as (name, inputs, outputs).
     pub fn linears(&self) -> [(&'static str, usize, usize); 4] {
         let Self { width, mlp_width, .. } = *self;
-        [
-            ("attn.c_attn", width, 3 * width),
-            ("attn.c_proj", width, width),
-            ("mlp.c_fc", width, mlp_width),
-            ("mlp.c_proj", mlp_width, width),
-        ]
+        let shapes = [(width, 3 * width), (width, width), (width, mlp_width), (mlp_width, width)];
+        std::array::from_fn(|index| (LINEARS[index], shapes[index].0, shapes[index].1))
     }
 
     /// Every tensor's name and shape.
@@ -84,6 +115,10 @@ impl Architecture {
 
     /// Refuses sizes that no GPT-2 has, so that no later product overflows.
     pub fn validate(&self) -> Result<(), String> {
+        self.check_sizes().map_err(|problem| format!("{problem}; use the file as the trainer saved it"))
+    }
+
+    fn check_sizes(&self) -> Result<(), String> {
         for (name, value, most) in [
             ("vocab_size", self.vocab, 1 << 22),
             ("n_positions", self.context, 1 << 17),
@@ -98,6 +133,9 @@ impl Architecture {
         }
         if !self.width.is_multiple_of(self.heads) {
             return Err(format!("n_embd ({}) is not a multiple of n_head ({})", self.width, self.heads));
+        }
+        if !(0.0..=1.0).contains(&self.norm_epsilon) {
+            return Err(format!("layer_norm_epsilon is {}, but must be from 0 to 1", self.norm_epsilon));
         }
         if self.context < 2 {
             return Err("n_positions is 1, which leaves no room to generate".to_owned());

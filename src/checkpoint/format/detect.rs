@@ -1,0 +1,147 @@
+//! Works out which format a path holds.
+
+use std::path::Path;
+
+use super::error::{CheckpointError, Result};
+use super::folder::Folder;
+use super::model::Model;
+use super::tokenizer_files::TokenizerFiles;
+use super::torch::{self, TorchFile};
+use super::{gguf, gguf_header, huggingface, llmc, nanogpt, tensorflow};
+
+/// gpt-2-simple's archives hold `checkpoint/run1`.
+const MAX_DEPTH: usize = 2;
+/// One more, for an archive's own top folder.
+const MAX_ARCHIVE_DEPTH: usize = 3;
+const MAX_CHOICES_SHOWN: usize = 8;
+const MODEL_EXTENSIONS: [&str; 6] = ["gguf", "safetensors", "pt", "pth", "ckpt", "tar"];
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// Files that show why a folder holds nothing usable.
+const DEAD_ENDS: [(&str, &str); 4] = [
+    ("adapter_config.json", "this is an adapter; merge it into its base model with PEFT's merge_and_unload()"),
+    ("tf_model.h5", "Keras weights are not supported; load them in transformers 4 with from_tf=True, and save them"),
+    (
+        "flax_model.msgpack",
+        "Flax weights are not supported; load them in transformers 4 with from_flax=True, and save them",
+    ),
+    (huggingface::CONFIG, "there is no model.safetensors or pytorch_model.bin beside it; download the weights too"),
+];
+
+fn split(file: &Path) -> (Folder, String) {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    (Folder::on_disk(file.parent().unwrap_or(file)), name)
+}
+
+/// A path may be a folder, an archive, or any one of a model's files.
+pub fn open(path: &Path) -> Result<Model> {
+    if path.is_dir() {
+        return open_folder(&Folder::on_disk(path), MAX_DEPTH);
+    }
+    let (folder, name) = split(path);
+    open_file(&folder, &name)
+}
+
+pub fn open_tokenizer(path: &Path) -> Result<TokenizerFiles> {
+    let (folder, name) = split(path);
+    let found = if path.is_dir() {
+        TokenizerFiles::find(&Folder::on_disk(path))
+    } else {
+        TokenizerFiles::with_file(&folder, &name)
+    };
+    let needed = "tokenizer.json, vocab.json with merges.txt, encoder.json with vocab.bpe, vocab.txt or meta.pkl";
+    found?.ok_or_else(|| CheckpointError::new(path, format!("holds no tokenizer; it needs {needed}")))
+}
+
+fn open_folder(folder: &Folder, depth: usize) -> Result<Model> {
+    let mut found = Vec::new();
+    search(folder, depth, &mut found)?;
+    match &found[..] {
+        [(folder, name)] => open_file(folder, name),
+        [] => Err(match DEAD_ENDS.iter().find(|(name, _)| folder.has(name)) {
+            Some((name, problem)) => folder.child(name).error(problem),
+            None => folder.error("holds no model; expected Hugging Face, TensorFlow 1, nanoGPT, llm.c or GGUF files"),
+        }),
+        several => {
+            let paths = several.iter().take(MAX_CHOICES_SHOWN).map(|(inner, name)| inner.path.join(name));
+            let paths: Vec<_> =
+                paths.map(|path| path.strip_prefix(&folder.path).unwrap_or(&path).display().to_string()).collect();
+            Err(folder.error(format!("holds several models; name one of {}", paths.join(", "))))
+        }
+    }
+}
+
+/// Collects one file for each model in the folder or, if it has none, in the folders inside it.
+fn search(folder: &Folder, depth: usize, found: &mut Vec<(Folder, String)>) -> Result<()> {
+    let own = model_files(folder)?;
+    if own.is_empty() && depth > 0 && !DEAD_ENDS.iter().any(|(name, _)| folder.has(name)) {
+        for name in folder.names().iter().filter(|name| !folder.has(name)) {
+            if found.len() < MAX_CHOICES_SHOWN {
+                search(&folder.child(name), depth - 1, found)?;
+            }
+        }
+    }
+    found.extend(own.into_iter().map(|name| (folder.clone(), name)));
+    Ok(())
+}
+
+fn model_files(folder: &Folder) -> Result<Vec<String>> {
+    // A clone may hold one form of the weights, and only a Git LFS pointer to another.
+    let forms = huggingface::WEIGHTS.into_iter().filter(|name| folder.has(name));
+    if let Some(name) = forms.min_by_key(|name| folder.file(name).is_err()) {
+        return Ok(vec![name.to_owned()]);
+    }
+    if let Some(save) = tensorflow::latest(folder)? {
+        return Ok(vec![format!("{save}.index")]);
+    }
+    if folder.has(nanogpt::CHECKPOINT) {
+        return Ok(vec![nanogpt::CHECKPOINT.to_owned()]);
+    }
+    if folder.has(DEAD_ENDS[0].0) {
+        return Ok(Vec::new());
+    }
+    let is_model = |name: &String| match name.rsplit_once('.') {
+        // llm.c keeps its tokenizer, its data and its optimiser in other `.bin` files.
+        Some((_, "bin")) => folder
+            .file(name)
+            .is_ok_and(|file| file.is_some_and(|file| file.head(4).is_ok_and(|head| head == llmc::MAGIC))),
+        Some((_, extension)) => {
+            folder.has(name) && (MODEL_EXTENSIONS.contains(&extension) || extension.starts_with("data-00000"))
+        }
+        None => false,
+    };
+    Ok(folder.names().into_iter().filter(is_model).collect())
+}
+
+/// By its content if that tells, and otherwise by its name.
+fn open_file(folder: &Folder, name: &str) -> Result<Model> {
+    // TensorFlow's own name for a save is that of no file.
+    let save = if folder.has(&format!("{name}.index")) { Some(name) } else { tensorflow::save_of(name) };
+    if let Some(save) = save {
+        return tensorflow::open(folder, save);
+    }
+    let file = folder.require(name, "check the path")?;
+    let (head, extension) = (file.head(512)?, name.rsplit('.').next().unwrap_or_default().to_lowercase());
+    let index = huggingface::index_of_shard(name).filter(|index| folder.has(index));
+    match extension.as_str() {
+        _ if head.is_empty() => Err(file.error("cut off: it is empty; download or copy it again")),
+        _ if let Some(index) = index => huggingface::open_sharded(folder, &index),
+        "json" if name.ends_with(".index.json") => huggingface::open_sharded(folder, name),
+        "safetensors" => huggingface::open_safetensors(folder, file),
+        _ if head.starts_with(&llmc::MAGIC) => llmc::open(folder, &file),
+        _ if head.starts_with(&gguf_header::MAGIC) || extension == "gguf" => gguf::open(folder, &file),
+        _ if torch::is_torch(&head) => {
+            let torch = TorchFile::open(&file)?;
+            nanogpt::open(folder, &file, &torch)?.map_or_else(|| huggingface::open_torch(folder, file, &torch), Ok)
+        }
+        _ if head.starts_with(&GZIP_MAGIC) => Err(file.error("it is compressed; unpack it, or gunzip it to a .tar")),
+        _ if folder.is_on_disk() && (head.get(257..262) == Some(b"ustar") || extension == "tar") => {
+            open_folder(&Folder::in_archive(&file)?, MAX_ARCHIVE_DEPTH)
+        }
+        // A file of settings stands for its folder.
+        "json" | "txt" | "bpe" | "pkl" | "checkpoint" => open_folder(folder, 0),
+        _ => {
+            Err(file.error("not a safetensors, PyTorch, llm.c, GGUF or tar file; check the path, or download it again"))
+        }
+    }
+}

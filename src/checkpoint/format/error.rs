@@ -1,0 +1,58 @@
+//! What is said about a file that cannot be used: its name, the cause and the remedy.
+
+use std::fmt::Display;
+use std::path::Path;
+
+const MAX_QUOTED_BYTES: usize = 120;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{subject}: {problem}")]
+pub struct CheckpointError {
+    subject: String,
+    problem: String,
+}
+
+pub type Result<T> = std::result::Result<T, CheckpointError>;
+
+impl CheckpointError {
+    pub fn new(file: impl AsRef<Path>, problem: impl Display) -> Self {
+        Self { subject: one_line(file.as_ref().display()), problem: one_line(problem) }
+    }
+}
+
+/// Names inside a file end up in messages, where they must not act on a terminal.
+fn one_line(text: impl Display) -> String {
+    text.to_string().chars().map(|character| if character.is_control() { '\u{fffd}' } else { character }).collect()
+}
+
+/// Text from a file, cut to a length that suits a message.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)])
+}
+
+/// Why a parser, which does not know its file's name, gave up.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("cut off before its end; download or copy it again")]
+    CutOff,
+    #[error("damaged ({0}); download or copy it again")]
+    Damaged(String),
+    /// Says its own remedy.
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub type Parsed<T> = std::result::Result<T, Fault>;
+
+pub fn damaged(cause: impl Display) -> Fault {
+    Fault::Damaged(cause.to_string())
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::UnexpectedEof => Self::CutOff,
+            _ => Self::Refused(format!("cannot be read: {error}")),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! A folder of model files, on disk or inside a tar archive, which is read in place.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::archive;
+use super::blob::Blob;
+use super::error::{CheckpointError, Result, quoted};
+
+/// How many of a folder's entries are looked at.
+const MAX_ENTRIES: usize = 10_000;
+const LFS_POINTER_START: &[u8] = b"version https://git-lfs";
+
+#[derive(Debug, Clone)]
+pub struct Folder {
+    pub path: PathBuf,
+    /// Every file of the archive that this folder is in.
+    members: Option<Arc<BTreeMap<PathBuf, Blob>>>,
+}
+
+/// Whether a relative path stays inside the folder that it is joined to, on any system.
+pub fn stays_inside(name: &str) -> bool {
+    let ordinary = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    !name.is_empty() && Path::new(&name.replace('\\', "/")).components().all(ordinary)
+}
+
+impl Folder {
+    pub fn on_disk(path: &Path) -> Self {
+        Self { path: if path.as_os_str().is_empty() { ".".into() } else { path.to_owned() }, members: None }
+    }
+
+    pub fn in_archive(tar: &Blob) -> Result<Self> {
+        let mut members = BTreeMap::new();
+        for member in tar.parse(|input| archive::members(input, MAX_ENTRIES))? {
+            if !stays_inside(&member.name) {
+                let name = quoted(&member.name);
+                return Err(tar.error(format!("the path {name} leaves the archive; pack it again with relative paths")));
+            }
+            let end = member.start.saturating_add(member.length);
+            if end > tar.length {
+                return Err(tar.cut_off(end));
+            }
+            let path: PathBuf = tar.path.join(&member.name).components().collect();
+            members.insert(path.clone(), tar.part(&path, member.start, member.length));
+        }
+        Ok(Self { path: tar.path.to_path_buf(), members: Some(Arc::new(members)) })
+    }
+
+    pub fn is_on_disk(&self) -> bool {
+        self.members.is_none()
+    }
+
+    pub fn error(&self, problem: impl Display) -> CheckpointError {
+        CheckpointError::new(&self.path, problem)
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self { path: self.path.join(name), members: self.members.clone() }
+    }
+
+    pub fn parent(&self) -> Self {
+        let inside = self.members.as_ref().and(self.path.parent());
+        inside.map_or_else(|| self.child(".."), |path| Self { path: path.to_owned(), members: self.members.clone() })
+    }
+
+    /// The names of its files and folders in order, without hidden ones.
+    pub fn names(&self) -> Vec<String> {
+        let names: BTreeSet<_> = match &self.members {
+            Some(members) => {
+                let inside = members.keys().filter_map(|path| path.strip_prefix(&self.path).ok()?.iter().next());
+                inside.map(ToOwned::to_owned).collect()
+            }
+            None => {
+                let entries = std::fs::read_dir(&self.path).into_iter().flatten().flatten();
+                entries.take(MAX_ENTRIES).map(|entry| entry.file_name()).collect()
+            }
+        };
+        names.into_iter().filter_map(|name| name.into_string().ok()).filter(|name| !name.starts_with('.')).collect()
+    }
+
+    fn find(&self, name: &str) -> Option<Blob> {
+        let path = self.path.join(name);
+        match &self.members {
+            Some(members) => members.get(&path).cloned(),
+            None => path.metadata().ok().filter(|file| file.is_file()).map(|file| Blob::on_disk(&path, file.len())),
+        }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.find(name).is_some()
+    }
+
+    /// `name` may come from another file, and is refused if it points elsewhere.
+    pub fn file(&self, name: &str) -> Result<Option<Blob>> {
+        if !stays_inside(name) {
+            let name = quoted(name);
+            return Err(self.error(format!("the path {name} leaves the model's folder; keep all its files inside")));
+        }
+        let Some(blob) = self.find(name) else { return Ok(None) };
+        if blob.head(LFS_POINTER_START.len() as u64)? == LFS_POINTER_START {
+            return Err(blob.error("this is a Git LFS pointer, not the file itself; run `git lfs pull`"));
+        }
+        Ok(Some(blob))
+    }
+
+    pub fn require(&self, name: &str, remedy: &str) -> Result<Blob> {
+        self.file(name)?.ok_or_else(|| CheckpointError::new(self.path.join(name), format!("not found; {remedy}")))
+    }
+
+    /// A file that is absent gives the default.
+    pub fn json<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        self.file(name)?.map_or_else(|| Ok(T::default()), |blob| blob.json())
+    }
+}

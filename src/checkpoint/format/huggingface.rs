@@ -1,0 +1,220 @@
+//! A folder as transformers' `save_pretrained` writes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::architecture::{Activation, Architecture};
+use super::blob::Blob;
+use super::error::{Result, quoted};
+use super::folder::{Folder, stays_inside};
+use super::model::{Model, TextFiles};
+use super::stored::Tensors;
+use super::tokenizer_files::TokenizerFiles;
+use super::torch::TorchFile;
+use super::{names, safetensors};
+
+pub const CONFIG: &str = "config.json";
+pub const GENERATION_CONFIG: &str = "generation_config.json";
+/// The forms that the weights take, in order of preference.
+pub const WEIGHTS: [&str; 4] =
+    ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
+
+const ACTIVATIONS: [(&str, Activation); 11] = [
+    ("gelu_new", Activation::GeluTanh),
+    ("gelu_fast", Activation::GeluTanh),
+    ("gelu_pytorch_tanh", Activation::GeluTanh),
+    ("gelu_python_tanh", Activation::GeluTanh),
+    ("gelu_accurate", Activation::GeluTanh),
+    ("gelu", Activation::GeluErf),
+    ("gelu_python", Activation::GeluErf),
+    ("quick_gelu", Activation::QuickGelu),
+    ("relu", Activation::Relu),
+    ("silu", Activation::Silu),
+    ("swish", Activation::Silu),
+];
+
+/// The general names that transformers accepts for GPT-2's own, and prefers.
+const ALIASES: [(&str, &str); 4] = [
+    ("hidden_size", "n_embd"),
+    ("max_position_embeddings", "n_positions"),
+    ("num_attention_heads", "n_head"),
+    ("num_hidden_layers", "n_layer"),
+];
+
+/// Defaults are those of transformers' `GPT2Config`.
+#[derive(Deserialize, Serialize)]
+#[serde(default)]
+struct Config {
+    model_type: String,
+    vocab_size: usize,
+    n_positions: usize,
+    n_embd: usize,
+    n_inner: Option<usize>,
+    n_layer: usize,
+    n_head: usize,
+    activation_function: String,
+    layer_norm_epsilon: f64,
+    scale_attn_weights: bool,
+    scale_attn_by_inverse_layer_idx: bool,
+    tie_word_embeddings: bool,
+    add_cross_attention: bool,
+    bos_token_id: Value,
+    eos_token_id: Value,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            model_type: "gpt2".to_owned(),
+            vocab_size: 50257,
+            n_positions: 1024,
+            n_embd: 768,
+            n_inner: None,
+            n_layer: 12,
+            n_head: 12,
+            activation_function: "gelu_new".to_owned(),
+            layer_norm_epsilon: 1e-5,
+            scale_attn_weights: true,
+            scale_attn_by_inverse_layer_idx: false,
+            tie_word_embeddings: true,
+            add_cross_attention: false,
+            bos_token_id: 50256.into(),
+            eos_token_id: 50256.into(),
+        }
+    }
+}
+
+impl Config {
+    fn read(file: &Blob) -> Result<Self> {
+        let mut keys: serde_json::Map<String, Value> = file.json()?;
+        // First, because another architecture's keys may have other types.
+        if let Some(other) = keys.get("model_type").and_then(Value::as_str).filter(|&name| name != "gpt2") {
+            return Err(file.error(format!("model_type is {}; only GPT-2 models can be served", quoted(other))));
+        }
+        for (alias, key) in ALIASES {
+            if let Some(value) = keys.remove(alias) {
+                keys.insert(key.to_owned(), value);
+            }
+        }
+        serde_path_to_error::deserialize(Value::Object(keys))
+            .map_err(|error| file.error(format!("not valid ({error}); correct it, or download it again")))
+    }
+
+    fn architecture(&self) -> std::result::Result<Architecture, String> {
+        if self.add_cross_attention {
+            return Err("add_cross_attention is true; only plain language models can be served".to_owned());
+        }
+        let Some(&(_, activation)) = ACTIVATIONS.iter().find(|(name, _)| *name == self.activation_function) else {
+            let (name, known) = (quoted(&self.activation_function), ACTIVATIONS.map(|(name, _)| name).join(", "));
+            return Err(format!("activation_function {name} is not supported; it must be one of {known}"));
+        };
+        let standard =
+            Architecture::standard(self.vocab_size, self.n_positions, self.n_embd, self.n_layer, self.n_head);
+        let architecture = Architecture {
+            mlp_width: self.n_inner.unwrap_or(standard.mlp_width),
+            activation,
+            norm_epsilon: self.layer_norm_epsilon as f32,
+            scale_by_head_size: self.scale_attn_weights,
+            scale_by_layer: self.scale_attn_by_inverse_layer_idx,
+            tied_head: self.tie_word_embeddings,
+            ..standard
+        };
+        architecture.validate()?;
+        Ok(architecture)
+    }
+}
+
+/// The `config.json` that gives this architecture.
+pub fn config_json(model: &Architecture, start_token: Value, end_tokens: Value) -> Value {
+    serde_json::json!(Config {
+        vocab_size: model.vocab,
+        n_positions: model.context,
+        n_embd: model.width,
+        n_inner: Some(model.mlp_width),
+        n_layer: model.layers,
+        n_head: model.heads,
+        activation_function: model.activation.name().to_owned(),
+        // By way of its shortest spelling, so that 1e-5 stays 1e-5.
+        layer_norm_epsilon: model.norm_epsilon.to_string().parse().unwrap_or(model.norm_epsilon.into()),
+        scale_attn_weights: model.scale_by_head_size,
+        scale_attn_by_inverse_layer_idx: model.scale_by_layer,
+        tie_word_embeddings: model.tied_head,
+        bos_token_id: start_token,
+        eos_token_id: end_tokens,
+        ..Config::default()
+    })
+}
+
+pub fn open_safetensors(folder: &Folder, file: Blob) -> Result<Model> {
+    open(folder, "Hugging Face safetensors", file, safetensors::tensors)
+}
+
+pub fn open_torch(folder: &Folder, file: Blob, torch: &TorchFile) -> Result<Model> {
+    open(folder, "Hugging Face PyTorch", file, |_| torch.tensors(torch.root()))
+}
+
+pub fn open_sharded(folder: &Folder, index: &str) -> Result<Model> {
+    let in_safetensors = index.contains(".safetensors");
+    let format = if in_safetensors { "Hugging Face safetensors, sharded" } else { "Hugging Face PyTorch, sharded" };
+    open(folder, format, folder.require(index, "check the path")?, |_| {
+        let mut tensors = Tensors::new();
+        for name in shard_names(folder, index)? {
+            let shard = folder.require(&name, &format!("{index} lists this shard, so download it too"))?;
+            tensors.extend(if in_safetensors {
+                safetensors::tensors(&shard)?
+            } else {
+                TorchFile::open(&shard).and_then(|torch| torch.tensors(torch.root()))?
+            });
+        }
+        Ok(tensors)
+    })
+}
+
+pub fn shard_names(folder: &Folder, index: &str) -> Result<BTreeSet<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let file = folder.require(index, "check the path")?;
+    let names: BTreeSet<String> = file.json::<Index>()?.weight_map.into_values().collect();
+    match names.iter().find(|name| !stays_inside(name)) {
+        Some(name) => {
+            Err(file.error(format!("the path {} leaves the model's folder; keep all shards in it", quoted(name))))
+        }
+        None => Ok(names),
+    }
+}
+
+/// The index that a file such as `model-00001-of-00002.safetensors` would be listed in.
+pub fn index_of_shard(name: &str) -> Option<String> {
+    let (numbered, extension) = name.rsplit_once('.')?;
+    let (stem, _) = numbered.rsplit_once("-of-")?.0.rsplit_once('-')?;
+    Some(format!("{stem}.{extension}.index.json"))
+}
+
+fn open(
+    folder: &Folder,
+    format: &'static str,
+    file: Blob,
+    read: impl FnOnce(&Blob) -> Result<Tensors>,
+) -> Result<Model> {
+    let config_file =
+        folder.require(CONFIG, "the weights do not show the model's shape, so put its config beside them")?;
+    let config = Config::read(&config_file)?;
+    let architecture = config.architecture().map_err(|problem| config_file.error(problem))?;
+    let tensors = names::from_torch(read(&file)?);
+    let generation: Value = folder.json(GENERATION_CONFIG)?;
+    let token_ids = |key: &str, fallback: &Value| -> Vec<u32> {
+        let value = if generation[key].is_null() { fallback } else { &generation[key] };
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        values.iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect()
+    };
+    let text = TextFiles {
+        start_token: token_ids("bos_token_id", &config.bos_token_id).first().copied(),
+        end_tokens: token_ids("eos_token_id", &config.eos_token_id),
+        ..TextFiles::new(TokenizerFiles::find(folder))
+    };
+    Model::new(format, file, architecture, tensors, text)
+}

@@ -1,0 +1,47 @@
+//! Reads the description of a model from any of its formats. No weight is decoded here, and no file is trusted.
+//!
+//! The fuzz targets compile this folder alone, so it imports nothing of the crate but `text_file`.
+
+mod detect;
+
+mod gguf;
+mod huggingface;
+mod llmc;
+mod nanogpt;
+mod tensorflow;
+
+mod model;
+mod names;
+
+mod definition;
+mod tokenizer_files;
+
+mod gguf_header;
+mod leveldb;
+mod safetensors;
+mod torch;
+
+mod pickle;
+
+mod folder;
+
+mod architecture;
+mod archive;
+mod binary;
+mod stored;
+
+mod blob;
+mod error;
+
+pub use architecture::{Activation, Architecture, POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
+pub use definition::Definition;
+pub use detect::{open, open_tokenizer};
+pub use error::{CheckpointError, Fault, Result, quoted};
+pub use folder::{Folder, stays_inside};
+#[cfg(test)]
+pub use gguf_header::Header as GgufHeader;
+pub use huggingface::{CONFIG, GENERATION_CONFIG, WEIGHTS, config_json, shard_names};
+pub use model::{Model, TextFiles};
+pub use nanogpt::CHECKPOINT as NANOGPT_CHECKPOINT;
+pub use stored::{Encoding, Stored, Tensors};
+pub use tokenizer_files::{AddedToken, DEFINITION_FILES, SETTINGS_FILES, TokenizerFiles, token_text};

@@ -1,0 +1,75 @@
+//! Each format's tensor names, turned into Hugging Face's without the `transformer.` prefix.
+
+use super::architecture::{LINEARS, POSITION_TABLE, UNTIED_HEAD};
+use super::stored::Tensors;
+
+/// What `torch.compile` and data-parallel training put into names.
+const WRAPPERS: [&str; 2] = ["_orig_mod", "module"];
+
+const GGUF_MODULES: [(&str, &str); 10] = [
+    ("token_embd", "wte"),
+    ("position_embd", "wpe"),
+    ("output_norm", "ln_f"),
+    ("output", "lm_head"),
+    ("attn_norm", "ln_1"),
+    ("attn_qkv", "attn.c_attn"),
+    ("attn_output", "attn.c_proj"),
+    ("ffn_norm", "ln_2"),
+    ("ffn_up", "mlp.c_fc"),
+    ("ffn_down", "mlp.c_proj"),
+];
+
+/// OpenAI's one-letter names, which some PyTorch ports kept.
+fn spelled_out(parameter: &str) -> Option<&'static str> {
+    match parameter {
+        "w" | "g" => Some("weight"),
+        "b" => Some("bias"),
+        _ => None,
+    }
+}
+
+/// Drops whatever wraps the model, and the tensors that lie outside it.
+pub fn from_torch(tensors: Tensors) -> Tensors {
+    let tidy = |name: &str| {
+        let parts = name.split('.').filter(|part| !WRAPPERS.contains(part));
+        let name = parts.map(|part| spelled_out(part).unwrap_or(part)).collect::<Vec<_>>().join(".");
+        name.replace("lm_head.decoder.", "lm_head.")
+    };
+    let tensors: Tensors = tensors.into_iter().map(|(name, tensor)| (tidy(&name), tensor)).collect();
+    let prefixes = tensors.keys().filter_map(|name| name.strip_suffix(POSITION_TABLE));
+    // A trainer's second copy, such as a moving average, has the longer name.
+    let Some(body) = prefixes.min_by_key(|prefix| (prefix.len(), *prefix)).map(str::to_owned) else { return tensors };
+    let model = body.strip_suffix("transformer.").unwrap_or(&body);
+    let head = UNTIED_HEAD.trim_end_matches("weight");
+    let rename = |name: &str| {
+        let beside = name.strip_prefix(model).filter(|name| name.starts_with(head));
+        beside.or(name.strip_prefix(&body)).map(str::to_owned)
+    };
+    tensors.into_iter().filter_map(|(name, tensor)| Some((rename(&name)?, tensor))).collect()
+}
+
+/// `None` for an optimiser's variables and anything else that is not the model's.
+pub fn from_tensorflow(name: &str) -> Option<String> {
+    let name = name.strip_prefix("model/")?;
+    if matches!(name, "wte" | "wpe") {
+        return Some(format!("{name}.weight"));
+    }
+    let (module, parameter) = name.rsplit_once('/')?;
+    let module = module.strip_prefix('h').map_or(module.to_owned(), |rest| format!("h.{rest}"));
+    Some(format!("{}.{}", module.replace('/', "."), spelled_out(parameter)?))
+}
+
+pub fn from_gguf(name: &str) -> String {
+    let rename =
+        |part| GGUF_MODULES.iter().chain(&[("blk", "h")]).find(|names| names.0 == part).map_or(part, |names| names.1);
+    name.split('.').map(rename).collect::<Vec<_>>().join(".")
+}
+
+/// For formats whose layer matrices are `[out, in]`.
+pub fn transpose_linears(tensors: &mut Tensors) {
+    for (name, tensor) in tensors {
+        if name.strip_suffix(".weight").is_some_and(|module| LINEARS.iter().any(|linear| module.ends_with(linear))) {
+            tensor.transpose();
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Where a tensor lies and how it is encoded. Every format comes down to a map of these.
+
+use std::collections::HashMap;
+
+use super::blob::Blob;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Encoding {
+    F32,
+    F16,
+    Bf16,
+    F64,
+    Quantised(Quantisation),
+    /// A bias that the model was trained without.
+    Zeros,
+    /// An error only if the model needs the tensor. Says what the tensor is.
+    Unusable(String),
+}
+
+/// One of GGUF's block formats.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Quantisation {
+    pub name: &'static str,
+    pub block_elements: usize,
+    pub block_bytes: usize,
+}
+
+impl Encoding {
+    pub fn of_type(name: impl std::fmt::Display) -> Self {
+        Self::Unusable(format!("of type {name}"))
+    }
+
+    pub fn name(&self) -> Option<&'static str> {
+        match self {
+            Self::F32 => Some("f32"),
+            Self::F16 => Some("f16"),
+            Self::Bf16 => Some("bf16"),
+            Self::F64 => Some("f64"),
+            Self::Quantised(quantisation) => Some(quantisation.name),
+            Self::Zeros | Self::Unusable(_) => None,
+        }
+    }
+
+    /// The elements and the bytes of the smallest piece that can be decoded.
+    pub fn block(&self) -> (usize, usize) {
+        match self {
+            Self::F16 | Self::Bf16 => (1, 2),
+            Self::F32 => (1, 4),
+            Self::F64 => (1, 8),
+            Self::Quantised(quantisation) => (quantisation.block_elements, quantisation.block_bytes),
+            Self::Zeros | Self::Unusable(_) => (1, 0),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Stored {
+    pub blob: Blob,
+    pub offset: u64,
+    pub encoding: Encoding,
+    pub shape: Vec<usize>,
+    /// The first index of `shape` is the one that changes fastest in the file.
+    pub transposed: bool,
+}
+
+pub type Tensors = HashMap<String, Stored>;
+
+impl Stored {
+    pub fn new(blob: &Blob, offset: u64, encoding: Encoding, shape: Vec<usize>) -> Self {
+        Self { blob: blob.clone(), offset, encoding, shape, transposed: false }
+    }
+
+    /// Saturates, because a header may claim any shape.
+    pub fn bytes(&self) -> u64 {
+        let (block_elements, block_bytes) = self.encoding.block();
+        let elements = self.shape.iter().fold(1u64, |product, &size| product.saturating_mul(size as u64));
+        elements.div_ceil(block_elements as u64).saturating_mul(block_bytes as u64)
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.bytes())
+    }
+
+    /// The same bytes, seen as the transposed matrix.
+    pub fn transpose(&mut self) {
+        self.shape.reverse();
+        self.transposed = !self.transposed;
+    }
+}

@@ -1,0 +1,150 @@
+//! Finds a tokenizer's files, and reads the small ones that hold its settings.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::blob::Blob;
+use super::error::Result;
+use super::folder::Folder;
+use super::gguf_header::Header;
+
+const SETTINGS: &str = "tokenizer_config.json";
+const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+const ADDED_TOKENS: &str = "added_tokens.json";
+const CHAT_TEMPLATE: &str = "chat_template.jinja";
+const CHARACTERS: &str = "meta.pkl";
+
+pub const SETTINGS_FILES: [&str; 4] = [SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE];
+
+/// The sets of files that each define a tokenizer, in order of preference.
+pub const DEFINITION_FILES: [&[&str]; 7] = [
+    &["tokenizer.json"],
+    &["aitextgen.tokenizer.json"],
+    &["vocab.json", "merges.txt"],
+    &["aitextgen-vocab.json", "aitextgen-merges.txt"],
+    &["encoder.json", "vocab.bpe"],
+    &["vocab.txt"],
+    &[CHARACTERS],
+];
+
+#[derive(Debug, Clone)]
+pub enum Layout {
+    /// The tokenizers library's own.
+    Json,
+    /// A vocabulary in JSON, with these merges.
+    Bpe(Blob),
+    WordPiece,
+    /// nanoGPT's pickled list of characters.
+    Characters,
+    Gguf,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct AddedToken {
+    pub text: String,
+    /// `None` for a token that is only named, and must be in the vocabulary already.
+    pub id: Option<u32>,
+    pub special: bool,
+    /// `lstrip`, `rstrip`, `single_word` and `normalized`, where the files give them.
+    pub matching: Value,
+}
+
+#[derive(Debug, Clone)]
+pub struct TokenizerFiles {
+    pub file: Blob,
+    pub layout: Layout,
+    /// `tokenizer_config.json`, completed by `special_tokens_map.json`.
+    pub settings: Value,
+    /// In the order of their ids, and then those without one.
+    pub added: Vec<AddedToken>,
+    pub chat_template: Option<String>,
+}
+
+/// A token is saved as its text, or as an object that holds it.
+pub fn token_text(token: &Value) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
+}
+
+impl TokenizerFiles {
+    pub fn find(folder: &Folder) -> Result<Option<Self>> {
+        let with = |has: fn(&[&str], &Folder) -> bool| DEFINITION_FILES.iter().find(|names| has(names, folder));
+        let whole = with(|names, folder| names.iter().all(|name| folder.has(name)));
+        // Half a tokenizer is an error, lest GPT-2's be used in its place.
+        let names = whole.or_else(|| with(|names, folder| names.iter().any(|name| folder.has(name))));
+        if names.is_none() && folder.has("spiece.model") {
+            let problem = "SentencePiece is not supported; the tokenizer must be byte-level BPE or WordPiece";
+            return Err(folder.child("spiece.model").error(problem));
+        }
+        names.map(|names| Self::open(folder, names)).transpose()
+    }
+
+    /// The tokenizer that one file belongs to.
+    pub fn with_file(folder: &Folder, name: &str) -> Result<Option<Self>> {
+        match DEFINITION_FILES.iter().find(|names| names.contains(&name)) {
+            Some(names) => Self::open(folder, names).map(Some),
+            None if SETTINGS_FILES.contains(&name) => Self::find(folder),
+            None if name.ends_with(".gguf") => {
+                let file = folder.require(name, "check the path")?;
+                Ok(Self::in_gguf(&file, &Header::read(&file)?))
+            }
+            None => Self::open(folder, &[name]).map(Some),
+        }
+    }
+
+    pub fn in_gguf(file: &Blob, header: &Header) -> Option<Self> {
+        (!header.list("tokenizer.ggml.tokens").is_empty()).then(|| Self {
+            file: file.clone(),
+            layout: Layout::Gguf,
+            settings: Value::Null,
+            added: Vec::new(),
+            chat_template: header.text("tokenizer.chat_template").map(str::to_owned),
+        })
+    }
+
+    fn open(folder: &Folder, names: &[&str]) -> Result<Self> {
+        let remedy = format!("this tokenizer needs {}", names.join(" and "));
+        let file = folder.require(names[0], &remedy)?;
+        let layout = match names {
+            [_, merges] => Layout::Bpe(folder.require(merges, &remedy)?),
+            [name] if name.ends_with(".txt") => Layout::WordPiece,
+            [name] if name.ends_with(".pkl") => Layout::Characters,
+            _ => Layout::Json,
+        };
+        let mut settings: serde_json::Map<String, Value> = folder.json(SETTINGS)?;
+        // transformers reads the older files only when the settings do not list the added tokens.
+        let mut older_tokens = BTreeMap::<String, u32>::new();
+        if !settings.contains_key("added_tokens_decoder") {
+            settings.extend(folder.json::<serde_json::Map<_, _>>(SPECIAL_TOKENS)?);
+            older_tokens = folder.json(ADDED_TOKENS)?;
+        }
+        let settings = Value::Object(settings);
+        let inline_template = match &settings["chat_template"] {
+            Value::Array(named) => {
+                named.iter().find(|entry| entry["name"] == "default").map(|entry| &entry["template"])
+            }
+            template => Some(template),
+        };
+        let template = folder.file(CHAT_TEMPLATE)?.map(|file| file.settings_text()).transpose()?;
+        let chat_template = template.or(inline_template.and_then(Value::as_str).map(str::to_owned));
+        Ok(Self { file, layout, added: added_tokens(&settings, older_tokens), settings, chat_template })
+    }
+}
+
+fn added_tokens(settings: &Value, older: BTreeMap<String, u32>) -> Vec<AddedToken> {
+    let token = |id: Option<u32>, saved: &Value| {
+        let text = token_text(saved)?.to_owned();
+        Some(AddedToken { text, id, special: id.is_none() || saved["special"] == true, matching: saved.clone() })
+    };
+    let roles = ["bos", "eos", "unk", "sep", "pad", "cls", "mask"].map(|role| &settings[format!("{role}_token")]);
+    let others = ["additional_special_tokens", "extra_special_tokens"].map(|key| settings[key].as_array());
+    let named = roles.into_iter().chain(others.into_iter().flatten().flatten());
+    let named: Vec<AddedToken> = named.filter_map(|saved| token(None, saved)).collect();
+
+    let listed = settings["added_tokens_decoder"].as_object().into_iter().flatten();
+    let mut added: Vec<_> = listed.filter_map(|(id, saved)| token(Some(id.parse().ok()?), saved)).collect();
+    added.extend(older.into_iter().map(|(text, id)| AddedToken { text, id: Some(id), ..AddedToken::default() }));
+    added.sort_by_key(|token| token.id);
+    added.extend(named);
+    added
+}

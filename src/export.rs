@@ -1,0 +1,132 @@
+//! Writes any checkpoint as a Hugging Face folder. Weights are f32, which holds every stored value but f64's exactly.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde_json::{Value, json};
+
+use crate::checkpoint::{CONFIG, Checkpoint, CheckpointError, GENERATION_CONFIG, UNTIED_HEAD, config_json};
+use crate::text::Tokenizer;
+
+/// A token table is copied this many rows at a time.
+const PIECE_ROWS: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Reading(#[from] CheckpointError),
+    #[error(transparent)]
+    Writing(#[from] io::Error),
+}
+
+pub fn check_vacant(folder: &Path) -> Result<(), CheckpointError> {
+    let is_empty_folder = folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    if is_empty_folder || folder.symlink_metadata().is_err() {
+        return Ok(());
+    }
+    Err(CheckpointError::new(folder, "already exists, and nothing is ever overwritten; name a new or empty folder"))
+}
+
+/// The folder appears whole or not at all.
+pub fn write(checkpoint: &mut Checkpoint, folder: &Path) -> Result<(), CheckpointError> {
+    let tokenizer = Tokenizer::load(checkpoint)?;
+    write_beside_and_rename(checkpoint, &tokenizer, folder).map_err(|failure| match failure {
+        Failure::Reading(error) => error,
+        Failure::Writing(error) => CheckpointError::new(folder, format!("cannot be written: {error}")),
+    })
+}
+
+fn write_beside_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: &Path) -> Result<(), Failure> {
+    let folder = folder.canonicalize().or_else(|_| std::path::absolute(folder))?;
+    let parent = folder.parent().unwrap_or(&folder);
+    std::fs::create_dir_all(parent)?;
+    // The draft is a folder inside the temporary one, whose permissions are for its owner alone.
+    let temporary = tempfile::Builder::new().prefix(".gpt2-export-").tempdir_in(parent)?;
+    let draft = temporary.path().join("model");
+    std::fs::create_dir(&draft)?;
+    let mut weights = File::create(draft.join("model.safetensors"))?;
+    write_weights(checkpoint, &mut weights)?;
+    weights.sync_all()?;
+    drop(weights);
+    for (name, text) in settings_files(checkpoint, tokenizer)? {
+        let mut file = File::create(draft.join(name))?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+    }
+    // Neither call can replace a file or a folder that has anything in it.
+    if folder.is_dir() {
+        std::fs::remove_dir(&folder)?;
+    }
+    Ok(std::fs::rename(draft, folder)?)
+}
+
+fn write_weights(checkpoint: &mut Checkpoint, file: &mut File) -> Result<(), Failure> {
+    let (tensors, mut end) = (checkpoint.architecture.tensors(), 0);
+    let described = tensors.iter().map(|(name, shape)| {
+        let start = end;
+        end += size_of::<f32>() * shape.iter().product::<usize>();
+        let name = if name == UNTIED_HEAD { name.clone() } else { format!("transformer.{name}") };
+        (name, TensorInfo { dtype: Dtype::F32, shape: shape.clone(), data_offsets: (start, end) })
+    });
+    let notes = [("format".to_owned(), "pt".to_owned())].into();
+    let metadata = Metadata::new(Some(notes), described.collect()).map_err(io::Error::other)?;
+    let mut header = serde_json::to_vec(&metadata).map_err(io::Error::other)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    file.write_all(&(header.len() as u64).to_le_bytes())?;
+    file.write_all(&header)?;
+    for (name, shape) in &tensors {
+        match shape[..] {
+            [rows, width] if !checkpoint.is_transposed(name) => {
+                let mut piece = vec![0.0; PIECE_ROWS.min(rows) * width];
+                for first in (0..rows).step_by(PIECE_ROWS) {
+                    piece.truncate((rows - first) * width);
+                    checkpoint.read(name, first * width, &mut piece)?;
+                    file.write_all(bytemuck::cast_slice(&piece))?;
+                }
+            }
+            _ => file.write_all(bytemuck::cast_slice(&checkpoint.read_all(name)?))?,
+        }
+    }
+    Ok(())
+}
+
+fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<(&'static str, String)>, Failure> {
+    let (model, vocabulary, source) = (&checkpoint.architecture, &tokenizer.vocabulary, checkpoint.tokenizer_files()?);
+    let start = json!(tokenizer.start_token);
+    let ends =
+        if tokenizer.end_tokens.len() > 1 { json!(tokenizer.end_tokens) } else { json!(tokenizer.end_tokens.first()) };
+    let mut generation = json!({"bos_token_id": start, "eos_token_id": ends});
+    if vocabulary.len() < model.vocab {
+        generation["suppress_tokens"] = (vocabulary.len()..model.vocab).collect();
+    }
+    let mut config = config_json(model, start, ends);
+    config["architectures"] = json!(["GPT2LMHeadModel"]);
+
+    let mut settings = json!({
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+        "model_max_length": model.context,
+        "split_special_tokens": tokenizer.spelled_end,
+    });
+    // Naming a token here would make it special.
+    let own = |role: &str| source.settings[role].clone();
+    for (role, id) in [("bos_token", tokenizer.start_token), ("eos_token", tokenizer.end_tokens.first().copied())] {
+        settings[role] = id.filter(|&id| vocabulary.is_special(id)).map(|id| vocabulary.decode(&[id])).into();
+    }
+    for role in ["unk_token", "pad_token"].into_iter().filter(|role| own(role).is_string()) {
+        settings[role] = own(role);
+    }
+
+    let pretty = |value: Value| format!("{value:#}\n");
+    let mut files = vec![
+        (CONFIG, pretty(config)),
+        (GENERATION_CONFIG, pretty(generation)),
+        ("tokenizer_config.json", pretty(settings)),
+        ("tokenizer.json", tokenizer.to_json().map_err(io::Error::other)?),
+    ];
+    files.extend(source.chat_template.clone().map(|template| ("chat_template.jinja", template)));
+    Ok(files)
+}
