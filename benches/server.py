@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
+BINARY = ROOT / "target/release/gpt2-server"
 
 
 class Server:
     def __init__(self, *flags: str) -> None:
         began = time.perf_counter()
-        command = [str(ROOT / "target/release/gpt2-server"), "--port", "0", *flags]
+        command = [str(BINARY), "--port", "0", *flags]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         self.log = ""
         for line in self.process.stderr or []:
