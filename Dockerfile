@@ -5,16 +5,28 @@ FROM ${BUILD_IMAGE} AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY src src
-RUN cargo build --release --locked && strip target/release/gpt2-server
+RUN cargo build --release --locked && strip -o /usr/local/bin/gpt2-server target/release/gpt2-server
+# A hub id to bake in. For a private one, add `--secret id=hf_token,env=HF_TOKEN`.
+ARG MODEL
+RUN --mount=type=secret,id=hf_token mkdir /baked && if [ -n "$MODEL" ]; then \
+        if [ -s /run/secrets/hf_token ]; then HF_TOKEN=$(cat /run/secrets/hf_token) && export HF_TOKEN; fi && \
+        HF_HUB_CACHE=/baked gpt2-server pull "$MODEL" && chmod -R a+rX /baked; \
+    fi
 
 FROM ${RUNTIME_IMAGE}
 RUN useradd --uid 10001 --home-dir /app --no-create-home gpt2 && install -d -o gpt2 /app/models
 # Downloads from the hub need the root certificates.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /source/target/release/gpt2-server /usr/local/bin/
+COPY --from=build /usr/local/bin/gpt2-server /usr/local/bin/
+# Outside the volume, where a mount would hide it.
+COPY --from=build --chown=10001 /baked /app/baked/hub
+ARG MODEL
+ARG BAKED=${MODEL:+/app/baked}
+ENV GPT2_HOST=0.0.0.0 GPT2_MODEL=${MODEL:-openai-community/gpt2} HF_HOME=${BAKED:-/app/models/.huggingface}
 USER 10001
 WORKDIR /app
-ENV GPT2_HOST=0.0.0.0 HF_HOME=/app/models/.huggingface
 VOLUME /app/models
 EXPOSE 8000
+# The start period leaves time for a first download.
+HEALTHCHECK --interval=10s --timeout=6s --start-period=10m CMD ["gpt2-server", "health"]
 ENTRYPOINT ["gpt2-server"]

@@ -1,32 +1,36 @@
-"""Starts the release binary and talks to it over HTTP."""
+"""Starts the release binary, or the one that SERVER_BINARY names, and talks to it over HTTP."""
 
 import json
+import os
 import re
 import subprocess
+import threading
 import time
 import urllib.request
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-BINARY = ROOT / "target/release/gpt2-server"
+BINARY = Path(os.environ.get("SERVER_BINARY", ROOT / "target/release/gpt2-server"))
 
 
 class Server:
-    def __init__(self, *flags: str) -> None:
+    def __init__(self, *flags: str, port: int = 0, binary: Path = BINARY, log_level: str = "info") -> None:
         began = time.perf_counter()
-        command = [str(BINARY), "--port", "0", *flags]
-        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        self.log = ""
-        for line in self.process.stderr or []:
-            self.log += line
-            if ready := re.search(r"ready after .* at (\S+)", line):
-                self.url = ready[1]
+        command, environment = [str(binary), "--port", str(port), *flags], {**os.environ, "RUST_LOG": log_level}
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment)
+        lines, log = self.process.stderr or [], ""
+        for line in lines:
+            log += line
+            if ready := re.search(r"ready after .* at (\S+:(\d+)/v1)", line):
+                self.url, self.port = ready[1], int(ready[2])
                 self.start_seconds = time.perf_counter() - began
+                threading.Thread(target=deque, args=(lines, 0), daemon=True).start()
                 return
-        raise RuntimeError(self.log)
+        raise RuntimeError(log)
 
     def __enter__(self) -> "Server":
         return self
@@ -34,6 +38,19 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.process.terminate()
         self.process.wait()
+
+    def metric(self, name: str) -> float:
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/metrics") as page:
+            return next(float(line.split()[-1]) for line in page if line.startswith(name.encode()))
+
+    def memory(self, *fields: str) -> int:
+        """The sum of these lines of Linux's status file, in bytes."""
+        lines = (line.split() for line in Path(f"/proc/{self.process.pid}/status").read_text().splitlines())
+        return sum(1024 * int(line[1]) for line in lines if line[0].rstrip(":") in fields)
+
+    def cpu_seconds(self) -> float:
+        ticks = Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
     def open(self, **body: Any) -> Any:
         return urllib.request.urlopen(f"{self.url}/completions", json.dumps({"ignore_eos": True, **body}).encode())

@@ -16,6 +16,10 @@ fn count(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
 }
 
+fn seconds(least: u64) -> RangedU64ValueParser<u64> {
+    RangedU64ValueParser::new().range(least..=86_400)
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum BackendName {
     /// Our kernels
@@ -113,18 +117,86 @@ impl EngineSettings {
 
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "HTTP")]
-pub struct HttpSettings {
+pub struct Address {
     /// The address to listen on; 0.0.0.0 for every interface
     #[arg(long, env = "GPT2_HOST", default_value = "127.0.0.1")]
     pub host: String,
 
-    /// The port to listen on; 0 picks a free one
+    /// The port to listen on; 0 picks a free one. PORT is read if GPT2_PORT is not set
     #[arg(long, env = "GPT2_PORT", default_value = "8000")]
     pub port: u16,
+}
+
+/// Cannot be printed by mistake.
+#[derive(Clone)]
+pub struct Secret(pub String);
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Args)]
+#[command(next_help_heading = "HTTP")]
+pub struct HttpSettings {
+    #[command(flatten)]
+    pub address: Address,
 
     /// Another name that requests may give as `model`; repeat it, or separate several with commas
     #[arg(long, env = "GPT2_ALIAS", value_name = "NAME", value_delimiter = ',')]
     pub alias: Vec<String>,
+
+    /// A key that requests must send as `Authorization: Bearer KEY`; repeat it, or separate several with commas
+    #[arg(
+        long,
+        env = "GPT2_API_KEY",
+        value_name = "KEY",
+        value_delimiter = ',',
+        allow_hyphen_values = true,
+        hide_env_values = true,
+        hide_default_value = true
+    )]
+    pub api_key: Vec<Secret>,
+
+    /// A file of such keys, one on each line
+    #[arg(long, env = "GPT2_API_KEY_FILE", value_name = "FILE")]
+    pub api_key_file: Option<PathBuf>,
+
+    /// An origin whose pages may call the API, or *; repeat it, or separate several with commas
+    #[arg(long, env = "GPT2_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
+    pub cors_origin: Vec<String>,
+
+    /// How long a client may take to send a request's head, or its body, or may pause in reading a reply
+    #[arg(long, env = "GPT2_CLIENT_TIMEOUT", value_name = "SECONDS", default_value = "30", value_parser = seconds(1))]
+    pub client_timeout: u64,
+
+    /// How long open requests get to finish after SIGTERM
+    #[arg(long, env = "GPT2_DRAIN_TIMEOUT", value_name = "SECONDS", default_value = "25", value_parser = seconds(0))]
+    pub drain_timeout: u64,
+
+    /// How long one step of the model may take before the server gives up and exits
+    #[arg(long, env = "GPT2_STEP_TIMEOUT", value_name = "SECONDS", default_value = "60", value_parser = seconds(1))]
+    pub step_timeout: u64,
+
+    /// How the log is written
+    #[arg(long, env = "GPT2_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
+}
+
+/// Cloud Run and its like name the port in `PORT`. Kubernetes sets `GPT2_PORT` to a URL if a Service is named `gpt2`.
+pub fn with_port_variable(command: Command) -> Command {
+    let is_port = |name: &&str| std::env::var(name).is_ok_and(|value| !value.is_empty() && !value.contains("://"));
+    match ["GPT2_PORT", "PORT"].into_iter().find(is_port) {
+        None if std::env::var_os("GPT2_PORT").is_none() => command,
+        name => command.mut_args(|arg| if arg.get_id() == "port" { arg.env(name.unwrap_or("")) } else { arg }),
+    }
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
@@ -154,7 +226,11 @@ impl ConfigFile {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| error.to_string())?;
+        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+            // The library's own message quotes the line, which may hold a key.
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            format!("line {}: {}", before.matches('\n').count() + 1, error.message().trim_end())
+        })?;
         let mut settings: Vec<(String, Vec<String>)> = Vec::new();
         for (written, value) in table {
             let key = written.replace('-', "_");
@@ -262,6 +338,9 @@ mod tests {
         assert!(error("[zzz]\nport = 1").contains("with no sections"));
         assert!(error("port = 70000").starts_with("`port`: invalid value '70000'"));
         assert!(error("precision = 'f8'").contains("f32, f16, int8"));
+        assert!(
+            error("\napi_key = hunter2").starts_with("line 2: ") && !error("api_key = hunter2").contains("hunter2")
+        );
         assert_eq!(error("no_draft = 'yes'"), "`no_draft`: expected true or false");
         assert_eq!(error("max-batch = 1\nmax_batch = 2"), "`max_batch` is set twice");
     }

@@ -147,6 +147,13 @@ impl Plan {
         self.kv_blocks * self.kv_block_bytes
     }
 
+    pub fn limit_bytes(&self) -> Option<usize> {
+        match self.limit {
+            Limit::None => None,
+            Limit::Chosen(bytes) | Limit::Cgroup(bytes) => Some(bytes),
+        }
+    }
+
     pub fn total_bytes(&self) -> usize {
         self.weight_bytes + self.kv_bytes() + self.scratch_bytes + self.request_bytes + self.overhead_bytes
     }

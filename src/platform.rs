@@ -109,19 +109,56 @@ fn memory_limit_under(mount: &std::path::Path, membership: &str) -> Option<usize
     limits.into_iter().min().and_then(|bytes| bytes.try_into().ok())
 }
 
-/// Resolves when the user or a supervisor asks the process to stop.
-pub async fn stop_requested() -> io::Result<()> {
-    #[cfg(unix)]
+/// On Linux only.
+pub fn resident_bytes() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
+    kibibytes.parse::<usize>().ok().map(|kibibytes| kibibytes * 1024)
+}
+
+/// What the allocator has handed out and not got back. With glibc only.
+#[allow(unsafe_code)]
+pub fn heap_bytes() -> Option<usize> {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
-        use tokio::signal::unix::{SignalKind, signal};
-        let mut terminate = signal(SignalKind::terminate())?;
-        tokio::select! {
-            result = tokio::signal::ctrl_c() => result,
-            _ = terminate.recv() => Ok(()),
+        // SAFETY: `mallinfo` has no preconditions. Its successor, which counts past 4 GiB, needs glibc 2.33.
+        let info = unsafe { libc::mallinfo() };
+        Some(info.uordblks.cast_unsigned() as usize + info.hblkhd.cast_unsigned() as usize)
+    }
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    None
+}
+
+/// Raises the limit on open files toward `count`, as far as the system allows.
+#[allow(unsafe_code)]
+#[cfg_attr(not(unix), expect(unused_variables))]
+pub fn allow_open_files(count: usize) {
+    #[cfg(unix)]
+    // SAFETY: both calls take a pointer to a struct that outlives them.
+    unsafe {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_cur.max(count as libc::rlim_t).min(limit.rlim_max);
+            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
         }
     }
-    #[cfg(not(unix))]
-    tokio::signal::ctrl_c().await
+}
+
+/// Gives a function that resolves each time the user or a supervisor asks the process to stop.
+pub fn stop_requests() -> io::Result<impl AsyncFnMut()> {
+    #[cfg(unix)]
+    let (mut interrupt, mut terminate) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    #[cfg(windows)]
+    let (mut interrupt, mut terminate) = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
+    Ok(async move || {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }
 
 #[cfg(test)]

@@ -44,6 +44,11 @@ impl ApiError {
         Self { status, body: ErrorBody { error: ErrorDetail { message, r#type, param: None, code } } }
     }
 
+    /// What a log may say of it, since the message can quote the request.
+    pub fn code(&self) -> &'static str {
+        self.body.error.code.unwrap_or(self.body.error.r#type)
+    }
+
     pub fn about(mut self, field: &str) -> Self {
         self.body.error.param = Some(field.to_owned());
         self

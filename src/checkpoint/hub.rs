@@ -115,7 +115,7 @@ fn gather(reference: Reference, wanted: Wanted, get: Get) -> Result<Gathered> {
         return Ok(Gathered { path: folder.join(form), complete });
     }
     Err(fail(&format!(
-        "no such path, and the hub has no {} by this name; check it, set HF_TOKEN if the model is private, \
+        "no such path, and the hub has no {} by this name and revision; check them, set HF_TOKEN if the model is private, \
          or name one file, as in owner/name:model.gguf",
         if has_config { "safetensors or PyTorch weights" } else { "model" }
     )))
@@ -155,7 +155,7 @@ fn snapshot(cache: &Path, Reference { id, revision, .. }: Reference) -> Option<P
 }
 
 fn download(cache: &Path, reference: Reference, wanted: Wanted) -> Result<Gathered> {
-    let fail = |error: HFError| CheckpointError::new(reference.id, explain(&error, reference));
+    let fail = |error: HFError| CheckpointError::new(reference.id, explain(&error));
     let (owner, name) = hf_hub::split_id(reference.id);
     let repository = HFClient::builder().cache_dir(cache).build_sync().map_err(fail)?.model(owner, name);
     let mut revision = reference.revision.to_owned();
@@ -174,9 +174,8 @@ fn download(cache: &Path, reference: Reference, wanted: Wanted) -> Result<Gather
     })
 }
 
-fn explain(error: &HFError, reference: Reference) -> String {
+fn explain(error: &HFError) -> String {
     match error {
-        HFError::RevisionNotFound { .. } => format!("the hub has no revision {:?}; check it", reference.revision),
         HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
             "no such path, and the hub offers no such model; check the name, or set HF_TOKEN if it is private"
                 .to_owned()

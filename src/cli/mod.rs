@@ -1,18 +1,18 @@
 //! The command line.
 
 mod check;
+mod health;
+mod logging;
 mod models;
 mod serve;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
-use crate::config::ConfigFile;
+use crate::config::{ConfigFile, LogFormat, with_port_variable};
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -50,11 +50,13 @@ enum Command {
     Export(models::Export),
     /// Download a model ahead of time, and print where it is
     Pull(models::Pull),
+    /// Exit with 0 if the server at this address is ready
+    Health(health::Health),
 }
 
 /// Parses twice: once to find the config file, and once with that file's values as the defaults.
 fn parse(arguments: &[OsString]) -> Result<Command, String> {
-    let mut command = Cli::command();
+    let mut command = with_port_variable(Cli::command()).mut_subcommands(with_port_variable);
     let matches = command.clone().get_matches_from(arguments);
     if let Some(path) = matches.subcommand().map_or(&matches, |(_, matches)| matches).get_one::<PathBuf>("config") {
         let file = ConfigFile::read(path)?;
@@ -65,22 +67,27 @@ fn parse(arguments: &[OsString]) -> Result<Command, String> {
 }
 
 pub fn run() -> ExitCode {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,gpt2_server=info"));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
-    let (result, failure) = match parse(&std::env::args_os().collect::<Vec<_>>()) {
-        Ok(Command::Serve(serve)) => (serve.run(), ExitCode::FAILURE),
-        Ok(Command::Check(check)) => (check.run(), ExitCode::FAILURE),
-        Ok(Command::Inspect(inspect)) => (inspect.run(), ExitCode::FAILURE),
-        Ok(Command::Export(export)) => (export.run(), ExitCode::FAILURE),
-        Ok(Command::Pull(pull)) => (pull.run(), ExitCode::FAILURE),
-        Err(problem) => (Err(problem.into()), ExitCode::from(USAGE_ERROR)),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            failure
+    let command = match parse(&std::env::args_os().collect::<Vec<_>>()) {
+        Ok(command) => command,
+        Err(problem) => {
+            eprintln!("error: {problem}");
+            return ExitCode::from(USAGE_ERROR);
         }
+    };
+    let format = if let Command::Serve(serve) = &command { serve.http.log_format } else { LogFormat::Text };
+    let log = logging::start(format);
+    let result = match command {
+        Command::Serve(serve) => serve.run(),
+        Command::Check(check) => check.run(),
+        Command::Inspect(inspect) => inspect.run(),
+        Command::Export(export) => export.run(),
+        Command::Pull(pull) => pull.run(),
+        Command::Health(health) => health.run(),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    match format {
+        LogFormat::Json => tracing::error!("{error}"),
+        LogFormat::Text => log.end_with(&format!("error: {error}\n")),
     }
+    ExitCode::FAILURE
 }

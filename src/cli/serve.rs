@@ -1,14 +1,13 @@
 //! `gpt2-server serve`
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
-
-use tokio::net::{TcpListener, TcpSocket};
+use std::time::{Duration, Instant};
 
 use super::Error;
 use crate::api::models::Catalogue;
-use crate::config::{EngineSettings, HttpSettings, ModelSettings};
-use crate::http::{self, App, Ready};
+use crate::config::{Address, EngineSettings, HttpSettings, ModelSettings};
+use crate::http::{self, Access, App, Limits, Ready};
 use crate::memory::Demand;
 use crate::platform;
 use crate::service::Service;
@@ -16,8 +15,8 @@ use crate::service::Service;
 /// Enough to keep up with the model's threads, whose cores these share.
 const MODEL_THREADS_PER_IO_THREAD: usize = 8;
 const MAX_IO_THREADS: usize = 4;
-/// Connections that may wait in the system for a place.
-const BACKLOG: u32 = 2048;
+/// Beside connections: the model's files, downloads, and the runtime's own.
+const OTHER_OPEN_FILES: usize = 128;
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -26,7 +25,7 @@ pub struct Serve {
     #[command(flatten)]
     engine: EngineSettings,
     #[command(flatten)]
-    http: HttpSettings,
+    pub http: HttpSettings,
 }
 
 impl Serve {
@@ -39,40 +38,38 @@ impl Serve {
         result
     }
 
-    async fn serve(self) -> Result<(), Error> {
-        let HttpSettings { host, port, .. } = &self.http;
+    async fn serve(&self) -> Result<(), Error> {
+        let (stop, access) = (platform::stop_requests()?, Access::new(&self.http)?);
+        let Address { host, port } = &self.http.address;
         let listener =
-            listen(host, *port).await.map_err(|error| format!("cannot listen on {host} port {port}: {error}"))?;
-        let url = format!("http://{}", listener.local_addr()?);
+            http::listen(host, *port).await.map_err(|error| format!("cannot listen on {host} port {port}: {error}"))?;
+        let address = listener.local_addr()?;
+        let url = format!("http://{address}");
         tracing::info!("listening on {url}");
-        let app = App::default();
-        let max_connections = Demand::max_connections(self.engine.max_queue, self.engine.max_batch);
-        tokio::spawn(http::serve(listener, http::router(app.clone()), max_connections));
-        let model = tokio::task::spawn_blocking(move || self.load_and_watch(&app, &url));
-        tokio::select! {
-            ended = model => ended?,
-            signal = platform::stop_requested() => Ok(signal?),
+        if !address.ip().is_loopback() && !access.needs_key() {
+            tracing::warn!("anyone who can reach this address can use the server; set --api-key to prevent that");
         }
+        let limits = Limits {
+            connections: Demand::max_connections(self.engine.max_queue, self.engine.max_batch),
+            client_timeout: Duration::from_secs(self.http.client_timeout),
+            drain_timeout: Duration::from_secs(self.http.drain_timeout),
+        };
+        platform::allow_open_files(limits.connections + OTHER_OPEN_FILES);
+        let app = App::new(limits, access);
+        let model = async {
+            let Err(error) = self.load_and_supervise(&app, &url).await;
+            error
+        };
+        app.run(listener, model, stop).await
     }
 
-    /// Returns only if loading or the worker fails.
-    fn load_and_watch(self, app: &App, url: &str) -> Result<(), Error> {
-        let started = Instant::now();
-        let (service, worker) = Service::start(&self.model, &self.engine)?;
+    async fn load_and_supervise(&self, app: &App, url: &str) -> Result<Infallible, Error> {
+        let (started, model, engine) = (Instant::now(), self.model.clone(), self.engine.clone());
+        let (service, worker) = tokio::task::spawn_blocking(move || Service::start(&model, &engine)).await??;
+        let service = Arc::new(service);
         let catalogue = Catalogue::new(&service, &self.model.source.model, &self.http.alias);
-        app.set_ready(Ready { service: Arc::new(service), catalogue });
+        app.set_ready(Ready { service: Arc::clone(&service), catalogue });
         tracing::info!("ready after {:.2} s at {url}/v1", started.elapsed().as_secs_f64());
-        Ok(worker.join().map_err(|_| "the model worker panicked")??)
+        Err(service.supervise(worker, self.http.step_timeout).await.into())
     }
-}
-
-async fn listen(host: &str, port: u16) -> std::io::Result<TcpListener> {
-    let mut addresses: Vec<_> = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await?.collect();
-    addresses.sort_by_key(|address| address.is_ipv6());
-    let address = addresses.first().ok_or(std::io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // Lets a restart take the port at once. On Windows the same option would let two servers share it.
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.bind(*address)?;
-    socket.listen(BACKLOG)
 }

@@ -46,7 +46,6 @@ impl BlockPool {
         pool
     }
 
-    #[cfg(test)]
     pub fn free(&self) -> usize {
         self.free
     }
@@ -60,18 +59,21 @@ impl BlockPool {
         })
     }
 
+    /// How many free blocks `acquire` would take.
+    pub fn cost(&self, reusable: &[u32], count: usize) -> usize {
+        count - self.matches(reusable).filter(|&(block, _)| self.slots[block as usize].holders > 0).count()
+    }
+
     /// Fills the empty `table` with `count` blocks, starting with those that hold `reusable`'s first tokens.
     /// Returns how many were reused and what they hold, or changes nothing if too few are free.
     pub fn acquire(&mut self, reusable: &[u32], count: usize, table: &mut Vec<u32>) -> Option<(usize, PrefixId)> {
-        let (mut prefix, mut already_held) = (PrefixId::default(), 0);
+        if self.cost(reusable, count) > self.free {
+            return None;
+        }
+        let mut prefix = PrefixId::default();
         for (block, id) in self.matches(reusable) {
             table.push(block);
             prefix = id;
-            already_held += usize::from(self.slots[block as usize].holders > 0);
-        }
-        if count - already_held > self.free {
-            table.clear();
-            return None;
         }
         let reused = table.len();
         table.iter().for_each(|&block| self.hold(block));

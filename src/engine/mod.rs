@@ -6,6 +6,7 @@ mod mailbox;
 mod request;
 mod scheduler;
 mod sequence;
+mod stats;
 #[cfg(test)]
 mod tests;
 mod worker;
@@ -18,6 +19,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::mailbox::{Failure, Finish, Mailbox, Output, Reader, Record};
 pub use self::request::{Pooling, Report, Request, Task, Work};
+pub use self::stats::{Count, Stats};
 
 use self::scheduler::Job;
 use self::worker::Worker;
@@ -51,7 +53,7 @@ pub fn scratch_bytes(vocab: usize, context: usize, max_batch: usize, max_queue: 
     Sampler::bytes(vocab) + Scorer::bytes(vocab) + most_blocks * blocks::BYTES_PER_BLOCK + lists
 }
 
-/// A place in the queue, held from before a request is read until its last sequence starts.
+/// A place in the queue, held from when a request has been read until its last sequence starts.
 pub struct QueuePlace(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
 
 /// A handle to the worker, which ends when the handle is dropped.
@@ -60,6 +62,7 @@ pub struct Engine {
     jobs: Option<SyncSender<Job>>,
     places: Arc<Semaphore>,
     worker: Thread,
+    pub stats: Arc<Stats>,
 }
 
 impl Engine {
@@ -70,13 +73,28 @@ impl Engine {
     ) -> std::io::Result<(Self, JoinHandle<Result<(), BackendError>>)> {
         let (jobs, inbox) = mpsc::sync_channel(config.max_queue);
         let worker = Worker::new(config, backend);
+        let stats = Arc::clone(&worker.scheduler.stats);
         let thread = thread::Builder::new().name("worker".to_owned()).spawn(move || worker.run(&inbox))?;
         let places = Arc::new(Semaphore::new(config.max_queue));
-        Ok((Self { config, jobs: Some(jobs), places, worker: thread.thread().clone() }, thread))
+        Ok((Self { config, jobs: Some(jobs), places, worker: thread.thread().clone(), stats }, thread))
     }
 
     pub fn config(&self) -> &EngineConfig {
         &self.config
+    }
+
+    /// `None` if the worker has nothing to do. Otherwise a number that will have changed when next asked, if the
+    /// worker is alive and has had time for a step.
+    pub fn pulse(&self) -> Option<u64> {
+        (self.stats.waiting.get() + self.stats.running.get() > 0).then(|| {
+            let rounds = self.stats.rounds.get();
+            self.worker.unpark();
+            rounds
+        })
+    }
+
+    pub fn queue_is_full(&self) -> bool {
+        self.places.available_permits() == 0
     }
 
     /// `None` when the queue is full.
@@ -86,7 +104,8 @@ impl Engine {
 
     /// Allocates the request's buffers and queues it. `keep_alive` is dropped when those buffers are.
     pub fn submit(&self, request: Request, place: QueuePlace, keep_alive: impl Send + Sync + 'static) -> Reader {
-        let (job, reader) = Job::new(request, &self.config, place, self.worker.clone(), Box::new(keep_alive));
+        let (job, reader) =
+            Job::new(request, &self.config, &self.stats, place, self.worker.clone(), Box::new(keep_alive));
         // The place guarantees room. If the worker is gone, dropping the job tells the reader so.
         if let Some(jobs) = &self.jobs {
             let _ = jobs.try_send(job);

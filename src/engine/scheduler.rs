@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::Thread;
+use std::time::Instant;
 
 use super::blocks::BlockPool;
 use super::draft::MAX_DRAFT_TOKENS;
 use super::mailbox::{Mailbox, Reader};
 use super::sequence::Sequence;
-use super::{EngineConfig, QueuePlace, Request};
+use super::{EngineConfig, QueuePlace, Request, Stats};
 use crate::backend::Batch;
 
 /// Prompt rows in one step. Beside running streams it is half this, which halves the gap between their tokens.
@@ -17,11 +18,15 @@ pub const PREFILL_ROWS: usize = 144;
 const CHEAP_ROWS: usize = 1 + MAX_DRAFT_TOKENS;
 /// How many sequences may start ahead of the oldest waiting one while it does not fit.
 pub const MAX_OVERTAKES: usize = 8;
+/// A request with more sequences than the batch holds leaves this fraction of the batch and the pool to others.
+const SPARED_SHARE: usize = 8;
 
 /// A request's sequences that have not started.
 pub struct Job {
     sequences: VecDeque<Sequence>,
     overtaken: usize,
+    is_bulk: bool,
+    stats: Arc<Stats>,
     _place: QueuePlace,
 }
 
@@ -29,6 +34,7 @@ impl Job {
     pub fn new(
         request: Request,
         config: &EngineConfig,
+        stats: &Arc<Stats>,
         place: QueuePlace,
         worker: Thread,
         keep_alive: Box<dyn Send + Sync>,
@@ -36,20 +42,44 @@ impl Job {
         let mailbox = Arc::new(Mailbox::new(&request, config, worker, keep_alive));
         let sequence =
             |(index, task)| Sequence::new(Arc::clone(&mailbox), index, task, config.context, config.prefix_cache);
+        let is_bulk = request.tasks.len() > config.max_batch;
+        stats.waiting.add(request.tasks.len());
         let sequences = request.tasks.into_iter().enumerate().map(sequence).collect();
-        (Self { sequences, overtaken: 0, _place: place }, Reader(mailbox))
+        (Self { sequences, overtaken: 0, is_bulk, stats: Arc::clone(stats), _place: place }, Reader(mailbox))
     }
 
     /// Drops sequences from the front that need no running, and says whether any is left.
     fn has_work(&mut self) -> bool {
-        while self.sequences.pop_front_if(|sequence| sequence.is_over()).is_some() {}
+        while self.sequences.front().is_some_and(Sequence::is_over) {
+            self.pop();
+        }
         !self.sequences.is_empty()
+    }
+
+    fn pop(&mut self) -> Option<Sequence> {
+        self.sequences.pop_front().inspect(|_| self.stats.waiting.subtract(1))
+    }
+
+    /// Whether its next sequence would take the room that is kept for short requests. One may always run.
+    fn must_leave_room(&self, running: &[Sequence], blocks: &BlockPool, config: &EngineConfig) -> bool {
+        let next = &self.sequences[0];
+        self.is_bulk
+            && running.iter().any(|other| other.is_sibling_of(next))
+            && (running.len() + config.max_batch.div_ceil(SPARED_SHARE) >= config.max_batch
+                || next.blocks_to_take(blocks) + config.kv_blocks / SPARED_SHARE > blocks.free())
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.stats.waiting.subtract(self.sequences.len());
     }
 }
 
 pub struct Scheduler {
     config: EngineConfig,
     pub blocks: BlockPool,
+    pub stats: Arc<Stats>,
     waiting: VecDeque<Job>,
     /// Oldest first.
     running: Vec<Sequence>,
@@ -62,6 +92,7 @@ impl Scheduler {
         Self {
             config,
             blocks: BlockPool::new(config.kv_blocks),
+            stats: Arc::default(),
             waiting: VecDeque::with_capacity(config.max_queue),
             running: Vec::with_capacity(config.max_batch),
             planned: Vec::with_capacity(config.max_batch),
@@ -79,6 +110,9 @@ impl Scheduler {
         }
         self.waiting.retain_mut(Job::has_work);
         while self.running.len() < self.config.max_batch && self.start_one() {}
+        self.stats.running.set(self.running.len());
+        self.stats.held_blocks.set(self.config.kv_blocks - self.blocks.free());
+        self.stats.rounds.add(1);
         self.share_rows();
         batch.clear();
         self.planned.clear();
@@ -93,21 +127,32 @@ impl Scheduler {
     }
 
     pub fn advance(&mut self) {
-        self.planned.iter().for_each(|&index| self.running[index].advance(&mut self.blocks));
+        let now = Instant::now();
+        for &index in &self.planned {
+            self.running[index].count_tokens(&self.stats, now);
+            self.running[index].advance(&mut self.blocks);
+        }
     }
 
     /// Requests take turns: one that starts a sequence goes to the back of the queue.
     fn start_one(&mut self) -> bool {
-        let may_overtake = self.waiting.front().is_some_and(|oldest| oldest.overtaken < MAX_OVERTAKES);
-        let started = self.waiting.iter_mut().take(if may_overtake { usize::MAX } else { 1 }).position(|job| {
-            let next = &mut job.sequences[0];
-            !next.should_wait_for(&self.running, &self.blocks) && next.try_start(&mut self.blocks)
+        let Self { config, blocks, waiting, running, stats, .. } = self;
+        // A job that is leaving room is not waiting for any, so it is not overtaken.
+        let Some(oldest) = waiting.iter().position(|job| !job.must_leave_room(running, blocks, config)) else {
+            return false;
+        };
+        let end = if waiting[oldest].overtaken < MAX_OVERTAKES { waiting.len() } else { oldest + 1 };
+        let started = (oldest..end).find(|&index| {
+            let job = &mut waiting[index];
+            !job.must_leave_room(running, blocks, config)
+                && !job.sequences[0].should_wait_for(running, blocks)
+                && job.sequences[0].try_start(blocks, stats)
         });
-        let Some(mut job) = started.and_then(|index| self.waiting.remove(index)) else { return false };
-        if started != Some(0) {
-            self.waiting[0].overtaken += 1;
+        let Some(mut job) = started.and_then(|index| waiting.remove(index)) else { return false };
+        if started != Some(oldest) {
+            waiting[oldest].overtaken += 1;
         }
-        self.running.extend(job.sequences.pop_front());
+        running.extend(job.pop());
         job.overtaken = 0;
         if job.has_work() {
             self.waiting.push_back(job);

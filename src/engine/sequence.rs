@@ -1,11 +1,12 @@
 //! One sequence's progress. It has no phases: it knows how many of its tokens are computed, and that is all.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::blocks::{BlockPool, PrefixId};
 use super::draft::Drafter;
 use super::mailbox::{Failure, Finish, Mailbox, Output};
-use super::{Pooling, Task};
+use super::{Pooling, Stats, Task};
 use crate::backend::{BLOCK_TOKENS, Batch, Want};
 use crate::sampling::{Draw, Sampler, SamplingError, Scorer};
 
@@ -32,6 +33,8 @@ pub struct Sequence {
     pub rows: usize,
     draft_rows: usize,
     draft_hits: usize,
+    /// When it joined the queue or last drew a token, and how many it had drawn by then.
+    last_event: (Instant, usize),
 }
 
 impl Sequence {
@@ -59,6 +62,7 @@ impl Sequence {
             rows: 0,
             draft_rows: 0,
             draft_hits: 0,
+            last_event: (Instant::now(), 0),
             mailbox,
             task,
         };
@@ -110,15 +114,29 @@ impl Sequence {
         running.iter().any(|other| other.shares_blocks && other.computed < end && other.tokens.starts_with(prefix))
     }
 
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.mailbox, &other.mailbox)
+    }
+
+    fn blocks(&self) -> usize {
+        self.positions().min(self.context).div_ceil(BLOCK_TOKENS)
+    }
+
+    pub fn blocks_to_take(&self, pool: &BlockPool) -> usize {
+        pool.cost(self.reusable(), self.blocks())
+    }
+
     /// Takes every block that it can ever need, so that it cannot fail for memory later.
-    pub fn try_start(&mut self, pool: &mut BlockPool) -> bool {
-        let count = self.positions().min(self.context).div_ceil(BLOCK_TOKENS);
+    pub fn try_start(&mut self, pool: &mut BlockPool, stats: &Stats) -> bool {
         let mut table = std::mem::take(&mut self.table);
-        let acquired = pool.acquire(self.reusable(), count, &mut table);
+        let acquired = pool.acquire(self.reusable(), self.blocks(), &mut table);
         self.table = table;
         let Some((reused, prefix)) = acquired else { return false };
         (self.published_blocks, self.prefix, self.computed) = (reused, prefix, reused * BLOCK_TOKENS);
         self.output().set_cached_tokens(self.computed);
+        stats.prompt_tokens.add(self.task.prompt.len());
+        stats.cached_tokens.add(self.computed);
+        stats.queue_time.observe(self.last_event.0.elapsed());
         true
     }
 
@@ -206,6 +224,15 @@ impl Sequence {
             self.finish(Finish::StopToken);
         }
         Ok(())
+    }
+
+    pub fn count_tokens(&mut self, stats: &Stats, now: Instant) {
+        let (then, counted) = self.last_event;
+        if self.generated() > counted {
+            stats.generated_tokens.add(self.generated() - counted);
+            if counted == 0 { &stats.first_token_time } else { &stats.token_gap }.observe(now - then);
+            self.last_event = (now, self.generated());
+        }
     }
 
     /// Accounts for the step that has just run.

@@ -1,46 +1,162 @@
 //! Accepts connections, within a limit on their number and on each one's buffers.
 
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::Request;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::{Id, JoinError, JoinSet};
+use tokio::time::timeout;
 
+use super::activity::{Activity, Socket};
+use super::{App, routes};
 use crate::memory::CONNECTION_BUFFER_BYTES;
 
-/// Also how long an idle connection is kept.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// Connections that may wait in the system for a place.
+const BACKLOG: u32 = 2048;
+/// The system would let each grow to megabytes, which count against a container's limit.
+const SEND_BUFFER_BYTES: u32 = 128 * 1024;
+/// When every place is taken, a connection that has waited this long for its client gives its own up.
+const EVICTION_GRACE: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(50);
 
-/// Never returns. Connections past the limit wait in the system's backlog.
-pub async fn serve(listener: TcpListener, router: Router, max_connections: usize) {
-    let places = Arc::new(Semaphore::new(max_connections));
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(CONNECTION_BUFFER_BYTES);
-    loop {
-        let place = Arc::clone(&places).acquire_owned().await;
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                // Most likely out of file descriptors, which passes as other connections close.
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_RETRY).await;
-                continue;
-            }
-        };
-        // Without this, tokens would wait for each other's acknowledgements. It fails only on a dead connection.
-        let _ = stream.set_nodelay(true);
-        let connection = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-        tokio::spawn(async move {
-            // When a client goes away hyper drops its handler or its body, and that cancels the request.
-            if let Err(error) = connection.await {
-                tracing::debug!("a connection ended early: {error}");
-            }
-            drop(place);
-        });
+pub async fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
+    let mut addresses: Vec<_> = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await?.collect();
+    addresses.sort_by_key(|address| address.is_ipv6());
+    let address = addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // Lets a restart take the port at once. On Windows the same option would let two servers share it.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
+    socket.bind(*address)?;
+    socket.listen(BACKLOG)
+}
+
+#[derive(Default)]
+struct Connections {
+    tasks: JoinSet<()>,
+    activities: HashMap<Id, Arc<Activity>>,
+}
+
+impl Connections {
+    fn forget(&mut self, ended: Result<(Id, ()), JoinError>) {
+        self.activities.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
     }
+
+    /// Meanwhile further connections wait in the system's backlog.
+    async fn make_room(&mut self, most: usize) {
+        while self.tasks.len() >= most {
+            let waiting = self.activities.values().filter_map(|activity| Some((activity.waiting_since()?, activity)));
+            if let Some((since, activity)) = waiting.min_by_key(|(since, _)| *since)
+                && since.elapsed() >= EVICTION_GRACE
+            {
+                activity.evicted.notify_one();
+            }
+            if let Ok(Some(ended)) = timeout(RETRY, self.tasks.join_next_with_id()).await {
+                self.forget(ended);
+            }
+        }
+    }
+
+    async fn accept(&mut self, listener: &TcpListener, app: &Arc<App>) -> Infallible {
+        let router = routes::router(app);
+        loop {
+            app.metrics.connections.set(self.tasks.len() as i64);
+            let accepted = tokio::select! {
+                biased;
+                Some(ended) = self.tasks.join_next_with_id() => {
+                    self.forget(ended);
+                    continue;
+                }
+                accepted = listener.accept() => accepted,
+            };
+            match accepted {
+                Ok((stream, _)) => {
+                    self.make_room(app.limits.connections).await;
+                    let activity = Arc::<Activity>::default();
+                    let task =
+                        self.tasks.spawn(converse(stream, Arc::clone(app), router.clone(), Arc::clone(&activity)));
+                    self.activities.insert(task.id(), activity);
+                }
+                Err(error) => {
+                    // Most likely out of file descriptors, which passes as other connections close.
+                    tracing::warn!("cannot accept a connection: {error}");
+                    self.make_room(self.tasks.len().max(1)).await;
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
+        }
+    }
+}
+
+/// Returns when the server has ended and every connection has closed.
+pub async fn serve(listener: TcpListener, app: Arc<App>) {
+    let mut connections = Connections::default();
+    tokio::select! {
+        never = connections.accept(&listener, &app) => match never {},
+        _ = app.lifecycle.ended() => drop(listener),
+    }
+    while connections.tasks.join_next().await.is_some() {}
+}
+
+async fn converse(stream: TcpStream, app: Arc<App>, router: Router, activity: Arc<Activity>) {
+    // Without this, tokens would wait for each other's acknowledgements. It fails only on a dead connection.
+    let _ = stream.set_nodelay(true);
+    activity.await_request();
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|request: Request<Incoming>| {
+        activity.await_request();
+        let replied = OnDrop(Arc::clone(&activity), Activity::await_request);
+        let response =
+            router.call(request.map(|body| holding(body, OnDrop(Arc::clone(&activity), Activity::request_read))));
+        async move { response.await.map(|response| response.map(|body| holding(body, replied))) }
+    });
+    let socket = TokioIo::new(Socket::new(stream, Arc::clone(&activity), app.limits.client_timeout));
+    let mut builder = http1::Builder::new();
+    // The wait for a head is also how long an idle connection is kept.
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(app.limits.client_timeout)
+        .max_buf_size(CONNECTION_BUFFER_BYTES);
+    // When a client goes away hyper drops its handler or its body, and that cancels the request.
+    let mut connection = pin!(builder.serve_connection(socket, service));
+    let result = tokio::select! {
+        biased;
+        result = connection.as_mut() => result,
+        () = activity.evicted.notified() => return tracing::debug!("a stalled connection was closed to make room"),
+        _ = app.lifecycle.ended() => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = result {
+        tracing::debug!("a connection ended early: {error}");
+    }
+}
+
+struct OnDrop(Arc<Activity>, fn(&Activity));
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        self.1(&self.0);
+    }
+}
+
+/// The same body, which keeps `guard` for as long as it lives.
+fn holding<B: Body>(body: B, guard: OnDrop) -> impl Body<Data = B::Data, Error = B::Error> {
+    body.map_err(move |error| {
+        let _held = &guard;
+        error
+    })
 }

@@ -1,17 +1,22 @@
-//! Admits a request, then reads its body within the memory budget.
+//! Reads a request's body within the memory budget, and admits it.
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, Request};
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
+use super::response::Outcome;
 use super::{App, Ready};
 use crate::api::{ApiError, Result};
-use crate::service::Ticket;
+use crate::service::{Reservation, Ticket};
 
 const MAX_BODY_BYTES: usize = 2 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Below the 128 at which the parser gives up, which it does not apply to the values that it skips.
+const MAX_JSON_DEPTH: usize = 100;
 /// What one byte of a body can become at once: itself, a parsed string, a rendered prompt, and a four-byte id.
 const MEMORY_PER_BODY_BYTE: usize = 7;
 /// The request's task, its structs and the pieces of its reply that are on their way out.
@@ -20,36 +25,55 @@ const MEMORY_PER_REQUEST: usize = 8 * 1024;
 const MAX_DISCARD_BYTES: usize = 64 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A request whose body has not been read.
+pub struct Arrival {
+    pub app: Arc<App>,
+    pub outcome: Arc<Outcome>,
+    pub body: Body,
+}
+
+impl FromRequest<Arc<App>> for Arrival {
+    type Rejection = Infallible;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> std::result::Result<Self, Infallible> {
+        let outcome = request.extensions().get().cloned().unwrap_or_default();
+        Ok(Self { app: Arc::clone(app), outcome, body: request.into_body() })
+    }
+}
+
 pub struct Admitted<'a> {
     pub ready: &'a Ready,
     pub ticket: Ticket,
     pub body: Vec<u8>,
 }
 
-pub async fn admit(app: &App, mut body: Body) -> Result<Admitted<'_>> {
-    let result = async {
-        let ready = app.ready()?;
-        let ticket = ready.service.admit()?;
-        let too_slow =
-            |_| ApiError::new(408, Some("request_timeout"), format!("the body did not arrive within {BODY_TIMEOUT:?}"));
-        let body = timeout(BODY_TIMEOUT, read(&mut body, &ticket)).await.map_err(too_slow)??;
-        Ok(Admitted { ready, ticket, body })
+impl Arrival {
+    pub async fn admit(&mut self) -> Result<Admitted<'_>> {
+        let (mut body, app, outcome) = (std::mem::take(&mut self.body), &self.app, &self.outcome);
+        let result = async {
+            let (ready, patience) = (app.ready()?, app.limits.client_timeout);
+            let memory = ready.service.reserve()?;
+            let too_slow =
+                |_| ApiError::new(408, Some("request_timeout"), format!("the body did not arrive within {patience:?}"));
+            let body = timeout(patience, read(&mut body, &memory)).await.map_err(too_slow)??;
+            check_depth(&body)?;
+            Ok(Admitted { ready, ticket: ready.service.admit(memory, Arc::clone(&outcome.tokens))?, body })
+        }
+        .await;
+        if result.as_ref().is_err_and(|error: &ApiError| error.status != 408) {
+            discard(body).await;
+        }
+        result
     }
-    .await;
-    if result.is_err() {
-        discard(body).await;
-    }
-    result
 }
 
-/// Memory is taken as bytes arrive, so that promising a large body reserves nothing.
-async fn read(body: &mut Body, ticket: &Ticket) -> Result<Vec<u8>> {
+/// Memory is taken as bytes arrive, so that promising a large body reserves nothing, and stalling in one little.
+async fn read(body: &mut Body, memory: &Reservation) -> Result<Vec<u8>> {
     let too_large =
         || ApiError::new(413, Some("request_too_large"), format!("the body is larger than {MAX_BODY_BYTES} bytes"));
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }
-    ticket.memory.grow(MEMORY_PER_REQUEST)?;
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| ApiError::new(400, None, format!("the body could not be read: {error}")))?;
@@ -57,10 +81,34 @@ async fn read(body: &mut Body, ticket: &Ticket) -> Result<Vec<u8>> {
         if bytes.len() + data.len() > MAX_BODY_BYTES {
             return Err(too_large());
         }
-        ticket.memory.grow(data.len() * MEMORY_PER_BODY_BYTE)?;
+        // A growing list may hold twice its length.
+        memory.grow(2 * data.len())?;
         bytes.extend_from_slice(data);
     }
+    memory.grow(MEMORY_PER_REQUEST + (MEMORY_PER_BODY_BYTE - 2) * bytes.len())?;
     Ok(bytes)
+}
+
+fn check_depth(body: &[u8]) -> Result<()> {
+    // A form may hold any brackets.
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Ok(());
+    }
+    let (mut bytes, mut depth, mut in_string) = (body.iter(), 0usize, false);
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => drop(bytes.next()),
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > MAX_JSON_DEPTH {
+            let problem = format!("the body is nested more than {MAX_JSON_DEPTH} levels deep");
+            return Err(ApiError::new(400, Some("invalid_json"), problem));
+        }
+    }
+    Ok(())
 }
 
 /// Closing a connection with unread data resets it, and the client would lose the error that explains why.

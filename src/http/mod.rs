@@ -1,35 +1,99 @@
 //! The HTTP server. This is the only module that knows axum.
 
 mod connections;
-mod intake;
-mod response;
 mod routes;
+
+mod access;
+mod exchange;
+mod intake;
 mod stream;
 
-use std::sync::{Arc, OnceLock};
+mod activity;
+mod lifecycle;
+mod metrics;
+mod response;
 
-pub use connections::serve;
-pub use routes::router;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+pub use access::Access;
+pub use connections::listen;
+use lifecycle::{Lifecycle, Phase};
+use metrics::Metrics;
+use tokio::net::TcpListener;
+use tokio::time::{Instant, timeout_at};
 
 use crate::api::models::Catalogue;
 use crate::api::{ApiError, Result};
 use crate::service::Service;
+
+/// How long the errors of interrupted requests get to reach their clients.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 pub struct Ready {
     pub service: Arc<Service>,
     pub catalogue: Catalogue,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub connections: usize,
+    pub client_timeout: Duration,
+    pub drain_timeout: Duration,
+}
+
 /// The server listens before the model is loaded, so that probes get an answer from the start.
-#[derive(Clone, Default)]
-pub struct App(Arc<OnceLock<Ready>>);
+pub struct App {
+    ready: OnceLock<Ready>,
+    limits: Limits,
+    access: Access,
+    lifecycle: Lifecycle,
+    metrics: Metrics,
+}
 
 impl App {
+    pub fn new(limits: Limits, access: Access) -> Arc<Self> {
+        let (ready, lifecycle, metrics) = Default::default();
+        Arc::new(Self { ready, limits, access, lifecycle, metrics })
+    }
+
     pub fn set_ready(&self, ready: Ready) {
-        self.0.get_or_init(|| ready);
+        self.metrics.add_service(&self.ready.get_or_init(|| ready).service);
     }
 
     fn ready(&self) -> Result<&Ready> {
-        self.0.get().ok_or_else(|| ApiError::new(503, Some("model_loading"), "the model is still loading"))
+        self.lifecycle.check_serving()?;
+        self.ready.get().ok_or_else(|| ApiError::new(503, Some("model_loading"), "the model is still loading"))
+    }
+
+    /// Serves until `stop` is answered and open requests have drained, or until `model` fails. A second answer from
+    /// `stop` cuts the draining short.
+    pub async fn run<E>(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        model: impl Future<Output = E>,
+        mut stop: impl AsyncFnMut(),
+    ) -> std::result::Result<(), E> {
+        let connections = tokio::spawn(connections::serve(listener, Arc::clone(self)));
+        let drained = async {
+            stop().await;
+            let deadline = Instant::now() + self.limits.drain_timeout;
+            tracing::info!("stopping; open requests have {} s to finish", self.limits.drain_timeout.as_secs());
+            tokio::select! {
+                _ = timeout_at(deadline, self.lifecycle.drain()) => deadline,
+                () = stop() => Instant::now(),
+            }
+        };
+        let (result, phase, deadline) = tokio::select! {
+            error = model => (Err(error), Phase::Failed, Instant::now()),
+            deadline = drained => (Ok(()), Phase::Stopped, deadline),
+        };
+        self.lifecycle.enter(phase);
+        // What is left of a reply may still be on its way to a slow reader.
+        let _ = timeout_at(deadline.max(Instant::now() + FAREWELL), connections).await;
+        result
     }
 }

@@ -1,23 +1,44 @@
 //! Errors and whole replies as HTTP responses.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use crate::api::{ApiError, Json};
-use crate::service::Reservation;
+use crate::service::{Reservation, TokenCount};
 
 const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
+
+/// What a request's line in the log learns while it is being answered.
+#[derive(Default)]
+pub struct Outcome {
+    pub tokens: Arc<TokenCount>,
+    pub error: OnceLock<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+struct ErrorCode(&'static str);
+
+impl Outcome {
+    pub fn note(&self, response: &Response) {
+        if let Some(&ErrorCode(code)) = response.extensions().get() {
+            self.error.get_or_init(|| code);
+        }
+    }
+}
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, axum::Json(self.body)).into_response();
+        let mut response = (status, axum::Extension(ErrorCode(self.code())), axum::Json(self.body)).into_response();
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(header::RETRY_AFTER, RETRY_AFTER_SECONDS);
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }

@@ -5,15 +5,16 @@ use std::sync::{Arc, LazyLock};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{MatchedPath, Path, RawQuery, Request, State};
 use axum::http::{Method, Uri, header};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
 
-use super::intake::{Admitted, admit, discard};
-use super::{App, response, stream};
+use super::intake::{Admitted, Arrival, discard};
+use super::{App, access, exchange, metrics, response, stream};
 use crate::api::chat::{Chat, ChatChunk, ChatCompletion, ChatRequest};
 use crate::api::completions::{Completion, CompletionRequest, Completions};
 use crate::api::embeddings::{EmbeddingList, EmbeddingRequest};
@@ -24,9 +25,11 @@ use crate::api::tokens::{DetokenizeRequest, Detokenized, TokenizeRequest, Tokeni
 use crate::api::{self, ApiError, Dialect, Envelope, ErrorBody, Json, Result};
 use crate::service::{Service, Ticket};
 
-pub fn router(app: App) -> Router {
-    Router::new()
+pub fn router(app: &Arc<App>) -> Router {
+    let mut router = Router::new()
         .route("/health", get(health))
+        .route("/health/live", get(live))
+        .route("/metrics", get(metrics))
         .route("/openapi.json", get(openapi))
         .route("/v1/models", get(models))
         .route("/v1/models/{*model}", get(model))
@@ -40,12 +43,28 @@ pub fn router(app: App) -> Router {
         .route("/generate", get(generate_from_query).post(generate))
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
-        .with_state(app)
+        .layer(from_fn_with_state(Arc::clone(app), require_key));
+    // Outside the key's check: a preflight carries no key, and a page must be able to read a 401.
+    if let Some(cors) = app.access.cors([exchange::REQUEST_ID, header::RETRY_AFTER]) {
+        router = router.layer(cors);
+    }
+    router.layer(from_fn_with_state(Arc::clone(app), exchange::surround)).with_state(Arc::clone(app))
+}
+
+async fn require_key(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let is_public = request.extensions().get::<MatchedPath>().is_some_and(|route| access::is_public(route.as_str()));
+    if !is_public && let Err(error) = app.access.check(request.headers()) {
+        discard(request.into_body()).await;
+        return error.into_response();
+    }
+    next.run(request).await
 }
 
 #[derive(OpenApi)]
 #[openapi(paths(
     health,
+    live,
+    metrics,
     models,
     model,
     completions,
@@ -63,10 +82,10 @@ struct Document;
 #[derive(utoipa::IntoResponses)]
 #[expect(dead_code, reason = "describes every route's errors in the OpenAPI document")]
 enum Refusals {
-    /// The request is at fault (400, 404, 408, 413), or the server is busy (429, with `Retry-After`).
+    /// The request is at fault (400, 401, 404, 408, 413), or the server is busy (429, with `Retry-After`).
     #[response(status = "4XX")]
     Refused(ErrorBody),
-    /// The model is still loading (503), or it failed (500).
+    /// The server is starting or stopping (503), or the model failed (500).
     #[response(status = "5XX")]
     Failed(ErrorBody),
 }
@@ -82,21 +101,36 @@ struct Health {
     status: &'static str,
 }
 
-/// Whether the model is ready
+/// Readiness: whether the server takes requests
 #[utoipa::path(get, path = "/health", responses((status = 200, body = Health), Refusals))]
-async fn health(State(app): State<App>) -> Result<Response> {
+async fn health(State(app): State<Arc<App>>) -> Result<Response> {
     app.ready().map(|_| axum::Json(Health { status: "ok" }).into_response())
+}
+
+/// Liveness: answers while the server loads and drains too
+#[utoipa::path(get, path = "/health/live", responses((status = 200, body = Health), Refusals))]
+async fn live() -> axum::Json<Health> {
+    axum::Json(Health { status: "ok" })
+}
+
+/// Metrics for Prometheus
+#[utoipa::path(get, path = "/metrics", responses((status = 200, body = String, content_type = "application/openmetrics-text"), Refusals))]
+async fn metrics(State(app): State<Arc<App>>) -> Response {
+    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], app.metrics.encode()).into_response()
 }
 
 /// The served model and its aliases
 #[utoipa::path(get, path = "/v1/models", responses((status = 200, body = ModelList), Refusals))]
-async fn models(State(app): State<App>) -> Result<Response> {
+async fn models(State(app): State<Arc<App>>) -> Result<Response> {
     Ok(axum::Json(app.ready()?.catalogue.list()).into_response())
 }
 
 /// One model, by any of its names
 #[utoipa::path(get, path = "/v1/models/{model}", params(("model" = String, Path)), responses((status = 200, body = Model), Refusals))]
-async fn model(State(app): State<App>, name: std::result::Result<Path<String>, PathRejection>) -> Result<Response> {
+async fn model(
+    State(app): State<Arc<App>>,
+    name: std::result::Result<Path<String>, PathRejection>,
+) -> Result<Response> {
     let Path(name) = name.map_err(|rejection| ApiError::invalid("model", rejection))?;
     Ok(axum::Json(app.ready()?.catalogue.get(&name)?).into_response())
 }
@@ -104,19 +138,19 @@ async fn model(State(app): State<App>, name: std::result::Result<Path<String>, P
 /// Continue or score prompts
 #[utoipa::path(post, path = "/v1/completions", request_body = CompletionRequest, responses(
     (status = 200, content((Completion = "application/json"), (Completion = "text/event-stream"))), Refusals))]
-async fn completions(State(app): State<App>, body: Body) -> Result<Response> {
-    complete::<Completions>(&app, body).await
+async fn completions(arrival: Arrival) -> Result<Response> {
+    complete::<Completions>(arrival).await
 }
 
 /// Write the next turn of a conversation
 #[utoipa::path(post, path = "/v1/chat/completions", request_body = ChatRequest, responses(
     (status = 200, content((ChatCompletion = "application/json"), (ChatChunk = "text/event-stream"))), Refusals))]
-async fn chat(State(app): State<App>, body: Body) -> Result<Response> {
-    complete::<Chat>(&app, body).await
+async fn chat(arrival: Arrival) -> Result<Response> {
+    complete::<Chat>(arrival).await
 }
 
-async fn complete<D: Dialect>(app: &App, body: Body) -> Result<Response> {
-    let Admitted { ready, ticket, body } = admit(app, body).await?;
+async fn complete<D: Dialect>(mut arrival: Arrival) -> Result<Response> {
+    let Admitted { ready, ticket, body } = arrival.admit().await?;
     ready.catalogue.check(&body)?;
     let (generation, presentation) = D::request(&body, ready.service.context())?;
     drop(body);
@@ -124,7 +158,7 @@ async fn complete<D: Dialect>(app: &App, body: Body) -> Result<Response> {
     let mut reply = ready.service.generate(ticket, generation).await.map_err(|error| D::explain(error.into()))?;
     let envelope = Envelope::<D>::new(Arc::clone(&ready.service), presentation);
     if streamed {
-        return Ok(stream::respond(envelope, reply));
+        return Ok(stream::respond(envelope, reply, arrival.app, arrival.outcome));
     }
     let choices = reply.collect().await?;
     Ok(response::json(envelope.whole(choices, reply.usage(), &reply.memory)?, reply.memory))
@@ -132,11 +166,10 @@ async fn complete<D: Dialect>(app: &App, body: Body) -> Result<Response> {
 
 /// For a route that takes JSON with a `model` field and never streams.
 async fn whole(
-    app: &App,
-    body: Body,
+    mut arrival: Arrival,
     answer: impl AsyncFnOnce(&Arc<Service>, Ticket, &[u8]) -> Result<Json>,
 ) -> Result<Response> {
-    let admitted = admit(app, body).await?;
+    let admitted = arrival.admit().await?;
     admitted.ready.catalogue.check(&admitted.body)?;
     respond(admitted, answer).await
 }
@@ -151,44 +184,45 @@ async fn respond(
 
 /// Pooled last hidden states
 #[utoipa::path(post, path = "/v1/embeddings", request_body = EmbeddingRequest, responses((status = 200, body = EmbeddingList), Refusals))]
-async fn embeddings(State(app): State<App>, body: Body) -> Result<Response> {
-    whole(&app, body, api::embeddings::answer).await
+async fn embeddings(arrival: Arrival) -> Result<Response> {
+    whole(arrival, api::embeddings::answer).await
 }
 
 /// Log-probability and surprisal by token and by word
 #[utoipa::path(post, path = "/v1/surprisal", request_body = SurprisalRequest, responses((status = 200, body = SurprisalList), Refusals))]
-async fn surprisal(State(app): State<App>, body: Body) -> Result<Response> {
-    whole(&app, body, api::surprisal::answer).await
+async fn surprisal(arrival: Arrival) -> Result<Response> {
+    whole(arrival, api::surprisal::answer).await
 }
 
 /// Text to token ids
 #[utoipa::path(post, path = "/tokenize", request_body = TokenizeRequest, responses((status = 200, body = Tokenized), Refusals))]
-async fn tokenize(State(app): State<App>, body: Body) -> Result<Response> {
-    whole(&app, body, api::tokens::tokenize).await
+async fn tokenize(arrival: Arrival) -> Result<Response> {
+    whole(arrival, api::tokens::tokenize).await
 }
 
 /// Token ids to text
 #[utoipa::path(post, path = "/detokenize", request_body = DetokenizeRequest, responses((status = 200, body = Detokenized), Refusals))]
-async fn detokenize(State(app): State<App>, body: Body) -> Result<Response> {
-    whole(&app, body, api::tokens::detokenize).await
+async fn detokenize(arrival: Arrival) -> Result<Response> {
+    whole(arrival, api::tokens::detokenize).await
 }
 
 /// Special tokens and the chat template
 #[utoipa::path(get, path = "/tokenizer_info", responses((status = 200, body = TokenizerInfo), Refusals))]
-async fn tokenizer_info(State(app): State<App>) -> Result<Response> {
+async fn tokenizer_info(State(app): State<Arc<App>>) -> Result<Response> {
     Ok(axum::Json(TokenizerInfo::new(&app.ready()?.service)).into_response())
 }
 
 /// Generate as gpt-2-cloud-run does, from a query string
 #[utoipa::path(get, path = "/generate", params(GenerateRequest), responses((status = 200, body = Generated), Refusals))]
-async fn generate_from_query(app: State<App>, RawQuery(query): RawQuery) -> Result<Response> {
-    generate(app, query.unwrap_or_default().into()).await
+async fn generate_from_query(RawQuery(query): RawQuery, arrival: Arrival) -> Result<Response> {
+    discard(arrival.body).await;
+    generate(Arrival { body: query.unwrap_or_default().into(), ..arrival }).await
 }
 
 /// Generate as gpt-2-cloud-run does, from JSON or a form
 #[utoipa::path(post, path = "/generate", request_body = GenerateRequest, responses((status = 200, body = Generated), Refusals))]
-async fn generate(State(app): State<App>, body: Body) -> Result<Response> {
-    respond(admit(&app, body).await?, api::generate::answer).await
+async fn generate(mut arrival: Arrival) -> Result<Response> {
+    respond(arrival.admit().await?, api::generate::answer).await
 }
 
 async fn no_such_route(uri: Uri, body: Body) -> ApiError {

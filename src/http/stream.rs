@@ -1,11 +1,14 @@
 //! A reply as server-sent events. Events are made only as the client takes them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
+use super::App;
+use super::response::Outcome;
 use crate::api::{ApiError, Dialect, Envelope};
 use crate::service::Reply;
 
@@ -21,6 +24,8 @@ struct Events<D> {
     envelope: Envelope<D>,
     reply: Reply,
     stage: Stage,
+    app: Arc<App>,
+    outcome: Arc<Outcome>,
 }
 
 fn event(data: impl Serialize) -> Result<Event, axum::Error> {
@@ -36,11 +41,19 @@ impl<D: Dialect> Events<D> {
             self.stage = Stage::Choices;
         }
         if let Stage::Choices = self.stage {
-            let last = match self.reply.next().await {
+            let next = tokio::select! {
+                biased;
+                error = self.app.lifecycle.ended() => Err(error),
+                next = self.reply.next() => next.map_err(ApiError::from),
+            };
+            let last = match next {
                 Ok(Some(delta)) => return Some(event(self.envelope.chunk(delta, self.reply.usage()))),
                 Ok(None) => self.envelope.closing(self.reply.usage()).map(event),
                 // The status has gone out, so this is how OpenAI's clients learn of a failure.
-                Err(error) => Some(event(ApiError::from(error).body)),
+                Err(error) => {
+                    self.outcome.error.get_or_init(|| error.code());
+                    Some(event(error.body))
+                }
             };
             self.stage = Stage::Done;
             if last.is_some() {
@@ -52,8 +65,8 @@ impl<D: Dialect> Events<D> {
     }
 }
 
-pub fn respond<D: Dialect>(envelope: Envelope<D>, reply: Reply) -> Response {
-    let events = Events { envelope, stage: Stage::Opening(0..reply.choices()), reply };
+pub fn respond<D: Dialect>(envelope: Envelope<D>, reply: Reply, app: Arc<App>, outcome: Arc<Outcome>) -> Response {
+    let events = Events { envelope, stage: Stage::Opening(0..reply.choices()), reply, app, outcome };
     let stream =
         futures_util::stream::unfold(events, |mut events| async { events.next().await.map(|event| (event, events)) });
     // The header tells nginx not to hold events back.

@@ -6,6 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Result, ServiceError};
 
+/// A request that holds more than `SMALL_REQUEST_BYTES` may not take the last sixteenth, which is kept for those that do not.
+const SPARED_SHARE: usize = 16;
+const SMALL_REQUEST_BYTES: usize = 128 * 1024;
+
 pub struct Budget {
     total: usize,
     free: AtomicUsize,
@@ -14,6 +18,10 @@ pub struct Budget {
 impl Budget {
     pub fn new(bytes: usize) -> Arc<Self> {
         Arc::new(Self { total: bytes, free: AtomicUsize::new(bytes) })
+    }
+
+    pub fn used(&self) -> usize {
+        self.total - self.free.load(Relaxed)
     }
 }
 
@@ -32,12 +40,13 @@ impl Reservation {
 
     pub fn grow(&self, bytes: usize) -> Result<()> {
         let needed = self.held.load(Relaxed).saturating_add(bytes);
-        if needed > self.budget.total {
-            return Err(ServiceError::OverBudget { needed, budget: self.budget.total });
+        let spared = if needed > SMALL_REQUEST_BYTES && bytes > 0 { self.budget.total / SPARED_SHARE } else { 0 };
+        if needed > self.budget.total - spared {
+            return Err(ServiceError::OverBudget { needed, budget: self.budget.total - spared });
         }
         self.budget
             .free
-            .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes))
+            .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes).filter(|&left| left >= spared))
             .map_err(|_| ServiceError::BudgetSpent)?;
         self.held.fetch_add(bytes, Relaxed);
         Ok(())
@@ -80,5 +89,15 @@ mod tests {
         assert!(matches!(first.charge(1), Err(ServiceError::BudgetSpent)));
         drop(first);
         second.grow(60).unwrap();
+    }
+
+    #[test]
+    fn large_requests_leave_room_for_small_ones() {
+        let budget = Budget::new(16 << 20);
+        let [large, other, small] = [(); 3].map(|()| Reservation::new(&budget));
+        assert!(matches!(large.grow((15 << 20) + 1), Err(ServiceError::OverBudget { .. })));
+        large.grow(15 << 20).unwrap();
+        assert!(matches!(other.grow(SMALL_REQUEST_BYTES + 1), Err(ServiceError::BudgetSpent)));
+        small.grow(SMALL_REQUEST_BYTES).unwrap();
     }
 }

@@ -19,7 +19,7 @@ pub enum ServiceError {
     #[error("other requests hold all the memory set aside for requests; try again shortly")]
     BudgetSpent,
     #[error(
-        "this request needs at least {} but all requests together may use {}; ask for fewer prompts, choices, \
+        "this request needs at least {} but one may use at most {}; ask for fewer prompts, choices, \
          tokens or log-probabilities at once, or raise the server's --memory-limit",
         Mebibytes(*needed),
         Mebibytes(*budget)

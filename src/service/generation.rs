@@ -130,11 +130,11 @@ impl Service {
             None => None,
         };
         let request = self.fan_out(generation, &prompts, &style, grammar.is_some());
-        let memory = Arc::clone(&ticket.memory);
+        let (memory, counted) = (Arc::clone(&ticket.memory), Arc::clone(&ticket.tokens));
         memory.prepay(style.likely_reply_bytes(&request.tasks))?;
         let reader = self.submit(request, ticket)?;
         let grammar_error = grammar.map(|grammar| self.grammars.drive(grammar, reader.share()));
-        Ok(Reply::new(reader, memory, Arc::clone(&self.tokenizer), prompts, style, grammar_error))
+        Ok(Reply::new(reader, memory, counted, Arc::clone(&self.tokenizer), prompts, style, grammar_error))
     }
 
     fn style(&self, generation: &Generation) -> Style {

@@ -10,6 +10,7 @@ mod prompt;
 mod reply;
 mod schema_size;
 mod startup;
+mod supervision;
 mod surprisal;
 mod tokens;
 mod words;
@@ -32,7 +33,8 @@ pub use crate::engine::Pooling;
 
 use self::budget::Budget;
 use self::constraint::Grammars;
-use crate::engine::{Engine, Failure, Finish, QueuePlace, Reader, Request};
+use crate::engine::{Count, Engine, Failure, Finish, QueuePlace, Reader, Request, Stats};
+use crate::memory::Plan;
 use crate::text::{ChatTemplate, Tokenizer};
 
 /// Work on less than this is quicker done on the spot, where it also never waits behind a long text.
@@ -43,6 +45,7 @@ pub struct Service {
     pub name: String,
     pub tokenizer: Arc<Tokenizer>,
     pub template: ChatTemplate,
+    pub plan: Plan,
     engine: Engine,
     budget: Arc<Budget>,
     grammars: Arc<Grammars>,
@@ -51,16 +54,38 @@ pub struct Service {
     word_starts: Arc<[f32]>,
 }
 
-/// A request's leave to proceed, taken before any of it is read.
+/// A request's tokens so far, for the log.
+#[derive(Default)]
+pub struct TokenCount {
+    pub prompt: Count,
+    pub completion: Count,
+}
+
+/// A request's leave to proceed, taken before any work is done on it.
 pub struct Ticket {
     place: QueuePlace,
     pub memory: Arc<Reservation>,
+    tokens: Arc<TokenCount>,
 }
 
 impl Service {
-    pub fn admit(&self) -> Result<Ticket> {
+    /// Refuses early if the queue is full, but takes no place in it: a sender that stalls must not hold one.
+    pub fn reserve(&self) -> Result<Reservation> {
+        if self.engine.queue_is_full() { Err(ServiceError::QueueFull) } else { Ok(Reservation::new(&self.budget)) }
+    }
+
+    pub fn admit(&self, memory: Reservation, tokens: Arc<TokenCount>) -> Result<Ticket> {
         let place = self.engine.join_queue().ok_or(ServiceError::QueueFull)?;
-        Ok(Ticket { place, memory: Arc::new(Reservation::new(&self.budget)) })
+        Ok(Ticket { place, memory: Arc::new(memory), tokens })
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.engine.stats
+    }
+
+    /// What all requests in flight hold.
+    pub fn request_bytes(&self) -> usize {
+        self.budget.used()
     }
 
     pub fn context(&self) -> usize {
@@ -86,6 +111,8 @@ impl Service {
 
     fn submit(&self, request: Request, ticket: Ticket) -> Result<Reader> {
         ticket.memory.grow(request.bytes(self.engine.config()))?;
+        let prompts = request.tasks.iter().filter(|task| task.choice == 0);
+        ticket.tokens.prompt.add(prompts.map(|task| task.prompt.len()).sum());
         Ok(self.engine.submit(request, ticket.place, ticket.memory))
     }
 

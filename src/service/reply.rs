@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Reservation, Result, ServiceError};
+use super::{Reservation, Result, ServiceError, TokenCount};
 use crate::engine::{Failure, Finish, Output, Reader, Record, Task};
 use crate::text::{TextStream, Tokenizer, Utf8Decoder};
 
@@ -90,6 +90,7 @@ struct Choice {
 pub struct Reply {
     reader: Reader,
     pub memory: Arc<Reservation>,
+    counted: Arc<TokenCount>,
     tokenizer: Arc<Tokenizer>,
     prompts: Vec<PromptInfo>,
     style: Style,
@@ -103,6 +104,7 @@ impl Reply {
     pub(super) fn new(
         reader: Reader,
         memory: Arc<Reservation>,
+        counted: Arc<TokenCount>,
         tokenizer: Arc<Tokenizer>,
         prompts: Vec<PromptInfo>,
         style: Style,
@@ -117,7 +119,7 @@ impl Reply {
         };
         let count = reader.outputs.len();
         let choices = (0..count).map(choice).collect();
-        Self { reader, memory, tokenizer, prompts, style, grammar_error, choices, open: (0..count).collect() }
+        Self { reader, memory, counted, tokenizer, prompts, style, grammar_error, choices, open: (0..count).collect() }
     }
 
     pub fn choices(&self) -> usize {
@@ -182,6 +184,7 @@ impl Reply {
         while is_blank(&delta) && prompt_records + choice.generated < records {
             let record = output.record(prompt_records + choice.generated);
             choice.take_token(record, reader, style, tokenizer, &mut delta);
+            self.counted.completion.add(1);
         }
         if is_blank(&delta) {
             match finish {

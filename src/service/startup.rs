@@ -1,13 +1,13 @@
 //! From settings to a running service: find the model, plan the memory, load, start the worker.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use tokio::sync::Semaphore;
 
 use super::Service;
 use super::budget::Budget;
 use super::constraint::Grammars;
+use super::supervision::WorkerThread;
 use crate::backend::{Backend, BackendError, Capacity, Kind};
 use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::config::{EngineSettings, ModelSettings};
@@ -84,10 +84,16 @@ fn memory_limit(chosen: Option<usize>) -> Limit {
 
 impl Service {
     /// Blocks while it downloads and loads. Also returns the worker's thread, which ends early only if it fails.
-    pub fn start(
+    pub fn start(model: &ModelSettings, settings: &EngineSettings) -> Result<(Self, WorkerThread), StartError> {
+        Self::start_with(model, settings, |backend| backend)
+    }
+
+    /// With something around the backend.
+    pub fn start_with(
         model: &ModelSettings,
         settings: &EngineSettings,
-    ) -> Result<(Self, JoinHandle<Result<(), BackendError>>), StartError> {
+        wrap: impl FnOnce(Box<dyn Backend>) -> Box<dyn Backend>,
+    ) -> Result<(Self, WorkerThread), StartError> {
         let kind = settings.kind().map_err(StartError::Settings)?;
         let checkpoint = model.source.open(Freshness::Cached)?;
         let (name, shape) = (checkpoint.name.clone(), checkpoint.architecture);
@@ -96,14 +102,14 @@ impl Service {
         let plan = demand.plan(memory_limit(settings.memory_limit))?;
         let parameters = shape.parameters() as f64 / 1e6;
         tracing::info!("loading {name} ({parameters:.0}M parameters) as {kind}, {} threads", demand.threads);
-        tracing::info!("{plan}");
+        plan.to_string().lines().for_each(|line| tracing::info!("{line}"));
         if kind == Kind::Candle {
             tracing::warn!("the candle backend allocates as it runs, so it may not keep to this plan");
         }
 
         let mut open = OpenModel::new(checkpoint)?;
         let template = open.chat_template(settings)?;
-        let backend = open.load(kind, demand.capacity(), plan.kv_blocks)?;
+        let backend = wrap(open.load(kind, demand.capacity(), plan.kv_blocks)?);
         let tokenizer = Arc::new(open.tokenizer);
         let vocabulary = &tokenizer.vocabulary;
         let config = EngineConfig {
@@ -121,6 +127,7 @@ impl Service {
         let service = Self {
             name,
             template,
+            plan,
             engine,
             budget: Budget::new(plan.request_bytes),
             grammars: Arc::new(Grammars::new(Arc::clone(&tokenizer))),

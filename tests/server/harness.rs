@@ -20,7 +20,9 @@ pub fn expected(file: &str) -> Value {
 
 pub fn binary() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_gpt2-server"));
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("GPT2_") || name == "RUST_LOG") {
+    for (name, _) in
+        std::env::vars().filter(|(name, _)| name.starts_with("GPT2_") || name == "RUST_LOG" || name == "PORT")
+    {
         command.env_remove(name);
     }
     command
@@ -61,6 +63,11 @@ pub fn copy_fixture(name: &str, to: &Path) {
 pub fn merged(mut base: Value, more: Value) -> Value {
     base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     base
+}
+
+/// Minutes of work for a batch of one.
+pub fn endless(stream: bool) -> Value {
+    json!({"n": 100, "max_tokens": 16384, "context_overflow": "slide", "ignore_eos": true, "stream": stream})
 }
 
 pub fn list(value: &Value) -> &[Value] {
@@ -111,14 +118,19 @@ pub struct Server {
     address: String,
     /// What it printed while starting.
     pub log: String,
+    later_log: Option<std::thread::JoinHandle<String>>,
 }
 
 impl Server {
     /// A tiny model at f32, unless the flags say otherwise.
     pub fn tiny(name: &str, flags: &[&str]) -> Self {
+        Self::start(Self::tiny_command(name, flags))
+    }
+
+    pub fn tiny_command(name: &str, flags: &[&str]) -> Command {
         let mut command = binary();
         command.env("GPT2_PRECISION", "f32").arg("--model").arg(fixture(name)).args(flags);
-        Self::start(command)
+        command
     }
 
     pub fn start(command: Command) -> Self {
@@ -128,22 +140,50 @@ impl Server {
     pub fn start_until(mut command: Command, marker: &str) -> Self {
         let mut process = command.env("GPT2_PORT", "0").stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let mut server = Self { process, address: String::new(), log: String::new() };
+        let mut server = Self { process, address: String::new(), log: String::new(), later_log: None };
         while !server.log.contains(marker) {
             let line = lines.next().unwrap_or_else(|| panic!("the server did not start:\n{}", server.log));
             if let Some((_, address)) = line.split_once("listening on http://") {
-                server.address = address.to_owned();
+                server.address = address.trim_end_matches(['"', '}']).replace("0.0.0.0", "127.0.0.1");
             }
             server.log += &(line + "\n");
         }
-        std::thread::spawn(move || lines.for_each(|line| eprintln!("server: {line}")));
+        let shown = lines.inspect(|line| eprintln!("server: {line}"));
+        server.later_log = Some(std::thread::spawn(move || shown.map(|line| line + "\n").collect()));
         server
     }
 
+    #[cfg(unix)]
+    pub fn terminate(&self) {
+        success(Command::new("sh").args(["-c", &format!("kill {}", self.process.id())]));
+    }
+
+    /// Returns its whole log.
+    pub fn stop(mut self) -> String {
+        #[cfg(unix)]
+        self.terminate();
+        #[cfg(not(unix))]
+        self.process.kill().unwrap();
+        format!("{}{}", self.log, self.later_log.take().unwrap().join().unwrap())
+    }
+
+    /// The value of the first sample that starts with `name`.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> f64 {
+        let page = self.get("/metrics").body;
+        let line = page.lines().find(|line| line.starts_with(name)).unwrap_or_else(|| panic!("no {name} in {page}"));
+        line.rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
     pub fn send(&self, method: &str, path: &str, body: &[u8]) -> Answer {
+        self.send_with(method, path, &[], body)
+    }
+
+    pub fn send_with(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         let agent = config.timeout_global(Some(Duration::from_secs(300))).build().new_agent();
         let request = ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         let (head, mut body) = agent.run(request.body(body).unwrap()).unwrap().into_parts();
         Answer { status: head.status.as_u16(), headers: head.headers, body: body.read_to_string().unwrap() }
     }
@@ -188,9 +228,15 @@ impl Server {
         list(&self.post("/tokenize", json!({"prompt": text}))["tokens"]).iter().map(|id| id.as_u64().unwrap()).collect()
     }
 
+    pub fn connect(&self) -> TcpStream {
+        let stream = TcpStream::connect(&self.address).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream
+    }
+
     /// Sends a completion request and leaves the reply unread.
     pub fn open(&self, body: &Value) -> TcpStream {
-        let (mut stream, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
+        let (mut stream, body) = (self.connect(), body.to_string());
         write!(stream, "POST {COMPLETIONS} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len())
             .unwrap();
         stream

@@ -103,7 +103,7 @@ fn pull_fetches_only_what_is_needed_and_then_no_network_is() {
     );
 
     let waiting = Server::start_until(without_hub("team/other"), "listening on");
-    assert_eq!(waiting.get("/health").status, 503);
+    assert_eq!((waiting.get("/health").status, waiting.get("/health/live").status), (503, 200));
     assert_eq!(waiting.refusal(COMPLETIONS, json!({}), 503)["code"], "model_loading");
 }
 

@@ -1,13 +1,9 @@
-use std::io::Read;
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::*;
-
-/// Minutes of work for a batch of one.
-fn endless(stream: bool) -> Value {
-    json!({"n": 100, "max_tokens": 16384, "context_overflow": "slide", "ignore_eos": true, "stream": stream})
-}
 
 #[test]
 fn a_full_queue_answers_429_until_a_client_leaves() {
@@ -15,7 +11,7 @@ fn a_full_queue_answers_429_until_a_client_leaves() {
     for stream in [false, true] {
         // It keeps its place in the queue while any of its choices has not started.
         let client = server.open(&endless(stream));
-        std::thread::sleep(std::time::Duration::from_millis(300));
+        std::thread::sleep(Duration::from_millis(300));
         // The body is not even parsed.
         let refused = server.send("POST", COMPLETIONS, &vec![b'x'; 1 << 20]);
         assert_eq!(refused.json(429)["error"]["code"], "queue_full");
@@ -33,6 +29,42 @@ fn a_reader_that_stalls_holds_nothing_up() {
     let mut stalled = server.open(&merged(endless(true), json!({"n": 1, "logprobs": 20})));
     stalled.read_exact(&mut [0; 16]).unwrap();
     assert_eq!(server.post(COMPLETIONS, json!({"ignore_eos": true}))["usage"]["completion_tokens"], 16);
+}
+
+#[test]
+fn a_client_that_stalls_is_dropped_and_its_memory_returned() {
+    let server = Server::tiny("plain", &["--client-timeout", "1"]);
+    let (mut no_head, mut no_body) = (server.connect(), server.connect());
+    no_head.write_all(b"POST /v1/comp").unwrap();
+    write!(no_body, "POST {COMPLETIONS} HTTP/1.1\r\nContent-Length: 9\r\n\r\n{{").unwrap();
+    let mut no_reading = server.open(&merged(endless(true), json!({"n": 1, "logprobs": 20})));
+    no_reading.read_exact(&mut [0; 16]).unwrap();
+    assert!(std::io::read_to_string(no_body).unwrap().starts_with("HTTP/1.1 408"));
+    assert_eq!(no_head.read(&mut [0]).unwrap(), 0);
+    eventually("the reader is dropped", || server.metric("gpt2_request_memory_bytes") == 0.0);
+}
+
+#[test]
+fn stalled_clients_keep_nobody_from_a_connection_or_the_queue() {
+    // There is room for 226 connections.
+    let server = Server::tiny("plain", &["--max-batch", "1", "--max-queue", "1", "--client-timeout", "600"]);
+    for start in ["", "POST /v1/completions HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"] {
+        let stalled: Vec<_> = (0..300).map(|_| server.connect()).collect();
+        stalled.iter().for_each(|mut client| client.write_all(start.as_bytes()).unwrap());
+        let began = Instant::now();
+        server.post(COMPLETIONS, json!({}));
+        assert!(began.elapsed() < Duration::from_secs(20) && server.metric("gpt2_connections") <= 226.0);
+    }
+}
+
+#[test]
+fn nesting_is_limited_even_in_a_field_that_is_ignored() {
+    let server = Server::tiny("plain", &[]);
+    let nested = |depth: usize| {
+        format!(r#"{{"prompt": "\"{}", "x": {}{}}}"#, "[".repeat(101), "[".repeat(depth - 1), "]".repeat(depth - 1))
+    };
+    server.send("POST", COMPLETIONS, nested(100).as_bytes()).json(200);
+    assert!(server.send("POST", COMPLETIONS, nested(101).as_bytes()).body.contains("more than 100 levels"));
 }
 
 #[test]
@@ -58,7 +90,7 @@ fn an_idle_server_uses_no_cpu() {
     server.open(&endless(true)).read_exact(&mut [0; 1024]).unwrap();
     eventually("half a second passes with no CPU used", || {
         let before = server.cpu_ticks();
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        std::thread::sleep(Duration::from_millis(500));
         server.cpu_ticks() == before
     });
 }

@@ -1,5 +1,6 @@
 //! The binary as users meet it: started as a process and spoken to over HTTP.
 
+mod access;
 mod bad_files;
 mod bad_input;
 mod chat;
@@ -11,4 +12,5 @@ mod gpt2;
 mod harness;
 mod hub;
 mod load;
+mod operation;
 mod scoring;

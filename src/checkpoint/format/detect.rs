@@ -122,10 +122,11 @@ fn open_file(folder: &Folder, name: &str) -> Result<Model> {
     }
     let file = folder.require(name, "check the path")?;
     let (head, extension) = (file.head(512)?, name.rsplit('.').next().unwrap_or_default().to_lowercase());
-    let index = huggingface::index_of_shard(name).filter(|index| folder.has(index));
+    if let Some(index) = huggingface::index_of_shard(name).filter(|index| folder.has(index)) {
+        return huggingface::open_sharded(folder, &index);
+    }
     match extension.as_str() {
         _ if head.is_empty() => Err(file.error("cut off: it is empty; download or copy it again")),
-        _ if let Some(index) = index => huggingface::open_sharded(folder, &index),
         "json" if name.ends_with(".index.json") => huggingface::open_sharded(folder, name),
         "safetensors" => huggingface::open_safetensors(folder, file),
         _ if head.starts_with(&llmc::MAGIC) => llmc::open(folder, &file),

@@ -169,7 +169,9 @@ fn architecture(folder: &Folder, index: &Blob, tensors: &Tensors) -> Result<(Arc
         ([only], _) => only.clone(),
         ([], Some(&(_, _, heads))) => (heads, folder.clone()),
         _ => {
-            return Err(folder.child(HPARAMS).error("not found; copy it from the model that this one was trained from"));
+            return Err(folder
+                .child(HPARAMS)
+                .error("not found; copy it from the model that this one was trained from"));
         }
     };
     let home = if matches!(TokenizerFiles::find(folder), Ok(None)) { base } else { folder.clone() };

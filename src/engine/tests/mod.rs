@@ -25,7 +25,14 @@ impl Bench {
     /// `None` when the queue is full.
     fn job(&self, work: Work, tasks: Vec<Task>) -> Option<(Job, Reader)> {
         let place = QueuePlace(Arc::clone(&self.places).try_acquire_owned().ok()?);
-        Some(Job::new(Request { work, tasks }, &self.config, place, std::thread::current(), Box::new(())))
+        Some(Job::new(
+            Request { work, tasks },
+            &self.config,
+            &self.worker.scheduler.stats,
+            place,
+            std::thread::current(),
+            Box::new(()),
+        ))
     }
 
     fn submit(&mut self, work: Work, tasks: Vec<Task>) -> Option<Reader> {

@@ -144,6 +144,8 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
         assert_eq!(bench.drain(), 0);
         assert!(completed > 30, "seed {seed}: only {completed} completed");
         assert_eq!(bench.worker.scheduler.blocks.free(), config.kv_blocks, "seed {seed}");
+        let stats = &bench.worker.scheduler.stats;
+        assert_eq!([&stats.waiting, &stats.running, &stats.held_blocks].map(Count::get), [0; 3], "seed {seed}");
         assert_eq!(bench.places.available_permits(), config.max_queue, "seed {seed}");
     }
 }
@@ -172,6 +174,24 @@ fn a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt() {
     for step in 1..=3 {
         bench.step();
         assert_eq!([&stream, &long, &short].map(|reader| reader.outputs[0].len()), [step, 0, 1]);
+    }
+}
+
+#[test]
+fn a_short_request_starts_at_once_beside_a_large_batch() {
+    // The batch runs out of places in the first case, and of blocks in the second.
+    for (kv_blocks, max_batch) in [(100 * CONTEXT_BLOCKS, 4), (4 * CONTEXT_BLOCKS, 8)] {
+        let mut bench = bench(config(kv_blocks, max_batch));
+        let tasks = (0..40).map(|first| task(&[first], CONTEXT - 1)).collect();
+        let batch = bench.submit(Work::default(), tasks).unwrap();
+        for _ in 0..3 * MAX_OVERTAKES {
+            bench.step();
+            let short = bench.submit(Work::default(), vec![task(&[7], 1)]).unwrap();
+            bench.step();
+            assert_eq!(short.outputs[0].finish(), Some(Finish::Length));
+        }
+        bench.drain();
+        assert!(batch.outputs.iter().all(|output| output.finish() == Some(Finish::Length)));
     }
 }
 

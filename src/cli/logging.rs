@@ -1,0 +1,37 @@
+//! The log, on standard error.
+
+use std::io::{IsTerminal, Write};
+
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::LogFormat;
+
+/// Lines that may wait for a slow reader of the log. Further ones are dropped, so that it never holds up a request.
+const MAX_WAITING_LINES: usize = 2048;
+
+/// Dropping it writes what is still waiting, or gives up after a second.
+pub struct Log {
+    writer: NonBlocking,
+    _guard: WorkerGuard,
+}
+
+impl Log {
+    /// Unlike `eprint`, this keeps its place after the log's lines, and cannot keep the process from exiting.
+    pub fn end_with(mut self, text: &str) {
+        // A lossy writer reports no errors.
+        let _ = self.writer.write_all(text.as_bytes());
+    }
+}
+
+pub fn start(format: LogFormat) -> Log {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,gpt2_server=info"));
+    let (writer, guard) =
+        NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING_LINES).finish(std::io::stderr());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(writer.clone());
+    match format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    Log { writer, _guard: guard }
+}

@@ -1,0 +1,107 @@
+//! Who may call: API keys, and the origins of pages.
+
+use std::time::Duration;
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use subtle::{Choice, ConstantTimeEq};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+
+use crate::api::{ApiError, Result};
+use crate::config::HttpSettings;
+use crate::text_file;
+
+const MAX_KEY_BYTES: usize = 256;
+const MAX_KEYS: usize = 1024;
+const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(600);
+
+/// Padded with zeros, which no key holds, so that comparing shows nothing of a key's length either.
+type Key = [u64; MAX_KEY_BYTES / 8];
+
+/// Routes for probes and scrapers, which need no key.
+pub fn is_public(route: &str) -> bool {
+    matches!(route, "/health" | "/health/live" | "/metrics")
+}
+
+fn key(text: &[u8]) -> Option<Key> {
+    let mut key = Key::default();
+    bytemuck::bytes_of_mut(&mut key).get_mut(..text.len())?.copy_from_slice(text);
+    (!text.is_empty() && text.iter().all(u8::is_ascii_graphic)).then_some(key)
+}
+
+#[derive(Default)]
+pub struct Access {
+    keys: Vec<Key>,
+    origins: Vec<HeaderValue>,
+}
+
+impl Access {
+    /// A key that is asked for but unusable is an error, lest the server run open. No error quotes a key.
+    pub fn new(settings: &HttpSettings) -> std::result::Result<Self, String> {
+        let rule = format!("a key must be 1 to {MAX_KEY_BYTES} ASCII characters with no spaces");
+        let mut keys = Vec::new();
+        for text in &settings.api_key {
+            keys.push(key(text.0.trim().as_bytes()).ok_or_else(|| format!("--api-key: {rule}"))?);
+        }
+        if let Some(path) = &settings.api_key_file {
+            let fail = |problem: String| format!("{}: {problem}", path.display());
+            let (text, before) = (text_file::read(path).map_err(fail)?, keys.len());
+            let lines = (1..).zip(text.lines().map(str::trim));
+            for (number, line) in
+                lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).take(MAX_KEYS + 1)
+            {
+                keys.push(key(line.as_bytes()).ok_or_else(|| fail(format!("line {number}: {rule}")))?);
+            }
+            if keys.len() == before {
+                return Err(fail("holds no key; put one on each line".to_owned()));
+            }
+        }
+        if keys.len() > MAX_KEYS {
+            return Err(format!("there may be at most {MAX_KEYS} API keys"));
+        }
+        Ok(Self {
+            keys,
+            origins: settings.cors_origin.iter().map(|text| origin(text)).collect::<std::result::Result<_, _>>()?,
+        })
+    }
+
+    pub fn needs_key(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    pub(super) fn check(&self, headers: &HeaderMap) -> Result<()> {
+        let bearer = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
+        let offered = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|(_, text)| text);
+        let known = offered.and_then(|text| key(text.trim_ascii())).is_some_and(|offered| {
+            self.keys.iter().fold(Choice::from(0), |found, key| found | key.ct_eq(&offered)).into()
+        });
+        if known || !self.needs_key() {
+            return Ok(());
+        }
+        let problem = if offered.is_some() { "this API key is not valid" } else { "an API key is needed" };
+        Err(ApiError::new(401, Some("invalid_api_key"), format!("{problem}; send one as `Authorization: Bearer KEY`")))
+    }
+
+    pub(super) fn cors(&self, exposed: [HeaderName; 2]) -> Option<CorsLayer> {
+        let any = self.origins.iter().any(|origin| origin == "*");
+        let layer = CorsLayer::new()
+            .allow_origin(if any { AllowOrigin::any() } else { AllowOrigin::list(self.origins.clone()) })
+            .allow_methods([Method::GET, Method::POST])
+            .allow_headers(AllowHeaders::mirror_request())
+            .expose_headers(exposed)
+            .max_age(PREFLIGHT_LIFETIME);
+        (!self.origins.is_empty()).then_some(layer)
+    }
+}
+
+/// As a browser spells it.
+fn origin(typed: &str) -> std::result::Result<HeaderValue, String> {
+    let text = typed.trim().trim_end_matches('/').to_lowercase();
+    let default_port = if text.starts_with("https://") { ":443" } else { ":80" };
+    let text = text.strip_suffix(default_port).unwrap_or(&text);
+    let is_host = |host: &str| {
+        !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte))
+    };
+    let valid = text == "*" || text.split_once("://").is_some_and(|(scheme, host)| !scheme.is_empty() && is_host(host));
+    let value = HeaderValue::from_str(text).ok().filter(|_| valid);
+    value.ok_or_else(|| format!("--cors-origin {typed:?} is not an origin such as https://example.com:8080, or *"))
+}

@@ -1,0 +1,132 @@
+//! What surrounds every request: its id, its line in the log, its count in the metrics, and its end if the server's comes.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use hyper::body::{Frame, SizeHint};
+
+use super::App;
+use super::access::is_public;
+use super::lifecycle::OpenRequest;
+use super::response::Outcome;
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const MAX_ID_BYTES: usize = 128;
+/// As nginx logs a client that left before there was a status.
+const CLIENT_LEFT: u16 = 499;
+const METHODS: [&str; 7] = ["GET", "POST", "HEAD", "OPTIONS", "PUT", "PATCH", "DELETE"];
+
+/// Reported when it is dropped, however the request ends. Nothing in it is the client's text but a harmless id.
+struct Entry {
+    app: Arc<App>,
+    id: String,
+    method: &'static str,
+    route: Option<MatchedPath>,
+    began: Instant,
+    status: u16,
+    complete: bool,
+    outcome: Arc<Outcome>,
+    _open: Option<OpenRequest>,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let Self { id, method, status, complete, outcome, .. } = &*self;
+        let (route, time) = (self.route.as_ref().map_or("unknown", MatchedPath::as_str), self.began.elapsed());
+        self.app.metrics.count_request(route, *status, time);
+        macro_rules! log {
+            ($level:ident) => {
+                tracing::$level!(
+                    id,
+                    method,
+                    route,
+                    status,
+                    error = outcome.error.get().copied(),
+                    complete,
+                    ms = time.as_micros() as f64 / 1e3,
+                    prompt_tokens = outcome.tokens.prompt.get(),
+                    completion_tokens = outcome.tokens.completion.get(),
+                    "request"
+                )
+            };
+        }
+        // Probes and scrapes would drown the rest.
+        if is_public(route) { log!(debug) } else { log!(info) }
+    }
+}
+
+fn request_id(request: &Request) -> String {
+    let harmless = |id: &&str| {
+        (1..=MAX_ID_BYTES).contains(&id.len())
+            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
+    };
+    let given = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(harmless);
+    given.map_or_else(|| format!("req_{:016x}", rand::random::<u64>()), str::to_owned)
+}
+
+pub async fn surround(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
+    let mut entry = Entry {
+        app: Arc::clone(&app),
+        id: request_id(&request),
+        method: METHODS.into_iter().find(|&method| request.method() == method).unwrap_or("other"),
+        route: request.extensions().get().cloned(),
+        began: Instant::now(),
+        status: CLIENT_LEFT,
+        complete: false,
+        outcome: Arc::default(),
+        _open: app.lifecycle.open_request(),
+    };
+    let is_head = request.method() == Method::HEAD;
+    request.extensions_mut().insert(Arc::clone(&entry.outcome));
+    let mut response = tokio::select! {
+        biased;
+        response = next.run(request) => response,
+        error = app.lifecycle.ended() => error.into_response(),
+    };
+    entry.outcome.note(&response);
+    entry.status = response.status().as_u16();
+    response.headers_mut().extend(HeaderValue::from_str(&entry.id).map(|id| (REQUEST_ID, id)));
+    // A client that is turned away should not keep its place, nor come back to a server that is going.
+    if response.status() == StatusCode::TOO_MANY_REQUESTS || app.lifecycle.check_serving().is_err() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    let length = response.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let bytes_left = if is_head { Some(0) } else { length.or(response.body().size_hint().exact()) };
+    entry.complete = bytes_left == Some(0);
+    response.map(|body| Body::new(Reported { body, bytes_left, entry }))
+}
+
+struct Reported {
+    body: Body,
+    /// hyper does not ask for the end of a body whose length it knows.
+    bytes_left: Option<u64>,
+    entry: Entry,
+}
+
+impl HttpBody for Reported {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let frame = std::task::ready!(Pin::new(&mut self.body).poll_frame(context));
+        let bytes = frame.iter().flatten().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>();
+        self.bytes_left = self.bytes_left.map(|left| left.saturating_sub(bytes as u64));
+        self.entry.complete = frame.is_none() || self.bytes_left == Some(0);
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

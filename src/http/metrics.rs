@@ -1,0 +1,160 @@
+//! `/metrics`, in the OpenMetrics text format. Every label's values come from a short list of our own.
+
+use std::fmt;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, NoLabelSet, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::backend::BLOCK_TOKENS;
+use crate::platform;
+use crate::service::Service;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct RequestLabels {
+    route: String,
+    status: u16,
+}
+
+type ByRoute<M> = Family<[(&'static str, String); 1], M, fn() -> M>;
+
+pub struct Metrics {
+    /// Written once, when the model is ready.
+    registry: RwLock<Registry>,
+    requests: Family<RequestLabels, Counter>,
+    durations: ByRoute<Histogram>,
+    pub connections: Gauge,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let (requests, connections) = (Family::default(), Gauge::default());
+        let durations = ByRoute::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 10)));
+        let mut registry = Registry::default();
+        registry.register("gpt2_requests", "Requests that have ended", requests.clone());
+        registry.register(
+            "gpt2_request_duration_seconds",
+            "From a request's head to its reply's end",
+            durations.clone(),
+        );
+        registry.register("gpt2_connections", "Open connections", connections.clone());
+        registry.register_collector(Box::new(ProcessMetrics));
+        Self { registry: RwLock::new(registry), requests, durations, connections }
+    }
+}
+
+impl Metrics {
+    pub fn add_service(&self, service: &Arc<Service>) {
+        let collector = Box::new(ServiceMetrics(Arc::clone(service)));
+        self.registry.write().unwrap_or_else(PoisonError::into_inner).register_collector(collector);
+    }
+
+    /// `route` is a route's pattern, never a request's path.
+    pub fn count_request(&self, route: &str, status: u16, time: Duration) {
+        self.requests.get_or_create(&RequestLabels { route: route.to_owned(), status }).inc();
+        self.durations.get_or_create(&[("route", route.to_owned())]).observe(time.as_secs_f64());
+    }
+
+    pub fn encode(&self) -> String {
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry.read().unwrap_or_else(PoisonError::into_inner))
+            .expect("writing to a string cannot fail");
+        page
+    }
+}
+
+fn gauge(encoder: &mut DescriptorEncoder, name: &str, help: &str, value: f64) -> fmt::Result {
+    encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
+}
+
+#[derive(Debug)]
+struct ProcessMetrics;
+
+impl Collector for ProcessMetrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for (name, help, bytes) in [
+            ("process_resident_memory_bytes", "Resident memory", platform::resident_bytes()),
+            (
+                "gpt2_heap_bytes",
+                "Live heap memory, which leaves out weights, KV pool and scratch",
+                platform::heap_bytes(),
+            ),
+        ] {
+            bytes.map_or(Ok(()), |bytes| gauge(&mut encoder, name, help, bytes as f64))?;
+        }
+        Ok(())
+    }
+}
+
+struct ServiceMetrics(Arc<Service>);
+
+impl fmt::Debug for ServiceMetrics {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("ServiceMetrics")
+    }
+}
+
+impl Collector for ServiceMetrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (stats, plan) = (self.0.stats(), &self.0.plan);
+        let kv_usage = stats.held_blocks.get() as f64 / plan.kv_blocks as f64;
+        for (name, help, value) in [
+            ("vllm:num_requests_waiting", "Sequences that have not started", stats.waiting.get() as f64),
+            ("vllm:num_requests_running", "Sequences in the batch", stats.running.get() as f64),
+            ("vllm:kv_cache_usage_perc", "The share of KV blocks that running sequences hold, from 0 to 1", kv_usage),
+            (
+                "gpt2_request_memory_bytes",
+                "What requests in flight hold of their budget",
+                self.0.request_bytes() as f64,
+            ),
+        ] {
+            gauge(&mut encoder, name, help, value)?;
+        }
+        if let Some(bytes) = plan.limit_bytes() {
+            gauge(&mut encoder, "gpt2_memory_limit_bytes", "The chosen limit, or the container's", bytes as f64)?;
+        }
+        // A gauge, as in vLLM: routers parse the older text format, which has no info type.
+        let labels = [("block_size", BLOCK_TOKENS), ("num_gpu_blocks", plan.kv_blocks)];
+        let mut info = encoder.encode_descriptor("vllm:cache_config_info", "The KV pool", None, MetricType::Gauge)?;
+        info.encode_family(&labels)?.encode_gauge(&1.0)?;
+        let mut parts =
+            encoder.encode_descriptor("gpt2_memory_planned_bytes", "The memory plan", None, MetricType::Gauge)?;
+        for (part, bytes) in [
+            ("weights", plan.weight_bytes),
+            ("kv_pool", plan.kv_bytes()),
+            ("scratch", plan.scratch_bytes),
+            ("requests", plan.request_bytes),
+            ("overhead", plan.overhead_bytes),
+        ] {
+            parts.encode_family(&[("part", part)])?.encode_gauge(&(bytes as f64))?;
+        }
+        for (name, help, count) in [
+            ("gpt2_prompt_tokens", "Prompt tokens of the sequences that have started", &stats.prompt_tokens),
+            ("gpt2_cached_tokens", "Prompt tokens that came from the prefix cache", &stats.cached_tokens),
+            ("gpt2_generated_tokens", "Tokens drawn", &stats.generated_tokens),
+        ] {
+            let mut counter = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+            counter.encode_counter::<NoLabelSet, _, u64>(&count.get(), None)?;
+        }
+        for (name, help, timings) in [
+            ("gpt2_queue_time_seconds", "From joining the queue to starting", &stats.queue_time),
+            ("gpt2_time_to_first_token_seconds", "From joining the queue to the first token", &stats.first_token_time),
+            ("gpt2_token_gap_seconds", "Between the steps that give a sequence tokens", &stats.token_gap),
+        ] {
+            let buckets = timings.buckets();
+            let count = buckets.iter().map(|(_, count)| count).sum();
+            let mut histogram = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+            histogram.encode_histogram::<NoLabelSet>(timings.total_seconds(), count, &buckets, None)?;
+        }
+        Ok(())
+    }
+}
