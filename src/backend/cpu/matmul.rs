@@ -38,6 +38,7 @@ pub fn multiply<B: Block>(
     let (isa, strips, strip_blocks) = (cpu.isa, out.stride / STRIP, matrix.groups());
     // With many threads a narrow matrix has too few strips to go round, so its rows are shared out too.
     let bands = (2 * cpu.pool.threads()).div_ceil(strips).min(inputs.rows.div_ceil(TILE_ROWS));
+    let prefetches = inputs.rows > 1 || cpu.prefetch_for_one_row;
     cpu.pool.run(strips * bands, |task, _| {
         let (strip, band) = (task / bands, task % bands);
         let rows = inputs.rows * band / bands..inputs.rows * (band + 1) / bands;
@@ -45,7 +46,7 @@ pub fn multiply<B: Block>(
         let tiles = simd::tiles(rows.clone());
         let tile_count = tiles.len();
         for (index, rows) in tiles.enumerate() {
-            let prefetcher = prefetcher(weights, rows.len(), index, tile_count);
+            let prefetcher = prefetcher(weights, prefetches, index, tile_count);
             let tile = Tile { inputs, weights, bias, out: &out, first_row: rows.start, column, finish, prefetcher };
             isa.run_tile(rows.len(), tile);
         }
@@ -56,11 +57,10 @@ pub fn multiply<B: Block>(
 }
 
 /// For the tile at `index` among the `tiles` that read this strip.
-fn prefetcher<B>(strip: &[B], rows: usize, index: usize, tiles: usize) -> Prefetcher {
-    let (ahead_bytes, step_bytes) = match (tiles, rows) {
-        // One row reads as fast as memory gives, and hints only get in the hardware's way.
-        (1, 1) => (0, 0),
-        (1, _) => (PREFETCH_BYTES, CACHE_LINE_BYTES),
+fn prefetcher<B>(strip: &[B], enabled: bool, index: usize, tiles: usize) -> Prefetcher {
+    let (ahead_bytes, step_bytes) = match tiles {
+        _ if !enabled => (0, 0),
+        1 => (PREFETCH_BYTES, CACHE_LINE_BYTES),
         // Memory would be idle after the first tile, so each fetches its share of this thread's likely next strip.
         _ => (size_of_val(strip) + size_of_val(strip) * index / tiles, CACHE_LINE_BYTES.div_ceil(tiles)),
     };

@@ -35,6 +35,8 @@ use crate::checkpoint::{Architecture, Checkpoint};
 struct Cpu {
     isa: Isa,
     pool: pool::Pool,
+    /// Whether a product with one row prefetches its weights. It changes only the speed.
+    prefetch_for_one_row: bool,
 }
 
 pub fn footprint(precision: Precision, architecture: &Architecture, capacity: Capacity) -> Footprint {
@@ -53,7 +55,7 @@ pub fn load(
     kv_blocks: usize,
     sample: &[u32],
 ) -> Result<Box<dyn Backend>, BackendError> {
-    let cpu = Cpu { isa, pool: pool::Pool::new(capacity.threads)? };
+    let cpu = Cpu { isa, pool: pool::Pool::new(capacity.threads)?, prefetch_for_one_row: true };
     Ok(match precision {
         Precision::F32 => Box::new(Model::<FloatBlock<f32>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
         Precision::F16 => Box::new(Model::<FloatBlock<f16>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),

@@ -1,5 +1,7 @@
 //! The forward pass.
 
+use std::time::{Duration, Instant};
+
 use super::Cpu;
 use super::arena::{Arena, Layout, Span};
 use super::attention::{self, Attention, KvShape};
@@ -18,6 +20,9 @@ use crate::checkpoint::{Architecture, Checkpoint, TOKEN_TABLE};
 const LOGIT_ROWS: usize = 36;
 /// The most tokens from which the head is conditioned.
 const SAMPLE_ROWS: usize = 128;
+/// Trials of prefetching end after this many rounds, or with the first round that passes this time.
+const TRIAL_ROUNDS: usize = 4;
+const TRIAL_TIME: Duration = Duration::from_millis(150);
 
 /// Every buffer of rows is padded to a whole number of groups.
 #[derive(Clone, Copy)]
@@ -96,7 +101,27 @@ impl<B: Block> Model<B> {
         this.weights.load_layers(this.cpu.isa, &mut this.weight_arena, checkpoint)?;
         let hidden = if B::LOSSY { Some(this.measure_hidden(checkpoint, sample)?) } else { None };
         this.weights.load_tables(this.cpu.isa, &mut this.weight_arena, checkpoint, hidden.as_ref())?;
+        this.choose_prefetching()?;
         Ok(this)
+    }
+
+    /// One row reads as fast as memory gives. Hints speed that by half on some CPUs and get in the way on others.
+    fn choose_prefetching(&mut self) -> Result<(), BackendError> {
+        let mut batch = Batch::new(1, 1, self.model.context);
+        batch.push(0, &[0], [(0, Want::Logits)]);
+        let (began, mut fastest) = (Instant::now(), [Duration::MAX; 2]);
+        for _ in (0..TRIAL_ROUNDS).take_while(|&round| round == 0 || began.elapsed() < TRIAL_TIME) {
+            for (prefetch, fastest) in [false, true].into_iter().zip(&mut fastest) {
+                self.cpu.prefetch_for_one_row = prefetch;
+                let step = Instant::now();
+                self.step(&batch, &mut |_, _, _| {})?;
+                *fastest = step.elapsed().min(*fastest);
+            }
+        }
+        let [without, with] = fastest;
+        tracing::debug!("a step of one row takes {with:?} with prefetching and {without:?} without");
+        self.cpu.prefetch_for_one_row = with < without;
+        Ok(())
     }
 
     /// Runs the layers over a sample whose embeddings come straight from the checkpoint.

@@ -33,7 +33,8 @@ fn check_product<B: Block>(weight_error: f32, input_error: f32) {
         }
         arena.get_mut(matrix.bias)[..outputs].copy_from_slice(&bias);
 
-        let (mut cpu, mut packed) = (Cpu { isa, pool: Pool::new(3).unwrap() }, spans.take(&mut scratch.carve()));
+        let (mut cpu, mut packed) =
+            (Cpu { isa, pool: Pool::new(3).unwrap(), prefetch_for_one_row: true }, spans.take(&mut scratch.carve()));
         packed.fill(&mut cpu, rows, inputs, |row, out| {
             out.copy_from_slice(&x[row * inputs..][..inputs]);
             0.0
