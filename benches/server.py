@@ -8,7 +8,7 @@ import threading
 import time
 import urllib.request
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,8 @@ class Server:
         began = time.perf_counter()
         command, environment = [str(binary), "--port", str(port), *flags], {**os.environ, "RUST_LOG": log_level}
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment)
-        lines, log = self.process.stderr or [], ""
+        lines: Iterable[str] = self.process.stderr or []
+        log = ""
         for line in lines:
             log += line
             if ready := re.search(r"ready after .* at (\S+:(\d+)/v1)", line):

@@ -31,6 +31,9 @@ macro_rules! per_lane {
 }
 
 impl Simd for Portable {
+    /// So that the widest tiles are tested on any machine.
+    const WIDE: bool = cfg!(test);
+
     type Floats = Lanes<f32>;
     type Ints = Lanes<i32>;
     type Pairs = Lanes<[i8; 2]>;
