@@ -15,6 +15,8 @@ const MIN_REQUEST_BYTES: usize = 16 * MIB;
 const MAX_REQUEST_BYTES: usize = 128 * MIB;
 /// Requests get this fraction of what a limit leaves beyond the minimum.
 const REQUEST_SHARE: usize = 8;
+/// A container is also charged for socket buffers, so this fraction of its limit is left unplanned if it can be.
+const SYSTEM_SHARE: usize = 8;
 
 /// Connections allowed beyond those that the queue and the batch can hold: idle ones, and those being refused.
 const SPARE_CONNECTIONS: usize = 224;
@@ -107,6 +109,7 @@ impl Demand {
             Limit::Chosen(bytes) => (bytes, self.max_batch),
         };
         let spare = bytes.checked_sub(plan.total_bytes()).ok_or_else(|| self.too_small(limit, bytes))?;
+        let spare = if limit == Limit::Cgroup(bytes) { spare.saturating_sub(bytes / SYSTEM_SHARE) } else { spare };
         let most_for_requests = MAX_REQUEST_BYTES - MIN_REQUEST_BYTES;
         let for_blocks = spare - (spare / REQUEST_SHARE).min(most_for_requests);
         let more_blocks = (for_blocks / plan.kv_block_bytes).min((contexts - 1) * self.context_blocks());
@@ -216,7 +219,7 @@ mod tests {
         let contexts = |limit| demand(Precision::F16, SMALL).plan(limit).unwrap().kv_blocks / 64;
         assert_eq!(contexts(Limit::None), 8);
         assert_eq!(contexts(Limit::Cgroup(8192 * MIB)), 8);
-        assert_eq!(contexts(Limit::Cgroup(448 * MIB)), 3);
+        assert_eq!(contexts(Limit::Cgroup(512 * MIB)), 3);
         assert_eq!(contexts(Limit::Chosen(8192 * MIB)), 32);
     }
 

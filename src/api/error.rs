@@ -1,6 +1,6 @@
 //! Errors in OpenAI's shape.
 
-use std::fmt::Display;
+use std::fmt::{self, Display, Write};
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -8,7 +8,21 @@ use utoipa::ToSchema;
 use crate::service::ServiceError;
 
 /// A message may quote the request, but not all of it.
-const MAX_MESSAGE_CHARACTERS: usize = 600;
+const MAX_MESSAGE_BYTES: usize = 600;
+
+/// The start of a text, without ever holding the rest. Errors are outside the memory budget.
+pub(super) fn shortened(text: impl Display) -> String {
+    struct Start(String);
+    impl Write for Start {
+        fn write_str(&mut self, piece: &str) -> fmt::Result {
+            let fits = piece.floor_char_boundary(MAX_MESSAGE_BYTES - self.0.len());
+            self.0.push_str(&piece[..fits]);
+            if fits == piece.len() { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+    let mut start = Start(String::new());
+    if write!(start, "{text}").is_ok() { start.0 } else { start.0 + "..." }
+}
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ErrorBody {
@@ -37,10 +51,7 @@ impl ApiError {
             500.. => "server_error",
             _ => "invalid_request_error",
         };
-        let mut message = message.to_string();
-        if let Some((end, _)) = message.char_indices().nth(MAX_MESSAGE_CHARACTERS) {
-            message = format!("{}...", &message[..end]);
-        }
+        let message = shortened(message);
         Self { status, body: ErrorBody { error: ErrorDetail { message, r#type, param: None, code } } }
     }
 
@@ -50,12 +61,12 @@ impl ApiError {
     }
 
     pub fn about(mut self, field: &str) -> Self {
-        self.body.error.param = Some(field.to_owned());
+        self.body.error.param = Some(shortened(field));
         self
     }
 
     pub fn invalid(field: &str, problem: impl Display) -> Self {
-        Self::new(400, None, format!("{field}: {problem}")).about(field)
+        Self::new(400, None, format_args!("{field}: {problem}")).about(field)
     }
 
     /// For a route that has its own name for one of the service's fields.

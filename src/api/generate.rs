@@ -44,7 +44,7 @@ fn read<T: FromStr>(field: &str, value: Option<Loose>, expected: &str) -> Result
     let Some(text) = value.map(|value| value.0.trim().to_lowercase()).filter(|text| !text.is_empty()) else {
         return Ok(None);
     };
-    text.parse().map(Some).map_err(|_| ApiError::invalid(field, format!("expected {expected}, not {text:?}")))
+    text.parse().map(Some).map_err(|_| ApiError::invalid(field, format_args!("expected {expected}, not {text:?}")))
 }
 
 /// Numbers and booleans may also be sent as strings.
@@ -117,7 +117,7 @@ impl GenerateRequest {
             None | Some("true" | "1" | "on") => true,
             Some("false" | "0" | "off") => false,
             Some(other) => {
-                return Err(ApiError::invalid("include_prefix", format!("expected true or false, not {other:?}")));
+                return Err(ApiError::invalid("include_prefix", format_args!("expected true or false, not {other:?}")));
             }
         };
         let input = Input::Prompts("prefix", vec![Prompt::Text(self.prefix.unwrap_or_default())]);

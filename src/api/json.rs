@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_path_to_error::Segment;
 
+use super::error::shortened;
 use super::{ApiError, Result};
 use crate::service::{Reservation, ServiceError};
 
@@ -16,7 +17,7 @@ const CHUNK_BYTES: usize = 32 * 1024;
 /// and memory flat, both of which `#[serde(flatten)]` would lose.
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     let malformed = |problem: &dyn std::fmt::Display| {
-        ApiError::new(400, Some("invalid_json"), format!("the body is not a valid JSON object: {problem}"))
+        ApiError::new(400, Some("invalid_json"), format_args!("the body is not a valid JSON object: {problem}"))
     };
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     if !body.trim_ascii_start().starts_with(b"{") {
@@ -24,11 +25,11 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     }
     let mut deserializer = serde_json::Deserializer::from_slice(body);
     let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
-        let message = error.inner().to_string();
+        let message = shortened(error.inner());
         let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
         match error.path().iter().next() {
             Some(Segment::Map { key }) if error.inner().is_data() => {
-                ApiError::new(400, None, format!("{}: {problem}", error.path())).about(key)
+                ApiError::new(400, None, format_args!("{}: {problem}", error.path())).about(key)
             }
             Some(Segment::Map { key }) if key.len() < 64 => malformed(&error).about(key),
             // serde reports these against the object, with the name in backticks.

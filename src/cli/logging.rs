@@ -26,6 +26,8 @@ impl Log {
 
 pub fn start(format: LogFormat) -> Log {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,gpt2_server=info"));
+    // At its finest levels that library logs the text that it is given.
+    let filter = filter.add_directive("tokenizers=warn".parse().expect("the directive is valid"));
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING_LINES).finish(std::io::stderr());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(writer.clone());

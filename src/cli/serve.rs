@@ -10,7 +10,7 @@ use crate::config::{Address, EngineSettings, HttpSettings, ModelSettings};
 use crate::http::{self, Access, App, Limits, Ready};
 use crate::memory::Demand;
 use crate::platform;
-use crate::service::Service;
+use crate::service::{BLOCKING_THREADS, Service};
 
 /// Enough to keep up with the model's threads, whose cores these share.
 const MODEL_THREADS_PER_IO_THREAD: usize = 8;
@@ -31,7 +31,13 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> Result<(), Error> {
         let io_threads = self.model.threads().div_ceil(MODEL_THREADS_PER_IO_THREAD).min(MAX_IO_THREADS);
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(io_threads).enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(io_threads)
+            // Each new thread brings a stack and caches of its own, so there are few and they stay.
+            .max_blocking_threads(BLOCKING_THREADS)
+            .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
+            .enable_all()
+            .build()?;
         let result = runtime.block_on(self.serve());
         // A download or the worker may still be going, and neither has anything to save.
         runtime.shutdown_background();

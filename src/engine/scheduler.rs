@@ -18,14 +18,13 @@ pub const PREFILL_ROWS: usize = 144;
 const CHEAP_ROWS: usize = 1 + MAX_DRAFT_TOKENS;
 /// How many sequences may start ahead of the oldest waiting one while it does not fit.
 pub const MAX_OVERTAKES: usize = 8;
-/// A request with more sequences than the batch holds leaves this fraction of the batch and the pool to others.
+/// A request that has a sequence running leaves this fraction of the pool to others, and one place in the batch.
 const SPARED_SHARE: usize = 8;
 
 /// A request's sequences that have not started.
 pub struct Job {
     sequences: VecDeque<Sequence>,
     overtaken: usize,
-    is_bulk: bool,
     stats: Arc<Stats>,
     _place: QueuePlace,
 }
@@ -42,10 +41,9 @@ impl Job {
         let mailbox = Arc::new(Mailbox::new(&request, config, worker, keep_alive));
         let sequence =
             |(index, task)| Sequence::new(Arc::clone(&mailbox), index, task, config.context, config.prefix_cache);
-        let is_bulk = request.tasks.len() > config.max_batch;
         stats.waiting.add(request.tasks.len());
         let sequences = request.tasks.into_iter().enumerate().map(sequence).collect();
-        (Self { sequences, overtaken: 0, is_bulk, stats: Arc::clone(stats), _place: place }, Reader(mailbox))
+        (Self { sequences, overtaken: 0, stats: Arc::clone(stats), _place: place }, Reader(mailbox))
     }
 
     /// Drops sequences from the front that need no running, and says whether any is left.
@@ -63,9 +61,8 @@ impl Job {
     /// Whether its next sequence would take the room that is kept for short requests. One may always run.
     fn must_leave_room(&self, running: &[Sequence], blocks: &BlockPool, config: &EngineConfig) -> bool {
         let next = &self.sequences[0];
-        self.is_bulk
-            && running.iter().any(|other| other.is_sibling_of(next))
-            && (running.len() + config.max_batch.div_ceil(SPARED_SHARE) >= config.max_batch
+        running.iter().any(|other| other.is_sibling_of(next))
+            && (running.len() + 1 >= config.max_batch
                 || next.blocks_to_take(blocks) + config.kv_blocks / SPARED_SHARE > blocks.free())
     }
 }

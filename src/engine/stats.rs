@@ -6,7 +6,7 @@ use std::time::Duration;
 
 /// Upper bounds in seconds: from the gap between a small model's tokens to the wait in a long queue.
 const BOUNDS: [f64; 17] =
-    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, f64::MAX];
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, f64::INFINITY];
 
 #[derive(Debug, Default)]
 pub struct Count(AtomicU64);

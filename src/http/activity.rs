@@ -41,6 +41,10 @@ impl Activity {
         waits.reading_since.into_iter().chain(waits.writing_since).min()
     }
 
+    pub fn owes_nothing(&self) -> bool {
+        matches!(*self.waits(), Waits { reading_since: Some(_), writing_since: None, .. })
+    }
+
     pub fn await_request(&self) {
         self.waits().reading_since = Some(Instant::now());
     }

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::Router;
@@ -83,7 +84,9 @@ impl Connections {
             };
             match accepted {
                 Ok((stream, _)) => {
+                    app.crowded.store(self.tasks.len() >= app.limits.connections, Relaxed);
                     self.make_room(app.limits.connections).await;
+                    app.crowded.store(false, Relaxed);
                     let activity = Arc::<Activity>::default();
                     let task =
                         self.tasks.spawn(converse(stream, Arc::clone(app), router.clone(), Arc::clone(&activity)));
@@ -137,7 +140,14 @@ async fn converse(stream: TcpStream, app: Arc<App>, router: Router, activity: Ar
         () = activity.evicted.notified() => return tracing::debug!("a stalled connection was closed to make room"),
         _ = app.lifecycle.ended() => {
             connection.as_mut().graceful_shutdown();
-            connection.await
+            // hyper would also wait for a request that is only partly there.
+            loop {
+                match timeout(RETRY, connection.as_mut()).await {
+                    Ok(result) => break result,
+                    Err(_) if activity.owes_nothing() => return,
+                    Err(_) => {}
+                }
+            }
         }
     };
     if let Err(error) = result {

@@ -16,6 +16,7 @@ mod response;
 #[cfg(test)]
 mod tests;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -52,12 +53,14 @@ pub struct App {
     access: Access,
     lifecycle: Lifecycle,
     metrics: Metrics,
+    /// A connection is waiting for a place, so others should not be kept alive.
+    crowded: AtomicBool,
 }
 
 impl App {
     pub fn new(limits: Limits, access: Access) -> Arc<Self> {
-        let (ready, lifecycle, metrics) = Default::default();
-        Arc::new(Self { ready, limits, access, lifecycle, metrics })
+        let (ready, lifecycle, metrics, crowded) = Default::default();
+        Arc::new(Self { ready, limits, access, lifecycle, metrics, crowded })
     }
 
     pub fn set_ready(&self, ready: Ready) {

@@ -15,7 +15,7 @@ use crate::text::Tokenizer;
 
 /// The most text in a schema, a pattern or a list of choices.
 pub const MAX_GRAMMAR_BYTES: usize = 32 * 1024;
-const GRAMMAR_THREADS: usize = 2;
+pub(super) const GRAMMAR_THREADS: usize = 2;
 /// What a grammar may grow to within `limits`, and what each sequence's parser adds.
 const GRAMMAR_BYTES: usize = 6 << 20;
 const PARSER_BYTES: usize = 256 * 1024;
@@ -66,6 +66,7 @@ impl Constraint {
         if pattern.len() > MAX_GRAMMAR_BYTES {
             return Err(format!("may be at most {MAX_GRAMMAR_BYTES} bytes long"));
         }
+        schema_size::check_pattern(&pattern)?;
         Ok(TopLevelGrammar::from_regex(&pattern))
     }
 }

@@ -34,8 +34,11 @@ pub use crate::engine::Pooling;
 use self::budget::Budget;
 use self::constraint::Grammars;
 use crate::engine::{Count, Engine, Failure, Finish, QueuePlace, Reader, Request, Stats};
-use crate::memory::Plan;
+use crate::memory::{Plan, TEXT_THREADS};
 use crate::text::{ChatTemplate, Tokenizer};
+
+/// The most threads that the service blocks at once: for text, for grammars, and one that waits for the worker.
+pub const BLOCKING_THREADS: usize = TEXT_THREADS + constraint::GRAMMAR_THREADS + 1;
 
 /// Work on less than this is quicker done on the spot, where it also never waits behind a long text.
 const INLINE_BYTES: usize = 8 * 1024;

@@ -1,10 +1,12 @@
-//! Measures a JSON schema before it is compiled. The compiler follows references on the stack and multiplies out
+//! Measures a JSON schema or a pattern before it is compiled. The compiler follows references on the stack and multiplies out
 //! alternatives, so a few kilobytes of schema could otherwise take any amount of either.
 
 use serde_json::Value;
 
 const MAX_DEPTH: usize = 64;
 const MAX_NODES: usize = 20_000;
+/// What a class of Unicode letters counts as. Each is spelled out as hundreds of ranges before any limit applies.
+const WIDE_CLASS_NODES: usize = 160;
 
 /// A schema with its references followed and its alternatives multiplied out.
 #[derive(Clone, Copy)]
@@ -44,6 +46,32 @@ pub fn check(schema: &Value) -> Result<(), String> {
     measure(schema, schema, &mut Vec::new()).map(drop)
 }
 
+pub fn check_pattern(pattern: &str) -> Result<(), String> {
+    pattern_size(pattern).map(drop)
+}
+
+/// Errs on the large side, and so needs no parser.
+fn pattern_size(pattern: &str) -> Result<Size, String> {
+    let (mut characters, mut nodes) = (pattern.chars(), 0);
+    // Ignoring case spells a range out character by character.
+    let mut after_dash = false;
+    while let Some(character) = characters.next() {
+        let escaped = if character == '\\' { characters.next() } else { None };
+        nodes += match escaped {
+            Some('w' | 'W' | 'p' | 'P') => WIDE_CLASS_NODES,
+            Some('x' | 'u' | 'U') if after_dash => WIDE_CLASS_NODES,
+            Some('d' | 'D' | 's' | 'S') => WIDE_CLASS_NODES / 10,
+            _ if after_dash && !character.is_ascii() => WIDE_CLASS_NODES,
+            _ => 0,
+        };
+        after_dash = character == '-' || after_dash && character.is_whitespace();
+    }
+    let most = MAX_NODES / WIDE_CLASS_NODES;
+    let too_many =
+        |_| format!("a pattern may have at most {most} classes such as \\w or \\pL; use a count, as in \\w{{9}}");
+    Size { alternatives: 1, nodes }.checked().map_err(too_many)
+}
+
 fn measure<'a>(root: &'a Value, value: &'a Value, path: &mut Vec<&'a Value>) -> Result<Size, String> {
     // A recursive reference is compiled once.
     if path.iter().any(|&ancestor| std::ptr::eq(ancestor, value)) {
@@ -73,6 +101,12 @@ fn measure<'a>(root: &'a Value, value: &'a Value, path: &mut Vec<&'a Value>) -> 
                 let target = target
                     .ok_or_else(|| format!("`{reference}` is not a path within this schema, such as #/$defs/Name"))?;
                 combined = combined.and(measure(root, target, path)?)?;
+            }
+            ("pattern", Value::String(pattern)) => own = own.with_part(pattern_size(pattern)?)?,
+            ("patternProperties", Value::Object(members)) => {
+                for (pattern, member) in members {
+                    own = own.with_part(pattern_size(pattern)?)?.with_part(measure(root, member, path)?)?;
+                }
             }
             ("allOf", Value::Array(parts)) => {
                 for part in parts {
@@ -118,6 +152,16 @@ mod tests {
         let tree = json!({"properties": {"home": country, "children": {"anyOf": [{"items": {"$ref": "#"}}, {"type": "null"}]}}});
         assert_eq!(check(&tree), Ok(()));
         assert_eq!(check(&definitions(8, |next| json!({"properties": {"a": next, "b": {"type": "string"}}}))), Ok(()));
+    }
+
+    #[test]
+    fn wide_classes_are_counted_wherever_they_stand() {
+        assert_eq!(check_pattern(&r"\w".repeat(125)).and(check_pattern(&r"\\w[a-z]\-é".repeat(2000))), Ok(()));
+        for class in [r"\w", r"\pL", r"[\x00-\x{10ffff}]", "[a-\u{ffff}]"] {
+            let (whole, half) = (class.repeat(126), class.repeat(63));
+            assert!(check_pattern(&whole).unwrap_err().contains("at most 125"));
+            assert!(check(&json!({"items": {"pattern": half}, "patternProperties": {half.clone(): {}}})).is_err());
+        }
     }
 
     #[test]

@@ -115,7 +115,8 @@ impl Service {
         let (corrected, summary_only) = (scoring.correct_word_boundaries, scoring.summary_only);
         let repeats = if scoring.contexts.len() == 1 { scoring.texts.len() } else { 1 };
         let length = |texts: &[String]| texts.iter().map(String::len).sum::<usize>();
-        let text_bytes = length(&scoring.texts) + repeats * length(&scoring.contexts);
+        let separators = scoring.texts.len() * scoring.separator.as_ref().map_or(0, String::len);
+        let text_bytes = length(&scoring.texts) + repeats * length(&scoring.contexts) + separators;
         let (ticket, passages, tasks, prompt_tokens) = self
             .compute(text_bytes, move |service| {
                 let (passages, tasks, prompt_tokens) = service.lay_out(&scoring, &ticket)?;

@@ -58,6 +58,35 @@ fn stalled_clients_keep_nobody_from_a_connection_or_the_queue() {
 }
 
 #[test]
+fn busy_connections_make_room_for_a_new_one() {
+    let server = Server::tiny("plain", &["--max-batch", "1", "--max-queue", "1"]);
+    let mut busy: Vec<_> = (0..226).map(|_| server.connect()).collect();
+    std::thread::scope(|scope| {
+        let newcomer = scope.spawn(|| server.get("/health").status);
+        eventually("the newcomer is answered", || {
+            for client in &mut busy {
+                // One that has been closed fails, as it should.
+                let _ = client.write_all(b"GET /health HTTP/1.1\r\n\r\n").and_then(|()| client.read(&mut [0; 1024]));
+            }
+            newcomer.is_finished()
+        });
+    });
+}
+
+#[test]
+fn an_error_quotes_only_the_start_of_what_was_sent() {
+    let (server, long) = (Server::tiny("plain", &[]), "\u{7f}".repeat(1 << 20));
+    for (path, body) in [
+        ("/v1/surprisal", json!({&long: 1})),
+        (COMPLETIONS, json!({"n": long})),
+        ("/generate", json!({"length": long})),
+    ] {
+        let answer = server.try_post(path, &body);
+        assert!(answer.status == 400 && answer.body.len() < 4096, "{path}");
+    }
+}
+
+#[test]
 fn nesting_is_limited_even_in_a_field_that_is_ignored() {
     let server = Server::tiny("plain", &[]);
     let nested = |depth: usize| {

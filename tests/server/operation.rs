@@ -52,7 +52,7 @@ fn the_routers_gauges_follow_the_queue() {
 #[test]
 fn each_request_gets_one_line_with_its_id_and_none_of_its_text() {
     let mut command = Server::tiny_command("plain", &["--log-format", "json"]);
-    command.env("RUST_LOG", "debug");
+    command.env("RUST_LOG", "trace");
     let server = Server::start(command);
     let body = json!({"prompt": "marker", "max_tokens": 3, "ignore_eos": true, "stream": true}).to_string();
     let id = |given: &str, body: &str| {
@@ -66,7 +66,7 @@ fn each_request_gets_one_line_with_its_id_and_none_of_its_text() {
     eventually("it runs", || server.metric("vllm:num_requests_running") > 0.0);
     drop(client);
     let log = server.stop();
-    assert!(!log.contains("marker"), "{log}");
+    assert!(!log.contains("marker") && !log.contains("'k'"), "{log}");
     let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let lines: Vec<_> = lines.filter(|line| line["message"] == "request" && line["level"] == "INFO").collect();
     let facts = |line: &Value, keys: [&str; 3]| json!(keys.map(|key| &line[key]));
@@ -82,6 +82,7 @@ fn each_request_gets_one_line_with_its_id_and_none_of_its_text() {
 fn sigterm_turns_readiness_off_and_finishes_open_requests() {
     let mut server = Server::tiny("plain", &[]);
     let (body, mut idle) = (r#"{"max_tokens": 9, "ignore_eos": true}"#, server.connect());
+    idle.write_all(b"GET /hea").unwrap();
     let mut client = server.connect();
     write!(client, "POST {COMPLETIONS} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{{", body.len()).unwrap();
     eventually("its first byte is read", || server.metric("gpt2_request_memory_bytes") > 0.0);

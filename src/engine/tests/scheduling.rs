@@ -179,10 +179,12 @@ fn a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt() {
 
 #[test]
 fn a_short_request_starts_at_once_beside_a_large_batch() {
-    // The batch runs out of places in the first case, and of blocks in the second.
-    for (kv_blocks, max_batch) in [(100 * CONTEXT_BLOCKS, 4), (4 * CONTEXT_BLOCKS, 8)] {
+    // The batch runs out of places in the first two cases, and of blocks in the third.
+    for (kv_blocks, max_batch, sequences) in
+        [(100 * CONTEXT_BLOCKS, 4, 40), (100 * CONTEXT_BLOCKS, 4, 4), (2 * CONTEXT_BLOCKS, 8, 2)]
+    {
         let mut bench = bench(config(kv_blocks, max_batch));
-        let tasks = (0..40).map(|first| task(&[first], CONTEXT - 1)).collect();
+        let tasks = (0..sequences).map(|first| task(&[first % 4], CONTEXT - 1)).collect();
         let batch = bench.submit(Work::default(), tasks).unwrap();
         for _ in 0..3 * MAX_OVERTAKES {
             bench.step();
