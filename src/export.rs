@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::checkpoint::{CONFIG, Checkpoint, CheckpointError, GENERATION_CONFIG, UNTIED_HEAD, config_json};
 use crate::text::Tokenizer;
 
+const WEIGHTS: &str = "model.safetensors";
 /// A token table is copied this many rows at a time.
 const PIECE_ROWS: usize = 256;
 
@@ -33,34 +34,41 @@ pub fn check_vacant(folder: &Path) -> Result<(), CheckpointError> {
 /// The folder appears whole or not at all.
 pub fn write(checkpoint: &mut Checkpoint, folder: &Path) -> Result<(), CheckpointError> {
     let tokenizer = Tokenizer::load(checkpoint)?;
-    write_beside_and_rename(checkpoint, &tokenizer, folder).map_err(|failure| match failure {
+    write_and_rename(checkpoint, &tokenizer, folder).map_err(|failure| match failure {
         Failure::Reading(error) => error,
         Failure::Writing(error) => CheckpointError::new(folder, format!("cannot be written: {error}")),
     })
 }
 
-fn write_beside_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: &Path) -> Result<(), Failure> {
-    let folder = folder.canonicalize().or_else(|_| std::path::absolute(folder))?;
-    let parent = folder.parent().unwrap_or(&folder);
+fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: &Path) -> Result<(), Failure> {
+    // A folder that exists may be a mount point or somebody's working folder, so it is filled and not replaced.
+    let (exists, folder) = (folder.is_dir(), std::path::absolute(folder)?);
+    let parent = folder.parent().filter(|_| !exists).unwrap_or(&folder);
     std::fs::create_dir_all(parent)?;
     // The draft is a folder inside the temporary one, whose permissions are for its owner alone.
     let temporary = tempfile::Builder::new().prefix(".gpt2-export-").tempdir_in(parent)?;
     let draft = temporary.path().join("model");
     std::fs::create_dir(&draft)?;
-    let mut weights = File::create(draft.join("model.safetensors"))?;
+    let mut weights = File::create(draft.join(WEIGHTS))?;
     write_weights(checkpoint, &mut weights)?;
     weights.sync_all()?;
     drop(weights);
-    for (name, text) in settings_files(checkpoint, tokenizer)? {
+    let settings = settings_files(checkpoint, tokenizer)?;
+    for (name, text) in &settings {
         let mut file = File::create(draft.join(name))?;
         file.write_all(text.as_bytes())?;
         file.sync_all()?;
     }
-    // Neither call can replace a file or a folder that has anything in it.
-    if folder.is_dir() {
-        std::fs::remove_dir(&folder)?;
+    if !exists {
+        // This cannot replace a file, or a folder that has anything in it.
+        return Ok(std::fs::rename(draft, folder)?);
     }
-    Ok(std::fs::rename(draft, folder)?)
+    if folder.read_dir()?.count() > 1 {
+        return Err(io::Error::other("something else has been put there meanwhile").into());
+    }
+    // The weights come last: until they are there, nothing takes the folder for a model.
+    let mut names = settings.iter().map(|(name, _)| *name).chain([WEIGHTS]);
+    Ok(names.try_for_each(|name| std::fs::rename(draft.join(name), folder.join(name)))?)
 }
 
 fn write_weights(checkpoint: &mut Checkpoint, file: &mut File) -> Result<(), Failure> {
@@ -112,12 +120,11 @@ fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<
         "split_special_tokens": tokenizer.spelled_end,
     });
     // Naming a token here would make it special.
-    let own = |role: &str| source.settings[role].clone();
     for (role, id) in [("bos_token", tokenizer.start_token), ("eos_token", tokenizer.end_tokens.first().copied())] {
         settings[role] = id.filter(|&id| vocabulary.is_special(id)).map(|id| vocabulary.decode(&[id])).into();
     }
-    for role in ["unk_token", "pad_token"].into_iter().filter(|role| own(role).is_string()) {
-        settings[role] = own(role);
+    for (role, text) in &tokenizer.roles {
+        settings[role] = json!(text);
     }
 
     let pretty = |value: Value| format!("{value:#}\n");

@@ -111,9 +111,18 @@ fn memory_limit_under(mount: &std::path::Path, membership: &str) -> Option<usize
 
 /// On Linux only.
 pub fn resident_bytes() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
-    kibibytes.parse::<usize>().ok().map(|kibibytes| kibibytes * 1024)
+    reported_bytes("/proc/self/status", "VmRSS:")
+}
+
+/// On Linux only.
+pub fn machine_memory_bytes() -> Option<usize> {
+    reported_bytes("/proc/meminfo", "MemTotal:")
+}
+
+fn reported_bytes(file: &str, label: &str) -> Option<usize> {
+    let report = std::fs::read_to_string(file).ok()?;
+    let kibibytes = report.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
+    kibibytes.parse::<usize>().ok()?.checked_mul(1024)
 }
 
 /// What the allocator has handed out and not got back. With glibc only.

@@ -7,8 +7,8 @@ use hf_hub::{HFClient, HFError};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::format::{
-    CONFIG, CheckpointError, DEFINITION_FILES, Folder, GENERATION_CONFIG, NANOGPT_CHECKPOINT, Result, SETTINGS_FILES,
-    WEIGHTS, shard_names, stays_inside,
+    CONFIG, CheckpointError, DEFINITION_FILES, Folder, GENERATION_CONFIG, NANOGPT_CHECKPOINT, Result,
+    SENTENCE_PIECE_FILES, SETTINGS_FILES, WEIGHTS, shard_names, stays_inside,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,7 +74,9 @@ pub fn fetch(reference: Reference, wanted: Wanted, freshness: Freshness) -> Resu
         }
         // Not every model has a tokenizer, and one without must still start when the hub is out of reach.
         Some(cached) if freshness == Freshness::Cached => {
-            Ok(download(&cache, reference, wanted).unwrap_or(cached).path)
+            let commit = snapshot.as_deref().and_then(|folder| folder.file_name()?.to_str());
+            let pinned = Reference { revision: commit.unwrap_or(reference.revision), ..reference };
+            Ok(download(&cache, pinned, wanted).unwrap_or(cached).path)
         }
         _ => download(&cache, reference, wanted).map(|gathered| gathered.path),
     }
@@ -98,18 +100,18 @@ fn gather(reference: Reference, wanted: Wanted, get: Get) -> Result<Gathered> {
     }
     let tokenizer = if wanted == Wanted::Weights { None } else { gather_tokenizer(&mut |name| get(&beside(name)))? };
     let complete = wanted == Wanted::Weights || tokenizer.is_some();
-    if let Some(file) = reference.file {
+    if let Some(file) = reference.file.filter(|file| !file.ends_with(".index.json")) {
         return Ok(Gathered { path: get(file)?.ok_or_else(|| missing(file))?, complete });
     }
     if wanted == Wanted::Tokenizer {
         return Ok(Gathered { path: folder_of(tokenizer.ok_or_else(|| missing("tokenizer"))?), complete });
     }
-    let forms: &[&str] = if has_config { &WEIGHTS } else { &[] };
-    for &form in forms.iter().chain(&[NANOGPT_CHECKPOINT]) {
-        let Some(folder) = get(form)?.map(folder_of) else { continue };
+    let usual = WEIGHTS.into_iter().filter(|_| has_config).chain([NANOGPT_CHECKPOINT]).collect();
+    for form in reference.file.and_then(|file| file.rsplit('/').next()).map_or(usual, |index| vec![index]) {
+        let Some(folder) = get(&beside(form))?.map(folder_of) else { continue };
         if form.ends_with(".index.json") {
             for shard in shard_names(&Folder::on_disk(&folder), form)? {
-                get(&shard)?.ok_or_else(|| missing(&shard))?;
+                get(&beside(&shard))?.ok_or_else(|| missing(&shard))?;
             }
         }
         return Ok(Gathered { path: folder.join(form), complete });
@@ -129,7 +131,8 @@ fn gather_tokenizer(get: Get) -> Result<Option<PathBuf>> {
         }
         return Ok(Some(first));
     }
-    Ok(None)
+    // Not usable, but the folder must show that the model has a tokenizer of its own.
+    SENTENCE_PIECE_FILES.iter().find_map(|name| get(name).transpose()).transpose()
 }
 
 fn cache_folder() -> PathBuf {
@@ -146,9 +149,13 @@ fn offline() -> bool {
         .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
 }
 
+fn repository_folder(cache: &Path, id: &str) -> PathBuf {
+    cache.join(format!("models--{}", id.replace('/', "--")))
+}
+
 /// Looks without a client, which would load the system's certificates and start threads.
 fn snapshot(cache: &Path, Reference { id, revision, .. }: Reference) -> Option<PathBuf> {
-    let repository = cache.join(format!("models--{}", id.replace('/', "--")));
+    let repository = repository_folder(cache, id);
     let named = std::fs::read_to_string(repository.join("refs").join(revision));
     let commit = named.as_deref().map_or(revision, str::trim);
     stays_inside(commit).then(|| repository.join("snapshots").join(commit))
@@ -159,9 +166,16 @@ fn download(cache: &Path, reference: Reference, wanted: Wanted) -> Result<Gather
     let (owner, name) = hf_hub::split_id(reference.id);
     let repository = HFClient::builder().cache_dir(cache).build_sync().map_err(fail)?.model(owner, name);
     let mut revision = reference.revision.to_owned();
-    gather(reference, wanted, &mut |file| {
+    // The library moves the cache's branch with the first file, which would strand a whole model behind a partial one.
+    let branch = repository_folder(cache, reference.id).join("refs").join(reference.revision);
+    let cached_commit = std::fs::read(&branch).ok();
+    let point_branch =
+        |commit: &[u8]| std::fs::write(&branch, commit).map_err(|error| CheckpointError::new(&branch, error));
+    let gathered = gather(reference, wanted, &mut |file| {
         let bar = Progress::new(DownloadBar::new(format!("{}/{file}", reference.id)));
-        match repository.download_file().filename(file).revision(revision.clone()).progress(bar).send() {
+        let downloaded = repository.download_file().filename(file).revision(revision.clone()).progress(bar).send();
+        cached_commit.as_deref().map(point_branch).transpose()?;
+        match downloaded {
             Ok(path) => {
                 // Every file comes from the commit that the first came from, even if the branch moves meanwhile.
                 let commit = path.iter().nth_back(file.split('/').count()).and_then(|commit| commit.to_str());
@@ -171,7 +185,11 @@ fn download(cache: &Path, reference: Reference, wanted: Wanted) -> Result<Gather
             Err(HFError::EntryNotFound { .. }) => Ok(None),
             Err(error) => Err(fail(error)),
         }
-    })
+    })?;
+    if cached_commit.is_some() {
+        point_branch(revision.as_bytes())?;
+    }
+    Ok(gathered)
 }
 
 fn explain(error: &HFError) -> String {

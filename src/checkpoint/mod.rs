@@ -24,6 +24,8 @@ use reader::Reader;
 
 /// GPT-2's vocabulary, and the same as nanoGPT pads it.
 const GPT2_VOCABS: [usize; 2] = [50257, 50304];
+/// Also the default in every config, whatever the vocabulary.
+pub const GPT2_END_TOKEN: u32 = 50256;
 
 /// An opened model whose tensors all have the shapes that its architecture implies.
 pub struct Checkpoint {
@@ -49,7 +51,10 @@ impl Checkpoint {
             let own_template = text.tokenizer.ok().flatten().and_then(|own| own.chat_template);
             chosen.chat_template = chosen.chat_template.or(own_template);
             text.tokenizer = Ok(Some(chosen));
-        } else if matches!(text.tokenizer, Ok(None)) && GPT2_VOCABS.contains(&architecture.vocab) {
+        } else if matches!(text.tokenizer, Ok(None))
+            && GPT2_VOCABS.contains(&architecture.vocab)
+            && text.end_tokens.iter().all(|&id| id == GPT2_END_TOKEN)
+        {
             tracing::info!("{} has no tokenizer, so GPT-2's is used", located.name);
             text.tokenizer = fetch(locate::GPT2).map(Some).map_err(|error| {
                 file.error(format!(
@@ -65,7 +70,7 @@ impl Checkpoint {
         let vocab = self.architecture.vocab;
         self.text.tokenizer.as_ref().map_err(Clone::clone)?.as_ref().ok_or_else(|| {
             let problem =
-                format!("it has no tokenizer, and its {vocab} tokens are not GPT-2's; name one with --tokenizer");
+                format!("it has no tokenizer, and its {vocab} tokens or its end token are not GPT-2's; name one with --tokenizer");
             CheckpointError::new(&self.file, problem)
         })
     }

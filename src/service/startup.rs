@@ -99,7 +99,14 @@ impl Service {
         let (name, shape) = (checkpoint.name.clone(), checkpoint.architecture);
         let EngineSettings { max_batch, max_queue, .. } = *settings;
         let demand = Demand { model: shape, backend: kind, threads: model.threads(), max_batch, max_queue };
-        let plan = demand.plan(memory_limit(settings.memory_limit))?;
+        let mut plan = demand.plan(memory_limit(settings.memory_limit))?;
+        // With no limit, the plan is still no use if the machine cannot hold it.
+        let usable =
+            platform::machine_memory_bytes().filter(|_| settings.memory_limit.is_none()).map(|bytes| bytes / 8 * 7);
+        if let Some(usable) = usable.filter(|&usable| usable < plan.total_bytes()) {
+            tracing::warn!("this machine is short of memory, so {} is taken as the limit", Mebibytes(usable));
+            plan = demand.plan(Limit::Chosen(usable))?;
+        }
         let parameters = shape.parameters() as f64 / 1e6;
         tracing::info!("loading {name} ({parameters:.0}M parameters) as {kind}, {} threads", demand.threads);
         plan.to_string().lines().for_each(|line| tracing::info!("{line}"));

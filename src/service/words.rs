@@ -19,16 +19,17 @@ pub struct Piece {
 pub enum Placing {
     /// The tokens spell the text, after a separator or a space that the tokenizer adds.
     Spelled { lead_characters: usize },
-    /// The tokens have lost the text's case or spacing, so it is kept, with each token's characters.
+    /// The tokens have lost the text's case, spacing or form, so it is kept, with each token's characters.
     Kept { text: String, spans: Vec<Range<usize>> },
 }
 
 impl Placing {
     /// `ids` are those of `lead` and `text` together.
     pub fn new(tokenizer: &Tokenizer, lead: &str, text: &str, ids: &[u32]) -> Result<Self, EncodeError> {
-        if tokenizer.vocabulary.keeps_text() {
-            let spelled = tokenizer.vocabulary.decode(ids);
-            return Ok(Self::Spelled { lead_characters: spelled.strip_suffix(text).unwrap_or(lead).chars().count() });
+        if tokenizer.vocabulary.keeps_text()
+            && let Some(added) = tokenizer.vocabulary.decode(ids).strip_suffix(text)
+        {
+            return Ok(Self::Spelled { lead_characters: added.chars().count() });
         }
         let (mut spans, skipped) = (tokenizer.character_spans(&format!("{lead}{text}"))?, lead.chars().count());
         spans.iter_mut().for_each(|span| *span = span.start.saturating_sub(skipped)..span.end.saturating_sub(skipped));

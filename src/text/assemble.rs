@@ -10,7 +10,8 @@ use tokenizers::decoders::{fuse::Fuse, wordpiece};
 use tokenizers::models::{bpe::BPE, bpe::Vocab, wordpiece::WordPiece};
 use tokenizers::normalizers::BertNormalizer;
 use tokenizers::pre_tokenizers::{bert::BertPreTokenizer, byte_level::ByteLevel};
-use tokenizers::{Result, Tokenizer};
+use tokenizers::processors::bert::BertProcessing;
+use tokenizers::{PreTokenizerWrapper, Result, Tokenizer};
 
 use crate::checkpoint::{AddedToken, Definition, TokenizerFiles, quoted, token_text};
 
@@ -22,7 +23,15 @@ pub fn assemble(definition: Definition, files: &TokenizerFiles) -> Result<Tokeni
         let (settings, mut added) = (&files.settings, files.added.clone());
         let special = |text: &str| AddedToken { text: text.to_owned(), special: true, ..AddedToken::default() };
         let mut tokenizer = match definition {
-            Definition::Json(json) => Tokenizer::from_bytes(json)?,
+            Definition::Json(json) => {
+                let mut tokenizer = Tokenizer::from_bytes(json)?;
+                if let Some(&PreTokenizerWrapper::ByteLevel(bytes)) = tokenizer.get_pre_tokenizer()
+                    && settings["add_prefix_space"] == true
+                {
+                    tokenizer.with_pre_tokenizer(Some(bytes.add_prefix_space(true)));
+                }
+                tokenizer
+            }
             Definition::Bpe { vocab, merges, added: own } => {
                 added.extend(own.into_iter().chain([special(END_OF_TEXT)]));
                 byte_level(with_added(vocab, &added), merges, settings)?
@@ -64,6 +73,7 @@ fn word_piece(vocab: Vocab, settings: &Value) -> Result<Tokenizer> {
     if !vocab.contains_key(unknown) {
         return Err(format!("a WordPiece vocabulary must have {}", quoted(unknown)).into());
     }
+    let [end, start] = ["[SEP]", "[CLS]"].map(|token| vocab.get(token).map(|&id| (token.to_owned(), id)));
     let mut tokenizer = Tokenizer::new(WordPiece::builder().vocab(vocab).unk_token(unknown.to_owned()).build()?);
     let (split_chinese, lowercase) = (settings["tokenize_chinese_chars"] != false, settings["do_lower_case"] != false);
     tokenizer
@@ -74,6 +84,8 @@ fn word_piece(vocab: Vocab, settings: &Value) -> Result<Tokenizer> {
             lowercase,
         )))?
         .with_pre_tokenizer(Some(BertPreTokenizer))
+        // Only an export uses it.
+        .with_post_processor(end.zip(start).map(|(end, start)| BertProcessing::new(end, start)))
         .with_decoder(Some(wordpiece::WordPiece::default()));
     Ok(tokenizer)
 }

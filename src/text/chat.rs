@@ -59,7 +59,9 @@ impl ChatTemplate {
         environment.add_global("bos_token", tokenizer.vocabulary.decode(tokenizer.start_token.as_slice()));
         environment
             .add_global("eos_token", tokenizer.vocabulary.decode(tokenizer.end_tokens.get(..1).unwrap_or_default()));
-        environment.add_template_owned(TEMPLATE_NAME, source.clone().unwrap_or(BUILT_IN.to_owned()))?;
+        tokenizer.roles.iter().for_each(|(role, text)| environment.add_global(role.clone(), text.clone()));
+        environment
+            .add_template_owned(TEMPLATE_NAME, without_generation_tags(source.as_deref().unwrap_or(BUILT_IN)))?;
         Ok(Self { environment, source })
     }
 
@@ -106,6 +108,16 @@ impl ChatTemplate {
         let too_long = starts.partition_point(|&first| encode_from(first, room).is_ok_and(|ids| ids.len() > room));
         encode_from(starts.get(too_long).or(starts.last()).copied().unwrap_or(0), usize::MAX)
     }
+}
+
+/// transformers' `generation` block marks what to train on, and renders as its contents.
+fn without_generation_tags(source: &str) -> String {
+    let rewrite = |tag: &str| match tag.split_once("%}").map(|(inside, _)| inside.trim_matches([' ', '-', '+'])) {
+        Some("generation") => tag.replacen("generation", "if true", 1),
+        Some("endgeneration") => tag.replacen("endgeneration", "endif", 1),
+        _ => tag.to_owned(),
+    };
+    source.split("{%").map(rewrite).collect::<Vec<_>>().join("{%")
 }
 
 /// Puts a separator inside each special token that a message spells, and returns it. The prompt is tokenised in the

@@ -7,10 +7,10 @@ use tokenizers::ModelWrapper;
 
 use super::assemble::{END_OF_TEXT, assemble};
 use super::vocabulary::{Spelling, Vocabulary};
-use crate::checkpoint::{Checkpoint, CheckpointError, Definition, TextFiles, token_text};
+use crate::checkpoint::{Checkpoint, CheckpointError, Definition, GPT2_END_TOKEN, TextFiles, token_text};
 
-/// The default in every config, whatever the vocabulary.
-const GPT2_END_TOKEN: u32 = 50256;
+/// Tables are padded to a multiple of 64 or 128 for speed.
+const MAX_USUAL_PADDING: usize = 128;
 /// BPE drops a character that it has no token for, but fails if told to use an unknown token that does not exist.
 const NO_SUCH_TOKEN: &str = "\0no such token\0";
 
@@ -40,6 +40,8 @@ pub struct Tokenizer {
     pub end_tokens: Vec<u32>,
     /// Special tokens in a text are ordinary text, and the model ends a text by spelling `END_OF_TEXT`.
     pub spelled_end: bool,
+    /// Such as `("pad_token", "[PAD]")`, beside the start and the end.
+    pub roles: Vec<(String, String)>,
 }
 
 impl Tokenizer {
@@ -54,6 +56,16 @@ impl Tokenizer {
         if !(1..=model_vocab).contains(&tokens) {
             return Err(fail(format!("the tokenizer has {tokens} tokens but the model has {model_vocab}")));
         }
+        if model_vocab - tokens > MAX_USUAL_PADDING {
+            tracing::warn!(
+                "the tokenizer has only {tokens} of the model's {model_vocab} tokens; is it whole, and its own?"
+            );
+        }
+        if files.settings["add_bos_token"] == true {
+            tracing::warn!(
+                "add_bos_token is set, but no token is added to a prompt; write it there if the model needs it"
+            );
+        }
         change_bpe(&mut inner, |bpe| {
             // The word cache is per thread and bounded in entries, not bytes.
             bpe.resize_cache(0);
@@ -63,7 +75,13 @@ impl Tokenizer {
         let spelled_end = checkpoint.text.spelled_end || files.settings["split_special_tokens"] == true;
         inner.set_encode_special_tokens(spelled_end);
         let vocabulary = Vocabulary::new(&inner, spelling, tokens);
-        let mut tokenizer = Self { inner, vocabulary, start_token: None, end_tokens: Vec::new(), spelled_end };
+        let role = |role: &str| {
+            let (key, usual) = (format!("{role}_token"), format!("[{}]", role.to_uppercase()));
+            let text = token_text(&files.settings[&key]).map_or(usual, str::to_owned);
+            inner.token_to_id(&text).filter(|&id| vocabulary.is_special(id)).map(|_| (key, text))
+        };
+        let roles = ["unk", "pad", "sep", "cls", "mask"].into_iter().filter_map(role).collect();
+        let mut tokenizer = Self { inner, vocabulary, start_token: None, end_tokens: Vec::new(), spelled_end, roles };
         tokenizer.find_bounds(&checkpoint.text, &files.settings);
         Ok(tokenizer)
     }

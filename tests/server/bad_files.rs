@@ -124,6 +124,7 @@ fn tokenizers() {
     check(
         "formats/torch-zip",
         vec![
+            ("merges.txt", set(""), "merges.txt: cut off"),
             ("merges.txt", removed(), "merges.txt: not found"),
             ("merges.txt", set("#version: 0.2\nnot there\n"), "merges.txt: the merge \"not there\""),
             ("added_tokens.json", with_keys(json!({"<|more|>": 386})), "has 387 tokens but the model has 386"),

@@ -159,6 +159,28 @@ fn a_spelled_out_end_token_ends_a_tensorflow_model_s_text() {
 }
 
 #[test]
+fn a_tokenizer_s_settings_reach_prompts_templates_and_exports() {
+    let root = tempfile::tempdir().unwrap();
+    let (run, step) = (root.path().join("run"), root.path().join("run/checkpoint-5"));
+    copy_fixture("plain/tokenizer.json", &run);
+    copy_fixture("plain/config.json", &step);
+    copy_fixture("plain/model.safetensors", &step);
+    let template = "{%- generation %}{{ pad_token }}{% endgeneration -%}";
+    let settings =
+        json!({"add_prefix_space": true, "pad_token": {"content": "<|endoftext|>"}, "chat_template": template});
+    std::fs::write(run.join("tokenizer_config.json"), settings.to_string()).unwrap();
+    let plain = Server::tiny("plain", &[]);
+    std::fs::write(run.join("added_tokens.json"), json!({"é": plain.ids("門")[0]}).to_string()).unwrap();
+    success(binary().arg("export").arg(&step).arg("--output").arg(root.path().join("export")));
+    for server in [serve_path(&step), serve_path(&root.path().join("export"))] {
+        assert_eq!(server.ids("the"), plain.ids(" the"));
+        assert_eq!(server.post("/detokenize", json!({"tokens": plain.ids("門")}))["prompt"], "門");
+        let chat = server.post(CHAT, json!({"messages": [{"role": "user", "content": "a"}], "max_tokens": 1}));
+        assert_eq!(chat["usage"]["prompt_tokens"], 1);
+    }
+}
+
+#[test]
 fn padding_is_never_sampled() {
     let request = json!({"prompt": "a", "n": 16, "max_tokens": 50, "temperature": 5, "seed": 1, "ignore_eos": true, "logprobs": 0, "return_tokens_as_token_ids": true});
     let reply = serve("nanogpt", &[]).post(COMPLETIONS, request);

@@ -11,10 +11,11 @@ use crate::harness::*;
 
 const TOKEN: &str = "hf_secret";
 /// As (repository, revision, commit digit, fixture).
-const REPOSITORIES: [(&str, &str, &str, &str); 4] = [
+const REPOSITORIES: [(&str, &str, &str, &str); 5] = [
     ("team/tiny", "main", "a", "formats/torch-shards"),
     ("team/tiny", "v2", "b", "formats/word-piece"),
     ("team/private", "main", "c", "plain"),
+    ("team/broken", "main", "e", "plain"),
     ("team/files", "main", "d", "formats"),
 ];
 
@@ -68,8 +69,10 @@ fn answer(mut stream: TcpStream, downloads: &Mutex<Vec<String>>) {
         Some((_, _, digit, folder)) => {
             let commit = format!("X-Repo-Commit: {}", digit.repeat(40));
             match std::fs::read(fixture(folder).join(file)) {
-                Ok(body) => (200, format!("{commit}\r\nETag: \"{digit}{}\"", file.replace('/', "-")), body),
-                Err(_) => (404, format!("{commit}\r\nX-Error-Code: EntryNotFound"), Vec::new()),
+                Ok(body) if id != "team/broken" || file != "model.safetensors" => {
+                    (200, format!("{commit}\r\nETag: \"{digit}{}\"", file.replace('/', "-")), body)
+                }
+                _ => (404, format!("{commit}\r\nX-Error-Code: EntryNotFound"), Vec::new()),
             }
         }
     };
@@ -105,6 +108,18 @@ fn pull_fetches_only_what_is_needed_and_then_no_network_is() {
     let waiting = Server::start_until(without_hub("team/other"), "listening on");
     assert_eq!((waiting.get("/health").status, waiting.get("/health/live").status), (503, 200));
     assert_eq!(waiting.refusal(COMPLETIONS, json!({}), 503)["code"], "model_loading");
+}
+
+#[test]
+fn a_failed_update_leaves_the_cached_model_usable() {
+    let hub = Hub::start();
+    let repository = hub.home.path().join("hub/models--team--broken");
+    copy_fixture("plain", &repository.join("snapshots/old"));
+    std::fs::create_dir(repository.join("refs")).unwrap();
+    std::fs::write(repository.join("refs/main"), "old").unwrap();
+    assert!(failure(&mut hub.command(&["pull", "team/broken"])).contains("the hub has no"));
+    assert!(hub.take_downloads().starts_with("config.json"));
+    assert!(success(hub.command(&["inspect", "team/broken"]).env("HF_HUB_OFFLINE", "1")).contains("old"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A tokenizer's vocabulary and merges, read from any of their layouts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::binary::Fields;
 use super::blob::Blob;
@@ -17,7 +17,7 @@ const MIN_BYTES_ALLOWED: u64 = 4 << 20;
 const GPT2_SPLITS: [&str; 10] =
     ["gpt-2", "default", "phi-2", "jina-es", "jina-de", "gigachat", "jina-v2-es", "jina-v2-de", "a.x-4.0", "mellum"];
 /// Its names for other rules that GPT-2's architecture is found with.
-const OTHER_SPLITS: [&str; 12] = [
+const OTHER_SPLITS: [&str; 15] = [
     "llama3",
     "llama-v3",
     "llama-bpe",
@@ -28,6 +28,9 @@ const OTHER_SPLITS: [&str; 12] = [
     "refact",
     "smollm",
     "bloom",
+    "gpt3-finnish",
+    "poro-chat",
+    "viking",
     "deepseek-llm",
     "deepseek-coder",
 ];
@@ -54,7 +57,9 @@ impl Definition {
                 let vocab = serde_json::from_str(&file.text(most)?).map_err(|error| file.error(damaged(error)))?;
                 let text = merges_file.text(most)?;
                 let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"));
-                Self::Bpe { merges: merges(merges_file, lines, &vocab)?, vocab, added: Vec::new() }
+                let merges = merges(merges_file, lines, &vocab)?;
+                check_complete(merges_file, &merges, &vocab, &files.added)?;
+                Self::Bpe { merges, vocab, added: Vec::new() }
             }
             Layout::WordPiece => Self::WordPiece(file.text(most)?.lines().map(str::to_owned).collect()),
             Layout::Characters => Self::Characters(characters(file)?),
@@ -78,6 +83,30 @@ fn merges<'a>(
         Ok((left.to_owned(), right.to_owned()))
     };
     lines.map(merge).collect()
+}
+
+/// Nothing marks the end of a merges file, but each lost merge leaves a token that is two others and is never made.
+fn check_complete(
+    file: &Blob,
+    merges: &[(String, String)],
+    vocab: &HashMap<String, u32>,
+    added: &[AddedToken],
+) -> Result<()> {
+    const MAX_TOKEN_BYTES: usize = 256;
+    let ids = merges.iter().filter_map(|(left, right)| vocab.get(&format!("{left}{right}")));
+    let made: HashSet<&u32> = ids.chain(added.iter().filter_map(|token| vocab.get(&token.text))).collect();
+    let is_pair = |token: &str| {
+        token.char_indices().skip(1).any(|(at, _)| vocab.contains_key(&token[..at]) && vocab.contains_key(&token[at..]))
+    };
+    let lost = vocab
+        .iter()
+        .filter(|(token, id)| !made.contains(id) && token.len() <= MAX_TOKEN_BYTES && is_pair(token))
+        .count();
+    // People do add a few words to a vocabulary by hand.
+    if lost > 8 + vocab.len() / 1000 {
+        return Err(file.error(format!("cut off: no merge makes {lost} of the tokens; download or copy it again")));
+    }
+    Ok(())
 }
 
 fn characters(file: &Blob) -> Result<Vec<String>> {

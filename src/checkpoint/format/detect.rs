@@ -36,6 +36,8 @@ fn split(file: &Path) -> (Folder, String) {
 /// A path may be a folder, an archive, or any one of a model's files.
 pub fn open(path: &Path) -> Result<Model> {
     if path.is_dir() {
+        path.read_dir()
+            .map_err(|error| CheckpointError::new(path, format!("cannot be read ({error}); check its permissions")))?;
         return open_folder(&Folder::on_disk(path), MAX_DEPTH);
     }
     let (folder, name) = split(path);

@@ -71,7 +71,9 @@ impl Folder {
     pub fn names(&self) -> Vec<String> {
         let names: BTreeSet<_> = match &self.members {
             Some(members) => {
-                let inside = members.keys().filter_map(|path| path.strip_prefix(&self.path).ok()?.iter().next());
+                let inside =
+                    members.range(self.path.clone()..).map_while(|(path, _)| path.strip_prefix(&self.path).ok());
+                let inside = inside.filter_map(|path| path.iter().next());
                 inside.map(ToOwned::to_owned).collect()
             }
             None => {

@@ -172,6 +172,15 @@ pub fn open_sharded(folder: &Folder, index: &str) -> Result<Model> {
     })
 }
 
+/// transformers' trainer may save the tokenizer only in the folder that holds its `checkpoint-STEP` folders.
+fn tokenizer(folder: &Folder) -> Result<Option<TokenizerFiles>> {
+    let is_step = folder.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("checkpoint-"));
+    match TokenizerFiles::find(folder)? {
+        None if is_step => TokenizerFiles::find(&folder.parent()),
+        own => Ok(own),
+    }
+}
+
 pub fn shard_names(folder: &Folder, index: &str) -> Result<BTreeSet<String>> {
     #[derive(Deserialize)]
     struct Index {
@@ -214,7 +223,7 @@ fn open(
     let text = TextFiles {
         start_token: token_ids("bos_token_id", &config.bos_token_id).first().copied(),
         end_tokens: token_ids("eos_token_id", &config.eos_token_id),
-        ..TextFiles::new(TokenizerFiles::find(folder))
+        ..TextFiles::new(tokenizer(folder))
     };
     Model::new(format, file, architecture, tensors, text)
 }

@@ -44,4 +44,6 @@ pub use huggingface::{CONFIG, GENERATION_CONFIG, WEIGHTS, config_json, shard_nam
 pub use model::{Model, TextFiles};
 pub use nanogpt::CHECKPOINT as NANOGPT_CHECKPOINT;
 pub use stored::{Encoding, Stored, Tensors};
-pub use tokenizer_files::{AddedToken, DEFINITION_FILES, SETTINGS_FILES, TokenizerFiles, token_text};
+pub use tokenizer_files::{
+    AddedToken, DEFINITION_FILES, SENTENCE_PIECE_FILES, SETTINGS_FILES, TokenizerFiles, token_text,
+};

@@ -12,6 +12,9 @@ use super::tokenizer_files::TokenizerFiles;
 /// Constants that older versions of transformers saved beside the weights.
 const MASKS: [&str; 2] = [".attn.bias", ".attn.masked_bias"];
 
+/// Other tensors belong to further heads, which do not change the text.
+const BODY: [&str; 5] = ["h.", "wte.", "wpe.", "ln_", "lm_head."];
+
 /// What a checkpoint says about its text.
 #[derive(Debug, Clone)]
 pub struct TextFiles {
@@ -65,7 +68,9 @@ impl Model {
         }
         // Leaving out a layer, an adapter or a bias would give fluent but wrong text.
         let matters = |name: &&String| {
-            (name.starts_with("h.") && !MASKS.iter().any(|mask| name.ends_with(mask))) || *name == "lm_head.bias"
+            BODY.iter().any(|module| name.starts_with(module))
+                && !MASKS.iter().any(|mask| name.ends_with(mask))
+                && *name != UNTIED_HEAD
         };
         if let Some(name) = found.keys().filter(matters).min() {
             return Err(found[name].blob.error(format!(

@@ -6,6 +6,8 @@ use super::stored::Tensors;
 /// What `torch.compile` and data-parallel training put into names.
 const WRAPPERS: [&str; 2] = ["_orig_mod", "module"];
 
+const USUAL_HOLDERS: [&str; 4] = ["transformer", "model", "state_dict", "model_state_dict"];
+
 const GGUF_MODULES: [(&str, &str); 10] = [
     ("token_embd", "wte"),
     ("position_embd", "wpe"),
@@ -37,8 +39,10 @@ pub fn from_torch(tensors: Tensors) -> Tensors {
     };
     let tensors: Tensors = tensors.into_iter().map(|(name, tensor)| (tidy(&name), tensor)).collect();
     let prefixes = tensors.keys().filter_map(|name| name.strip_suffix(POSITION_TABLE));
-    // A trainer's second copy, such as a moving average, has the longer name.
-    let Some(body) = prefixes.min_by_key(|prefix| (prefix.len(), *prefix)).map(str::to_owned) else { return tensors };
+    // A trainer may keep a second copy, such as a moving average, under a name of its own.
+    let is_unusual = |prefix: &str| !prefix.split_terminator('.').all(|part| USUAL_HOLDERS.contains(&part));
+    let first = prefixes.min_by_key(|prefix| (is_unusual(prefix), prefix.len(), *prefix));
+    let Some(body) = first.map(str::to_owned) else { return tensors };
     let model = body.strip_suffix("transformer.").unwrap_or(&body);
     let head = UNTIED_HEAD.trim_end_matches("weight");
     let rename = |name: &str| {

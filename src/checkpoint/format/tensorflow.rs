@@ -72,7 +72,8 @@ struct Hparams {
 pub fn latest(folder: &Folder) -> Result<Option<String>> {
     let mut saves: Vec<String> =
         folder.names().iter().filter_map(|name| name.strip_suffix(".index")).map(str::to_owned).collect();
-    if saves.is_empty() {
+    // Other programs write `.index` files too.
+    if saves.is_empty() || !(folder.has("checkpoint") || folder.names().iter().any(|name| name.contains(".data-"))) {
         return Ok(None);
     }
     let state = folder.file("checkpoint")?.map(|blob| blob.settings_text()).transpose()?.unwrap_or_default();

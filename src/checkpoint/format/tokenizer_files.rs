@@ -16,6 +16,7 @@ const CHAT_TEMPLATE: &str = "chat_template.jinja";
 const CHARACTERS: &str = "meta.pkl";
 
 pub const SETTINGS_FILES: [&str; 4] = [SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE];
+pub const SENTENCE_PIECE_FILES: [&str; 2] = ["spiece.model", "tokenizer.model"];
 
 /// The sets of files that each define a tokenizer, in order of preference.
 pub const DEFINITION_FILES: [&[&str]; 7] = [
@@ -72,9 +73,9 @@ impl TokenizerFiles {
         let whole = with(|names, folder| names.iter().all(|name| folder.has(name)));
         // Half a tokenizer is an error, lest GPT-2's be used in its place.
         let names = whole.or_else(|| with(|names, folder| names.iter().any(|name| folder.has(name))));
-        if names.is_none() && folder.has("spiece.model") {
+        if let (None, Some(name)) = (names, SENTENCE_PIECE_FILES.iter().find(|name| folder.has(name))) {
             let problem = "SentencePiece is not supported; the tokenizer must be byte-level BPE or WordPiece";
-            return Err(folder.child("spiece.model").error(problem));
+            return Err(folder.child(name).error(problem));
         }
         names.map(|names| Self::open(folder, names)).transpose()
     }
