@@ -182,7 +182,7 @@ pub struct HttpSettings {
     pub drain_timeout: u64,
 
     /// How long one step of the model may take before the server gives up and exits
-    #[arg(long, env = "GPT2_STEP_TIMEOUT", value_name = "SECONDS", default_value = "60", value_parser = seconds(1))]
+    #[arg(long, env = "GPT2_STEP_TIMEOUT", value_name = "SECONDS", default_value = "300", value_parser = seconds(1))]
     pub step_timeout: u64,
 
     /// How the log is written
