@@ -127,6 +127,20 @@ pub struct Address {
     pub port: u16,
 }
 
+#[derive(Clone, Args)]
+pub struct Aliases {
+    /// Another name that requests may give as `model`; repeat it, or separate several with commas
+    #[arg(long, env = "GPT2_ALIAS", value_name = "NAME", value_delimiter = ',')]
+    pub alias: Vec<String>,
+}
+
+#[derive(Clone, Args)]
+pub struct Patience {
+    /// How long one step of the model may take before the program gives up and exits
+    #[arg(long, env = "GPT2_STEP_TIMEOUT", value_name = "SECONDS", default_value = "300", value_parser = seconds(1))]
+    pub step_timeout: u64,
+}
+
 /// Cannot be printed by mistake.
 #[derive(Clone)]
 pub struct Secret(pub String);
@@ -149,9 +163,8 @@ pub struct HttpSettings {
     #[command(flatten)]
     pub address: Address,
 
-    /// Another name that requests may give as `model`; repeat it, or separate several with commas
-    #[arg(long, env = "GPT2_ALIAS", value_name = "NAME", value_delimiter = ',')]
-    pub alias: Vec<String>,
+    #[command(flatten)]
+    pub aliases: Aliases,
 
     /// A key that requests must send as `Authorization: Bearer KEY`; repeat it, or separate several with commas
     #[arg(
@@ -181,9 +194,8 @@ pub struct HttpSettings {
     #[arg(long, env = "GPT2_DRAIN_TIMEOUT", value_name = "SECONDS", default_value = "25", value_parser = seconds(0))]
     pub drain_timeout: u64,
 
-    /// How long one step of the model may take before the server gives up and exits
-    #[arg(long, env = "GPT2_STEP_TIMEOUT", value_name = "SECONDS", default_value = "300", value_parser = seconds(1))]
-    pub step_timeout: u64,
+    #[command(flatten)]
+    pub patience: Patience,
 
     /// How the log is written
     #[arg(long, env = "GPT2_LOG_FORMAT", default_value = "text", ignore_case = true)]
@@ -280,11 +292,13 @@ fn check_values(key: &str, value: toml::Value) -> Result<Vec<String>, String> {
     };
     let values: Vec<String> = values.into_iter().map(text).collect::<Result<_, _>>()?;
     let flags = values.iter().map(|value| format!("--{}={value}", key.replace('_', "-")));
-    settings.try_get_matches_from(flags).map_err(|error| {
-        let message = error.to_string();
-        message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().to_owned()
-    })?;
+    settings.try_get_matches_from(flags).map_err(|error| first_paragraph(&error))?;
     Ok(values)
+}
+
+/// Without the usage that follows it, for settings that did not come from a command line.
+pub fn first_paragraph(error: &clap::Error) -> String {
+    error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().to_owned()
 }
 
 #[cfg(test)]

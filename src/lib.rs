@@ -1,8 +1,19 @@
-//! Serves any GPT-2 checkpoint over an OpenAI-compatible API. `docs/architecture.md` explains the design.
+//! Runs any GPT-2 checkpoint in bounded memory: the engine of the `gpt2-server` program, for use in your own.
 //!
-//! Each module imports only those that are declared after it.
+//! Start from [`Model`]. `examples/embed.rs` is a whole program.
+//!
+//! ```no_run
+//! use gpt2_server::{Model, Request};
+//!
+//! let model = Model::load("openai-community/gpt2", &[("precision", "int8")])?;
+//! let text: String = model.generate(Request::new("The old lighthouse", 40).seed(7))?.collect::<Result<_, _>>()?;
+//! # Ok::<(), gpt2_server::Error>(())
+//! ```
+
+// Each module imports only those that are declared after it. `docs/architecture.md` explains the design.
 
 mod cli;
+mod library;
 
 mod http;
 
@@ -24,10 +35,13 @@ mod text;
 mod checkpoint;
 
 mod platform;
+mod records;
 mod text_file;
 
 #[cfg(test)]
 mod testing;
+
+pub use library::{Error, Model, Request, Stream, Word};
 
 /// The whole `gpt2-server` program, for its binary alone.
 ///

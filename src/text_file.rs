@@ -7,7 +7,11 @@ const MAX_BYTES: usize = 2 << 20;
 
 /// A whole file, with any byte-order mark gone and every line ending as `\n`.
 pub fn read(path: &Path) -> Result<String, String> {
-    match read_limited(path)? {
+    read_from(open(path)?)
+}
+
+pub fn read_from(source: impl Read) -> Result<String, String> {
+    match read_limited(source)? {
         (text, false) => Ok(text),
         (_, true) => Err(format!("larger than the {MAX_BYTES} bytes allowed")),
     }
@@ -15,13 +19,16 @@ pub fn read(path: &Path) -> Result<String, String> {
 
 /// The same, but only the start of a file that is too large.
 pub fn read_start(path: &Path) -> Result<String, String> {
-    read_limited(path).map(|(text, _)| text)
+    read_limited(open(path)?).map(|(text, _)| text)
 }
 
-fn read_limited(path: &Path) -> Result<(String, bool), String> {
+fn open(path: &Path) -> Result<std::fs::File, String> {
+    std::fs::File::open(path).map_err(|error| error.to_string())
+}
+
+fn read_limited(source: impl Read) -> Result<(String, bool), String> {
     let mut bytes = Vec::new();
-    let file = std::fs::File::open(path);
-    file.and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(|error| error.to_string())?;
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     let cut = bytes.len() > MAX_BYTES;
     Ok((clean(&bytes, cut)?, cut))
 }

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::json::Lazy;
 use super::{ApiError, Json, Result};
-use crate::service::{self, Delta, FinishReason, Generation, Reservation, Service};
+use crate::service::{self, Delta, FinishReason, Generation, Reservation, Service, Ticket};
 use crate::text::Vocabulary;
 
 /// How a reply is shown, as opposed to what it says.
@@ -122,6 +122,17 @@ struct Body<'a, C> {
 
 pub fn unix_time() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs())
+}
+
+/// Runs a request whose reply cannot be a stream.
+pub async fn answer<D: Dialect>(service: &Arc<Service>, ticket: Ticket, body: &[u8]) -> Result<Json> {
+    let (generation, presentation) = D::request(body, service.context())?;
+    if generation.streamed {
+        return Err(ApiError::invalid("stream", "a reply in a file cannot be a stream; leave it out"));
+    }
+    let mut reply = service.generate(ticket, generation).await.map_err(|error| D::explain(error.into()))?;
+    let choices = reply.collect().await?;
+    Envelope::<D>::new(Arc::clone(service), presentation).whole(choices, reply.usage(), &reply.memory)
 }
 
 /// Writes one request's reply.

@@ -9,6 +9,7 @@ use crate::service::ServiceError;
 
 /// A message may quote the request, but not all of it.
 const MAX_MESSAGE_BYTES: usize = 600;
+const WORKER_GONE: &str = "worker_failed";
 
 /// The start of a text, without ever holding the rest. Errors are outside the memory budget.
 pub(super) fn shortened(text: impl Display) -> String {
@@ -24,12 +25,12 @@ pub(super) fn shortened(text: impl Display) -> String {
     if write!(start, "{text}").is_ok() { start.0 } else { start.0 + "..." }
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct ErrorBody {
     error: ErrorDetail,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 struct ErrorDetail {
     message: String,
     r#type: &'static str,
@@ -38,7 +39,7 @@ struct ErrorDetail {
     code: Option<&'static str>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ApiError {
     pub status: u16,
     pub body: ErrorBody,
@@ -58,6 +59,23 @@ impl ApiError {
     /// What a log may say of it, since the message can quote the request.
     pub fn code(&self) -> &'static str {
         self.body.error.code.unwrap_or(self.body.error.r#type)
+    }
+
+    pub fn message(&self) -> &str {
+        &self.body.error.message
+    }
+
+    pub fn field(&self) -> Option<&str> {
+        self.body.error.param.as_deref()
+    }
+
+    /// Whether it was only other requests that stood in the way.
+    pub fn is_crowding(&self) -> bool {
+        self.status == 429
+    }
+
+    pub fn is_worker_gone(&self) -> bool {
+        self.code() == WORKER_GONE
     }
 
     pub fn about(mut self, field: &str) -> Self {
@@ -91,6 +109,7 @@ impl From<ServiceError> for ApiError {
             ServiceError::OverBudget { .. } => Self::new(413, Some("request_too_large"), error),
             ServiceError::QueueFull => Self::new(429, Some("queue_full"), error),
             ServiceError::BudgetSpent => Self::new(429, Some("memory_budget_spent"), error),
+            ServiceError::WorkerGone => Self::new(500, Some(WORKER_GONE), error),
             ServiceError::Internal(_) => Self::new(500, None, error),
         }
     }

@@ -1,5 +1,6 @@
 //! The wire format: JSON bodies to the service's requests, and its results back to JSON.
 
+mod body;
 pub mod chat;
 pub mod completions;
 pub mod embeddings;
@@ -15,7 +16,8 @@ pub mod surprisal;
 pub mod tokens;
 mod unsupported;
 
-pub use envelope::{Dialect, Envelope};
+pub use body::{MAX_BODY_BYTES, check_depth};
+pub use envelope::{Dialect, Envelope, answer};
 pub use error::{ApiError, ErrorBody};
 pub use json::Json;
 use json::parse;

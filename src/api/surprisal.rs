@@ -10,7 +10,7 @@ use super::envelope::InputUsage;
 use super::fields::{Count, Texts, TextsSchema};
 use super::json::Lazy;
 use super::{Json, Result, parse};
-use crate::service::{Piece, Scoring, Service, TextScore, Ticket};
+use crate::service::{Piece, Scoring, Service, TextScore, Ticket, bits};
 use crate::text::Vocabulary;
 
 /// This route is our own, so a field that it does not know is a mistake that would silently change the figures.
@@ -47,10 +47,6 @@ struct Measure {
     logprob: Option<f64>,
     /// In bits.
     surprisal: Option<f64>,
-}
-
-fn bits(logprob: f64) -> f64 {
-    (0.0 - logprob) / std::f64::consts::LN_2
 }
 
 impl From<&Piece> for Measure {
@@ -95,12 +91,9 @@ struct TextSurprisal<'a> {
 }
 
 impl<'a> TextSurprisal<'a> {
-    fn new(
-        index: usize,
-        TextScore { ids, scored_tokens, logprob, detail }: TextScore,
-        vocabulary: &'a Vocabulary,
-    ) -> Self {
-        let perplexity = (scored_tokens > 0).then(|| (-logprob / scored_tokens as f64).exp());
+    fn new(index: usize, score: TextScore, vocabulary: &'a Vocabulary) -> Self {
+        let perplexity = score.perplexity();
+        let TextScore { ids, scored_tokens, logprob, detail } = score;
         let mut result = Self {
             index,
             scored_tokens,

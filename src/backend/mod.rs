@@ -75,6 +75,13 @@ pub struct Footprint {
 }
 
 impl Kind {
+    pub fn precision(self) -> Precision {
+        match self {
+            Self::Native(precision) => precision,
+            Self::Candle => Precision::F32,
+        }
+    }
+
     pub fn footprint(self, architecture: &Architecture, capacity: Capacity) -> Footprint {
         match self {
             Self::Native(precision) => cpu::footprint(precision, architecture, capacity),

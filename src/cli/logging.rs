@@ -24,8 +24,10 @@ impl Log {
     }
 }
 
-pub fn start(format: LogFormat) -> Log {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,gpt2_server=info"));
+/// `brief` leaves out the memory plan, which would bury a short result.
+pub fn start(format: LogFormat, brief: bool) -> Log {
+    let default = format!("warn,gpt2_server=info{}", if brief { ",gpt2_server::service::startup=warn" } else { "" });
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     // At its finest levels that library logs the text that it is given.
     let filter = filter.add_directive("tokenizers=warn".parse().expect("the directive is valid"));
     let (writer, guard) =

@@ -1,36 +1,58 @@
 //! The command line.
 
+mod batch;
+mod chat;
 mod check;
+mod generate;
 mod health;
-mod logging;
 mod models;
+mod score;
 mod serve;
 
+mod files;
+mod logging;
+mod pipeline;
+mod progress;
+mod reply;
+mod sampling;
+
+mod local;
+mod terminal;
+
+mod status;
+
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::status::{Error, Status};
 use crate::config::{ConfigFile, LogFormat, with_port_variable};
 
-type Error = Box<dyn std::error::Error + Send + Sync>;
-
-/// As clap exits for a mistake in the arguments.
-const USAGE_ERROR: u8 = 2;
+const NAME: &str = "gpt2-server";
 
 const EXAMPLES: &str = "\
 Examples:
-  gpt2-server                                   serve GPT-2 124M on 127.0.0.1:8000
+  gpt2-server                                   serve GPT-2 124M, with a playground, on 127.0.0.1:8000
   gpt2-server --model ./my-fine-tune --port 9000
   gpt2-server --precision int8 --memory-limit 256MiB
+  gpt2-server generate \"The old lighthouse\"
+  gpt2-server score items.csv -o surprisals.csv
   gpt2-server check --model ./my-fine-tune      see what each precision does to it
   gpt2-server inspect checkpoint_run1.tar
   gpt2-server export out/ckpt.pt --output my-model";
 
+const COMPLETION_EXAMPLES: &str = "\
+Examples:
+  source <(gpt2-server completions bash)
+  gpt2-server completions fish > ~/.config/fish/completions/gpt2-server.fish";
+
 /// Serves any GPT-2 checkpoint over an OpenAI-compatible API.
 #[derive(Parser)]
-#[command(name = "gpt2-server", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+#[command(name = NAME, version, args_conflicts_with_subcommands = true)]
+#[command(after_help = format!("{EXAMPLES}\n\n{}", status::HELP))]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -42,6 +64,14 @@ struct Cli {
 enum Command {
     /// Serve the API (the default)
     Serve(serve::Serve),
+    /// Continue a text
+    Generate(generate::Generate),
+    /// Talk with the model in the terminal
+    Chat(chat::Chat),
+    /// Write the surprisal of each word, token or text in a file
+    Score(score::Score),
+    /// Answer a file of requests in OpenAI's batch format
+    Batch(batch::Batch),
     /// Compare each precision with the reference, on your model and your text
     Check(check::Check),
     /// Show a model's format, shape and tokenizer, and the memory that each precision needs
@@ -52,13 +82,17 @@ enum Command {
     Pull(models::Pull),
     /// Exit with 0 if the server at this address is ready
     Health(health::Health),
+    /// Write a script that completes these commands in a shell
+    #[command(after_help = COMPLETION_EXAMPLES)]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Parses twice: once to find the config file, and once with that file's values as the defaults.
 fn parse(arguments: &[OsString]) -> Result<Command, String> {
     let mut command = with_port_variable(Cli::command()).mut_subcommands(with_port_variable);
     let matches = command.clone().get_matches_from(arguments);
-    if let Some(path) = matches.subcommand().map_or(&matches, |(_, matches)| matches).get_one::<PathBuf>("config") {
+    let own = matches.subcommand().map_or(&matches, |(_, matches)| matches);
+    if let Ok(Some(path)) = own.try_get_one::<PathBuf>("config") {
         let file = ConfigFile::read(path)?;
         command = file.apply(command).mut_subcommands(|subcommand| file.apply(subcommand));
     }
@@ -66,28 +100,44 @@ fn parse(arguments: &[OsString]) -> Result<Command, String> {
     Ok(cli.command.unwrap_or(Command::Serve(cli.serve)))
 }
 
+fn write_completions(shell: clap_complete::Shell) -> Result<(), Error> {
+    // The library panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), NAME, &mut script);
+    // For bash it spells the hyphen in our name two ways, and then completes nothing after a subcommand.
+    let script = String::from_utf8(script)?.replace("gpt2__subcmd__server", "gpt2__server");
+    Ok(std::io::stdout().write_all(script.as_bytes())?)
+}
+
 pub fn run() -> ExitCode {
     let command = match parse(&std::env::args_os().collect::<Vec<_>>()) {
         Ok(command) => command,
         Err(problem) => {
-            eprintln!("error: {problem}");
-            return ExitCode::from(USAGE_ERROR);
+            terminal::remark(&format!("error: {problem}\n"));
+            return ExitCode::from(Status::Usage as u8);
         }
     };
     let format = if let Command::Serve(serve) = &command { serve.http.log_format } else { LogFormat::Text };
-    let log = logging::start(format);
+    let log = logging::start(format, !matches!(command, Command::Serve(_)));
     let result = match command {
         Command::Serve(serve) => serve.run(),
+        Command::Generate(generate) => generate.run(),
+        Command::Chat(chat) => chat.run(),
+        Command::Score(score) => score.run(),
+        Command::Batch(batch) => batch.run(),
         Command::Check(check) => check.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Export(export) => export.run(),
         Command::Pull(pull) => pull.run(),
         Command::Health(health) => health.run(),
+        Command::Completions { shell } => write_completions(shell),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
+    let status = Status::of(&error);
     match format {
+        _ if status == Status::Success => {}
         LogFormat::Json => tracing::error!("{error}"),
-        LogFormat::Text => log.end_with(&format!("error: {error}\n")),
+        LogFormat::Text => log.end_with(&terminal::harmless(&format!("error: {error}\n"))),
     }
-    ExitCode::FAILURE
+    ExitCode::from(status as u8)
 }

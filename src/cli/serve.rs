@@ -10,7 +10,7 @@ use crate::config::{Address, EngineSettings, HttpSettings, ModelSettings};
 use crate::http::{self, Access, App, Limits, Ready};
 use crate::memory::Demand;
 use crate::platform;
-use crate::service::{BLOCKING_THREADS, Service};
+use crate::service::{self, Service};
 
 /// Enough to keep up with the model's threads, whose cores these share.
 const MODEL_THREADS_PER_IO_THREAD: usize = 8;
@@ -31,13 +31,7 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> Result<(), Error> {
         let io_threads = self.model.threads().div_ceil(MODEL_THREADS_PER_IO_THREAD).min(MAX_IO_THREADS);
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(io_threads)
-            // Each new thread brings a stack and caches of its own, so there are few and they stay.
-            .max_blocking_threads(BLOCKING_THREADS)
-            .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
-            .enable_all()
-            .build()?;
+        let runtime = service::runtime(io_threads)?;
         let result = runtime.block_on(self.serve());
         // A download or the worker may still be going, and neither has anything to save.
         runtime.shutdown_background();
@@ -73,9 +67,12 @@ impl Serve {
         let (started, model, engine) = (Instant::now(), self.model.clone(), self.engine.clone());
         let (service, worker) = tokio::task::spawn_blocking(move || Service::start(&model, &engine)).await??;
         let service = Arc::new(service);
-        let catalogue = Catalogue::new(&service, &self.model.source.model, &self.http.alias);
+        let catalogue = Catalogue::new(&service, &self.model.source.model, &self.http.aliases.alias);
         app.set_ready(Ready { service: Arc::clone(&service), catalogue });
-        tracing::info!("ready after {:.2} s at {url}/v1", started.elapsed().as_secs_f64());
-        Err(service.supervise(worker, self.http.step_timeout).await.into())
+        tracing::info!(
+            "ready after {:.2} s at {url}/v1, with the playground at {url}/",
+            started.elapsed().as_secs_f64()
+        );
+        Err(service.supervise(worker, self.http.patience.step_timeout).await.into())
     }
 }

@@ -17,9 +17,9 @@ const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(600);
 /// Padded with zeros, which no key holds, so that comparing shows nothing of a key's length either.
 type Key = [u64; MAX_KEY_BYTES / 8];
 
-/// Routes for probes and scrapers, which need no key.
+/// Routes that need no key: those for probes and scrapers, and the page that asks for one.
 pub fn is_public(route: &str) -> bool {
-    matches!(route, "/health" | "/health/live" | "/metrics")
+    matches!(route, "/health" | "/health/live" | "/metrics") || super::playground::has_route(route)
 }
 
 fn key(text: &[u8]) -> Option<Key> {

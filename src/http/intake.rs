@@ -11,16 +11,8 @@ use tokio::time::timeout;
 
 use super::response::Outcome;
 use super::{App, Ready};
-use crate::api::{ApiError, Result};
-use crate::service::{Reservation, Ticket};
-
-const MAX_BODY_BYTES: usize = 2 << 20;
-/// Below the 128 at which the parser gives up, which it does not apply to the values that it skips.
-const MAX_JSON_DEPTH: usize = 100;
-/// What one byte of a body can become at once: itself, a parsed string, a rendered prompt, and a four-byte id.
-const MEMORY_PER_BODY_BYTE: usize = 7;
-/// The request's task, its structs and the pieces of its reply that are on their way out.
-const MEMORY_PER_REQUEST: usize = 8 * 1024;
+use crate::api::{ApiError, MAX_BODY_BYTES, Result, check_depth};
+use crate::service::{Reservation, Ticket, request_memory};
 
 const MAX_DISCARD_BYTES: usize = 64 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -85,30 +77,8 @@ async fn read(body: &mut Body, memory: &Reservation) -> Result<Vec<u8>> {
         memory.grow(2 * data.len())?;
         bytes.extend_from_slice(data);
     }
-    memory.grow(MEMORY_PER_REQUEST + (MEMORY_PER_BODY_BYTE - 2) * bytes.len())?;
+    memory.grow(request_memory(bytes.len()) - 2 * bytes.len())?;
     Ok(bytes)
-}
-
-fn check_depth(body: &[u8]) -> Result<()> {
-    // A form may hold any brackets.
-    if !body.trim_ascii_start().starts_with(b"{") {
-        return Ok(());
-    }
-    let (mut bytes, mut depth, mut in_string) = (body.iter(), 0usize, false);
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => drop(bytes.next()),
-            (b'[' | b'{', false) => depth += 1,
-            (b']' | b'}', false) => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        if depth > MAX_JSON_DEPTH {
-            let problem = format!("the body is nested more than {MAX_JSON_DEPTH} levels deep");
-            return Err(ApiError::new(400, Some("invalid_json"), problem));
-        }
-    }
-    Ok(())
 }
 
 /// Closing a connection with unread data resets it, and the client would lose the error that explains why.

@@ -11,6 +11,7 @@ mod stream;
 mod activity;
 mod lifecycle;
 mod metrics;
+mod playground;
 mod response;
 
 #[cfg(test)]

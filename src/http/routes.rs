@@ -14,7 +14,7 @@ use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
 
 use super::intake::{Admitted, Arrival, discard};
-use super::{App, access, exchange, metrics, response, stream};
+use super::{App, access, exchange, metrics, playground, response, stream};
 use crate::api::chat::{Chat, ChatChunk, ChatCompletion, ChatRequest};
 use crate::api::completions::{Completion, CompletionRequest, Completions};
 use crate::api::embeddings::{EmbeddingList, EmbeddingRequest};
@@ -41,6 +41,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .route("/detokenize", post(detokenize))
         .route("/tokenizer_info", get(tokenizer_info))
         .route("/generate", get(generate_from_query).post(generate))
+        .merge(playground::router())
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
         .layer(from_fn_with_state(Arc::clone(app), require_key));

@@ -9,6 +9,15 @@ use super::{Result, ServiceError};
 /// A request that holds more than `SMALL_REQUEST_BYTES` may not take the last sixteenth, which is kept for those that do not.
 const SPARED_SHARE: usize = 16;
 const SMALL_REQUEST_BYTES: usize = 128 * 1024;
+/// What one byte of a body can become at once: itself, a parsed string, a rendered prompt, and a four-byte id.
+const MEMORY_PER_BODY_BYTE: usize = 7;
+/// The request's task, its structs and the pieces of its reply that are on their way out.
+const MEMORY_PER_REQUEST: usize = 8 * 1024;
+
+/// What a request holds before the service has seen it.
+pub fn request_memory(body_bytes: usize) -> usize {
+    MEMORY_PER_REQUEST + MEMORY_PER_BODY_BYTE * body_bytes
+}
 
 pub struct Budget {
     total: usize,

@@ -20,11 +20,13 @@ pub enum ServiceError {
     BudgetSpent,
     #[error(
         "this request needs at least {} but one may use at most {}; ask for fewer prompts, choices, \
-         tokens or log-probabilities at once, or raise the server's --memory-limit",
+         tokens or log-probabilities at once, or raise --memory-limit",
         Mebibytes(*needed),
         Mebibytes(*budget)
     )]
     OverBudget { needed: usize, budget: usize },
+    #[error("{}", Failure::WorkerGone)]
+    WorkerGone,
     #[error("{0}")]
     Internal(String),
 }
@@ -41,6 +43,7 @@ impl From<Failure> for ServiceError {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Sampling(error @ SamplingError::NothingAllowed) => Self::Unsatisfiable(error),
+            Failure::WorkerGone => Self::WorkerGone,
             other => Self::Internal(other.to_string()),
         }
     }

@@ -16,10 +16,11 @@ mod tokens;
 mod words;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-pub use self::budget::Reservation;
+pub use self::budget::{Reservation, request_memory};
 pub use self::comparison::Comparison;
 pub use self::constraint::{Constraint, MAX_GRAMMAR_BYTES};
 pub use self::error::{Result, ServiceError};
@@ -27,7 +28,7 @@ pub use self::generation::{Generation, Input, MAX_SEQUENCES};
 pub use self::prompt::Prompt;
 pub use self::reply::{Delta, FinishReason, Reply, ScoredToken, Usage};
 pub use self::startup::OpenModel;
-pub use self::surprisal::{Scoring, TextScore};
+pub use self::surprisal::{Scoring, Surprisals, TextScore, bits};
 pub use self::words::Piece;
 pub use crate::engine::Pooling;
 
@@ -38,10 +39,21 @@ use crate::memory::{Plan, TEXT_THREADS};
 use crate::text::{ChatTemplate, Tokenizer};
 
 /// The most threads that the service blocks at once: for text, for grammars, and one that waits for the worker.
-pub const BLOCKING_THREADS: usize = TEXT_THREADS + constraint::GRAMMAR_THREADS + 1;
+const BLOCKING_THREADS: usize = TEXT_THREADS + constraint::GRAMMAR_THREADS + 1;
 
 /// Work on less than this is quicker done on the spot, where it also never waits behind a long text.
 const INLINE_BYTES: usize = 8 * 1024;
+
+/// A runtime for the service to be called on.
+pub fn runtime(io_threads: usize) -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(io_threads)
+        // Each new thread brings a stack and caches of its own, so there are few and they stay.
+        .max_blocking_threads(BLOCKING_THREADS)
+        .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
+        .enable_all()
+        .build()
+}
 
 pub struct Service {
     /// What the API calls the model.
@@ -80,6 +92,24 @@ impl Service {
     pub fn admit(&self, memory: Reservation, tokens: Arc<TokenCount>) -> Result<Ticket> {
         let place = self.engine.join_queue().ok_or(ServiceError::QueueFull)?;
         Ok(Ticket { place, memory: Arc::new(memory), tokens })
+    }
+
+    /// Both steps, for a request whose `bytes` of text are at hand.
+    pub fn admit_text(&self, bytes: usize) -> Result<Ticket> {
+        let memory = self.reserve()?;
+        memory.grow(request_memory(bytes))?;
+        self.admit(memory, Arc::default())
+    }
+
+    /// Waits until no request holds memory. The worker lets go of a cancelled one at its next step.
+    pub async fn until_idle(&self) {
+        while self.request_bytes() > 0 {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    pub fn max_queue(&self) -> usize {
+        self.engine.config().max_queue
     }
 
     pub fn stats(&self) -> &Stats {

@@ -46,6 +46,17 @@ pub struct TextScore {
     pub detail: Option<(String, Vec<Piece>, Vec<Piece>)>,
 }
 
+impl TextScore {
+    pub fn perplexity(&self) -> Option<f64> {
+        (self.scored_tokens > 0).then(|| (-self.logprob / self.scored_tokens as f64).exp())
+    }
+}
+
+/// The surprisal for a natural log-probability.
+pub fn bits(logprob: f64) -> f64 {
+    (0.0 - logprob) / std::f64::consts::LN_2
+}
+
 pub struct Surprisals {
     reader: Reader,
     passages: Vec<Passage>,

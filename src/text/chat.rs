@@ -69,9 +69,13 @@ impl ChatTemplate {
         self.source.as_deref().unwrap_or(BUILT_IN)
     }
 
+    pub fn is_built_in(&self) -> bool {
+        self.source.is_none()
+    }
+
     /// What ends a turn beside an end token. If there is any, the reply is also trimmed of white space.
     pub fn stops(&self) -> &'static [&'static str] {
-        if self.source.is_none() { &BUILT_IN_STOPS } else { &[] }
+        if self.is_built_in() { &BUILT_IN_STOPS } else { &[] }
     }
 
     /// The prompt with as few of the oldest turns dropped as bring it within `room` tokens. System messages and the

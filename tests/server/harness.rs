@@ -36,6 +36,49 @@ pub fn success(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// A subcommand on a tiny model at f32.
+pub fn local(subcommand: &str, model: &str, flags: &[&str]) -> Command {
+    let mut command = binary();
+    command.env("GPT2_PRECISION", "f32").env("GPT2_MODEL", fixture(model)).arg(subcommand).args(flags);
+    command
+}
+
+pub struct Ended {
+    pub code: Option<i32>,
+    pub out: String,
+    pub errors: String,
+}
+
+impl Ended {
+    /// Its standard output.
+    #[track_caller]
+    pub fn with(&self, code: i32) -> &str {
+        assert!(self.code == Some(code) && !self.errors.contains("panicked"), "{:?}: {}", self.code, self.errors);
+        &self.out
+    }
+
+    /// That it ended so, with no result and for that reason.
+    #[track_caller]
+    pub fn refused(&self, code: i32, reason: &str) {
+        assert_eq!(self.with(code), "");
+        assert!(self.errors.contains(reason), "{}", self.errors);
+    }
+}
+
+/// Runs a command with `input` on a pipe.
+pub fn piped(command: &mut Command, input: impl AsRef<[u8]>) -> Ended {
+    let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut pipe, input) = (process.stdin.take().unwrap(), input.as_ref().to_vec());
+    std::thread::spawn(move || pipe.write_all(&input));
+    let output = process.wait_with_output().unwrap();
+    let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Ended { code: output.status.code(), out, errors }
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 /// What a command that must fail writes to standard error.
 #[track_caller]
 pub fn failure(command: &mut Command) -> String {
@@ -97,6 +140,13 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < Duration::from_secs(30), "never happened: {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+#[cfg(target_os = "linux")]
+pub fn peak_resident_bytes(process: &Child) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024
 }
 
 pub struct Answer {
@@ -244,9 +294,7 @@ impl Server {
 
     #[cfg(target_os = "linux")]
     pub fn peak_resident_bytes(&self) -> usize {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024
+        peak_resident_bytes(&self.process)
     }
 
     /// User and system time so far, in clock ticks.

@@ -1,16 +1,21 @@
-//! The binary as users meet it: started as a process and spoken to over HTTP.
+//! The binary as users meet it: started as a process, and spoken to over HTTP or through pipes.
 
 mod access;
 mod bad_files;
 mod bad_input;
+mod batch_command;
 mod chat;
 mod command_line;
 mod completions;
 mod constraints;
 mod formats;
+mod generate_command;
 mod gpt2;
 mod harness;
 mod hub;
+mod library;
 mod load;
 mod operation;
+mod playground;
+mod score_command;
 mod scoring;

@@ -1,0 +1,194 @@
+//! One line of OpenAI's batch format, in and out.
+
+use std::collections::{HashSet, VecDeque};
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::api::chat::Chat;
+use crate::api::completions::Completions;
+use crate::api::models::Catalogue;
+use crate::api::{self, ApiError, Json};
+use crate::cli::pipeline::Job;
+use crate::records::{Fault, Line, Lines};
+use crate::service::{Reservation, Service};
+
+pub const LINE_START: &str = r#"{"id":"batch_req_"#;
+const ROUTES: [&str; 4] = ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal"];
+const MAX_CUSTOM_ID_BYTES: usize = 1024;
+/// A repeated `custom_id` is noticed within this many lines, which is the most that OpenAI takes in a file.
+const REMEMBERED_IDS: usize = 50_000;
+
+#[derive(Deserialize)]
+struct Fields {
+    custom_id: Option<Box<RawValue>>,
+    method: Option<Box<RawValue>>,
+    url: Option<Box<RawValue>>,
+    body: Option<Box<RawValue>>,
+}
+
+struct Call {
+    route: &'static str,
+    body: Box<RawValue>,
+}
+
+pub struct Request {
+    pub line: u64,
+    /// A digest of the line, its place among the requests and the model, by which a later run knows its result.
+    pub id: String,
+    custom_id: Option<String>,
+    /// The error is for a line that is no request.
+    call: Result<Call, ApiError>,
+    catalogue: Arc<Catalogue>,
+}
+
+/// The requests of a file. Empty lines are none.
+pub struct Requests {
+    lines: Lines,
+    catalogue: Arc<Catalogue>,
+    /// What decides the answers beside the requests.
+    model: String,
+    count: u64,
+    seen: HashSet<u128>,
+    seen_order: VecDeque<u128>,
+}
+
+fn digest(parts: &[&[u8]]) -> u128 {
+    let hash = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0])).finalize();
+    u128::from_be_bytes(std::array::from_fn(|index| hash[index]))
+}
+
+fn bad_line(code: &'static str, problem: impl std::fmt::Display) -> ApiError {
+    ApiError::new(400, Some(code), problem)
+}
+
+fn string(field: Option<Box<RawValue>>, name: &str) -> Result<String, ApiError> {
+    let field = field.ok_or_else(|| bad_line("missing_required_parameter", format!("`{name}` is missing")))?;
+    serde_json::from_str(field.get()).map_err(|_| bad_line("invalid_type", format!("`{name}` must be a string")))
+}
+
+impl Requests {
+    pub fn new(lines: Lines, catalogue: Catalogue, model: String) -> Self {
+        Self {
+            lines,
+            catalogue: Arc::new(catalogue),
+            model,
+            count: 0,
+            seen: HashSet::new(),
+            seen_order: VecDeque::new(),
+        }
+    }
+
+    pub fn next_request(&mut self) -> Result<Option<Request>, Fault> {
+        let Some(line) = self.lines.next_filled_or_unsound()? else { return Ok(None) };
+        self.count += 1;
+        let id = format!(
+            "{:032x}",
+            digest(&[self.model.as_bytes(), &self.count.to_le_bytes(), line.text.trim().as_bytes()])
+        );
+        let mut custom_id = None;
+        let call = self.parse(&line, &mut custom_id);
+        Ok(Some(Request { line: line.number, id, custom_id, call, catalogue: Arc::clone(&self.catalogue) }))
+    }
+
+    fn parse(&mut self, line: &Line, custom_id: &mut Option<String>) -> Result<Call, ApiError> {
+        let not_json = |problem: &dyn std::fmt::Display| bad_line("invalid_json_line", problem);
+        if let Some(problem) = &line.problem {
+            return Err(not_json(problem));
+        }
+        if !line.text.trim_start().starts_with('{') {
+            return Err(not_json(&"each line must be one whole JSON object"));
+        }
+        let fields: Fields = serde_json::from_str(&line.text).map_err(|error| {
+            not_json(&format_args!(
+                "not one whole JSON object: {}",
+                error.to_string().replace("line 1 column", "column")
+            ))
+        })?;
+        let name = string(fields.custom_id, "custom_id")?;
+        if name.len() > MAX_CUSTOM_ID_BYTES {
+            return Err(bad_line(
+                "invalid_custom_id",
+                format!("`custom_id` is longer than {MAX_CUSTOM_ID_BYTES} bytes"),
+            ));
+        }
+        if !self.is_new(custom_id.insert(name)) {
+            return Err(bad_line("duplicate_custom_id", "an earlier line has this `custom_id`"));
+        }
+        if fields.method.is_some() && !string(fields.method, "method")?.eq_ignore_ascii_case("POST") {
+            return Err(bad_line("invalid_method", "`method` must be POST"));
+        }
+        let url = string(fields.url, "url")?;
+        let unknown = || bad_line("invalid_url", format!("`url` must be one of {}", ROUTES.join(", ")));
+        Ok(Call {
+            route: ROUTES.into_iter().find(|&route| route == url).ok_or_else(unknown)?,
+            body: fields.body.ok_or_else(|| bad_line("missing_required_parameter", "`body` is missing"))?,
+        })
+    }
+
+    fn is_new(&mut self, custom_id: &str) -> bool {
+        let key = digest(&[custom_id.as_bytes()]);
+        if !self.seen.insert(key) {
+            return false;
+        }
+        self.seen_order.push_back(key);
+        if self.seen_order.len() > REMEMBERED_IDS {
+            self.seen_order.pop_front().map(|oldest| self.seen.remove(&oldest));
+        }
+        true
+    }
+}
+
+pub type Answer = (Json, Arc<Reservation>);
+
+impl Job for Request {
+    type Output = Answer;
+
+    fn bytes(&self) -> usize {
+        MAX_CUSTOM_ID_BYTES + self.call.as_ref().map_or(0, |call| call.body.get().len())
+    }
+
+    async fn run(&self, service: &Arc<Service>) -> Result<Answer, ApiError> {
+        let Call { route, body } = self.call.as_ref().map_err(ApiError::clone)?;
+        let body = body.get().as_bytes();
+        api::check_depth(body)?;
+        self.catalogue.check(body)?;
+        let ticket = service.admit_text(body.len())?;
+        let memory = Arc::clone(&ticket.memory);
+        let json = match *route {
+            "/v1/completions" => api::answer::<Completions>(service, ticket, body).await,
+            "/v1/chat/completions" => api::answer::<Chat>(service, ticket, body).await,
+            "/v1/embeddings" => api::embeddings::answer(service, ticket, body).await,
+            _ => api::surprisal::answer(service, ticket, body).await,
+        };
+        Ok((json?, memory))
+    }
+}
+
+impl Request {
+    /// Written by hand, so that a large reply is never held twice.
+    pub fn write_result(&self, result: &Result<Answer, ApiError>, out: &mut impl Write) -> io::Result<()> {
+        let Self { id, custom_id, line, .. } = self;
+        let error =
+            |error: &ApiError| json!({"code": error.code(), "message": format!("line {line}: {}", error.message())});
+        let error = result.as_ref().err().map_or(Value::Null, error);
+        write!(out, r#"{LINE_START}{id}","custom_id":{},"response":"#, json!(custom_id))?;
+        if self.call.is_ok() {
+            let status = result.as_ref().map_or_else(|error| error.status, |_| 200);
+            write!(out, r#"{{"status_code":{status},"request_id":"req_{id}","body":"#)?;
+            match result {
+                Ok((json, _)) => json.0.iter().try_for_each(|chunk| out.write_all(chunk))?,
+                Err(error) => serde_json::to_writer(&mut *out, &error.body)?,
+            }
+            write!(out, "}}")?;
+        } else {
+            write!(out, "null")?;
+        }
+        writeln!(out, r#","error":{error}}}"#)?;
+        out.flush()
+    }
+}

@@ -1,0 +1,76 @@
+//! Picks up where an earlier run stopped. Results are in the requests' order, so the file itself is the only state.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::path::Path;
+
+use super::request::{LINE_START, Requests};
+use crate::cli::Error;
+
+const SUCCESS_END: &[u8] = b",\"error\":null}\n";
+/// Enough for a line's id.
+const START_BYTES: usize = 64;
+
+#[derive(Default)]
+pub struct Tally {
+    pub results: u64,
+    pub failures: u64,
+}
+
+/// Opens the results for this run alone.
+pub fn open(path: &Path) -> Result<File, Error> {
+    let fail = |problem: &dyn std::fmt::Display| format!("{}: {problem}", path.display());
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
+    let file = file.map_err(|error| fail(&error))?;
+    // Some network file systems have no locks, which is no reason to stop.
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) if path.is_file() => Err(fail(&"another run is writing to it").into()),
+        _ => Ok(file),
+    }
+}
+
+/// Takes from `requests` those that `file` has a whole result for, and drops a result that was cut short.
+pub fn catch_up(file: &mut File, path: &Path, requests: &mut Requests) -> Result<Tally, Error> {
+    let (mut reader, mut tally, mut whole_bytes) = (BufReader::new(&*file), Tally::default(), 0);
+    loop {
+        let (start, end, length) = skim_line(&mut reader)?;
+        let is_whole = end.ends_with(b"\n");
+        let expected = match is_whole {
+            true => requests.next_request()?.map(|request| format!("{LINE_START}{}\"", request.id)),
+            false => Some(LINE_START[..LINE_START.len().min(start.len())].to_owned()),
+        };
+        if !expected.is_some_and(|expected| start.starts_with(expected.as_bytes())) {
+            return Err(format!(
+                "{}, line {}: this is not the result of that request on this model and precision, so the run cannot be \
+                 resumed; choose another --output, or delete the file to start again",
+                path.display(),
+                tally.results + 1,
+            )
+            .into());
+        }
+        if !is_whole {
+            break;
+        }
+        tally.results += 1;
+        tally.failures += u64::from(!end.ends_with(SUCCESS_END));
+        whole_bytes += length;
+    }
+    file.set_len(whole_bytes)?;
+    file.seek(SeekFrom::End(0))?;
+    Ok(tally)
+}
+
+/// A line's first and last bytes, and its length. A result may be too large to hold.
+fn skim_line(reader: &mut impl BufRead) -> io::Result<(Vec<u8>, Vec<u8>, u64)> {
+    let (mut start, mut end, mut length) = (Vec::new(), Vec::new(), 0);
+    while !end.ends_with(b"\n") {
+        let Some(piece) = reader.fill_buf()?.split_inclusive(|&byte| byte == b'\n').next() else { break };
+        start.extend(piece.iter().take(START_BYTES - start.len()));
+        end.extend_from_slice(piece);
+        end.drain(..end.len().saturating_sub(SUCCESS_END.len()));
+        let used = piece.len();
+        reader.consume(used);
+        length += used as u64;
+    }
+    Ok((start, end, length))
+}

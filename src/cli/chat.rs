@@ -1,0 +1,105 @@
+//! `gpt2-server chat`
+
+use std::collections::VecDeque;
+use std::io::IsTerminal;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::local::Local;
+use super::sampling::SamplingFlags;
+use super::terminal::{self, Keyboard};
+use super::{Error, reply};
+use crate::api;
+use crate::records::Lines;
+use crate::service::Service;
+
+/// Both are more than a context holds. The service drops whatever else does not fit.
+const MAX_TURNS: usize = 512;
+const MAX_HISTORY_BYTES: usize = 256 * 1024;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Type /reset to start again, and /exit or Ctrl-D to leave. Ctrl-C stops a reply.
+From a pipe, each line is one turn.
+
+Examples:
+  gpt2-server chat --model ./my-chat-bot --temperature 0.7
+  gpt2-server chat --system \"A pirate answers questions.\" --max-tokens 40")]
+pub struct Chat {
+    /// A system message to begin with
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    local: Local,
+}
+
+struct Conversation {
+    body: Value,
+    system: Option<String>,
+    /// What was said, and the reply.
+    turns: VecDeque<(String, String)>,
+}
+
+impl Conversation {
+    async fn say(&mut self, service: &Arc<Service>, line: &str) -> Result<(), Error> {
+        match line.trim() {
+            "" => return Ok(()),
+            "/reset" => {
+                self.turns.clear();
+                terminal::lead_in("(a new conversation)\n");
+                return Ok(());
+            }
+            _ => self.forget_oldest(),
+        }
+        let earlier = self.turns.iter().flat_map(|(said, reply)| [("user", &**said), ("assistant", reply)]);
+        let messages =
+            self.system.as_deref().map(|text| ("system", text)).into_iter().chain(earlier).chain([("user", line)]);
+        self.body["messages"] = messages.map(|(role, content)| json!({"role": role, "content": content})).collect();
+        let mut reply = reply::start::<api::chat::Chat>(service, &self.body).await?;
+        // A reply that is stopped stays as far as it was shown.
+        let (_, shown) = self.turns.push_back_mut((line.to_owned(), String::new()));
+        terminal::lead_in("model> ");
+        while let Some(delta) = reply::next(&mut reply).await? {
+            terminal::print(&delta.text)?;
+            shown.push_str(&delta.text);
+        }
+        Ok(terminal::print("\n")?)
+    }
+
+    fn forget_oldest(&mut self) {
+        while self.turns.len() > MAX_TURNS
+            || self.turns.iter().map(|(said, reply)| said.len() + reply.len()).sum::<usize>() > MAX_HISTORY_BYTES
+        {
+            self.turns.pop_front();
+        }
+    }
+}
+
+impl Chat {
+    pub fn run(self) -> Result<(), Error> {
+        let mut talk = Conversation { body: self.sampling.body()?, system: self.system, turns: VecDeque::new() };
+        let stays = |line: &String| !matches!(line.trim(), "/exit" | "/quit");
+        self.local.run(async |service| {
+            if !std::io::stdin().is_terminal() {
+                let mut lines = Lines::open("-".as_ref(), None)?;
+                while let Some(line) = lines.next_text()?.map(|line| line.text).filter(stays) {
+                    talk.say(service, &line).await?;
+                }
+                return Ok(());
+            }
+            let mut keyboard = Keyboard::new()?;
+            if service.template.is_built_in() {
+                terminal::remark("A base GPT-2 is not an assistant: it only continues a transcript.\n");
+            }
+            terminal::remark("Ctrl-C stops a reply, /reset starts again, and Ctrl-D leaves.\n");
+            while let Some(line) = keyboard.line("you> ")?.filter(stays) {
+                terminal::interruptible(talk.say(service, &line)).await?;
+            }
+            Ok(())
+        })
+    }
+}

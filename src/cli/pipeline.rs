@@ -1,0 +1,107 @@
+//! Runs a file's requests side by side, in bounded memory, and hands their results over in the file's order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::Error;
+use super::local::unless_worker_died;
+use crate::api::ApiError;
+use crate::service::Service;
+
+/// The most input that is read ahead, beside one item. It fits in what the plan keeps for a server's connections.
+const MAX_WAITING_BYTES: usize = 1 << 20;
+
+pub trait Job: Send + Sync + 'static {
+    /// It holds its share of the request budget until it is dropped.
+    type Output: Send + 'static;
+
+    fn bytes(&self) -> usize;
+    fn run(&self, service: &Arc<Service>) -> impl Future<Output = Result<Self::Output, ApiError>> + Send;
+}
+
+type Task<J> = JoinHandle<Result<<J as Job>::Output, ApiError>>;
+
+struct Window<'a, J: Job> {
+    service: &'a Arc<Service>,
+    jobs: VecDeque<Arc<J>>,
+    /// For the first of `jobs`.
+    tasks: VecDeque<Task<J>>,
+    /// How many may run. It is halved when they crowd one another out of memory, and grows back slowly.
+    width: f64,
+    widest: usize,
+}
+
+impl<J: Job> Window<'_, J> {
+    fn has_room(&self) -> bool {
+        self.jobs.len() < self.width as usize
+            && self.jobs.iter().map(|job| job.bytes()).sum::<usize>() < MAX_WAITING_BYTES
+    }
+
+    fn start(&mut self) {
+        for job in self.jobs.iter().take(self.width as usize).skip(self.tasks.len()) {
+            let (job, service) = (Arc::clone(job), Arc::clone(self.service));
+            self.tasks.push_back(tokio::spawn(async move { job.run(&service).await }));
+        }
+    }
+
+    /// Runs the first job with all the memory to itself, so that whether it fits never depends on its neighbours.
+    async fn run_first_alone(&mut self) -> Result<J::Output, ApiError> {
+        self.width = (self.tasks.len() as f64 / 2.0).max(1.0);
+        self.tasks.drain(..).for_each(|task| task.abort());
+        loop {
+            self.service.until_idle().await;
+            match self.jobs[0].run(self.service).await {
+                Err(error) if error.is_crowding() => tokio::task::yield_now().await,
+                result => return result,
+            }
+        }
+    }
+}
+
+/// `jobs` is read on a thread of its own, so that a slow pipe holds back no result. If it fails, the jobs before the
+/// fault are still delivered.
+pub async fn run<J: Job>(
+    service: &Arc<Service>,
+    jobs: impl Iterator<Item = Result<J, Error>> + Send + 'static,
+    mut deliver: impl FnMut(&J, Result<J::Output, ApiError>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let read = move || jobs.map_while(|job| sender.blocking_send(job).ok()).count();
+    std::thread::Builder::new().name("reader".to_owned()).spawn(read)?;
+    let widest = service.max_queue();
+    let mut window = Window { service, jobs: VecDeque::new(), tasks: VecDeque::new(), width: widest as f64, widest };
+    let mut ending = None;
+    loop {
+        window.start();
+        let reads = ending.is_none() && window.has_room();
+        let first = async { Some(window.tasks.front_mut()?.await) };
+        let result = tokio::select! {
+            biased;
+            job = receiver.recv(), if reads => {
+                match job {
+                    Some(Ok(job)) => window.jobs.push_back(Arc::new(job)),
+                    Some(Err(fault)) => ending = Some(Err(fault)),
+                    None => ending = Some(Ok(())),
+                }
+                continue;
+            }
+            Some(result) = first => result?,
+            else => return ending.unwrap_or(Ok(())),
+        };
+        let result = match result {
+            Err(error) if error.is_crowding() => window.run_first_alone().await,
+            result => result,
+        };
+        let result = match result {
+            Err(error) => Err(unless_worker_died(error).await),
+            result => result,
+        };
+        deliver(&window.jobs[0], result)?;
+        window.jobs.pop_front();
+        window.tasks.pop_front();
+        window.width = (window.width + window.width.recip()).min(window.widest as f64);
+    }
+}

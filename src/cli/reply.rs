@@ -1,0 +1,30 @@
+//! One request from the command line, and its reply as it comes.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Error;
+use super::local::unless_worker_died;
+use super::status::refusal;
+use crate::api::{ApiError, Dialect};
+use crate::service::{Delta, Generation, Reply, Service};
+
+pub async fn explain(error: impl Into<ApiError>) -> Error {
+    refusal(unless_worker_died(error.into()).await)
+}
+
+pub async fn start<D: Dialect>(service: &Arc<Service>, body: &Value) -> Result<Reply, Error> {
+    let body = serde_json::to_vec(body)?;
+    let (generation, _) = D::request(&body, service.context()).map_err(refusal)?;
+    service.until_idle().await;
+    let ticket = service.admit_text(body.len()).map_err(refusal)?;
+    service.generate(ticket, Generation { streamed: true, ..generation }).await.map_err(refusal)
+}
+
+pub async fn next(reply: &mut Reply) -> Result<Option<Delta>, Error> {
+    match reply.next().await {
+        Ok(delta) => Ok(delta),
+        Err(error) => Err(explain(error).await),
+    }
+}

@@ -1,0 +1,149 @@
+//! The columns of the results: the row's number, the input's own columns, and the measures.
+
+use std::collections::HashMap;
+use std::io;
+
+use crate::cli::Error;
+use crate::records::{Field, MAX_COLUMNS, Output, Record};
+use crate::service::{Piece, TextScore, bits};
+use crate::text::Vocabulary;
+
+const ROW: &str = "row";
+/// For all the names of the input's columns.
+const MAX_NAME_BYTES: usize = 256 * 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Level {
+    Tokens,
+    Words,
+    /// One row for each text, with its perplexity
+    Totals,
+}
+
+impl Level {
+    fn measures(self) -> &'static [&'static str] {
+        match self {
+            Self::Tokens => &["position", "token", "token_id", "start", "end", "logprob", "surprisal"],
+            Self::Words => &["position", "word", "start", "end", "logprob", "surprisal"],
+            Self::Totals => &["scored_tokens", "logprob", "surprisal", "perplexity"],
+        }
+    }
+
+    /// The input's columns that the results keep, each under a name of its own. Beside each word, the whole text would
+    /// make the results grow with the square of its length.
+    fn kept(self, record: &Record) -> Vec<(String, Field<'_>)> {
+        let mut kept: Vec<(String, Field)> = Vec::new();
+        for (column, (name, cell)) in record.names.iter().zip(&record.cells).enumerate() {
+            if self == Self::Totals || column != record.text_column {
+                let mut name = name.clone();
+                while name == ROW || self.measures().contains(&&*name) || kept.iter().any(|(taken, _)| *taken == name) {
+                    name.insert_str(0, "input_");
+                }
+                kept.push((name, Field::Kept(cell)));
+            }
+        }
+        kept
+    }
+}
+
+/// The kept columns of all records. Those of JSON Lines may differ from line to line.
+#[derive(Default)]
+pub struct Columns {
+    names: Vec<String>,
+    places: HashMap<String, usize>,
+    bytes: usize,
+}
+
+impl Columns {
+    pub fn add(&mut self, record: &Record, level: Level) -> Result<(), Error> {
+        for (name, _) in level.kept(record) {
+            if !self.places.contains_key(&name) {
+                self.bytes += name.len();
+                self.places.insert(name.clone(), self.names.len());
+                self.names.push(name);
+            }
+        }
+        if self.names.len() > MAX_COLUMNS || self.bytes > MAX_NAME_BYTES {
+            return Err(format!("line {}: too many columns for a table; use --to jsonl", record.line).into());
+        }
+        Ok(())
+    }
+}
+
+pub struct Sheet {
+    output: Output,
+    level: Level,
+    columns: Columns,
+    started: bool,
+}
+
+impl Sheet {
+    /// If `columns` is empty, the first record's are taken.
+    pub fn new(output: Output, level: Level, columns: Columns) -> Self {
+        Self { output, level, columns, started: false }
+    }
+
+    fn start(&mut self) -> io::Result<()> {
+        if std::mem::replace(&mut self.started, true) {
+            return Ok(());
+        }
+        let kept = self.columns.names.iter().map(String::as_str);
+        self.output.header([ROW].into_iter().chain(kept).chain(self.level.measures().iter().copied()))
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.start()?;
+        self.output.flush()
+    }
+
+    pub fn write(
+        &mut self,
+        row: usize,
+        record: &Record,
+        score: TextScore,
+        vocabulary: &Vocabulary,
+    ) -> Result<(), Error> {
+        let mut kept = self.level.kept(record);
+        if self.output.has_header() {
+            if !self.started {
+                self.columns.add(record, self.level)?;
+            }
+            let mut placed: Vec<_> =
+                self.columns.names.iter().map(|name| (name.clone(), Field::Number(None))).collect();
+            for (name, field) in kept {
+                let late = || {
+                    format!("line {}: the first line has no {name:?}; use --to jsonl, or a file for input", record.line)
+                };
+                placed[*self.columns.places.get(&name).ok_or_else(late)?].1 = field;
+            }
+            kept = placed;
+        }
+        self.start()?;
+        let level = self.level;
+        let mut write = |measures: Vec<Field>| {
+            let kept = kept.iter().map(|(name, field)| (name.as_str(), field.clone()));
+            let measures = level.measures().iter().copied().zip(measures);
+            self.output.row([(ROW, Field::Count(row))].into_iter().chain(kept).chain(measures))
+        };
+        let Some((text, tokens, words)) = &score.detail else {
+            let totals = [Some(score.logprob), Some(bits(score.logprob)), score.perplexity()].map(Field::Number);
+            write([Field::Count(score.scored_tokens)].into_iter().chain(totals).collect())?;
+            return Ok(self.output.flush()?);
+        };
+        let characters: Vec<char> = text.chars().collect();
+        for (index, piece) in if level == Level::Words { words } else { tokens }.iter().enumerate() {
+            let Piece { characters: span, logprob, .. } = piece;
+            let mut fields = vec![Field::Count(index + 1)];
+            if level == Level::Words {
+                fields.push(Field::Text(characters[span.clone()].iter().copied().collect()));
+            } else {
+                fields
+                    .extend([Field::Text(vocabulary.label(score.ids[index])), Field::Count(score.ids[index] as usize)]);
+            }
+            fields.extend([span.start, span.end].map(Field::Count));
+            fields.extend([*logprob, logprob.map(bits)].map(Field::Number));
+            write(fields)?;
+        }
+        Ok(self.output.flush()?)
+    }
+}

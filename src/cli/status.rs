@@ -1,0 +1,56 @@
+//! How a command ends.
+
+use std::io;
+
+use crate::api::ApiError;
+
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+pub const HELP: &str = "\
+Exit codes:
+  0  done, or the reader of standard output left    3    done, but some lines or rows failed
+  1  failed                                         130  interrupted
+  2  a mistake in the arguments";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Success = 0,
+    Failure = 1,
+    /// As clap exits.
+    Usage = 2,
+    Partial = 3,
+    /// As a shell reports Ctrl-C.
+    Interrupted = 130,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
+struct Exit(Status, String);
+
+impl Status {
+    pub fn error(self, message: impl ToString) -> Error {
+        Box::new(Exit(self, message.to_string()))
+    }
+
+    pub fn of(error: &Error) -> Self {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return Self::Success;
+        }
+        error.downcast_ref::<Exit>().map_or(Self::Failure, |exit| exit.0)
+    }
+}
+
+/// A refusal in the command line's words, where each of the API's fields is a flag.
+pub fn refusal(error: impl Into<ApiError>) -> Error {
+    let error: ApiError = error.into();
+    match error.field().map(str::to_owned) {
+        Some(field) if !["prompt", "messages", "input"].contains(&&*field) => {
+            let flag = format!("{}{}", if field.len() == 1 { "-" } else { "--" }, field.replace('_', "-"));
+            Status::Usage.error(error.renaming(&field, &flag).message())
+        }
+        _ if error.code() == "context_length_exceeded" && error.field() == Some("prompt") => {
+            Status::Failure.error(format!("{}; --truncate-prompt-tokens -1 keeps its end", error.message()))
+        }
+        _ => Status::Failure.error(error.message()),
+    }
+}

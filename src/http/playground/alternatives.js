@@ -1,0 +1,100 @@
+// The pop-up that lists what the model might have written in a token's place.
+
+import { detokenize } from "./api.js";
+import { fill, find, make, place } from "./dom.js";
+import { showError } from "./errors.js";
+import { percent, visible } from "./format.js";
+import { heat, TOKEN_SCALE } from "./heat.js";
+import { rove } from "./roving.js";
+
+/** @import { Piece, Token } from "./pieces.js" */
+/** @typedef {(token: Token, alternative: Token["alternatives"][number]) => void} OnPick */
+
+const popup = find("alternatives", HTMLElement);
+const choices = find("choices", HTMLElement);
+const editHere = find("edit-here", HTMLButtonElement);
+
+/** @type {HTMLElement | null} */
+let anchor = null;
+let opening = new AbortController();
+
+/**
+ * @param {string} text
+ * @param {number} id
+ */
+function label(text, id) {
+  if (!text.includes("\ufffd")) return make("span", { class: "spelling" }, visible(text));
+  const whole = visible(text.replaceAll("\ufffd", ""));
+  return make("span", { class: "spelling" }, whole, make("em", {}, `part of a character, #${id}`));
+}
+
+/**
+ * @param {Piece} piece
+ * @param {number} index Which of its tokens.
+ * @param {OnPick} onPick
+ * @param {AbortSignal} signal
+ */
+async function list(piece, index, onPick, signal) {
+  const token = piece.tokens[index];
+  // With the piece's earlier tokens before it, an alternative may complete a character.
+  const earlier = piece.tokens.slice(0, index).map(({ id }) => id);
+  const rows = token.alternatives.map(async (alternative) => {
+    const { id, logprob } = alternative;
+    const row = make(
+      "button",
+      { value: String(id), "data-heat": heat(TOKEN_SCALE, logprob), "aria-current": String(id === token.id) },
+      label(await detokenize([...earlier, id], { signal }), id),
+      make("span", { class: "chance" }, percent(logprob)),
+    );
+    fill(row, Math.exp(logprob - token.alternatives[0].logprob));
+    row.addEventListener("click", () => onPick(token, alternative));
+    return row;
+  });
+  const title = piece.tokens.length > 1 ? `Token ${index + 1} of ${piece.tokens.length}` : "What could come here";
+  return make("div", { role: "group", "aria-label": title }, make("h2", {}, title), ...(await Promise.all(rows)));
+}
+
+function release() {
+  anchor?.removeAttribute("aria-expanded");
+  anchor = null;
+}
+
+export function closeAlternatives() {
+  opening.abort();
+  if (anchor) popup.hidePopover();
+}
+
+/**
+ * @param {Piece} piece
+ * @param {HTMLElement} element
+ * @param {OnPick} onPick
+ * @param {() => void} onEdit
+ */
+export async function openAlternatives(piece, element, onPick, onEdit) {
+  closeAlternatives();
+  const { signal } = (opening = new AbortController());
+  try {
+    const lists = await Promise.all(piece.tokens.map((_, index) => list(piece, index, onPick, signal)));
+    if (signal.aborted || !element.checkVisibility()) return;
+    choices.replaceChildren(...lists);
+  } catch (error) {
+    if (!signal.aborted) showError(error);
+    return;
+  }
+  editHere.onclick = onEdit;
+  anchor = element;
+  anchor.setAttribute("aria-expanded", "true");
+  popup.showPopover();
+  place(popup, anchor);
+  /** @type {HTMLElement | null} */ (choices.querySelector('[aria-current="true"]'))?.focus();
+}
+
+rove(choices);
+popup.addEventListener("beforetoggle", ({ newState }) => newState === "closed" && release());
+// Escape closes the pop-up, and should not stop the writing too.
+popup.addEventListener("keydown", (event) => event.key === "Escape" && event.stopPropagation());
+popup.addEventListener("focusout", ({ relatedTarget }) => {
+  const hasLeft = relatedTarget instanceof Node && !popup.contains(relatedTarget);
+  if (hasLeft && anchor) closeAlternatives();
+});
+for (const type of ["scroll", "resize"]) addEventListener(type, () => anchor && place(popup, anchor), true);

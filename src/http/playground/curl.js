@@ -1,0 +1,54 @@
+// A request as a curl command, and the button that copies it.
+
+import { address } from "./api.js";
+import { find } from "./dom.js";
+import { keyIsNeeded } from "./key.js";
+
+/** Linux allows an argument 128 KiB, and a UTF-16 unit takes up to three bytes. */
+const MAX_ARGUMENT_LENGTH = 40_000;
+const CONFIRMATION_MS = 2500;
+
+const box = find("curl", HTMLElement);
+const copied = find("copied", HTMLElement);
+
+/** @param {string} text */
+function quote(text) {
+  return `'${text.replaceAll("'", "'\\''")}'`;
+}
+
+/** @param {import("./api.js").Call} call */
+function command({ path, body = {} }) {
+  const fields = Object.entries(body).map(([name, value]) => `  "${name}": ${JSON.stringify(value)}`);
+  const data = quote(`{\n${fields.join(",\n")}\n}`);
+  const piped = data.length > MAX_ARGUMENT_LENGTH;
+  return [
+    `${piped ? `printf %s ${data} | ` : ""}curl ${body.stream ? "-N " : ""}${quote(address(path))}`,
+    "-H 'Content-Type: application/json'",
+    ...(keyIsNeeded() ? ['-H "Authorization: Bearer $API_KEY"'] : []),
+    `-d ${piped ? "@-" : data}`,
+  ].join(" \\\n  ");
+}
+
+/** @param {import("./api.js").Call} call */
+export function showCurl(call) {
+  const text = command(call);
+  if (box.textContent !== text) box.textContent = text;
+}
+
+async function copy() {
+  try {
+    await navigator.clipboard.writeText(box.textContent ?? "");
+    return true;
+  } catch {
+    // Plain HTTP from another host has no clipboard API.
+    getSelection()?.selectAllChildren(box);
+    return document.execCommand("copy");
+  }
+}
+
+let timer = 0;
+find("copy", HTMLButtonElement).addEventListener("click", async () => {
+  copied.textContent = (await copy()) ? "Copied" : "Press Ctrl+C";
+  clearTimeout(timer);
+  timer = setTimeout(() => copied.replaceChildren(), CONFIRMATION_MS);
+});

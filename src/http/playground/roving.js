@@ -1,0 +1,40 @@
+// A group of items that is one stop for the Tab key, with the arrow keys moving inside it.
+
+/** @type {Record<string, (index: number, count: number) => number>} */
+const MOVES = {
+  ArrowLeft: (index, count) => (index + count - 1) % count,
+  ArrowUp: (index, count) => (index + count - 1) % count,
+  ArrowRight: (index, count) => (index + 1) % count,
+  ArrowDown: (index, count) => (index + 1) % count,
+  Home: () => 0,
+  End: (_, count) => count - 1,
+};
+
+/**
+ * The items are the group's buttons and its elements that have a `tabindex`.
+ * @param {HTMLElement} group
+ */
+export function rove(group) {
+  const items = () => [.../** @type {NodeListOf<HTMLElement>} */ (group.querySelectorAll("button, [tabindex]"))];
+  group.addEventListener("keydown", (event) => {
+    const move = MOVES[event.key];
+    if (!move || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    const all = items();
+    all[move(all.indexOf(/** @type {HTMLElement} */ (event.target)), all.length)]?.focus();
+  });
+  group.addEventListener("focusin", ({ target }) => {
+    for (const item of items()) {
+      const index = item === target ? 0 : -1;
+      if (item.tabIndex !== index) item.tabIndex = index;
+    }
+  });
+}
+
+/**
+ * Call it after the items have changed, in case the group's stop was among those removed.
+ * @param {HTMLElement} group
+ */
+export function keepTabStop(group) {
+  if (!group.querySelector('[tabindex="0"]')) group.querySelector("[tabindex]")?.setAttribute("tabindex", "0");
+}

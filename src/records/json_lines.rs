@@ -1,0 +1,52 @@
+//! One line of JSON Lines as a record.
+
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::record::{Cell, MAX_COLUMNS, Record, Wanted};
+
+/// Keeps the members' order, and every digit of their numbers.
+struct Members;
+
+impl<'de> Visitor<'de> for Members {
+    type Value = (Vec<String>, Vec<Cell>);
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        let (mut names, mut cells) = (Vec::new(), Vec::new());
+        while let Some((name, value)) = members.next_entry::<String, Box<RawValue>>()? {
+            if names.len() == MAX_COLUMNS {
+                return Err(Error::custom(format!("more than {MAX_COLUMNS} members")));
+            }
+            if names.contains(&name) {
+                return Err(Error::custom(format!("{name:.40?} is there twice")));
+            }
+            names.push(name);
+            cells.push(match value.get() {
+                string if string.starts_with('"') => Cell::Text(serde_json::from_str(string).map_err(Error::custom)?),
+                _ => Cell::Json(value),
+            });
+        }
+        Ok((names, cells))
+    }
+}
+
+pub fn parse(line: u64, text: &str, wanted: &Wanted) -> Result<Record, String> {
+    let mut json = serde_json::Deserializer::from_str(text);
+    let (names, cells) =
+        json.deserialize_map(Members).and_then(|members| json.end().map(|()| members)).map_err(|error| {
+            let message = error.to_string();
+            let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+            format!("each line must be one whole JSON object ({problem:.200})")
+        })?;
+    let (text_column, context_column) = wanted.find(&names)?;
+    for column in context_column.into_iter().chain([text_column]) {
+        if matches!(&cells[column], Cell::Json(json) if json.get().starts_with(['[', '{'])) {
+            return Err(format!("`{}` must be a string, not a list or an object", names[column]));
+        }
+    }
+    Ok(Record { line, names: names.into(), cells, text_column, context_column })
+}

@@ -1,0 +1,156 @@
+//! A file's lines, in bounded memory, whatever its byte-order mark and line endings.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+pub use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::Fault;
+
+pub const MAX_RECORD_BYTES: usize = 2 << 20;
+
+pub struct Line {
+    /// From 1.
+    pub number: u64,
+    pub text: String,
+    /// Why `text` is not what the file has. It is then empty.
+    pub problem: Option<String>,
+}
+
+pub struct Lines {
+    name: String,
+    reader: Box<dyn BufRead + Send>,
+    count: u64,
+    after_carriage_return: bool,
+    unread: VecDeque<Line>,
+}
+
+/// False for standard input and for pipes.
+pub fn is_rereadable(path: &Path) -> bool {
+    path != "-" && path.is_file()
+}
+
+impl Lines {
+    /// `-` is standard input. A byte-order mark outranks `encoding`, which is otherwise UTF-8.
+    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, Fault> {
+        let (name, source): (String, Box<dyn Read + Send>) = if path == "-" {
+            ("standard input".to_owned(), Box::new(io::stdin()))
+        } else {
+            let file = File::open(path).map_err(|error| Fault(format!("{}: {error}", path.display())))?;
+            (path.display().to_string(), Box::new(file))
+        };
+        // UTF-8 passes as it is, so that bad bytes are reported and not replaced.
+        let decoded = DecodeReaderBytesBuilder::new()
+            .encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8))
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(source);
+        let reader = Box::new(BufReader::new(decoded));
+        Ok(Self { name, reader, count: 0, after_carriage_return: false, unread: VecDeque::new() })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn fault(&self, line: u64, problem: impl Display) -> Fault {
+        Fault(format!("{}, line {line}: {problem}", self.name))
+    }
+
+    /// Puts lines back, to be read again in the same order.
+    pub fn unread(&mut self, lines: impl DoubleEndedIterator<Item = Line>) {
+        lines.rev().for_each(|line| self.unread.push_front(line));
+    }
+
+    /// The next line, unless it has a problem.
+    pub fn next_text(&mut self) -> Result<Option<Line>, Fault> {
+        self.next_line().and_then(|line| self.sound(line))
+    }
+
+    /// The same, past empty lines.
+    pub fn next_filled(&mut self) -> Result<Option<Line>, Fault> {
+        self.next_filled_or_unsound().and_then(|line| self.sound(line))
+    }
+
+    pub fn next_filled_or_unsound(&mut self) -> Result<Option<Line>, Fault> {
+        loop {
+            match self.next_line()? {
+                Some(line) if line.problem.is_none() && line.text.trim().is_empty() => {}
+                line => return Ok(line),
+            }
+        }
+    }
+
+    fn sound(&self, line: Option<Line>) -> Result<Option<Line>, Fault> {
+        match line {
+            Some(Line { number, problem: Some(problem), .. }) => Err(self.fault(number, problem)),
+            line => Ok(line),
+        }
+    }
+
+    fn next_line(&mut self) -> Result<Option<Line>, Fault> {
+        if let Some(line) = self.unread.pop_front() {
+            return Ok(Some(line));
+        }
+        let Some(bytes) = self.read_bytes().map_err(|error| Fault(format!("{}: {error}", self.name)))? else {
+            return Ok(None);
+        };
+        self.count += 1;
+        let (text, problem) = match decode(bytes) {
+            Ok(text) => (text, None),
+            Err(problem) => (String::new(), Some(problem)),
+        };
+        Ok(Some(Line { number: self.count, text, problem }))
+    }
+
+    /// Of a line that is too long, only one byte too many is kept.
+    fn read_bytes(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let mut line = Vec::new();
+        loop {
+            let buffer = self.reader.fill_buf()?;
+            let Some(&first) = buffer.first() else { return Ok((!line.is_empty()).then_some(line)) };
+            if std::mem::take(&mut self.after_carriage_return) && first == b'\n' {
+                self.reader.consume(1);
+                continue;
+            }
+            let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let piece = &buffer[..end.unwrap_or(buffer.len())];
+            line.extend_from_slice(&piece[..piece.len().min(MAX_RECORD_BYTES + 1 - line.len())]);
+            self.after_carriage_return = end.is_some_and(|end| buffer[end] == b'\r');
+            let used = piece.len() + usize::from(end.is_some());
+            self.reader.consume(used);
+            if end.is_some() {
+                return Ok(Some(line));
+            }
+        }
+    }
+}
+
+fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
+    const MARK: &[u8] = "\u{feff}".as_bytes();
+    if bytes.len() > MAX_RECORD_BYTES {
+        return Err(format!("longer than the {MAX_RECORD_BYTES} bytes allowed"));
+    }
+    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") || bytes.starts_with(b"\x1f\x8b") {
+        return Err("this is a workbook or an archive; save or unpack it as CSV or text".to_owned());
+    }
+    if bytes.contains(&0) {
+        return Err("it holds a NUL, so it is not text; if it is UTF-16, add --encoding utf-16le".to_owned());
+    }
+    // Joining files leaves their marks inside.
+    let marks = bytes.chunks(MARK.len()).take_while(|&chunk| chunk == MARK).count();
+    bytes.drain(..marks * MARK.len());
+    String::from_utf8(bytes).map_err(|_| {
+        "not UTF-8; save the file as UTF-8, or name its encoding, as in --encoding windows-1252".to_owned()
+    })
+}
+
+pub fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("expected a name such as windows-1252, utf-16le or shift_jis")
+}

@@ -1,0 +1,120 @@
+//! Rows as CSV or JSON Lines.
+
+use std::borrow::Cow;
+use std::io::{self, BufWriter, Write};
+
+use serde::{Serialize, Serializer};
+
+use super::Cell;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum OutputFormat {
+    Csv,
+    Tsv,
+    Jsonl,
+}
+
+#[derive(Clone)]
+pub enum Field<'a> {
+    /// From the input, where it may have been a number.
+    Kept(&'a Cell),
+    Text(Cow<'a, str>),
+    Count(usize),
+    Number(Option<f64>),
+}
+
+impl Serialize for Field<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Kept(Cell::Text(text)) => text.serialize(serializer),
+            Self::Kept(Cell::Json(json)) => json.serialize(serializer),
+            Self::Text(text) => text.serialize(serializer),
+            Self::Count(count) => count.serialize(serializer),
+            Self::Number(number) => number.serialize(serializer),
+        }
+    }
+}
+
+impl Field<'_> {
+    fn for_spreadsheet(&self) -> Cow<'_, str> {
+        match self {
+            Self::Kept(Cell::Text(text)) if is_number(text) => text.into(),
+            Self::Kept(Cell::Text(text)) => defused(text),
+            Self::Kept(Cell::Json(json)) => if json.get() == "null" { "" } else { json.get() }.into(),
+            Self::Text(text) => defused(text),
+            Self::Count(count) => count.to_string().into(),
+            Self::Number(number) => number.map(|number| number.to_string()).unwrap_or_default().into(),
+        }
+    }
+}
+
+/// With a decimal point or comma.
+fn is_number(text: &str) -> bool {
+    text.trim().replacen(',', ".", 1).parse::<f64>().is_ok_and(f64::is_finite)
+}
+
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+fn defused(text: &str) -> Cow<'_, str> {
+    if text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}").into()
+    } else {
+        text.into()
+    }
+}
+
+enum Sink {
+    Table(Box<csv::Writer<Box<dyn Write>>>),
+    JsonLines(BufWriter<Box<dyn Write>>),
+}
+
+pub struct Output(Sink);
+
+impl Output {
+    pub fn new(format: OutputFormat, out: Box<dyn Write>) -> Self {
+        let table =
+            |delimiter, out| Sink::Table(Box::new(csv::WriterBuilder::new().delimiter(delimiter).from_writer(out)));
+        Self(match format {
+            OutputFormat::Csv => table(b',', out),
+            OutputFormat::Tsv => table(b'\t', out),
+            OutputFormat::Jsonl => Sink::JsonLines(BufWriter::new(out)),
+        })
+    }
+
+    /// Whether every row must have the header's columns.
+    pub fn has_header(&self) -> bool {
+        matches!(self.0, Sink::Table(_))
+    }
+
+    pub fn header<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> io::Result<()> {
+        if self.has_header() { self.row(names.map(|name| (name, Field::Text(name.into())))) } else { Ok(()) }
+    }
+
+    pub fn row<'a>(&mut self, fields: impl Iterator<Item = (&'a str, Field<'a>)>) -> io::Result<()> {
+        match &mut self.0 {
+            Sink::Table(writer) => {
+                let write = || {
+                    fields
+                        .map(|(_, field)| field)
+                        .try_for_each(|field| writer.write_field(&*field.for_spreadsheet()))?;
+                    writer.write_record(None::<&[u8]>)
+                };
+                // The library's own conversion hides the kind, and a closed pipe must be known as one.
+                write().map_err(|error| match error.kind() {
+                    csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+                    _ => error.into(),
+                })
+            }
+            Sink::JsonLines(out) => {
+                serde_json::Serializer::new(&mut *out).collect_map(fields)?;
+                writeln!(out)
+            }
+        }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        match &mut self.0 {
+            Sink::Table(writer) => writer.flush(),
+            Sink::JsonLines(out) => out.flush(),
+        }
+    }
+}

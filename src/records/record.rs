@@ -1,0 +1,121 @@
+//! One text with what came beside it.
+
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+/// The most columns in a file.
+pub const MAX_COLUMNS: usize = 4096;
+
+/// What is wrong with a file, with its name and the line.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Fault(pub(super) String);
+
+pub enum Cell {
+    Text(String),
+    /// Any other JSON value, as it was written.
+    Json(Box<RawValue>),
+}
+
+pub struct Record {
+    pub line: u64,
+    pub names: Arc<[String]>,
+    /// One for each name.
+    pub cells: Vec<Cell>,
+    pub text_column: usize,
+    pub(super) context_column: Option<usize>,
+}
+
+impl Record {
+    pub fn text(&self) -> &str {
+        self.text_at(self.text_column)
+    }
+
+    pub fn context(&self) -> Option<&str> {
+        self.context_column.map(|column| self.text_at(column))
+    }
+
+    fn text_at(&self, column: usize) -> &str {
+        match &self.cells[column] {
+            Cell::Text(text) => text,
+            Cell::Json(json) if json.get() == "null" => "",
+            Cell::Json(json) => json.get(),
+        }
+    }
+
+    /// Takes white space from around the text and its context.
+    pub(super) fn trim(&mut self) {
+        for column in self.context_column.into_iter().chain([self.text_column]) {
+            if let Cell::Text(text) = &mut self.cells[column] {
+                *text = text.trim().to_owned();
+            }
+        }
+    }
+
+    /// What the text holds that cannot be seen, and changes its scores.
+    pub fn hidden_oddity(&self) -> Option<&'static str> {
+        self.text().chars().find_map(|character| match character {
+            '\u{a0}' | '\u{202f}' => Some("a no-break space"),
+            '\u{ad}' | '\u{200b}' | '\u{feff}' => Some("an invisible character"),
+            '\u{300}'..='\u{36f}' => Some("an accent that is stored apart from its letter"),
+            '\u{fffd}' => Some("a character that was lost in decoding"),
+            _ => None,
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        let bytes = |(name, cell): (&String, &Cell)| {
+            let value = match cell {
+                Cell::Text(text) => text,
+                Cell::Json(json) => json.get(),
+            };
+            // Each string also has a header and an allocation of its own.
+            name.len() + value.len() + 96
+        };
+        self.names.iter().zip(&self.cells).map(bytes).sum()
+    }
+}
+
+/// The names of the columns to read.
+#[derive(Clone)]
+pub struct Wanted {
+    pub text: Option<String>,
+    pub context: Option<String>,
+}
+
+impl Wanted {
+    /// In order of preference.
+    fn text_names(&self) -> Vec<&str> {
+        self.text.as_deref().map_or(vec!["text", "sentence"], |name| vec![name])
+    }
+
+    pub fn is_among(&self, names: &[String]) -> bool {
+        self.text_names().iter().any(|wanted| names.iter().any(|name| alike(name, wanted)))
+    }
+
+    /// The places of the text and of its context.
+    pub fn find(&self, names: &[String]) -> Result<(usize, Option<usize>), String> {
+        let context = self.context.as_deref().map(|name| find(names, &[name], "--context-column"));
+        Ok((find(names, &self.text_names(), "--column")?, context.transpose()?))
+    }
+}
+
+fn alike(name: &str, wanted: &str) -> bool {
+    name.trim().to_lowercase() == wanted.trim().to_lowercase()
+}
+
+fn find(names: &[String], choices: &[&str], flag: &str) -> Result<usize, String> {
+    for wanted in choices {
+        for same in [|name: &str, wanted: &str| name == wanted, alike] {
+            match (0..names.len()).filter(|&index| same(&names[index], wanted)).collect::<Vec<_>>()[..] {
+                [] => {}
+                [index] => return Ok(index),
+                _ => return Err(format!("more than one column is named `{wanted}`; rename one")),
+            }
+        }
+    }
+    let shown: Vec<String> =
+        names.iter().take(12).map(|name| format!("`{:.40}`", name.escape_debug().to_string())).collect();
+    Err(format!("no column is named `{}`; name one with {flag} (found {})", choices.join("` or `"), shown.join(", ")))
+}

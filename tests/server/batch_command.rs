@@ -1,0 +1,157 @@
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+fn request(id: impl ToString, url: &str, body: &Value) -> String {
+    json!({"custom_id": id.to_string(), "method": "POST", "url": url, "body": body}).to_string() + "\n"
+}
+
+/// Writes `count` seeded requests into the folder.
+fn prepare(folder: &Path, count: usize) {
+    let line = |seed| {
+        request(seed, COMPLETIONS, &json!({"prompt": "The", "seed": seed, "max_tokens": 100, "ignore_eos": true}))
+    };
+    std::fs::write(folder.join("in.jsonl"), (0..count).map(line).collect::<String>()).unwrap();
+}
+
+fn batch(folder: &Path, flags: &[&str]) -> Command {
+    let mut command = local("batch", "plain", &["in.jsonl", "-o", "out.jsonl"]);
+    command.current_dir(folder).args(flags);
+    command
+}
+
+fn answers(results: &str) -> Vec<(Value, Value)> {
+    json_lines(results)
+        .into_iter()
+        .map(|mut line| (line["custom_id"].take(), line["response"]["body"]["choices"].take()))
+        .collect()
+}
+
+#[test]
+fn each_route_answers_as_the_server_does() {
+    let server = Server::tiny("plain", &[]);
+    let calls = [
+        (COMPLETIONS, "choices", json!({"model": "other", "prompt": ["a", "b"], "n": 2, "seed": 1, "logprobs": 2})),
+        (CHAT, "choices", json!({"messages": [{"role": "user", "content": "Hi"}], "seed": 1, "max_tokens": 9})),
+        ("/v1/embeddings", "data", json!({"input": "The gate"})),
+        ("/v1/surprisal", "data", json!({"input": "The gate"})),
+    ];
+    let file: String = calls.iter().map(|(url, _, body)| request(url, url, body) + "\r\n").collect();
+    let ended = piped(&mut local("batch", "plain", &["-", "--alias", "other"]), format!("\u{feff}{file}"));
+    let results = json_lines(ended.with(0));
+    assert_eq!(results.len(), calls.len());
+    for (result, (url, key, body)) in results.iter().zip(calls) {
+        assert_eq!(
+            [&result["custom_id"], &result["response"]["status_code"], &result["error"]],
+            [&json!(url), &json!(200), &Value::Null]
+        );
+        assert_eq!(result["response"]["body"][key], server.post(url, merged(body, json!({"model": null})))[key]);
+    }
+}
+
+#[test]
+fn a_bad_line_gets_an_error_and_the_rest_go_on() {
+    let good = |id| request(id, COMPLETIONS, &json!({}));
+    let lines: [(Vec<u8>, Value, Value); 12] = [
+        (good("a").into(), Value::Null, json!(200)),
+        (b"{\"custom_id\": \"b\"\n".into(), json!("invalid_json_line"), Value::Null),
+        (b"[]\n".into(), json!("invalid_json_line"), Value::Null),
+        (b"caf\xe9\n".into(), json!("invalid_json_line"), Value::Null),
+        (good(&"x".repeat(3 << 20)).into(), json!("invalid_json_line"), Value::Null),
+        (good("a").into(), json!("duplicate_custom_id"), Value::Null),
+        (good("c").replace("POST", "GET").into(), json!("invalid_method"), Value::Null),
+        (request("d", "/v1/images", &json!({})).into(), json!("invalid_url"), Value::Null),
+        (request("e", COMPLETIONS, &json!({"top_p": 7})).into(), json!("invalid_request_error"), json!(400)),
+        (request("f", COMPLETIONS, &json!({"stream": true})).into(), json!("invalid_request_error"), json!(400)),
+        (request("g", COMPLETIONS, &json!({"model": "other"})).into(), json!("model_not_found"), json!(404)),
+        (good("h").into(), Value::Null, json!(200)),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("in.jsonl"), lines.iter().flat_map(|line| line.0.clone()).collect::<Vec<u8>>())
+        .unwrap();
+    // The second run has nothing to do, and still tells of the failures.
+    for _ in 0..2 {
+        piped(&mut batch(folder.path(), &[]), "").refused(3, "10 of 12 requests failed");
+        let results = json_lines(&std::fs::read_to_string(folder.path().join("out.jsonl")).unwrap());
+        assert_eq!(results.len(), lines.len());
+        for ((result, (_, code, status)), number) in results.iter().zip(&lines).zip(1..) {
+            assert_eq!((&result["error"]["code"], &result["response"]["status_code"]), (code, status), "{result}");
+            assert!(code.is_null() || text(&result["error"]["message"]).starts_with(&format!("line {number}: ")));
+        }
+    }
+}
+
+#[test]
+fn a_run_cut_at_any_byte_resumes_with_nothing_lost_or_doubled() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out.jsonl");
+    prepare(folder.path(), 5);
+    success(&mut batch(folder.path(), &[]));
+    let whole = std::fs::read_to_string(&path).unwrap();
+    let first = whole.find('\n').unwrap() + 1;
+    for cut in [0, 3, first - 1, first, first + 5, first + 200, whole.len() - 1, whole.len()] {
+        std::fs::write(&path, &whole.as_bytes()[..cut]).unwrap();
+        success(&mut batch(folder.path(), &[]));
+        let resumed = std::fs::read_to_string(&path).unwrap();
+        assert_eq!(answers(&resumed), answers(&whole), "cut at {cut}");
+        assert_eq!(resumed.starts_with(&whole[..first]), cut >= first, "a whole result is kept, and only that");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_stops_a_run_that_no_other_may_join() {
+    let folder = tempfile::tempdir().unwrap();
+    let results = || std::fs::read_to_string(folder.path().join("out.jsonl")).unwrap_or_default();
+    prepare(folder.path(), 60);
+    let requests = std::fs::read_to_string(folder.path().join("in.jsonl")).unwrap();
+    for (signal, code, given) in [("INT", Some(130), 20), ("KILL", None, 40)] {
+        // The pipe stays open, so the run cannot end by itself.
+        let mut command = local("batch", "plain", &["-", "-o", "out.jsonl"]);
+        let mut process = command.current_dir(&folder).stdin(Stdio::piped()).spawn().unwrap();
+        let mut pipe = process.stdin.take().unwrap();
+        let start: String = requests.split_inclusive('\n').take(given).collect();
+        std::io::Write::write_all(&mut pipe, start.as_bytes()).unwrap();
+        eventually("new results", || results().lines().count() > given - 20);
+        piped(&mut batch(folder.path(), &[]), "").refused(1, "another run");
+        success(Command::new("sh").args(["-c", &format!("kill -{signal} {}", process.id())]));
+        assert_eq!(process.wait().unwrap().code(), code);
+    }
+    success(&mut batch(folder.path(), &[]));
+    assert_eq!(answers(&results()), answers(piped(&mut local("batch", "plain", &["-"]), requests).with(0)));
+}
+
+#[test]
+fn a_file_from_elsewhere_is_never_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out.jsonl");
+    prepare(folder.path(), 3);
+    success(&mut batch(folder.path(), &[]));
+    let earlier = std::fs::read_to_string(&path).unwrap();
+    let refused = |content: &str, flags: &[&str], line: &str| {
+        std::fs::write(&path, content).unwrap();
+        piped(&mut batch(folder.path(), flags), "").refused(1, line);
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), content);
+    };
+    refused(&earlier, &["--precision", "int8"], "out.jsonl, line 1");
+    refused("my notes", &[], "line 1");
+    prepare(folder.path(), 2);
+    refused(&earlier, &[], "line 3");
+}
+
+/// A later release must still resume it.
+#[test]
+fn a_result_of_the_first_release_is_recognised() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("in.jsonl"), "{\"custom_id\":\"a\",\"url\":\"/v1/completions\",\"body\":{}}\n")
+        .unwrap();
+    // Python's hashlib gives the id: SHA-256 of "plain f32", 1 as eight little-endian bytes and the line, each with a NUL after it.
+    let result =
+        "{\"id\":\"batch_req_c31490ac04a7894e83c5ae7675993abc\",\"custom_id\":\"a\",\"response\":{},\"error\":null}\n";
+    std::fs::write(folder.path().join("out.jsonl"), result).unwrap();
+    piped(&mut batch(folder.path(), &[]), "").refused(0, "resuming after 1 results");
+    assert_eq!(std::fs::read_to_string(folder.path().join("out.jsonl")).unwrap(), result);
+}

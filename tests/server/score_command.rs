@@ -1,0 +1,180 @@
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const CLEAN: &str = "id,text,note\n1,\"The café, at noon.\",a\n2,\"She said \"\"go\"\"\nand left.\",b\n";
+
+fn score(name: &str, bytes: impl AsRef<[u8]>, flags: &[&str]) -> Ended {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), bytes).unwrap();
+    piped(local("score", "plain", flags).arg(name).current_dir(&folder), "")
+}
+
+fn cells(table: &str) -> Vec<Vec<String>> {
+    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(table.as_bytes());
+    reader.deserialize().map(Result::unwrap).collect()
+}
+
+fn column(table: &str, name: &str) -> Vec<String> {
+    let rows = cells(table);
+    let index = rows[0].iter().position(|other| other == name).unwrap_or_else(|| panic!("no {name} in {table}"));
+    rows[1..].iter().map(|row| row[index].clone()).collect()
+}
+
+#[test]
+fn tokens_and_totals_are_transformers() {
+    let expected = expected("wide/expected.json");
+    let (line, truth) = (json!({"text": expected["long_text"]}).to_string(), numbers(list(&expected["stride_40"])));
+    let run = |by| {
+        let flags = ["-", "--by", by, "--to", "jsonl", "--stride", "40", "--add-bos", "false"];
+        json_lines(piped(&mut local("score", "wide", &flags), &line).with(0))
+    };
+    let tokens = run("tokens");
+    assert!(tokens[0]["logprob"].is_null());
+    assert_close(&numbers(tokens[1..].iter().map(|token| &token["logprob"])), &truth, 2e-4);
+    let (totals, sum) = (run("totals").remove(0), truth.iter().sum::<f64>());
+    let got = numbers([&totals["surprisal"], &totals["perplexity"]]);
+    assert_close(&got, &[-sum / 2_f64.ln(), (-sum / truth.len() as f64).exp()], 0.02);
+}
+
+#[test]
+fn words_are_the_apis_and_keep_their_rows_columns() {
+    let body = json!({"input": "is near.", "context": "The café", "bow_correction": true});
+    let expected = Server::tiny("plain", &[]).post("/v1/surprisal", body)["data"][0]["words"].take();
+    let file = "word\tbefore\tTarget\nw\tThe café\tis near.\n";
+    let ended = score("a.tsv", file, &["--column", "target", "--context-column", "before", "--bow-correction"]);
+    let rows = cells(ended.with(0));
+    assert_eq!(rows[0], ["row", "input_word", "before", "position", "word", "start", "end", "logprob", "surprisal"]);
+    assert_eq!(rows[2][..7], ["1", "w", "The café", "2", "near.", "3", "8"]);
+    let got: Vec<f64> = column(&ended.out, "surprisal").iter().map(|bits| bits.parse().unwrap()).collect();
+    assert_close(&got, &numbers(list(&expected).iter().map(|word| &word["surprisal"])), 1e-9);
+}
+
+#[test]
+fn files_as_spreadsheets_save_them_give_the_clean_files_result() {
+    let clean = score("a.csv", CLEAN, &[]).with(0).to_owned();
+    assert_eq!(column(&clean, "word"), ["The", "café,", "at", "noon.", "She", "said", "\"go\"", "and", "left."]);
+    let second = "\"She said \"\"go\"\"\nand left.\"";
+    let tabs = format!("\u{feff}id\ttext\tnote\n1\tThe café, at noon.\ta\n2\t{second}\tb\n").replace('\n', "\r\n");
+    let windows: Vec<u8> = CLEAN.chars().map(|character| character as u8).collect();
+    let forms: [(&str, Vec<u8>, &[&str]); 11] = [
+        ("a.csv", format!("\u{feff}{CLEAN}").replace('\n', "\r\n").into(), &[]),
+        ("A.CSV", CLEAN.replace('\n', "\r").trim_end().into(), &[]),
+        ("a.txt", tabs.encode_utf16().flat_map(u16::to_le_bytes).collect(), &[]),
+        ("a.tsv", tabs.encode_utf16().flat_map(u16::to_be_bytes).collect(), &[]),
+        ("a.csv", format!("sep=;\nid;text;note\n1;The café, at noon.;a\n2;{second};b\n").into(), &[]),
+        ("a.csv", format!("My study,,\n,,\n\n{}\n,,\n", CLEAN.replace(",a\n", ",a\n,,\n\n")).into(), &[]),
+        ("a.csv", format!("Text\n{CLEAN}").into(), &[]),
+        ("a.csv", CLEAN.replace("text", " TEXT ").into(), &[]),
+        ("a.csv", CLEAN.replace("note\n", "note,,\n").replace(",a\n", ",a,,\n").into(), &[]),
+        ("a.csv", windows, &["--encoding", "windows-1252"]),
+        ("export", CLEAN.into(), &[]),
+    ];
+    for (index, (name, bytes, flags)) in forms.into_iter().enumerate() {
+        assert_eq!(score(name, bytes, flags).with(0), clean, "form {index}");
+    }
+    assert_eq!(piped(&mut local("score", "plain", &["-"]), CLEAN).with(0), clean);
+}
+
+#[test]
+fn a_file_that_could_be_misread_is_refused_before_any_work() {
+    let faults: [(&str, &[u8], &str); 11] = [
+        ("a.csv", b"id,text\n1,fine\n2,one, two\n", "a.csv, line 3: 3 cells, but the header names 2"),
+        ("a.csv", b"text,id\none\ntwo,1\n", "line 2: 1 cells"),
+        ("a.csv", b"id,text\n1,\"never closed\n2,more\n", "line 2: a quoted cell does not end"),
+        ("a.tsv", b"id\ttext\n1\t\"Yes,\" she said\n", "--no-quoting"),
+        ("a.csv", b"id;stimulus\n1;a\n", "name one with --column (found `id`, `stimulus`)"),
+        ("a.csv", b"Text,TEXT\na,b\n", "more than one column"),
+        ("a.txt", b"fine\ncaf\xe9\n", "line 2: not UTF-8"),
+        ("a.txt", b"a\0b\0", "UTF-16"),
+        ("a.xlsx", b"PK\x03\x04", "workbook"),
+        ("a.jsonl", b"{\"text\": \"a\"}\n{\"text\": \"b\"\n", "line 2: each line must be one whole JSON object"),
+        ("a.jsonl", b"{\"text\": [\"a\"]}\n", "must be a string"),
+    ];
+    faults.into_iter().for_each(|(name, bytes, reason)| score(name, bytes, &[]).refused(1, reason));
+    score("a.txt", "a".repeat(3 << 20), &[]).refused(1, "line 1: longer than");
+    score("a.txt", "a", &["--output", "./a.txt"]).refused(2, "that is the input");
+    score("a.txt", "a", &["--stride", "0"]).refused(2, "--stride");
+    score("a.txt", "a", &["--format", "text", "--column", "a"]).refused(1, "no columns");
+}
+
+#[test]
+fn prose_is_not_taken_for_a_table() {
+    let texts = |name, file: &str, flags: &[&str]| {
+        column(score(name, file, &[flags, &["--by", "totals"]].concat()).with(0), "text")
+    };
+    let prose = "Words, text, and more\ntext\n\n\"Yes,\" she said\n\n";
+    assert_eq!(texts("a", prose, &[]), ["Words, text, and more", "text", "\"Yes,\" she said"]);
+    assert_eq!(texts("a", prose, &["--split", "paragraphs"]), ["Words, text, and more\ntext", "\"Yes,\" she said"]);
+    assert_eq!(texts("a", prose, &["--split", "none"]), [prose.trim_end()]);
+    assert_eq!(texts("a.csv", "text\none, two\n\"three, four\"\n", &[]), ["one, two", "three, four"]);
+    assert_eq!(texts("a.tsv", "id\ttext\n1\t\"Yes.\"\n", &["--no-quoting"]), ["\"Yes.\""]);
+}
+
+#[test]
+fn what_cannot_be_seen_is_trimmed_or_warned_of() {
+    let (clean, spaced) = (score("a.txt", "A b.", &[]), " A b.\t ");
+    assert_eq!(score("a.txt", spaced, &[]).with(0), clean.with(0));
+    assert_ne!(score("a.txt", spaced, &["--no-trim"]).with(0), clean.out);
+    let errors = score("a.txt", "a b\na\u{a0}b\ncafe\u{301}\na\u{a0}b", &[]).errors;
+    assert!(errors.contains("line 2: a no-break space") && errors.contains("line 3: an accent"), "{errors}");
+    assert!(!errors.contains("line 4") && !clean.errors.contains("warning"));
+}
+
+#[test]
+fn formulas_stay_text_in_a_table_and_json_keeps_every_value() {
+    let file = concat!(
+        r#"{"=head": "@cmd", "big": 123456789012345678901234567890, "text": "=1+1 -5 +a @b"}"#,
+        "\n",
+        r#"{"text": null, "late": "-1.5", "big": [1, {"a": 2}]}"#,
+    );
+    let words = score("a.jsonl", file, &[]);
+    assert_eq!(column(words.with(0), "word"), ["'=1+1", "'-5", "'+a", "'@b"]);
+    assert_eq!(column(&words.out, "'=head")[0], "'@cmd");
+    let totals = score("a.jsonl", file, &["--by", "totals"]);
+    assert_eq!(column(totals.with(0), "late"), ["", "-1.5"]);
+    assert_eq!(column(&totals.out, "big"), ["123456789012345678901234567890", r#"[1, {"a": 2}]"#]);
+    let lines = score("a.jsonl", file, &["--by", "totals", "--to", "jsonl"]);
+    assert!(lines.with(0).starts_with(r#"{"row":1,"=head":"@cmd","big":123456789012345678901234567890,"text":"=1+1 "#));
+    assert_eq!(json_lines(&lines.out)[1]["perplexity"], Value::Null);
+}
+
+#[test]
+fn texts_that_crowd_the_memory_take_turns_and_one_that_never_fits_is_left_out() {
+    let refusal = score("a.txt", "a", &["--memory-limit", "1MiB"]).errors;
+    let smallest = refusal.split("works is ").nth(1).unwrap().split('.').next().unwrap();
+    // In the smallest plan, two of the middling texts fit at once, and the large one never does.
+    let (middling, large) = ("é ".repeat(4000), "é ".repeat(40_000));
+    let file = [&middling, "a b", &middling, &middling, &middling, &large, &middling, "c"].join("\n");
+    let ended = score("a.txt", file, &["--memory-limit", smallest]);
+    let mut rows = column(ended.with(3), "row");
+    assert_eq!(rows.len(), 5 * 4000 + 3);
+    rows.dedup();
+    assert_eq!(rows, ["1", "2", "3", "4", "5", "7", "8"]);
+    assert!(
+        ended.errors.contains("a.txt, line 6: left out") && ended.errors.contains("--memory-limit"),
+        "{}",
+        ended.errors
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn memory_does_not_grow_with_the_input() {
+    use std::io::{BufRead, BufReader, Write};
+    use std::process::Stdio;
+
+    let mut command = local("score", "plain", &["-", "--by", "totals", "--format", "csv"]);
+    let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, results) = (process.stdin.take().unwrap(), BufReader::new(process.stdout.take().unwrap()));
+    let writer = std::thread::spawn(move || {
+        writeln!(input, "text,padding").unwrap();
+        (0..6000).for_each(|row| writeln!(input, "Row {row},{}", "x".repeat(8000)).unwrap());
+        input
+    });
+    let peaks = results.lines().skip(1000).step_by(5000).take(2).map(|_| peak_resident_bytes(&process));
+    let [early, late] = peaks.collect::<Vec<_>>()[..] else { panic!("results are missing") };
+    drop(writer.join().unwrap());
+    assert!(process.wait().unwrap().success());
+    assert!(late < early + (4 << 20), "{early} grew to {late} over 40 MB of input");
+}
