@@ -7,8 +7,8 @@ import { Editor } from "./editor.js";
 import { tokenCount } from "./format.js";
 import { drawLegend, TOKEN_SCALE } from "./heat.js";
 import { Job } from "./job.js";
-import { modelEvents } from "./model.js";
-import { branch, edited, promptOf } from "./pieces.js";
+import { knownModel, modelEvents } from "./model.js";
+import { branch, edited, promptOf, textOf } from "./pieces.js";
 import { Readout } from "./readout.js";
 import { samplingPanel } from "./sampling.js";
 
@@ -31,6 +31,8 @@ export const readout = new Readout();
 const earlier = [];
 /** @type {Start | null} Null after an edit, which a retry would throw away. */
 let lastStart = null;
+/** @type {string | undefined} */
+let modelName;
 
 const editor = new Editor(changed, choose);
 const job = new Job(
@@ -145,7 +147,18 @@ for (const example of examples) {
 }
 colour.addEventListener("change", showColours);
 samplingPanel.addEventListener("input", () => job.running || preview());
-modelEvents.addEventListener("change", () => job.running || preview());
+modelEvents.addEventListener("change", () => {
+  const previous = modelName;
+  modelName = knownModel()?.name;
+  if (previous !== undefined && previous !== modelName) {
+    // One model's token ids mean nothing to another.
+    earlier.length = 0;
+    undo.disabled = true;
+    replace(edited([], textOf(editor.pieces)));
+  } else if (!job.running) {
+    preview();
+  }
+});
 
 drawLegend(legend, TOKEN_SCALE);
 showColours();
