@@ -1,0 +1,270 @@
+"""What the tabs share: the key, errors, the strip, the curl command, and the layout."""
+
+import json
+import re
+
+import pytest
+from driver import CONTEXT, MARKUP, TINY, Api, run_shell, shown, streamed_choices
+from playwright.sync_api import expect
+
+KEY = "correct-horse"
+AWKWARD = 'It\'s "$HOME" `date` $(date) \\ ! %s 😀\nnext line'
+
+SET_HIDDEN = """hidden => {
+    Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
+
+# Paints each text over the backgrounds of its ancestors, and lists those below WCAG's 4.5 to 1.
+LOW_CONTRAST = """() => {
+    const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+    const luminance = (colours) => {
+        for (const colour of colours) { canvas.fillStyle = colour; canvas.fillRect(0, 0, 1, 1); }
+        const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((value) => value / 255)
+            .map((value) => (value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4));
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    const behind = (at) => (at ? [...behind(at.parentElement), getComputedStyle(at).backgroundColor] : []);
+    const hasText = (element) => [...element.childNodes].some((node) => node.nodeValue?.trim());
+    return [...document.querySelectorAll("body :not(:disabled)")]
+        .filter((element) => element.checkVisibility() && (hasText(element) || element.dataset.heat))
+        .filter((element) => {
+            const colour = getComputedStyle(element.dataset.heat ? document.body : element).color;
+            const ratio = luminance(behind(element)) / luminance([...behind(element), colour]);
+            return Math.max(ratio, 1 / ratio) < 4.5;
+        })
+        .map((element) => element.outerHTML);
+}"""
+
+
+def error(message, code):
+    return {"error": {"message": message, "code": code}}
+
+
+def test_the_policy_stops_strings_becoming_markup(ui):
+    policy = ui.page.request.get(ui.url).headers["content-security-policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+    with ui.page.expect_console_message(lambda message: message.text.startswith("violation")):
+        refused = ui.page.evaluate("() => { try { document.body.innerHTML = '<b>' } catch (e) { return e.name } }")
+    assert refused == "TypeError"
+    assert ui.faults, "a violation must fail a test"
+    ui.page.close()
+    ui.faults.clear()
+
+
+def test_the_key_is_asked_for_and_kept_for_the_tab(visit, start):
+    with start(*TINY, "--api-key", KEY) as server:
+        ui = visit(Api(server.port).url, ready=False)
+        expect(ui["key"]).to_be_focused()
+        ui.page.keyboard.type("wrong\n")
+        expect(ui["key-problem"]).to_have_text("The server did not accept that key.")
+        ui.press("Escape")
+        expect(ui["banner"]).to_contain_text("Enter the API key")
+
+        ui["text"].fill("Hello")
+        ui.set()
+        ui.button("Continue").click()
+        expect(ui["key"]).to_be_focused()
+        ui.page.keyboard.type(f"{KEY}\n")
+        text = ui.written()
+        expect(ui["banner"]).to_be_hidden()
+
+        assert KEY not in ui.page.content()
+        output = run_shell(f"API_KEY={KEY}\n{ui['curl'].text_content()}")
+        assert "Hello" + shown("".join(choice["text"] for choice in streamed_choices(output))) == text != "Hello"
+
+        ui.page.reload()
+        expect(ui["model"]).to_have_text("plain")
+        assert ui.page.context.storage_state() == {"cookies": [], "origins": []}
+        other_tab = ui.page.context.new_page()
+        other_tab.goto(ui.url)
+        expect(other_tab.locator("#key")).to_be_visible()
+        other_tab.close()
+        ui.page.close()
+
+
+def test_the_page_waits_for_the_model_and_for_a_lost_server(visit):
+    def load_slowly(page):
+        loading = error("the model is still loading", "model_loading")
+        page.route("**/v1/models", lambda route: route.fulfill(status=503, json=loading))
+
+    ui = visit(before=load_slowly, ready=False, offline=False)
+    expect(ui["banner"]).to_contain_text("The model is loading")
+    ui.button("Continue").click()
+    expect(ui["error"]).to_have_text("The model is still loading.")
+    ui.page.unroute("**/v1/models")
+    expect(ui["banner"]).to_be_hidden()
+    expect(ui["error"]).to_be_hidden()
+
+    ui.page.context.set_offline(True)
+    expect(ui["banner"]).to_contain_text("The server is not answering")
+    ui.page.context.set_offline(False)
+    expect(ui["banner"]).to_be_hidden()
+    ui.write("Hello")
+
+
+def test_another_model_is_not_sent_the_old_ones_token_ids(ui):
+    text = ui.write("Hello")
+    ui.page.route("**/v1/models", lambda route: route.fulfill(json={"data": [{"id": "other", "max_model_len": 90}]}))
+    # A server that is loading has no gauges yet.
+    ui.page.route("**/metrics", lambda route: route.fulfill(body=""), times=1)
+    expect(ui["model"]).to_have_text("other")
+    expect(ui["context"]).to_contain_text("of 90 tokens")
+    with ui.page.expect_request("**/v1/completions") as sent:
+        ui.write()
+    assert sent.value.post_data_json["prompt"] == text
+
+
+def test_refusals_are_shown_in_words(ui):
+    ui.failed_requests_are_expected = True
+    ui.set(seed=1.5)
+    with ui.page.expect_response("**/v1/completions") as refusal:
+        ui.button("Continue").click()
+    expect(ui["error"]).to_have_text(re.compile(r"^The server refused the request: seed: .*1\.5"))
+    assert refusal.value.status == 400
+
+    for reply, words in [
+        ({"status": 429, "json": error(MARKUP, "queue_full")}, f"The server is busy: {MARKUP}."),
+        ({"status": 502, "body": "<h1>Oh</h1>"}, "The server answered 502 Bad Gateway."),
+    ]:
+        ui.page.route("**/v1/completions", lambda route, _, reply=reply: route.fulfill(**reply))
+        ui.button("Retry").click()
+        expect(ui["error"]).to_have_text(words)
+    ui.page.unroute("**/v1/completions")
+    ui.write("Hello")
+    expect(ui["error"]).to_be_hidden()
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        (f"data: {json.dumps(error('the server is shutting down', None))}\n\n", "The server is shutting down."),
+        ('data: {"cho', "The connection broke before the reply was complete."),
+    ],
+)
+def test_a_failure_inside_a_stream_is_shown(visit, proxy, ending, words):
+    ui = visit(proxy.url)
+    ui.set()
+    proxy.hold_next_stream(events=8).end_with(ending.encode())
+    ui.button("Continue").click()
+    expect(ui["error"]).to_have_text(words)
+    expect(ui.tokens).not_to_have_count(0)
+    expect(ui.button("Continue")).to_be_visible()
+
+
+def test_the_strip_shows_the_servers_figures(visit, start):
+    with start(*TINY, "--memory-limit", "200MiB") as server:
+        ui = visit(Api(server.port).url)
+        expect(ui["memory"]).to_have_text(re.compile(r"^[1-9]\d* of 200 MiB limit$"))
+        expect(ui["queue"]).to_have_text("0 waiting, 0 running")
+        expect(ui["kv"]).to_have_text("0.0% in use")
+        expect(ui["context"]).to_contain_text(f"of {CONTEXT} tokens")
+        ui.write("Hello")
+        expect(ui["speed"]).to_contain_text(re.compile(r"peak [1-9]"))
+        ui.page.close()
+
+
+def test_the_strip_copes_with_missing_metrics(ui):
+    page = """vllm:num_requests_waiting 3.0
+vllm:num_requests_running 16.0
+vllm:kv_cache_usage_perc 0.625
+gpt2_memory_planned_bytes{part="weights"} 104857600.0
+gpt2_memory_planned_bytes{part="kv_pool"} 5.24288e7
+"""
+    ui.page.route("**/metrics", lambda route: route.fulfill(body=page))
+    expect(ui["queue"]).to_have_text("3 waiting, 16 running")
+    expect(ui["kv"]).to_have_text("62.5% in use")
+    expect(ui["memory"]).to_have_text("150 MiB planned")
+
+    ui.failed_requests_are_expected = True
+    ui.page.route("**/metrics", lambda route: route.fulfill(status=404))
+    expect(ui["queue"]).to_have_text("\N{EN DASH}")
+    expect(ui["banner"]).to_be_hidden()
+    ui.write("Hello")
+
+
+def test_a_hidden_page_does_not_poll(ui):
+    with ui.page.expect_request_finished(lambda request: request.url.endswith("/metrics")):
+        pass
+    ui.page.evaluate(SET_HIDDEN, True)
+    since = ui.page.evaluate("performance.now()")
+    ui.page.wait_for_timeout(2500)
+    polls = ui.page.evaluate("url => performance.getEntriesByName(url).map(e => e.startTime)", f"{ui.url}metrics")
+    assert max(polls) <= since
+    with ui.page.expect_request("**/metrics"):
+        ui.page.evaluate(SET_HIDDEN, False)
+
+
+def test_each_tabs_curl_command_repeats_its_request(visit, proxy):
+    ui = visit(proxy.url, permissions=["clipboard-read", "clipboard-write"])
+
+    def run_copied():
+        ui.button("Copy curl").click()
+        expect(ui["copied"]).to_have_text("Copied")
+        command = ui.page.evaluate("navigator.clipboard.readText()")
+        assert proxy.url in command
+        return run_shell(command)
+
+    text = ui.write(AWKWARD)
+    assert AWKWARD + shown("".join(choice["text"] for choice in streamed_choices(run_copied()))) == text != AWKWARD
+    ui.open_tab("Chat")
+    reply = ui.say(AWKWARD)
+    assert "".join(choice["delta"]["content"] for choice in streamed_choices(run_copied())) == reply != ""
+    ui.score(AWKWARD)
+    assert json.loads(run_copied())["data"][0]["text"] == AWKWARD
+
+
+def test_curl_takes_a_text_too_long_for_an_argument(ui, api):
+    prompt = "It's 100% 日本語日本語日本語 \\n " * 4000
+    assert len(prompt.encode()) > 128 * 1024
+    ui.set()
+    ui["text"].fill(prompt)
+    choices = streamed_choices(run_shell(ui["curl"].text_content()))
+    assert "".join(choice["text"] for choice in choices) == api.complete(prompt, truncate_prompt_tokens=-1)["text"]
+
+
+def test_copying_works_without_the_clipboard_api(visit):
+    ui = visit(before=lambda page: page.add_init_script("delete Navigator.prototype.clipboard"))
+    command = ui["curl"].text_content()
+    ui.button("Copy curl").click()
+    expect(ui["copied"]).to_have_text("Copied")
+    ui.button("Blank").click()
+    ui.press("Control+V")
+    expect(ui["text"]).to_have_value(command)
+
+
+def test_arrow_keys_move_between_tabs(ui):
+    ui.press("Tab")
+    for key, name in [("ArrowRight", "Chat"), ("End", "Score"), ("ArrowRight", "Write"), ("ArrowLeft", "Score")]:
+        ui.press(key)
+        expect(ui.page.get_by_role("tab", name=name, selected=True)).to_be_focused()
+        expect(ui.page.get_by_role("tabpanel")).to_have_accessible_name(name)
+    ui.page.reload()
+    expect(ui.page.get_by_role("tabpanel")).to_have_accessible_name("Score")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_tab_fits_a_phone_and_can_be_read(visit, scheme):
+    ui = visit(viewport={"width": 320, "height": 640}, is_mobile=True, has_touch=True, color_scheme=scheme)
+    red = ui.page.evaluate("Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])")
+    assert (red < 128) == (scheme == "dark")
+
+    def check():
+        assert ui.page.evaluate("document.documentElement.scrollWidth") == 320
+        assert ui.page.evaluate(LOW_CONTRAST) == []
+
+    expect(ui.button("Continue")).to_be_in_viewport(ratio=1)
+    long_word = "w" * 80
+    ui.write(long_word)
+    # Otherwise the caret would not be where the letters are.
+    assert ui["text"].evaluate("area => area.scrollHeight === area.clientHeight")
+    ui.tokens.last.tap()
+    expect(ui["alternatives"]).to_be_in_viewport(ratio=1)
+    check()
+    ui.press("Escape")
+    ui.open_tab("Chat")
+    ui.say(long_word)
+    check()
+    ui.score(f"a {long_word}")
+    check()
