@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, Command, ValueEnum};
 
-use crate::backend::{Kind, Precision};
+use crate::backend::{Device, Kind, Precision};
 use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::{platform, text_file};
 
@@ -58,6 +58,10 @@ pub struct ModelSettings {
     #[command(flatten)]
     pub source: SourceSettings,
 
+    /// cpu, gpu for the best adapter, or gpu:N for one that `gpt2-server devices` lists
+    #[arg(long, env = "GPT2_DEVICE", default_value = "cpu")]
+    pub device: Device,
+
     /// Threads for the model's arithmetic [default: what the CPU quota allows]
     #[arg(long, env = "GPT2_THREADS", value_name = "N", value_parser = count(1024))]
     pub threads: Option<usize>,
@@ -79,6 +83,10 @@ pub struct EngineSettings {
     /// The most memory the whole process may use, such as 448MiB, 2GiB or 1.5GB
     #[arg(long, env = "GPT2_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
+
+    /// The most memory that the model may take on the GPU; the KV pool gets what is left of it
+    #[arg(long, env = "GPT2_GPU_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_size)]
+    pub gpu_memory_limit: Option<usize>,
 
     /// Requests that may wait; more are answered with 429
     #[arg(long, env = "GPT2_MAX_QUEUE", value_name = "N", default_value_t = DEFAULT_MAX_QUEUE, value_parser = count(1 << 16))]
@@ -106,9 +114,17 @@ pub struct EngineSettings {
 }
 
 impl EngineSettings {
-    pub fn kind(&self) -> Result<Kind, String> {
+    pub fn kind(&self, device: Device) -> Result<Kind, String> {
+        if device == Device::Cpu && self.gpu_memory_limit.is_some() {
+            return Err("--gpu-memory-limit needs --device gpu".to_owned());
+        }
         match (self.backend, self.precision) {
-            (BackendName::Native, precision) => Ok(Kind::Native(precision.unwrap_or(Precision::F16))),
+            (BackendName::Native, precision) => {
+                device.kind(precision.unwrap_or(Precision::F16)).map_err(|error| error.to_string())
+            }
+            (BackendName::Candle, _) if device != Device::Cpu => {
+                Err("the candle backend runs only on the CPU".to_owned())
+            }
             (BackendName::Candle, None | Some(Precision::F32)) => Ok(Kind::Candle),
             (BackendName::Candle, Some(other)) => Err(format!("the candle backend runs only in f32, not {other}")),
         }
@@ -330,7 +346,7 @@ mod tests {
             }
         }
         let engine = <EngineSettings as clap::FromArgMatches>::from_arg_matches(&defaults).unwrap();
-        assert_eq!(engine.kind(), Ok(Kind::Native(Precision::F16)));
+        assert_eq!(engine.kind(Device::Cpu), Ok(Kind::Native(Precision::F16)));
         assert!(SHIPPED.contains("#precision = \"f16\""));
     }
 

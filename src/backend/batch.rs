@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::BLOCK_TOKENS;
+use super::{BLOCK_TOKENS, Edit, Query};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Want {
@@ -10,6 +10,8 @@ pub enum Want {
     /// The last hidden state, after the final norm.
     Hidden,
     Logits,
+    /// The answer to the batch's query at this index. Only for a backend that makes digests.
+    Digest(usize),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -38,6 +40,9 @@ pub struct Batch {
     rows: Vec<Row>,
     segments: Vec<Segment>,
     blocks: Vec<u32>,
+    /// Each with the index of its first edit. These two stay empty, and so unallocated, on the CPU.
+    queries: Vec<(Query, usize)>,
+    edits: Vec<Edit>,
 }
 
 impl Batch {
@@ -46,6 +51,8 @@ impl Batch {
             rows: Vec::with_capacity(max_rows),
             segments: Vec::with_capacity(max_segments),
             blocks: Vec::with_capacity(max_segments * context.div_ceil(BLOCK_TOKENS)),
+            queries: Vec::new(),
+            edits: Vec::new(),
         }
     }
 
@@ -53,6 +60,8 @@ impl Batch {
         self.rows.clear();
         self.segments.clear();
         self.blocks.clear();
+        self.queries.clear();
+        self.edits.clear();
     }
 
     /// Adds a segment. Block `table[i]` holds the sequence's positions from `i * BLOCK_TOKENS`.
@@ -63,6 +72,19 @@ impl Batch {
         let rows = first_row..self.rows.len();
         self.blocks.extend_from_slice(&table[..(first_position + rows.len()).div_ceil(BLOCK_TOKENS)]);
         self.segments.push(Segment { rows, first_position, blocks: first_block..self.blocks.len() });
+    }
+
+    /// Makes a row want a digest.
+    pub fn ask(&mut self, row: usize, query: Query, edits: &[Edit]) {
+        self.rows[row].want = Want::Digest(self.queries.len());
+        self.queries.push((Query { edits: edits.len() as u32, ..query }, self.edits.len()));
+        self.edits.extend_from_slice(edits);
+    }
+
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
+    pub fn query(&self, index: usize) -> (&Query, &[Edit]) {
+        let (query, first_edit) = &self.queries[index];
+        (query, &self.edits[*first_edit..][..query.edits as usize])
     }
 
     pub fn rows(&self) -> &[Row] {

@@ -2,12 +2,20 @@
 
 mod batch;
 mod candle;
+mod conditioning;
 mod cpu;
+mod device;
+mod digest;
+#[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
+mod gpu;
 #[cfg(test)]
 mod tests;
 
 pub use batch::{Batch, Row, Segment, Want};
 pub use cpu::vector;
+pub use device::{AdapterInfo, AdapterKind, Device, GpuFootprint, GpuGauge, GpuUsage, NO_ADAPTER};
+pub use digest::{DIGEST_TOP, Digest, Edit, MAX_EDITS, Query};
+pub use gpu::Adapter;
 
 use crate::checkpoint::{Architecture, Checkpoint, CheckpointError};
 
@@ -37,6 +45,7 @@ impl std::fmt::Display for Precision {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Native(Precision),
+    Gpu(Precision, Adapter),
     /// The readable reference, always in f32.
     Candle,
 }
@@ -49,6 +58,8 @@ pub enum BackendError {
     System(#[from] std::io::Error),
     #[error(transparent)]
     Candle(#[from] candle_core::Error),
+    #[error("{0}")]
+    Gpu(String),
 }
 
 /// Receives what a row asked for: `(segment, position, values)`. A segment's rows arrive in order.
@@ -57,16 +68,28 @@ pub type Sink<'a> = dyn FnMut(usize, usize, &[f32]) + 'a;
 pub trait Backend: Send {
     /// Runs every row, stores its K and V in its segment's blocks, and hands the wanted outputs to `sink`.
     fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError>;
+
+    /// Whether rows may want a [`Digest`] in place of their logits.
+    fn makes_digests(&self) -> bool {
+        false
+    }
+
+    fn gpu_gauge(&self) -> Option<GpuGauge> {
+        None
+    }
 }
 
 /// The most that a backend will be asked to do at once.
 #[derive(Debug, Clone, Copy)]
 pub struct Capacity {
     pub step_rows: usize,
+    /// Rows of a step that draw a token.
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
+    pub draws: usize,
     pub threads: usize,
 }
 
-/// What a backend allocates.
+/// What a backend allocates in the process's own memory.
 #[derive(Debug, Clone, Copy)]
 pub struct Footprint {
     pub weight_bytes: usize,
@@ -77,7 +100,7 @@ pub struct Footprint {
 impl Kind {
     pub fn precision(self) -> Precision {
         match self {
-            Self::Native(precision) => precision,
+            Self::Native(precision) | Self::Gpu(precision, _) => precision,
             Self::Candle => Precision::F32,
         }
     }
@@ -85,8 +108,21 @@ impl Kind {
     pub fn footprint(self, architecture: &Architecture, capacity: Capacity) -> Footprint {
         match self {
             Self::Native(precision) => cpu::footprint(precision, architecture, capacity),
+            Self::Gpu(precision, adapter) => {
+                adapter.footprint(precision, architecture, capacity).on_host(adapter.info().kind)
+            }
             Self::Candle => candle::footprint(architecture, capacity),
         }
+    }
+
+    pub fn gpu_footprint(self, architecture: &Architecture, capacity: Capacity) -> Option<GpuFootprint> {
+        let Self::Gpu(precision, adapter) = self else { return None };
+        Some(adapter.footprint(precision, architecture, capacity))
+    }
+
+    /// On the same device, and never the reference.
+    pub fn at(self, precision: Precision) -> Self {
+        if let Self::Gpu(_, adapter) = self { Self::Gpu(precision, adapter) } else { Self::Native(precision) }
     }
 
     /// `sample` is some ordinary text's tokens, from which f16 and int8 learn the range of the last hidden state.
@@ -99,6 +135,7 @@ impl Kind {
     ) -> Result<Box<dyn Backend>, BackendError> {
         match self {
             Self::Native(precision) => cpu::load(precision, cpu::Isa::best(), checkpoint, capacity, kv_blocks, sample),
+            Self::Gpu(precision, adapter) => adapter.load(precision, checkpoint, capacity, kv_blocks, sample),
             Self::Candle => Ok(Box::new(candle::Gpt2::load(checkpoint, kv_blocks)?)),
         }
     }
@@ -108,6 +145,9 @@ impl std::fmt::Display for Kind {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Native(precision) => write!(formatter, "{precision} on {}", cpu::Isa::best().name()),
+            Self::Gpu(precision, adapter) => {
+                write!(formatter, "{precision} on {} ({})", adapter.info().name, adapter.info().api)
+            }
             Self::Candle => formatter.write_str("f32 on candle"),
         }
     }

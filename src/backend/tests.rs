@@ -1,19 +1,52 @@
 //! What every backend must do, on tiny models of awkward shapes.
 
 use proptest::prelude::*;
+use proptest::test_runner::TestRunner;
 
 use super::cpu::Isa;
 use super::*;
 use crate::testing::{self, FIXTURES};
 
-const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F16, Precision::Int8];
-const BLOCKS: usize = 24;
+pub const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F16, Precision::Int8];
+pub const BLOCKS: usize = 24;
 const STEP_ROWS: usize = 160;
 
-fn native(name: &str, precision: Precision, isa: Isa, threads: usize) -> Box<dyn Backend> {
-    let sample = testing::tokenizer(name).encode(crate::text::SAMPLE_TEXT).unwrap();
-    let capacity = Capacity { step_rows: STEP_ROWS, threads };
-    cpu::load(precision, isa, &mut testing::checkpoint(name), capacity, BLOCKS, &sample).unwrap()
+#[derive(Debug, Clone, Copy)]
+pub enum Target {
+    Cpu(Isa),
+    #[cfg(feature = "gpu")]
+    Gpu,
+}
+
+/// Each instruction set that this machine has, and its first GPU adapter.
+fn targets() -> impl Iterator<Item = Target> {
+    let targets = Isa::available().map(Target::Cpu);
+    #[cfg(feature = "gpu")]
+    let targets = targets.chain([Target::Gpu]);
+    targets
+}
+
+fn cases() -> impl Iterator<Item = (&'static str, Target)> {
+    FIXTURES.into_iter().flat_map(|name| targets().map(move |target| (name, target)))
+}
+
+pub fn capacity(threads: usize) -> Capacity {
+    Capacity { step_rows: STEP_ROWS, draws: STEP_ROWS, threads }
+}
+
+pub fn sample(name: &str) -> Vec<u32> {
+    testing::tokenizer(name).encode(crate::text::SAMPLE_TEXT).unwrap()
+}
+
+pub fn native(name: &str, precision: Precision, target: Target, threads: usize) -> Box<dyn Backend> {
+    let (checkpoint, sample) = (&mut testing::checkpoint(name), &sample(name));
+    match target {
+        Target::Cpu(isa) => cpu::load(precision, isa, checkpoint, capacity(threads), BLOCKS, sample).unwrap(),
+        #[cfg(feature = "gpu")]
+        Target::Gpu => {
+            Adapter::for_tests(usize::MAX).load(precision, checkpoint, capacity(threads), BLOCKS, sample).unwrap()
+        }
+    }
 }
 
 fn reference(name: &str) -> Box<dyn Backend> {
@@ -22,7 +55,7 @@ fn reference(name: &str) -> Box<dyn Backend> {
 
 /// Runs the texts side by side in scattered blocks, `chunks` rows of each at a time, and returns the first text's
 /// output for each position.
-fn run(backend: &mut dyn Backend, texts: &[&[u32]], chunks: &[usize], want: Want) -> Vec<Vec<f32>> {
+pub fn run(backend: &mut dyn Backend, texts: &[&[u32]], chunks: &[usize], want: Want) -> Vec<Vec<f32>> {
     let (mut batch, mut outputs) = (Batch::new(STEP_ROWS, texts.len(), 256), Vec::new());
     let (mut done, mut sizes) = (vec![0; texts.len()], chunks.iter().cycle());
     while done[0] < texts[0].len() {
@@ -72,7 +105,7 @@ fn assert_close(got: &[f32], expected: &[f32], tolerance: f32) {
 fn f32_and_the_reference_match_transformers() {
     for name in FIXTURES {
         let expected = testing::expected(name);
-        for mut backend in Isa::available().map(|isa| native(name, Precision::F32, isa, 2)).chain([reference(name)]) {
+        for mut backend in targets().map(|target| native(name, Precision::F32, target, 2)).chain([reference(name)]) {
             let (_, worst) = errors(&mut *backend, name);
             assert!(worst < 1e-4, "{name}: {worst}");
             let hidden = run(&mut *backend, &[&expected.ids], &[40], Want::Hidden);
@@ -84,10 +117,10 @@ fn f32_and_the_reference_match_transformers() {
 /// Random weights of this size are far more sensitive than trained ones; `tests/server/gpt2.rs` holds the real bounds.
 #[test]
 fn rounded_precisions_stay_near_transformers() {
-    for (name, isa) in FIXTURES.into_iter().flat_map(|name| Isa::available().map(move |isa| (name, isa))) {
+    for (name, target) in cases() {
         for (precision, tolerance) in [(Precision::F16, 0.004), (Precision::Int8, 0.1)] {
-            let (mean, _) = errors(&mut *native(name, precision, isa, 2), name);
-            assert!(mean < tolerance, "{name} at {precision} on {isa:?}: {mean}");
+            let (mean, _) = errors(&mut *native(name, precision, target, 2), name);
+            assert!(mean < tolerance, "{name} at {precision} on {target:?}: {mean}");
         }
     }
 }
@@ -95,33 +128,34 @@ fn rounded_precisions_stay_near_transformers() {
 /// Penalties depend on a logit's sign, so the logits themselves must be right and not only their differences.
 #[test]
 fn raw_logits_match_the_reference() {
-    for name in FIXTURES {
+    for (name, target) in cases() {
         let ids = testing::expected(name).ids;
         let expected = run(&mut *reference(name), &[&ids], &[7], Want::Logits).concat();
-        let got = run(&mut *native(name, Precision::F32, Isa::best(), 2), &[&ids], &[7], Want::Logits).concat();
+        let got = run(&mut *native(name, Precision::F32, target, 2), &[&ids], &[7], Want::Logits).concat();
         assert_close(&got, &expected, 5e-4);
-        let rounded = run(&mut *native(name, Precision::F16, Isa::best(), 2), &[&ids], &[7], Want::Logits).concat();
+        let rounded = run(&mut *native(name, Precision::F16, target, 2), &[&ids], &[7], Want::Logits).concat();
         assert_close(&rounded, &expected, 0.1);
     }
 }
 
-proptest! {
-    #![proptest_config(testing::seeded(6))]
+pub fn bits(logits: Vec<Vec<f32>>) -> Vec<u32> {
+    logits.concat().into_iter().map(f32::to_bits).collect()
+}
 
-    #[test]
-    fn logits_are_bit_identical_for_any_company_chunking_and_threads(
-        texts in prop::collection::vec(prop::collection::vec(0..384u32, 30..90), 1..4),
-        chunks in prop::collection::vec(1..50usize, 1..6),
-        threads in 2..7usize,
-    ) {
-        let texts: Vec<&[u32]> = texts.iter().map(Vec::as_slice).collect();
-        let bits = |logits: Vec<Vec<f32>>| logits.concat().into_iter().map(f32::to_bits).collect::<Vec<_>>();
-        for (name, precision) in FIXTURES.into_iter().flat_map(|name| PRECISIONS.map(|precision| (name, precision))) {
-            for isa in Isa::available() {
-                let alone = run(&mut *native(name, precision, isa, 1), &texts[..1], &[1], Want::Logits);
-                let crowded = run(&mut *native(name, precision, isa, threads), &texts, &chunks, Want::Logits);
-                prop_assert!(bits(alone) == bits(crowded), "{} at {} on {:?}", name, precision, isa);
-            }
-        }
+#[test]
+fn logits_are_bit_identical_for_any_company_chunking_and_threads() {
+    let texts = prop::collection::vec(prop::collection::vec(0..384u32, 30..90), 1..4);
+    let chunks = prop::collection::vec(prop_oneof![1..4usize, 1..50usize], 1..6);
+    let all = cases().flat_map(|(name, target)| PRECISIONS.map(|precision| (name, target, precision)));
+    for ((name, target, precision), threads) in all.zip((2..7).cycle()) {
+        let backends = std::cell::RefCell::new([1, threads].map(|threads| native(name, precision, target, threads)));
+        let result = TestRunner::new(testing::seeded(6)).run(&(&texts, &chunks), |(texts, chunks)| {
+            let ([single, many], texts) =
+                (&mut *backends.borrow_mut(), Vec::from_iter(texts.iter().map(Vec::as_slice)));
+            let alone = run(&mut **single, &texts[..1], &[1], Want::Logits);
+            prop_assert!(bits(alone) == bits(run(&mut **many, &texts, &chunks, Want::Logits)));
+            Ok(())
+        });
+        result.unwrap_or_else(|failure| panic!("{name} at {precision} on {target:?}: {failure}"));
     }
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::Error;
-use crate::backend::{Kind, Precision};
+use crate::backend::Precision;
 use crate::checkpoint::Freshness;
 use crate::config::ModelSettings;
 use crate::memory::MIB;
@@ -38,6 +38,7 @@ impl Check {
             }
             None => None,
         };
+        let kind = self.model.device.kind(Precision::F32)?;
         let model = OpenModel::new(self.model.source.open(Freshness::Cached)?)?;
         // Rounded precisions are conditioned on the first part, which would flatter them.
         let unseen = SAMPLE_TEXT.splitn(3, "\n\n").last().unwrap_or_default();
@@ -64,7 +65,7 @@ impl Check {
         let mut comparison = Comparison::new(model, ids, self.model.threads())?;
         let mut verdicts = Vec::new();
         for precision in [Precision::F32, Precision::F16, Precision::Int8] {
-            let found = match comparison.measure(Kind::Native(precision)) {
+            let found = match comparison.measure(kind.at(precision)) {
                 Ok(found) => found,
                 Err(error) => {
                     verdicts.push(format!("{precision} does not work for this model: {error}"));

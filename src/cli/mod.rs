@@ -3,6 +3,7 @@
 mod batch;
 mod chat;
 mod check;
+mod devices;
 mod generate;
 mod health;
 mod models;
@@ -38,6 +39,7 @@ Examples:
   gpt2-server                                   serve GPT-2 124M, with a playground, on 127.0.0.1:8000
   gpt2-server --model ./my-fine-tune --port 9000
   gpt2-server --precision int8 --memory-limit 256MiB
+  gpt2-server --model 1558M --device gpu --gpu-memory-limit 4GiB
   gpt2-server generate \"The old lighthouse\"
   gpt2-server score items.csv -o surprisals.csv
   gpt2-server check --model ./my-fine-tune      see what each precision does to it
@@ -80,6 +82,8 @@ enum Command {
     Export(models::Export),
     /// Download a model ahead of time, and print where it is
     Pull(models::Pull),
+    /// List what --device can name, with the best GPU first
+    Devices,
     /// Exit with 0 if the server at this address is ready
     Health(health::Health),
     /// Write a script that completes these commands in a shell
@@ -129,6 +133,7 @@ pub fn run() -> ExitCode {
         Command::Inspect(inspect) => inspect.run(),
         Command::Export(export) => export.run(),
         Command::Pull(pull) => pull.run(),
+        Command::Devices => devices::run(),
         Command::Health(health) => health.run(),
         Command::Completions { shell } => write_completions(shell),
     };

@@ -23,7 +23,7 @@ pub use self::stats::{Count, Stats};
 
 use self::scheduler::Job;
 use self::worker::Worker;
-use crate::backend::{BLOCK_TOKENS, Backend, BackendError};
+use crate::backend::{BLOCK_TOKENS, Backend, BackendError, Capacity};
 use crate::sampling::{Sampler, Scorer};
 
 #[derive(Debug, Clone, Copy)]
@@ -41,8 +41,12 @@ pub struct EngineConfig {
     pub draft: bool,
 }
 
+pub fn capacity(max_batch: usize, threads: usize) -> Capacity {
+    Capacity { step_rows: step_rows(max_batch), draws: max_batch + draft::MAX_DRAFT_TOKENS, threads }
+}
+
 /// The most rows in one step.
-pub fn step_rows(max_batch: usize) -> usize {
+fn step_rows(max_batch: usize) -> usize {
     max_batch + scheduler::PREFILL_ROWS
 }
 

@@ -7,8 +7,16 @@ use super::blocks::{BlockPool, PrefixId};
 use super::draft::Drafter;
 use super::mailbox::{Failure, Finish, Mailbox, Output};
 use super::{Pooling, Stats, Task};
-use crate::backend::{BLOCK_TOKENS, Batch, Want};
-use crate::sampling::{Draw, Sampler, SamplingError, Scorer};
+use crate::backend::{BLOCK_TOKENS, Batch, Digest, Want};
+use crate::sampling::{Draw, Remote, Sampler, SamplingError, Scorer};
+
+/// What turns a row's output into a token and its log-probabilities.
+pub struct Predictor {
+    pub sampler: Sampler,
+    pub scorer: Scorer,
+    /// If the backend makes digests.
+    pub remote: Option<Remote>,
+}
 
 pub struct Sequence {
     mailbox: Arc<Mailbox>,
@@ -47,14 +55,14 @@ impl Sequence {
             Some(Pooling::Last) => tokens.len() - 1,
             None => task.score_from - 1,
         };
-        let sequence = Self {
+        let mut sequence = Self {
             index,
             context,
             tokens,
             window_start: 0,
             computed: 0,
             next_wanted,
-            table: Vec::with_capacity(positions.min(context).div_ceil(BLOCK_TOKENS)),
+            table: Vec::new(),
             shares_blocks: prefix_cache && positions <= context,
             published_blocks: 0,
             prefix: PrefixId::default(),
@@ -66,6 +74,7 @@ impl Sequence {
             mailbox,
             task,
         };
+        sequence.table.reserve_exact(sequence.blocks());
         sequence.finish_if_complete();
         sequence
     }
@@ -168,8 +177,51 @@ impl Sequence {
         batch.push(self.computed - self.window_start, &self.table, rows);
     }
 
+    /// It depends on the request alone, so a request's answer cannot depend on its company.
+    fn suits_digests(&self) -> bool {
+        let work = &self.mailbox.work;
+        !work.constrained
+            && work.report.as_ref().is_none_or(|report| report.set.is_none())
+            && Remote::can_draw(&work.sampling, self.task.prompt.len() + self.task.max_tokens)
+    }
+
+    /// Makes the rows of its segment want digests in place of logits, if that can answer the request.
+    pub fn ask_for_digests(&mut self, batch: &mut Batch, segment: usize, remote: &mut Remote) {
+        if !self.suits_digests() {
+            return;
+        }
+        let (known, work) = (self.tokens.len(), &self.mailbox.work);
+        let top = work.report.as_ref().map(|report| report.top);
+        // A guessed row counts only if the guesses before it were right, so it may take them as its history.
+        self.tokens.extend_from_slice(&self.drafter.guess()[..self.draft_rows]);
+        for (row, next) in batch.segments()[segment].rows.clone().zip(self.computed + 1..) {
+            if batch.rows()[row].want != Want::Logits {
+                continue;
+            }
+            if next < known {
+                batch.ask(row, remote.score(self.tokens[next], top), &[]);
+            } else {
+                let (query, edits) = remote.draw(self.draw(next), top);
+                batch.ask(row, query, edits);
+            }
+        }
+        self.tokens.truncate(known);
+    }
+
+    /// For the token at `index`.
+    fn draw(&self, index: usize) -> Draw<'_> {
+        let (settings, generated) = (&self.mailbox.work.sampling, index - self.task.prompt.len());
+        Draw {
+            settings,
+            choice: self.task.choice,
+            history: &self.tokens[..index],
+            generated,
+            allowed: self.output().mask(generated),
+        }
+    }
+
     /// Takes the output of the row at `position`.
-    pub fn receive(&mut self, position: usize, values: &[f32], sampler: &mut Sampler, scorer: &mut Scorer) {
+    pub fn receive(&mut self, position: usize, values: &[f32], predictor: &mut Predictor) {
         let index = self.window_start + position;
         if self.output().finish().is_some() || index != self.next_wanted {
             return;
@@ -182,7 +234,7 @@ impl Sequence {
         }
         let result = match self.mailbox.work.pooling {
             Some(pooling) => self.pool_hidden(pooling, values),
-            None => self.predict(index + 1, values, sampler, scorer),
+            None => self.predict(index + 1, values, predictor),
         };
         if let Err(error) = result {
             self.finish(Finish::Failed(error.into()));
@@ -198,28 +250,24 @@ impl Sequence {
     }
 
     /// Scores the token at `index`, first drawing it if it is past the prompt.
-    fn predict(
-        &mut self,
-        index: usize,
-        logits: &[f32],
-        sampler: &mut Sampler,
-        scorer: &mut Scorer,
-    ) -> Result<(), SamplingError> {
-        let work = &self.mailbox.work;
-        let draws = index == self.tokens.len();
+    fn predict(&mut self, index: usize, values: &[f32], predictor: &mut Predictor) -> Result<(), SamplingError> {
+        let (work, draws) = (&self.mailbox.work, index == self.tokens.len());
+        let report = work.report.as_ref();
+        let (token, logprobs) = match predictor.remote.as_mut().filter(|_| self.suits_digests()) {
+            Some(remote) => remote.read(Digest::from_values(values), report.map(|report| report.top))?,
+            None => {
+                let token =
+                    if draws { predictor.sampler.sample(values, self.draw(index))? } else { self.tokens[index] };
+                let logprobs =
+                    report.map(|report| predictor.scorer.score(values, token, report.top, report.set.as_deref()));
+                (token, logprobs.transpose()?)
+            }
+        };
         if draws {
-            let generated = self.generated();
-            let allowed = self.output().mask(generated);
-            let draw =
-                Draw { settings: &work.sampling, choice: self.task.choice, history: &self.tokens, generated, allowed };
-            let token = sampler.sample(logits, draw)?;
             self.drafter.observe(token);
             self.tokens.push(token);
         }
-        let token = self.tokens[index];
-        let logprobs =
-            work.report.as_ref().map(|report| scorer.score(logits, token, report.top, report.set.as_deref()));
-        self.output().push(token, logprobs.transpose()?);
+        self.output().push(token, logprobs);
         if draws && work.sampling.stop_tokens.contains(&token) {
             self.finish(Finish::StopToken);
         }

@@ -4,15 +4,15 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 
 use super::EngineConfig;
 use super::scheduler::{Job, Scheduler};
+use super::sequence::Predictor;
 use crate::backend::{Backend, BackendError, Batch};
-use crate::sampling::{Sampler, Scorer};
+use crate::sampling::{Remote, Sampler, Scorer};
 
 pub struct Worker {
     pub scheduler: Scheduler,
     batch: Batch,
     backend: Box<dyn Backend>,
-    sampler: Sampler,
-    scorer: Scorer,
+    predictor: Predictor,
 }
 
 impl Worker {
@@ -20,9 +20,12 @@ impl Worker {
         Self {
             scheduler: Scheduler::new(config),
             batch: Batch::new(super::step_rows(config.max_batch), config.max_batch, config.context),
+            predictor: Predictor {
+                sampler: Sampler::new(config.tokens),
+                scorer: Scorer::new(config.vocab),
+                remote: backend.makes_digests().then(|| Remote::new(config.tokens)),
+            },
             backend,
-            sampler: Sampler::new(config.tokens),
-            scorer: Scorer::new(config.vocab),
         }
     }
 
@@ -43,13 +46,17 @@ impl Worker {
 
     /// Says whether anything ran.
     pub fn step(&mut self) -> Result<bool, BackendError> {
-        let Self { scheduler, batch, backend, sampler, scorer } = self;
+        let Self { scheduler, batch, backend, predictor } = self;
         scheduler.plan(batch);
         if batch.rows().is_empty() {
             return Ok(false);
         }
+        if let Some(remote) = &mut predictor.remote {
+            (0..batch.segments().len())
+                .for_each(|segment| scheduler.sequence(segment).ask_for_digests(batch, segment, remote));
+        }
         backend.step(batch, &mut |segment, position, values| {
-            scheduler.sequence(segment).receive(position, values, sampler, scorer);
+            scheduler.sequence(segment).receive(position, values, predictor);
         })?;
         scheduler.advance();
         Ok(true)

@@ -13,7 +13,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::backend::BLOCK_TOKENS;
+use crate::backend::{BLOCK_TOKENS, GpuUsage};
+use crate::memory::GpuPlan;
 use crate::platform;
 use crate::service::Service;
 
@@ -76,6 +77,30 @@ fn gauge(encoder: &mut DescriptorEncoder, name: &str, help: &str, value: f64) ->
     encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
 }
 
+fn counter(encoder: &mut DescriptorEncoder, name: &str, help: &str, count: u64) -> fmt::Result {
+    encoder.encode_descriptor(name, help, None, MetricType::Counter)?.encode_counter::<NoLabelSet, _, u64>(&count, None)
+}
+
+fn planned(encoder: &mut DescriptorEncoder, name: &str, help: &str, parts: &[usize]) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    let mut parts = ["weights", "kv_pool", "scratch", "requests", "overhead"].into_iter().zip(parts);
+    parts.try_for_each(|(part, &bytes)| family.encode_family(&[("part", part)])?.encode_gauge(&(bytes as f64)))
+}
+
+fn encode_gpu(encoder: &mut DescriptorEncoder, plan: &GpuPlan, usage: GpuUsage) -> fmt::Result {
+    planned(encoder, "gpt2_gpu_memory_planned_bytes", "The GPU's memory plan", &plan.parts())?;
+    for (name, help, value) in [
+        ("gpt2_gpu_memory_limit_bytes", "The chosen limit", plan.limit),
+        ("gpt2_gpu_buffers", "Buffers on the GPU", Some(usage.buffers)),
+        ("gpt2_gpu_buffer_bytes", "Their size", usage.buffer_bytes),
+        ("gpt2_gpu_reserved_bytes", "What was taken from the driver to hold them", usage.reserved_bytes),
+    ] {
+        value.map_or(Ok(()), |value| gauge(encoder, name, help, value as f64))?;
+    }
+    counter(encoder, "gpt2_gpu_steps", "Steps, each of one submission", usage.steps)?;
+    counter(encoder, "gpt2_gpu_read_bytes", "What they read back", usage.read_bytes)
+}
+
 #[derive(Debug)]
 struct ProcessMetrics;
 
@@ -126,24 +151,17 @@ impl Collector for ServiceMetrics {
         let labels = [("block_size", BLOCK_TOKENS), ("num_gpu_blocks", plan.kv_blocks)];
         let mut info = encoder.encode_descriptor("vllm:cache_config_info", "The KV pool", None, MetricType::Gauge)?;
         info.encode_family(&labels)?.encode_gauge(&1.0)?;
-        let mut parts =
-            encoder.encode_descriptor("gpt2_memory_planned_bytes", "The memory plan", None, MetricType::Gauge)?;
-        for (part, bytes) in [
-            ("weights", plan.weight_bytes),
-            ("kv_pool", plan.kv_bytes()),
-            ("scratch", plan.scratch_bytes),
-            ("requests", plan.request_bytes),
-            ("overhead", plan.overhead_bytes),
-        ] {
-            parts.encode_family(&[("part", part)])?.encode_gauge(&(bytes as f64))?;
+        let parts = [plan.weight_bytes, plan.kv_bytes(), plan.scratch_bytes, plan.request_bytes, plan.overhead_bytes];
+        planned(&mut encoder, "gpt2_memory_planned_bytes", "The memory plan", &parts)?;
+        if let (Some(plan), Some(gauge)) = (&plan.gpu, &self.0.gpu_gauge) {
+            encode_gpu(&mut encoder, plan, gauge())?;
         }
         for (name, help, count) in [
             ("gpt2_prompt_tokens", "Prompt tokens of the sequences that have started", &stats.prompt_tokens),
             ("gpt2_cached_tokens", "Prompt tokens that came from the prefix cache", &stats.cached_tokens),
             ("gpt2_generated_tokens", "Tokens drawn", &stats.generated_tokens),
         ] {
-            let mut counter = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
-            counter.encode_counter::<NoLabelSet, _, u64>(&count.get(), None)?;
+            counter(&mut encoder, name, help, count.get())?;
         }
         for (name, help, timings) in [
             ("gpt2_queue_time_seconds", "From joining the queue to starting", &stats.queue_time),

@@ -1,17 +1,21 @@
-//! From one row of logits to a token, and to log-probabilities. Nothing here allocates after it is built.
+//! From one row of logits to a token, and to log-probabilities. The sampler and the scorer never allocate once built.
 
 mod logprobs;
 mod penalties;
+mod remote;
 mod sampler;
 mod spans;
 #[cfg(test)]
 mod tests;
 
 pub use logprobs::{Logprobs, Scorer};
+pub use remote::Remote;
 pub use sampler::{Draw, Sampler};
 
 /// The most alternatives that can be reported for one position.
-pub const MAX_TOP_LOGPROBS: usize = 20;
+pub const MAX_TOP_LOGPROBS: usize = crate::backend::DIGEST_TOP;
+/// Below this, a temperature is as good as zero and its reciprocal could overflow.
+const GREEDY_TEMPERATURE: f32 = 1e-6;
 
 /// One request's sampling settings. The default draws from the model's own distribution.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,6 +39,12 @@ pub struct Sampling {
     /// How many tokens come before a stop token may.
     pub min_tokens: usize,
     pub seed: u64,
+}
+
+impl Sampling {
+    fn is_greedy(&self) -> bool {
+        self.temperature < GREEDY_TEMPERATURE || self.top_p == 0.0
+    }
 }
 
 impl Default for Sampling {

@@ -2,44 +2,76 @@
 
 use super::Sampling;
 
+#[derive(Clone, Copy)]
+pub enum Change {
+    Add(f32),
+    /// Divides a positive logit, and multiplies a negative one.
+    Penalise(f32),
+    Subtract(f32),
+    Ban,
+}
+
+impl Change {
+    pub fn apply(self, logit: &mut f32) {
+        *logit = match self {
+            Self::Add(bias) => *logit + bias,
+            Self::Penalise(penalty) if *logit < 0.0 => *logit * penalty,
+            Self::Penalise(penalty) => *logit / penalty,
+            Self::Subtract(cut) => *logit - cut,
+            Self::Ban => f32::NEG_INFINITY,
+        };
+    }
+}
+
+/// The most tokens that can be changed for one draw, in a text of this length.
+pub fn most_changed(settings: &Sampling, length: usize) -> usize {
+    let looks_back = settings.repetition_penalty != 1.0 || counts_reply(settings) || settings.no_repeat_ngram_size > 0;
+    settings.logit_bias.len() + settings.stop_tokens.len() + if looks_back { length } else { 0 }
+}
+
+fn counts_reply(settings: &Sampling) -> bool {
+    settings.presence_penalty != 0.0 || settings.frequency_penalty != 0.0
+}
+
 /// `counts` has a zero for each token, and has again on return.
-pub fn apply(settings: &Sampling, history: &[u32], generated: usize, counts: &mut [u32], logits: &mut [f32]) {
+pub fn for_each_change(
+    settings: &Sampling,
+    history: &[u32],
+    generated: usize,
+    counts: &mut [u32],
+    mut change: impl FnMut(u32, Change),
+) {
     for &(token, bias) in &settings.logit_bias {
-        logits[token as usize] += bias;
+        change(token, Change::Add(bias));
     }
-    let penalty = settings.repetition_penalty;
-    if penalty != 1.0 {
-        for_each_distinct(history, counts, |token, _| {
-            logits[token] = if logits[token] < 0.0 { logits[token] * penalty } else { logits[token] / penalty };
-        });
+    if settings.repetition_penalty != 1.0 {
+        for_each_distinct(history, counts, |token, _| change(token, Change::Penalise(settings.repetition_penalty)));
     }
-    if settings.presence_penalty != 0.0 || settings.frequency_penalty != 0.0 {
+    if counts_reply(settings) {
         for_each_distinct(&history[history.len() - generated..], counts, |token, count| {
-            logits[token] -= settings.presence_penalty + settings.frequency_penalty * count as f32;
+            change(token, Change::Subtract(settings.presence_penalty + settings.frequency_penalty * count as f32));
         });
     }
     let size = settings.no_repeat_ngram_size;
     if (1..=history.len()).contains(&size) {
         let opening = &history[history.len() + 1 - size..];
         for ngram in history.windows(size).filter(|ngram| ngram.starts_with(opening)) {
-            logits[ngram[size - 1] as usize] = f32::NEG_INFINITY;
+            change(ngram[size - 1], Change::Ban);
         }
     }
     if generated < settings.min_tokens {
-        for &token in &settings.stop_tokens {
-            logits[token as usize] = f32::NEG_INFINITY;
-        }
+        settings.stop_tokens.iter().for_each(|&token| change(token, Change::Ban));
     }
 }
 
-fn for_each_distinct(tokens: &[u32], counts: &mut [u32], mut visit: impl FnMut(usize, u32)) {
+fn for_each_distinct(tokens: &[u32], counts: &mut [u32], mut visit: impl FnMut(u32, u32)) {
     for &token in tokens {
         counts[token as usize] += 1;
     }
     for &token in tokens {
         match std::mem::take(&mut counts[token as usize]) {
             0 => {}
-            count => visit(token as usize, count),
+            count => visit(token, count),
         }
     }
 }

@@ -8,9 +8,6 @@ use rand_chacha::ChaCha8Rng;
 use super::spans::{Candidate, Spans, by_rank};
 use super::{Sampling, SamplingError, penalties};
 
-/// Below this, a temperature is as good as zero and its reciprocal could overflow.
-const GREEDY_TEMPERATURE: f32 = 1e-6;
-
 /// Everything but the logits that decides one token.
 #[derive(Clone, Copy)]
 pub struct Draw<'a> {
@@ -26,7 +23,7 @@ pub struct Draw<'a> {
 
 impl Draw<'_> {
     /// Depends on the seed, the choice and the position alone, so neither batching nor drafting can shift it.
-    fn uniform(&self) -> f64 {
+    pub(super) fn uniform(&self) -> f64 {
         let mut generator = ChaCha8Rng::seed_from_u64(self.settings.seed);
         generator.set_stream(self.choice as u64);
         generator.set_word_pos(2 * self.generated as u128);
@@ -51,7 +48,7 @@ impl Sampler {
     pub fn sample(&mut self, logits: &[f32], draw: Draw) -> Result<u32, SamplingError> {
         let settings = draw.settings;
         let largest = self.adjust(logits, draw)?;
-        if settings.temperature < GREEDY_TEMPERATURE || settings.top_p == 0.0 {
+        if settings.is_greedy() {
             return Ok(self.row.best(1)[0].0);
         }
         self.weigh(largest, settings);
@@ -68,7 +65,9 @@ impl Sampler {
 
     fn adjust(&mut self, logits: &[f32], draw: Draw) -> Result<f32, SamplingError> {
         self.row.load(logits);
-        penalties::apply(draw.settings, draw.history, draw.generated, &mut self.counts, &mut self.row.values);
+        penalties::for_each_change(draw.settings, draw.history, draw.generated, &mut self.counts, |token, change| {
+            change.apply(&mut self.row.values[token as usize])
+        });
         for (logits, word) in self.row.values.chunks_mut(32).zip(draw.allowed.unwrap_or_default()) {
             let word = word.load(Ordering::Relaxed);
             for (bit, logit) in logits.iter_mut().enumerate() {

@@ -34,6 +34,7 @@ pub use crate::engine::Pooling;
 
 use self::budget::Budget;
 use self::constraint::Grammars;
+use crate::backend::{GpuGauge, Kind};
 use crate::engine::{Count, Engine, Failure, Finish, QueuePlace, Reader, Request, Stats};
 use crate::memory::{Plan, TEXT_THREADS};
 use crate::text::{ChatTemplate, Tokenizer};
@@ -61,6 +62,8 @@ pub struct Service {
     pub tokenizer: Arc<Tokenizer>,
     pub template: ChatTemplate,
     pub plan: Plan,
+    pub kind: Kind,
+    pub gpu_gauge: Option<GpuGauge>,
     engine: Engine,
     budget: Arc<Budget>,
     grammars: Arc<Grammars>,

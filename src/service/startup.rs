@@ -77,8 +77,10 @@ fn memory_limit(chosen: Option<usize>) -> Limit {
             Limit::Chosen(cgroup)
         }
         (Some(chosen), _) => Limit::Chosen(chosen),
-        (None, Some(cgroup)) => Limit::Cgroup(cgroup),
-        (None, None) => Limit::None,
+        (None, cgroup) => match (cgroup, platform::machine_memory_bytes()) {
+            (Some(cgroup), machine) if machine.is_none_or(|machine| cgroup <= machine) => Limit::Cgroup(cgroup),
+            (_, machine) => machine.map_or(Limit::None, Limit::Machine),
+        },
     }
 }
 
@@ -94,19 +96,12 @@ impl Service {
         settings: &EngineSettings,
         wrap: impl FnOnce(Box<dyn Backend>) -> Box<dyn Backend>,
     ) -> Result<(Self, WorkerThread), StartError> {
-        let kind = settings.kind().map_err(StartError::Settings)?;
+        let kind = settings.kind(model.device).map_err(StartError::Settings)?;
         let checkpoint = model.source.open(Freshness::Cached)?;
         let (name, shape) = (checkpoint.name.clone(), checkpoint.architecture);
         let EngineSettings { max_batch, max_queue, .. } = *settings;
         let demand = Demand { model: shape, backend: kind, threads: model.threads(), max_batch, max_queue };
-        let mut plan = demand.plan(memory_limit(settings.memory_limit))?;
-        // With no limit, the plan is still no use if the machine cannot hold it.
-        let usable =
-            platform::machine_memory_bytes().filter(|_| settings.memory_limit.is_none()).map(|bytes| bytes / 8 * 7);
-        if let Some(usable) = usable.filter(|&usable| usable < plan.total_bytes()) {
-            tracing::warn!("this machine is short of memory, so {} is taken as the limit", Mebibytes(usable));
-            plan = demand.plan(Limit::Chosen(usable))?;
-        }
+        let plan = demand.plan(memory_limit(settings.memory_limit), settings.gpu_memory_limit)?;
         let parameters = shape.parameters() as f64 / 1e6;
         tracing::info!("loading {name} ({parameters:.0}M parameters) as {kind}, {} threads", demand.threads);
         plan.to_string().lines().for_each(|line| tracing::info!("{line}"));
@@ -117,7 +112,7 @@ impl Service {
         let mut open = OpenModel::new(checkpoint)?;
         let template = open.chat_template(settings)?;
         let backend = wrap(open.load(kind, demand.capacity(), plan.kv_blocks)?);
-        let tokenizer = Arc::new(open.tokenizer);
+        let (gpu_gauge, tokenizer) = (backend.gpu_gauge(), Arc::new(open.tokenizer));
         let vocabulary = &tokenizer.vocabulary;
         let config = EngineConfig {
             context: shape.context,
@@ -136,6 +131,8 @@ impl Service {
             template,
             plan,
             engine,
+            gpu_gauge,
+            kind,
             budget: Budget::new(plan.request_bytes),
             grammars: Arc::new(Grammars::new(Arc::clone(&tokenizer))),
             text_threads: Arc::new(Semaphore::new(TEXT_THREADS)),

@@ -26,16 +26,38 @@ fn distance(server: &Server, expected: &Value) -> (Vec<f64>, f64) {
     (got.iter().zip(&truth).map(|(got, truth)| (got - truth).abs()).collect(), agreeing as f64 / got.len() as f64)
 }
 
+fn assert_greedy_text(server: &Server, expected: &Value) {
+    std::thread::scope(|scope| {
+        for case in list(&expected["greedy"]) {
+            let body =
+                merged(json!({"model": "gpt2", "prompt": case["prompt"], "max_tokens": 40}), case["settings"].clone());
+            scope.spawn(move || assert_eq!(server.choice(body)["text"], case["text"]));
+        }
+    });
+}
+
+/// The token table is larger than the software device's bindings.
+#[cfg(feature = "gpu")]
+#[test]
+fn f32_on_the_gpu_gives_transformers_text_within_both_limits() {
+    let flags = ["--precision", "f32", "--device", "gpu", "--gpu-memory-limit", "700MiB", "--memory-limit", "1100MiB"];
+    let ((server, _turn), expected) = (gpt2(&flags), expected("gpt2.json"));
+    assert_greedy_text(&server, &expected);
+    let reply = server.post("/v1/surprisal", json!({"input": expected["sentence"]}));
+    let got = numbers(list(&reply["data"][0]["tokens"]).iter().map(|token| &token["logprob"]));
+    assert_close(&got, &numbers(list(&expected["minicons"])), 1e-3);
+    #[cfg(target_os = "linux")]
+    assert!(
+        server.metric("gpt2_gpu_reserved_bytes") < f64::from(700 << 20) && server.peak_resident_bytes() < 1100 << 20
+    );
+}
+
 #[test]
 fn f32_gives_transformers_numbers_and_text() {
     let ((server, _turn), expected) = (gpt2(&["--precision", "f32"]), expected("gpt2.json"));
     let (errors, agreement) = distance(&server, &expected);
     assert!(errors.iter().all(|&error| error < 1e-3) && agreement == 1.0);
-    for case in list(&expected["greedy"]) {
-        let body =
-            merged(json!({"model": "gpt2", "prompt": case["prompt"], "max_tokens": 40}), case["settings"].clone());
-        assert_eq!(server.choice(body)["text"], case["text"]);
-    }
+    assert_greedy_text(&server, &expected);
     for (corrected, key) in [(false, "minicons"), (true, "minicons_corrected")] {
         let reply = server.post("/v1/surprisal", json!({"input": expected["sentence"], "bow_correction": corrected}));
         let got = numbers(list(&reply["data"][0]["tokens"]).iter().map(|token| &token["logprob"]));

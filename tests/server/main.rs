@@ -11,6 +11,8 @@ mod constraints;
 mod formats;
 mod generate_command;
 mod gpt2;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod harness;
 mod hub;
 mod library;

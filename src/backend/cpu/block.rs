@@ -43,7 +43,7 @@ pub trait Block: Pod + Send + Sync {
     type Input: Pod + Send + Sync;
     /// The type of the KV pool that goes with this precision.
     type Kv: Float;
-    /// Whether weights are rounded, so that the output head must be conditioned; see `head.rs`.
+    /// Whether weights are rounded, so that the output head must be conditioned; see `conditioning.rs`.
     const LOSSY: bool;
     const MAX_WEIGHT: f32;
 

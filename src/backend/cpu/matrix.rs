@@ -6,7 +6,6 @@
 use super::arena::{Arena, Layout, Span};
 use super::block::{Block, GROUP, Group, PANELS};
 use super::simd::{Isa, Kernel, LANES, Lanes, Simd};
-use crate::checkpoint::{self, Checkpoint};
 
 pub const STRIP: usize = LANES * PANELS;
 
@@ -57,22 +56,6 @@ impl<B: Block> Matrix<B> {
             }
         }
     }
-}
-
-/// Reads weights, and refuses any that this precision would turn into infinity.
-pub fn read_storable<B: Block>(
-    checkpoint: &mut Checkpoint,
-    name: &str,
-    start: usize,
-    out: &mut [f32],
-) -> checkpoint::Result<()> {
-    checkpoint.read(name, start, out)?;
-    if B::MAX_WEIGHT < f32::MAX
-        && out.iter().fold(false, |too_large, weight| too_large | (weight.abs() > B::MAX_WEIGHT))
-    {
-        return Err(checkpoint.error(name, "holds weights too large for f16; use --precision f32"));
-    }
-    Ok(())
 }
 
 struct Pack<'a, B> {

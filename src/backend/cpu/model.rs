@@ -6,20 +6,18 @@ use super::Cpu;
 use super::arena::{Arena, Layout, Span};
 use super::attention::{self, Attention, KvShape};
 use super::block::{Block, GROUP};
-use super::head::Moments;
 use super::inputs::{InputSpans, Inputs};
 use super::matmul::{Finish, multiply};
 use super::matrix::padded;
 use super::norm::Norm;
 use super::simd::Lanes;
 use super::weights::Weights;
-use crate::backend::{BLOCK_TOKENS, Backend, BackendError, Batch, Capacity, Footprint, Sink, Want};
+use crate::backend::conditioning::{Moments, SAMPLE_ROWS, sample_batch};
+use crate::backend::{Backend, BackendError, Batch, Capacity, Footprint, Sink, Want};
 use crate::checkpoint::{Architecture, Checkpoint, TOKEN_TABLE};
 
 /// Rows of logits held at once. A row of GPT-2's takes 200 kB, so a long prompt is scored in slices.
 const LOGIT_ROWS: usize = 36;
-/// The most tokens from which the head is conditioned.
-const SAMPLE_ROWS: usize = 128;
 /// Trials of prefetching end after this many rounds, or with the first round that passes this time.
 const TRIAL_ROUNDS: usize = 4;
 const TRIAL_TIME: Duration = Duration::from_millis(150);
@@ -127,23 +125,14 @@ impl<B: Block> Model<B> {
     /// Runs the layers over a sample whose embeddings come straight from the checkpoint.
     fn measure_hidden(&mut self, checkpoint: &mut Checkpoint, sample: &[u32]) -> Result<Moments, BackendError> {
         let Architecture { width, context, .. } = self.model;
-        let sample = &sample[..sample.len().min(SAMPLE_ROWS).min(context)];
-        let table: Vec<u32> = (0..sample.len().div_ceil(BLOCK_TOKENS) as u32).collect();
-        let mut batch = Batch::new(sample.len(), 1, context);
-        batch.push(0, &table, sample.iter().map(|&token| (token, Want::Hidden)));
-        for (&token, row) in
-            sample.iter().zip(self.scratch_arena.get_mut(self.scratch.residual).chunks_mut(padded(width)))
-        {
-            checkpoint.read(TOKEN_TABLE, token as usize * width, &mut row[..width])?;
+        let batch = sample_batch(sample, context);
+        let residual = self.scratch_arena.get_mut(self.scratch.residual);
+        for (row, x) in batch.rows().iter().zip(residual.chunks_mut(padded(width))) {
+            checkpoint.read(TOKEN_TABLE, row.token as usize * width, &mut x[..width])?;
         }
         self.run_layers(&batch);
         let mut moments = Moments::new(width);
-        // A text's first position is unlike any other, and would skew so small a sample.
-        self.deliver_hidden(&batch, &mut |_, position, hidden| {
-            if position > 0 {
-                moments.add(hidden);
-            }
-        });
+        self.deliver_hidden(&batch, &mut |_, position, hidden| moments.add_hidden(position, hidden));
         Ok(moments)
     }
 

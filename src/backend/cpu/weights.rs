@@ -2,10 +2,11 @@
 
 use super::arena::{Arena, Layout, Span};
 use super::block::{Block, GROUP};
-use super::head::{Moments, Table};
-use super::matrix::{Matrix, Slice, read_storable};
+use super::head::Table;
+use super::matrix::{Matrix, Slice};
 use super::norm::Norm;
 use super::simd::{Isa, LANES};
+use crate::backend::conditioning::{Moments, read_storable};
 use crate::checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result, TOKEN_TABLE};
 
 pub struct Layer<B> {
@@ -89,7 +90,7 @@ fn load_matrix<B: Block>(
         let mut buffer = vec![0.0; LANES * matrix.inputs];
         for (panel, first_output) in (0..matrix.outputs).step_by(LANES).enumerate() {
             let rows = &mut buffer[..LANES.min(matrix.outputs - first_output) * matrix.inputs];
-            read_storable::<B>(checkpoint, &name, first_output * matrix.inputs, rows)?;
+            read_storable(checkpoint, &name, first_output * matrix.inputs, B::MAX_WEIGHT, rows)?;
             matrix.pack(isa, arena, Slice::Outputs { panel }, rows);
         }
         return Ok(());
@@ -97,7 +98,7 @@ fn load_matrix<B: Block>(
     let mut buffer = vec![0.0; GROUP * matrix.outputs];
     for (group, first_input) in (0..matrix.inputs).step_by(GROUP).enumerate() {
         let rows = &mut buffer[..GROUP.min(matrix.inputs - first_input) * matrix.outputs];
-        read_storable::<B>(checkpoint, &name, first_input * matrix.outputs, rows)?;
+        read_storable(checkpoint, &name, first_input * matrix.outputs, B::MAX_WEIGHT, rows)?;
         matrix.pack(isa, arena, Slice::Inputs { group }, rows);
     }
     Ok(())

@@ -51,7 +51,7 @@ impl Batch {
         let resumable = path.filter(|path| path.is_file());
         self.local.run(async |service| {
             let catalogue = Catalogue::new(service, &self.local.model.source.model, &self.aliases.alias);
-            let model = format!("{} {}", service.name, self.local.engine.kind()?.precision());
+            let model = format!("{} {}", service.name, service.kind.precision());
             let mut requests = Requests::new(lines, catalogue, model);
             let (mut tally, out): (Tally, Box<dyn Write>) = match (file, resumable) {
                 (Some(mut file), Some(path)) => (resume::catch_up(&mut file, path, &mut requests)?, Box::new(file)),

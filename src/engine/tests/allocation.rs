@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::*;
-use crate::backend::{Capacity, Kind, Precision};
+use crate::backend::{Kind, Precision};
 use crate::sampling::Sampling;
 use crate::testing;
 
@@ -73,7 +73,7 @@ fn count_allocations_in_steps(precision: Precision) -> usize {
         prefix_cache: true,
         draft: true,
     };
-    let capacity = Capacity { step_rows: step_rows(config.max_batch), threads: 3 };
+    let capacity = capacity(config.max_batch, 3);
     let mut bench = Bench::new(
         config,
         Kind::Native(precision).load(&mut checkpoint, capacity, config.kv_blocks, &[1, 2, 3]).unwrap(),

@@ -1,7 +1,10 @@
 //! The memory plan: how one limit is divided, before anything large is allocated.
 
+mod gpu;
+
 use std::fmt;
 
+pub use self::gpu::GpuPlan;
 use crate::backend::{BLOCK_TOKENS, Capacity, Kind, Precision};
 use crate::checkpoint::Architecture;
 use crate::engine;
@@ -15,7 +18,7 @@ const MIN_REQUEST_BYTES: usize = 16 * MIB;
 const MAX_REQUEST_BYTES: usize = 128 * MIB;
 /// Requests get this fraction of what a limit leaves beyond the minimum.
 const REQUEST_SHARE: usize = 8;
-/// A container is also charged for socket buffers, so this fraction of its limit is left unplanned if it can be.
+/// The system needs memory too, and a container is charged for its sockets, so this fraction is left unplanned if it can be.
 const SYSTEM_SHARE: usize = 8;
 
 /// Connections allowed beyond those that the queue and the batch can hold: idle ones, and those being refused.
@@ -50,6 +53,8 @@ pub enum Limit {
     Chosen(usize),
     /// The container's: the default plan shrinks to fit it.
     Cgroup(usize),
+    /// No limit, but the plan is still no use if the machine cannot hold it.
+    Machine(usize),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -62,6 +67,7 @@ pub struct Plan {
     pub request_bytes: usize,
     pub overhead_bytes: usize,
     limit: Limit,
+    pub gpu: Option<GpuPlan>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +76,7 @@ pub struct LimitTooSmall(String);
 
 impl Demand {
     pub fn capacity(&self) -> Capacity {
-        Capacity { step_rows: engine::step_rows(self.max_batch), threads: self.threads }
+        engine::capacity(self.max_batch, self.threads)
     }
 
     pub fn max_connections(max_queue: usize, max_batch: usize) -> usize {
@@ -98,31 +104,41 @@ impl Demand {
                 + TEXT_THREADS * TEXT_THREAD_BYTES
                 + Self::max_connections(self.max_queue, self.max_batch) * CONNECTION_BYTES,
             limit: Limit::None,
+            gpu: None,
         }
     }
 
-    pub fn plan(&self, limit: Limit) -> Result<Plan, LimitTooSmall> {
-        let mut plan = Plan { limit, ..self.smallest_plan() };
-        let (bytes, contexts) = match limit {
-            Limit::None => (usize::MAX, self.max_batch.min(DEFAULT_CONTEXTS)),
-            Limit::Cgroup(bytes) => (bytes, self.max_batch.min(DEFAULT_CONTEXTS)),
-            Limit::Chosen(bytes) => (bytes, self.max_batch),
+    pub fn plan(&self, limit: Limit, gpu_limit: Option<usize>) -> Result<Plan, LimitTooSmall> {
+        let mut plan = Plan { limit, gpu: self.gpu_plan(gpu_limit)?, ..self.smallest_plan() };
+        let (bytes, source) = match limit {
+            Limit::None => (usize::MAX, "no limit"),
+            Limit::Chosen(bytes) => (bytes, "a memory limit"),
+            Limit::Cgroup(bytes) => (bytes, "this container's memory limit"),
+            Limit::Machine(bytes) => (bytes, "this machine's memory"),
         };
-        let spare = bytes.checked_sub(plan.total_bytes()).ok_or_else(|| self.too_small(limit, bytes))?;
-        let spare = if limit == Limit::Cgroup(bytes) { spare.saturating_sub(bytes / SYSTEM_SHARE) } else { spare };
+        let too_small = || self.too_small(source, bytes, |demand| demand.smallest_plan().total_bytes());
+        let spare = bytes.checked_sub(plan.total_bytes()).ok_or_else(too_small)?;
+        let (spare, contexts) = match limit {
+            Limit::Chosen(_) => (spare, self.max_batch),
+            _ => (spare.saturating_sub(bytes / SYSTEM_SHARE), self.max_batch.min(DEFAULT_CONTEXTS)),
+        };
+        let wanted_blocks = plan.gpu.map_or(contexts * self.context_blocks(), |gpu| gpu.kv_blocks);
         let most_for_requests = MAX_REQUEST_BYTES - MIN_REQUEST_BYTES;
         let for_blocks = spare - (spare / REQUEST_SHARE).min(most_for_requests);
-        let more_blocks = (for_blocks / plan.kv_block_bytes).min((contexts - 1) * self.context_blocks());
+        // On a card with memory of its own, blocks take none of ours.
+        let affordable = for_blocks.checked_div(plan.kv_block_bytes).unwrap_or(usize::MAX);
+        let more_blocks = affordable.min(wanted_blocks - plan.kv_blocks);
         plan.kv_blocks += more_blocks;
+        plan.gpu.iter_mut().for_each(|gpu| gpu.kv_blocks = plan.kv_blocks);
         plan.request_bytes += (spare - more_blocks * plan.kv_block_bytes).min(most_for_requests);
         Ok(plan)
     }
 
-    fn too_small(&self, limit: Limit, bytes: usize) -> LimitTooSmall {
-        let needed = |demand: Demand| demand.smallest_plan().total_bytes().div_ceil(MIB);
+    fn too_small(&self, source: &str, bytes: usize, least_bytes: impl Fn(&Self) -> usize) -> LimitTooSmall {
+        let needed = |demand: Demand| least_bytes(&demand).div_ceil(MIB);
         let mut ways = Vec::new();
         for precision in [Precision::F16, Precision::Int8] {
-            let smaller = needed(Self { backend: Kind::Native(precision), ..*self });
+            let smaller = needed(Self { backend: self.backend.at(precision), ..*self });
             if smaller < needed(*self) {
                 let native = if self.backend == Kind::Candle { "--backend native " } else { "" };
                 ways.push(format!("{native}--precision {precision} ({smaller}MiB)"));
@@ -133,7 +149,6 @@ impl Demand {
             ways.push(format!("--max-batch 1 --threads 1 ({leaner}MiB)"));
         }
         ways.push("a smaller model".to_owned());
-        let source = if limit == Limit::Cgroup(bytes) { "this container's memory limit" } else { "a memory limit" };
         LimitTooSmall(format!(
             "{source} of {} cannot hold this model and one context of {} tokens. The smallest that works is {}MiB. \
              To need less, use {}.",
@@ -152,7 +167,7 @@ impl Plan {
 
     pub fn limit_bytes(&self) -> Option<usize> {
         match self.limit {
-            Limit::None => None,
+            Limit::None | Limit::Machine(_) => None,
             Limit::Chosen(bytes) | Limit::Cgroup(bytes) => Some(bytes),
         }
     }
@@ -173,23 +188,29 @@ impl fmt::Display for Mebibytes {
 impl fmt::Display for Plan {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let limit = match self.limit {
-            Limit::None => "no limit".to_owned(),
+            Limit::None | Limit::Machine(_) => "no limit".to_owned(),
             Limit::Chosen(bytes) => format!("limit {}", Mebibytes(bytes)),
             Limit::Cgroup(bytes) => format!("container's limit {}", Mebibytes(bytes)),
         };
         write!(formatter, "memory plan")?;
-        for (name, bytes, note) in [
-            ("weights", self.weight_bytes, String::new()),
-            ("KV pool", self.kv_bytes(), format!("  {} tokens", self.kv_blocks * BLOCK_TOKENS)),
-            ("scratch", self.scratch_bytes, String::new()),
-            ("requests", self.request_bytes, "  budget for all in flight".to_owned()),
-            ("overhead", self.overhead_bytes, "  program, tokenizer, connections".to_owned()),
-            ("total", self.total_bytes(), format!("  {limit}")),
-        ] {
-            write!(formatter, "\n  {name:<9}{:>12}{note}", Mebibytes(bytes))?;
-        }
-        Ok(())
+        write_rows(
+            formatter,
+            &[
+                ("weights", self.weight_bytes, ""),
+                ("KV pool", self.kv_bytes(), &format!("{} tokens", self.kv_blocks * BLOCK_TOKENS)),
+                ("scratch", self.scratch_bytes, if self.gpu.is_some() { "with the graphics driver" } else { "" }),
+                ("requests", self.request_bytes, "budget for all in flight"),
+                ("overhead", self.overhead_bytes, "program, tokenizer, connections"),
+                ("total", self.total_bytes(), &limit),
+            ],
+        )?;
+        self.gpu.map_or(Ok(()), |gpu| write!(formatter, "\n{gpu}"))
     }
+}
+
+fn write_rows(formatter: &mut fmt::Formatter, rows: &[(&str, usize, &str)]) -> fmt::Result {
+    let row = |&(name, bytes, note): &(&str, usize, &str)| format!("\n  {name:<9}{:>12}  {note}", Mebibytes(bytes));
+    rows.iter().try_for_each(|parts| formatter.write_str(row(parts).trim_end()))
 }
 
 #[cfg(test)]
@@ -209,27 +230,28 @@ mod tests {
 
     #[test]
     fn the_promised_limits_hold_their_models() {
-        assert!(demand(Precision::F16, SMALL).plan(Limit::Chosen(448 * MIB)).is_ok());
-        assert!(demand(Precision::Int8, SMALL).plan(Limit::Chosen(256 * MIB)).is_ok());
-        assert!(demand(Precision::Int8, (48, 1600, 25)).plan(Limit::Chosen(2048 * MIB)).is_ok());
+        assert!(demand(Precision::F16, SMALL).plan(Limit::Chosen(448 * MIB), None).is_ok());
+        assert!(demand(Precision::Int8, SMALL).plan(Limit::Chosen(256 * MIB), None).is_ok());
+        assert!(demand(Precision::Int8, (48, 1600, 25)).plan(Limit::Chosen(2048 * MIB), None).is_ok());
     }
 
     #[test]
     fn the_pool_grows_only_for_a_chosen_limit() {
-        let contexts = |limit| demand(Precision::F16, SMALL).plan(limit).unwrap().kv_blocks / 64;
+        let contexts = |limit| demand(Precision::F16, SMALL).plan(limit, None).unwrap().kv_blocks / 64;
         assert_eq!(contexts(Limit::None), 8);
         assert_eq!(contexts(Limit::Cgroup(8192 * MIB)), 8);
         assert_eq!(contexts(Limit::Cgroup(512 * MIB)), 3);
+        assert_eq!(contexts(Limit::Machine(512 * MIB)), 3);
         assert_eq!(contexts(Limit::Chosen(8192 * MIB)), 32);
     }
 
     #[test]
     fn a_refusal_names_the_smallest_limit_that_works() {
         let demand = demand(Precision::F32, SMALL);
-        let message = demand.plan(Limit::Chosen(100 * MIB)).unwrap_err().to_string();
+        let message = demand.plan(Limit::Chosen(100 * MIB), None).unwrap_err().to_string();
         let smallest: usize = message.split("works is ").nth(1).unwrap().split("MiB").next().unwrap().parse().unwrap();
-        assert!(demand.plan(Limit::Chosen(smallest * MIB)).is_ok());
-        assert!(demand.plan(Limit::Chosen((smallest - 1) * MIB)).is_err());
+        assert!(demand.plan(Limit::Chosen(smallest * MIB), None).is_ok());
+        assert!(demand.plan(Limit::Chosen((smallest - 1) * MIB), None).is_err());
         assert!(message.contains("--precision f16") && message.contains("--precision int8"), "{message}");
     }
 
@@ -238,7 +260,7 @@ mod tests {
 
         #[test]
         fn a_plan_never_passes_its_limit(bytes in 380 * MIB..4096 * MIB) {
-            let plan = demand(Precision::F16, SMALL).plan(Limit::Chosen(bytes)).unwrap();
+            let plan = demand(Precision::F16, SMALL).plan(Limit::Chosen(bytes), None).unwrap();
             prop_assert!(plan.total_bytes() <= bytes && plan.kv_blocks >= 64);
         }
     }

@@ -1,0 +1,123 @@
+//! Where the model runs, and what is known of a GPU in any build.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{Adapter, BackendError, Footprint, Kind, Precision};
+
+/// For the graphics driver's code, compiler and command buffers. Mesa's software driver needs about half of it.
+const DRIVER_BYTES: usize = 320 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Device {
+    Cpu,
+    /// With its place among the adapters, if one was named.
+    Gpu(Option<usize>),
+}
+
+impl FromStr for Device {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match &*text.trim().to_lowercase() {
+            "cpu" => Ok(Self::Cpu),
+            "gpu" => Ok(Self::Gpu(None)),
+            other => match other.strip_prefix("gpu:").map(str::parse) {
+                Some(Ok(index)) => Ok(Self::Gpu(Some(index))),
+                _ => Err("expected cpu, gpu, or gpu:N with a number from `gpt2-server devices`"),
+            },
+        }
+    }
+}
+
+pub const NO_ADAPTER: &str = "no GPU adapter was found. On Linux, install the card's Vulkan driver and libvulkan1; a \
+    container also needs the device passed in";
+
+impl Device {
+    /// The CPU's never touches a graphics driver.
+    pub fn kind(self, precision: Precision) -> Result<Kind, BackendError> {
+        let Self::Gpu(index) = self else { return Ok(Kind::Native(precision)) };
+        let adapters = Adapter::all()?;
+        let adapter = *adapters.get(index.unwrap_or(0)).ok_or_else(|| {
+            BackendError::Gpu(match adapters.len().checked_sub(1) {
+                None => format!("{NO_ADAPTER}. To do without, use --device cpu"),
+                Some(last) => format!("there is no such GPU; the last that `gpt2-server devices` lists is gpu:{last}"),
+            })
+        })?;
+        let info = adapter.info();
+        if info.kind == AdapterKind::Software {
+            tracing::warn!("{} is a software adapter, not a GPU; --device cpu is far faster", info.name);
+        }
+        Ok(Kind::Gpu(precision, adapter))
+    }
+}
+
+/// Most wanted first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(feature = "gpu"), allow(dead_code))]
+pub enum AdapterKind {
+    Discrete,
+    Integrated,
+    Virtual,
+    Unknown,
+    Software,
+}
+
+impl fmt::Display for AdapterKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+pub struct AdapterInfo {
+    pub name: String,
+    pub kind: AdapterKind,
+    /// Vulkan, Metal or Direct3D 12.
+    pub api: String,
+    pub driver: String,
+    /// The most that a kernel can see of one buffer.
+    pub binding_bytes: usize,
+}
+
+/// What the GPU backend allocates.
+#[derive(Debug, Clone, Copy)]
+pub struct GpuFootprint {
+    pub weight_bytes: usize,
+    /// With the allocator's slack.
+    pub scratch_bytes: usize,
+    pub kv_block_bytes: usize,
+    /// One layer's part of the pool must fit in one binding.
+    pub most_kv_blocks: usize,
+    /// The part of the scratch that this process maps.
+    pub mapped_bytes: usize,
+    /// What the process holds beside any buffer, the driver's own memory aside.
+    pub host_bytes: usize,
+}
+
+impl GpuFootprint {
+    /// The buffers of an adapter with no memory of its own count toward the process's limit too.
+    pub fn on_host(self, kind: AdapterKind) -> Footprint {
+        let Self { weight_bytes, scratch_bytes, kv_block_bytes, .. } = self;
+        let own = DRIVER_BYTES + self.host_bytes;
+        match kind {
+            AdapterKind::Discrete => {
+                Footprint { weight_bytes: 0, scratch_bytes: own + self.mapped_bytes, kv_block_bytes: 0 }
+            }
+            _ => Footprint { weight_bytes, scratch_bytes: own + scratch_bytes, kv_block_bytes },
+        }
+    }
+}
+
+/// As wgpu counts it, so it includes what that library allocates for itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct GpuUsage {
+    pub buffers: usize,
+    /// Metal reports neither of these.
+    pub buffer_bytes: Option<usize>,
+    pub reserved_bytes: Option<usize>,
+    /// Since the start.
+    pub steps: u64,
+    pub read_bytes: u64,
+}
+
+pub type GpuGauge = Box<dyn Fn() -> GpuUsage + Send + Sync>;

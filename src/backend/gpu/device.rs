@@ -1,0 +1,161 @@
+//! An open device: its faults, and the two buffers through which everything goes in and comes out.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use super::Adapter;
+use crate::backend::{BackendError, GpuGauge, GpuUsage};
+
+/// The smallest that wgpu's allocator takes from the driver. A larger buffer gets a block of exactly its own size.
+pub const ALLOCATOR_BLOCK_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+struct Shared {
+    /// The first thing that went wrong. wgpu reports through callbacks, and would otherwise panic.
+    fault: OnceLock<String>,
+    steps: AtomicU64,
+    read_bytes: AtomicU64,
+}
+
+#[derive(Clone)]
+pub struct Gpu {
+    pub device: wgpu::Device,
+    queue: wgpu::Queue,
+    shared: Arc<Shared>,
+}
+
+impl Gpu {
+    pub fn open(adapter: &Adapter) -> Result<Self, BackendError> {
+        let block = ALLOCATOR_BLOCK_BYTES as u64;
+        let request = adapter.inner.request_device(&wgpu::DeviceDescriptor {
+            required_limits: adapter.inner.limits(),
+            memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: block..block },
+            ..Default::default()
+        });
+        let (device, queue) = pollster::block_on(request)
+            .map_err(|error| BackendError::Gpu(format!("{} cannot be opened: {error}", adapter.info().name)))?;
+        let shared = Arc::<Shared>::default();
+        let (errors, losses) = (Arc::clone(&shared), Arc::clone(&shared));
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
+            errors.fault.get_or_init(|| error.to_string().split_whitespace().collect::<Vec<_>>().join(" "));
+        }));
+        device.set_device_lost_callback(move |reason, message| {
+            losses.fault.get_or_init(|| format!("the device was lost ({reason:?}) {message}").trim_end().to_owned());
+        });
+        Ok(Self { device, queue, shared })
+    }
+
+    pub fn fault(&self) -> Option<&str> {
+        self.shared.fault.get().map(String::as_str)
+    }
+
+    pub fn check(&self) -> Result<(), BackendError> {
+        self.fault().map_or(Ok(()), |fault| Err(self.failure(fault)))
+    }
+
+    /// The first fault is the cause of any later one.
+    fn failure(&self, symptom: impl std::fmt::Display) -> BackendError {
+        BackendError::Gpu(format!("the GPU failed: {}", self.shared.fault.get_or_init(|| symptom.to_string())))
+    }
+
+    /// Runs the commands, and waits until the given bytes of each buffer are mapped.
+    fn run(
+        &self,
+        commands: wgpu::CommandEncoder,
+        maps: &[(&wgpu::Buffer, wgpu::MapMode, u64)],
+    ) -> Result<(), BackendError> {
+        self.queue.submit([commands.finish()]);
+        for &(buffer, mode, bytes) in maps.iter().filter(|&&(.., bytes)| bytes > 0) {
+            // A failure shows when the range is asked for.
+            buffer.map_async(mode, ..bytes, |_| {});
+        }
+        self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| self.failure(error))?;
+        self.check()
+    }
+
+    pub fn gauge(&self) -> GpuGauge {
+        let Self { device, shared, .. } = self.clone();
+        Box::new(move || {
+            let counters = device.get_internal_counters().hal;
+            GpuUsage {
+                buffers: counters.buffers.read() as usize,
+                buffer_bytes: Some(counters.buffer_memory.read() as usize).filter(|&bytes| bytes > 0),
+                reserved_bytes: device.generate_allocator_report().map(|report| report.total_reserved_bytes as usize),
+                steps: shared.steps.load(Relaxed),
+                read_bytes: shared.read_bytes.load(Relaxed),
+            }
+        })
+    }
+}
+
+/// The commands of the next submission, with what they upload. `Queue::write_buffer` would allocate at every call.
+pub struct Channel {
+    pub gpu: Gpu,
+    pub commands: wgpu::CommandEncoder,
+    /// Mapped between submissions.
+    upload: wgpu::Buffer,
+    uploaded: u64,
+    download: wgpu::Buffer,
+    downloaded: u64,
+}
+
+impl Channel {
+    /// `upload` must be mapped.
+    pub fn new(gpu: Gpu, upload: wgpu::Buffer, download: wgpu::Buffer) -> Self {
+        let commands = gpu.device.create_command_encoder(&Default::default());
+        Self { gpu, commands, upload, uploaded: 0, download, downloaded: 0 }
+    }
+
+    /// Submits what came before whenever the upload buffer is full, which a step's table never makes it.
+    pub fn write(&mut self, target: &wgpu::Buffer, mut offset: usize, mut bytes: &[u8]) -> Result<(), BackendError> {
+        while !bytes.is_empty() {
+            if self.uploaded == self.upload.size() {
+                self.submit()?;
+            }
+            let (piece, rest) = bytes.split_at(bytes.len().min((self.upload.size() - self.uploaded) as usize));
+            let end = (self.uploaded + piece.len() as u64).next_multiple_of(wgpu::MAP_ALIGNMENT);
+            let view = self.upload.get_mapped_range_mut(self.uploaded..end);
+            view.map_err(|error| self.gpu.failure(error))?.slice(..piece.len()).copy_from_slice(piece);
+            self.commands.copy_buffer_to_buffer(&self.upload, self.uploaded, target, offset as u64, piece.len() as u64);
+            (self.uploaded, offset, bytes) = (end, offset + piece.len(), rest);
+        }
+        Ok(())
+    }
+
+    /// Adds these bytes to what the step reads back, and returns their place in that.
+    pub fn fetch(&mut self, source: &wgpu::Buffer, offset: usize, bytes: usize) -> usize {
+        let place = self.downloaded;
+        self.commands.copy_buffer_to_buffer(source, offset as u64, &self.download, place, bytes as u64);
+        self.downloaded += bytes as u64;
+        place as usize
+    }
+
+    pub fn submit(&mut self) -> Result<(), BackendError> {
+        self.gpu.check()?;
+        let commands =
+            std::mem::replace(&mut self.commands, self.gpu.device.create_command_encoder(&Default::default()));
+        self.upload.unmap();
+        self.uploaded = 0;
+        let maps = [
+            (&self.upload, wgpu::MapMode::Write, self.upload.size()),
+            (&self.download, wgpu::MapMode::Read, self.downloaded),
+        ];
+        self.gpu.run(commands, &maps)
+    }
+
+    /// Submits, and hands all that was fetched to `read`.
+    pub fn finish_step(&mut self, read: impl FnOnce(&[f32])) -> Result<(), BackendError> {
+        self.submit()?;
+        let bytes = std::mem::take(&mut self.downloaded);
+        self.gpu.shared.steps.fetch_add(1, Relaxed);
+        self.gpu.shared.read_bytes.fetch_add(bytes, Relaxed);
+        if bytes > 0 {
+            read(bytemuck::cast_slice(
+                &self.download.get_mapped_range(..bytes).map_err(|error| self.gpu.failure(error))?,
+            ));
+            self.download.unmap();
+        }
+        Ok(())
+    }
+}

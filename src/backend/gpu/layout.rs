@@ -1,0 +1,280 @@
+//! Every buffer, and where each parameter lies in them. It is arithmetic alone, so the plan and the allocation agree.
+
+use wgpu::BufferUsages as Usage;
+
+use super::device::ALLOCATOR_BLOCK_BYTES;
+use super::table::Table;
+use crate::backend::{BLOCK_TOKENS, Capacity, Digest, GpuFootprint, Precision};
+use crate::checkpoint::{Architecture, TOKEN_TABLE};
+
+/// Inputs in a block of weights. Rows of activations are padded with zeros to a multiple of it.
+pub const GROUP: usize = 64;
+/// Outputs in a block.
+pub const STRIP: usize = 16;
+pub const QUAD_BYTES: usize = 16;
+/// Every device can bind a buffer from a multiple of this.
+pub const ALIGNMENT: usize = 256;
+/// Rows of logits held at once. A step with more runs the head in slices.
+pub const LOGIT_ROWS: usize = 64;
+/// Regions share buffers of this size: many small buffers would waste the allocator's blocks.
+const SLAB_BYTES: usize = 256 << 20;
+/// A dispatch has at most 65,535 workgroups along one axis.
+const MAX_PART_OUTPUTS: usize = 1 << 19;
+/// A part-used block for each kind of memory, wgpu's own buffers, and the pool's last slab.
+const ALLOCATOR_SLACK_BYTES: usize = 5 * ALLOCATOR_BLOCK_BYTES;
+
+pub fn padded(width: usize) -> usize {
+    width.next_multiple_of(GROUP)
+}
+
+pub fn block_bytes(precision: Precision) -> usize {
+    STRIP
+        * match precision {
+            Precision::F32 => 4 * GROUP,
+            Precision::F16 => 2 * GROUP,
+            Precision::Int8 => GROUP + size_of::<f32>(),
+        }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Weights,
+    Kv,
+    Scratch,
+}
+
+pub struct BufferSpec {
+    pub label: &'static str,
+    pub bytes: usize,
+    pub usage: Usage,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy)]
+pub struct Region {
+    pub buffer: usize,
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+/// As many of a matrix's outputs as fit in one binding.
+pub struct Part {
+    pub first_output: usize,
+    pub outputs: usize,
+    pub region: Region,
+}
+
+pub struct Matrix {
+    /// Of its tensor.
+    pub name: String,
+    pub inputs: usize,
+    pub outputs: usize,
+    /// Each run of this many outputs is stored padded to whole quads, as a head's are.
+    pub run: usize,
+    pub parts: Vec<Part>,
+    /// Like every place in `vectors`, in quads.
+    pub bias_at: usize,
+}
+
+impl Matrix {
+    pub fn groups(&self) -> usize {
+        self.inputs.div_ceil(GROUP)
+    }
+
+    pub fn stored_outputs(&self) -> usize {
+        self.parts.iter().map(|part| part.outputs).sum()
+    }
+
+    /// The tensor's output that is stored at this place, unless it is padding.
+    pub fn source(&self, stored: usize) -> Option<usize> {
+        let stride = self.run.next_multiple_of(4);
+        Some(stored / stride * self.run + stored % stride)
+            .filter(|&output| stored % stride < self.run && output < self.outputs)
+    }
+}
+
+pub struct Layer {
+    /// Each is a weight and then a bias.
+    pub norms_at: [usize; 2],
+    /// In the order they run.
+    pub matrices: [Matrix; 4],
+    pub kv: Region,
+}
+
+pub struct TokenTable {
+    pub matrix: Matrix,
+    /// The mean row, the inverse scales and the mean hidden state.
+    pub conditioning_at: usize,
+}
+
+pub struct Layout {
+    pub model: Architecture,
+    pub precision: Precision,
+    pub step_rows: usize,
+    pub buffers: Vec<BufferSpec>,
+    binding_bytes: usize,
+
+    pub layers: Vec<Layer>,
+    pub head: TokenTable,
+    /// `None` if the head is also the input embedding.
+    pub tokens: Option<TokenTable>,
+    pub positions_at: usize,
+    pub last_norm_at: usize,
+    pub vectors: Region,
+    pub ops: Region,
+
+    pub table: Region,
+    pub residual: Region,
+    /// Queries, and then the MLP's activations.
+    pub wide: Region,
+    pub attended: Region,
+    /// The wanted rows after the last norm, each followed by one more quad.
+    pub last: Region,
+    pub logits: Region,
+    pub digests: Region,
+    pub upload: Region,
+    pub download: Region,
+}
+
+struct Builder {
+    precision: Precision,
+    buffers: Vec<BufferSpec>,
+    slab_bytes: usize,
+    vector_quads: usize,
+}
+
+impl Builder {
+    fn buffer(&mut self, label: &'static str, purpose: Purpose, usage: Usage, bytes: usize) -> Region {
+        self.buffers.push(BufferSpec { label, bytes: bytes.next_multiple_of(ALIGNMENT), usage, purpose });
+        Region { buffer: self.buffers.len() - 1, offset: 0, bytes }
+    }
+
+    fn in_slab(&mut self, label: &'static str, purpose: Purpose, bytes: usize) -> Region {
+        let has_room = |slab: &BufferSpec| slab.label == label && slab.bytes + bytes <= self.slab_bytes;
+        let Some(buffer) = self.buffers.iter().position(has_room) else {
+            return self.buffer(label, purpose, Usage::STORAGE | Usage::COPY_DST, bytes);
+        };
+        let offset = self.buffers[buffer].bytes;
+        self.buffers[buffer].bytes += bytes.next_multiple_of(ALIGNMENT);
+        Region { buffer, offset, bytes }
+    }
+
+    fn vector(&mut self, floats: usize) -> usize {
+        self.vector_quads += floats / 4;
+        self.vector_quads - floats / 4
+    }
+
+    fn matrix(&mut self, name: String, inputs: usize, outputs: usize, run: usize) -> Matrix {
+        let stored = padded(outputs / run * run.next_multiple_of(4));
+        let tile_bytes = GROUP / STRIP * inputs.div_ceil(GROUP) * block_bytes(self.precision);
+        let most = (self.slab_bytes / tile_bytes * GROUP).clamp(GROUP, MAX_PART_OUTPUTS);
+        let part = |first_output: usize| {
+            let outputs = most.min(stored - first_output);
+            Part {
+                first_output,
+                outputs,
+                region: self.in_slab("weights", Purpose::Weights, outputs / GROUP * tile_bytes),
+            }
+        };
+        let parts = (0..stored).step_by(most).map(part).collect();
+        Matrix { name, inputs, outputs, run, parts, bias_at: self.vector(stored) }
+    }
+
+    fn token_table(&mut self, name: &str, model: &Architecture) -> TokenTable {
+        let matrix = self.matrix(name.to_owned(), model.width, model.vocab, model.vocab);
+        TokenTable { matrix, conditioning_at: self.vector(3 * padded(model.width)) }
+    }
+}
+
+fn layer_block_bytes(model: &Architecture, precision: Precision) -> usize {
+    let float_bytes = if precision == Precision::F32 { 4 } else { 2 };
+    BLOCK_TOKENS * 2 * model.heads * model.head_size().next_multiple_of(4) * float_bytes
+}
+
+impl Layout {
+    pub fn new(
+        model: &Architecture,
+        precision: Precision,
+        capacity: Capacity,
+        kv_blocks: usize,
+        binding_bytes: usize,
+    ) -> Self {
+        let slab_bytes = binding_bytes.min(SLAB_BYTES) / ALIGNMENT * ALIGNMENT;
+        let mut builder = Builder { precision, buffers: Vec::new(), slab_bytes, vector_quads: 0 };
+        let (width, rows) = (padded(model.width), capacity.step_rows);
+        let head = builder.token_table(model.head_name(), model);
+        let tokens = (!model.tied_head).then(|| builder.token_table(TOKEN_TABLE, model));
+        let layer = |index| Layer {
+            norms_at: [(); 2].map(|()| builder.vector(2 * width)),
+            matrices: std::array::from_fn(|place| {
+                let (name, inputs, outputs) = model.linears()[place];
+                let run = if place == 0 { model.head_size() } else { outputs };
+                builder.matrix(format!("h.{index}.{name}.weight"), inputs, outputs, run)
+            }),
+            kv: builder.in_slab("KV pool", Purpose::Kv, kv_blocks * layer_block_bytes(model, precision)),
+        };
+        let layers: Vec<Layer> = (0..model.layers).map(layer).collect();
+        let (positions_at, last_norm_at) = (builder.vector(model.context * width), builder.vector(2 * width));
+
+        let matrices =
+            layers.iter().flat_map(|layer| &layer.matrices).chain([&tokens.as_ref().unwrap_or(&head).matrix]);
+        let head_ops = rows.div_ceil(LOGIT_ROWS) * (head.matrix.parts.len() + 1);
+        let ops = matrices.map(|matrix| matrix.parts.len()).sum::<usize>() + model.layers + 1 + head_ops;
+        let (vocab, table_bytes) = (head.matrix.stored_outputs(), Table::most_bytes(capacity, model.context));
+        let widest = layers[0].matrices.iter().map(Matrix::stored_outputs).max().unwrap_or(width);
+        let storage = Usage::STORAGE | Usage::COPY_DST | Usage::COPY_SRC;
+        let vectors = builder.buffer("vectors", Purpose::Weights, storage, builder.vector_quads * QUAD_BYTES);
+        let mut scratch = |label, usage, bytes| builder.buffer(label, Purpose::Scratch, usage, bytes);
+        Self {
+            ops: scratch("ops", Usage::UNIFORM | Usage::COPY_DST, ops * ALIGNMENT),
+            table: scratch("table", storage, table_bytes),
+            residual: scratch("residual", storage, 4 * rows * width),
+            wide: scratch("wide", storage, 4 * rows * widest),
+            attended: scratch("attended", storage, 4 * rows * width),
+            last: scratch("last", storage, rows * (4 * width + QUAD_BYTES)),
+            logits: scratch("logits", storage, 4 * LOGIT_ROWS * vocab),
+            digests: scratch("digests", storage, rows * size_of::<Digest>()),
+            upload: scratch("upload", Usage::MAP_WRITE | Usage::COPY_SRC, table_bytes.max(ALLOCATOR_BLOCK_BYTES)),
+            download: scratch(
+                "download",
+                Usage::MAP_READ | Usage::COPY_DST,
+                rows * (4 * vocab.max(width) + size_of::<Digest>()),
+            ),
+            buffers: builder.buffers,
+            model: *model,
+            precision,
+            step_rows: rows,
+            binding_bytes,
+            layers,
+            head,
+            tokens,
+            positions_at,
+            last_norm_at,
+            vectors,
+        }
+    }
+
+    pub fn footprint(&self) -> GpuFootprint {
+        let sizes =
+            |purpose| self.buffers.iter().filter(move |buffer| buffer.purpose == purpose).map(|buffer| buffer.bytes);
+        // A small buffer that does not fit in a block leaves less than its own size of that block unused.
+        let small =
+            sizes(Purpose::Weights).chain(sizes(Purpose::Scratch)).filter(|&bytes| bytes <= ALLOCATOR_BLOCK_BYTES);
+        let layer_block_bytes = layer_block_bytes(&self.model, self.precision);
+        let widest = self.wide.bytes / self.step_rows;
+        GpuFootprint {
+            weight_bytes: sizes(Purpose::Weights).sum(),
+            scratch_bytes: sizes(Purpose::Scratch).sum::<usize>() + small.sum::<usize>() + ALLOCATOR_SLACK_BYTES,
+            kv_block_bytes: self.model.layers * layer_block_bytes,
+            most_kv_blocks: self.binding_bytes / layer_block_bytes,
+            mapped_bytes: self.upload.bytes + self.download.bytes,
+            // The table as a batch and as words, and while loading a slice of weights as read and as packed.
+            host_bytes: 3 * self.table.bytes + 2 * GROUP * widest + 4 * self.head.matrix.stored_outputs(),
+        }
+    }
+
+    pub fn total_bytes(&self) -> usize {
+        let footprint = self.footprint();
+        footprint.weight_bytes + footprint.scratch_bytes + self.layers.iter().map(|layer| layer.kv.bytes).sum::<usize>()
+    }
+}

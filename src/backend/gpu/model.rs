@@ -1,0 +1,241 @@
+//! Builds the model on the device, and runs its steps.
+
+use super::Adapter;
+use super::device::{Channel, Gpu};
+use super::layout::{ALIGNMENT, Layout, QUAD_BYTES, Region, padded};
+use super::pipelines::{Pipelines, Tiling};
+use super::program::{self, Kernel, Op, Parameters};
+use super::table::Table;
+use super::weights::Loader;
+use crate::backend::conditioning::{Moments, sample_batch};
+use crate::backend::{Backend, BackendError, Batch, Capacity, Digest, GpuGauge, Precision, Sink, Want};
+use crate::checkpoint::{Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
+
+/// Rows with which the tilings are compared.
+const PROBE_ROWS: usize = 4;
+
+pub struct Model {
+    layout: Layout,
+    buffers: Vec<wgpu::Buffer>,
+    pipelines: Pipelines,
+    ops: Vec<(Op, wgpu::BindGroup)>,
+    pub(super) channel: Channel,
+    table: Table,
+    /// For each wanted row, where its output starts in what is read back, in bytes.
+    places: Vec<usize>,
+    /// Used whatever the number of rows.
+    pub(super) only_tiling: Option<Tiling>,
+}
+
+fn allocate(gpu: &Gpu, adapter: &Adapter, layout: &Layout) -> Result<Vec<wgpu::Buffer>, BackendError> {
+    let (name, mebibytes) = (adapter.info().name, |bytes: usize| bytes.div_ceil(1 << 20));
+    let mut buffers = Vec::new();
+    for buffer in &layout.buffers {
+        let (label, usage, size) = (buffer.label, buffer.usage, mebibytes(buffer.bytes));
+        let mapped_at_creation = usage.contains(wgpu::BufferUsages::MAP_WRITE);
+        let description =
+            wgpu::BufferDescriptor { label: Some(label), size: buffer.bytes as u64, usage, mapped_at_creation };
+        buffers.push(gpu.device.create_buffer(&description));
+        if let Some(fault) = gpu.fault() {
+            return Err(BackendError::Gpu(format!(
+                "{name} refused {size}MiB for `{label}` ({fault}). This plan needs {}MiB of GPU memory in all. To need \
+                 less, use a lower --gpu-memory-limit, --max-batch or --precision, or a smaller model.",
+                mebibytes(layout.total_bytes()),
+            )));
+        }
+    }
+    Ok(buffers)
+}
+
+fn bind(
+    gpu: &Gpu,
+    pipelines: &Pipelines,
+    layout: &Layout,
+    buffers: &[wgpu::Buffer],
+    index: usize,
+    op: &Op,
+) -> wgpu::BindGroup {
+    let parameters = Region { offset: index * ALIGNMENT, bytes: size_of::<Parameters>(), ..layout.ops };
+    // A binding that a kernel has no use for gets a buffer that it may hold in the same way.
+    let [weights, input] = [op.weights, op.input].map(|region| region.unwrap_or(layout.vectors));
+    let regions =
+        [parameters, layout.table, weights, layout.vectors, input, op.output, op.kv.unwrap_or(layout.digests)];
+    let entries = Vec::from_iter((0..).zip(regions).map(|(binding, Region { buffer, offset, bytes })| {
+        let range = wgpu::BufferBinding {
+            buffer: &buffers[buffer],
+            offset: offset as u64,
+            size: wgpu::BufferSize::new(bytes as u64),
+        };
+        wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) }
+    }));
+    gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+        label: None,
+        layout: &pipelines.bindings,
+        entries: &entries,
+    })
+}
+
+impl Model {
+    pub fn load(
+        adapter: &Adapter,
+        precision: Precision,
+        checkpoint: &mut Checkpoint,
+        capacity: Capacity,
+        kv_blocks: usize,
+        sample: &[u32],
+    ) -> Result<Self, BackendError> {
+        let (gpu, model) = (Gpu::open(adapter)?, checkpoint.architecture);
+        let layout = Layout::new(&model, precision, capacity, kv_blocks, adapter.binding_bytes);
+        let ops = program::ops(&layout, checkpoint);
+        let pipelines = Pipelines::new(&gpu.device, &model, precision, ops.iter().map(|op| op.kernel));
+        gpu.check()?;
+        let buffers = allocate(&gpu, adapter, &layout)?;
+        let groups: Vec<_> =
+            ops.iter().enumerate().map(|(index, op)| bind(&gpu, &pipelines, &layout, &buffers, index, op)).collect();
+        gpu.check()?;
+        let mut channel =
+            Channel::new(gpu, buffers[layout.upload.buffer].clone(), buffers[layout.download.buffer].clone());
+        // Memory that is never touched may not be there when it is needed.
+        for buffer in buffers.iter().filter(|buffer| buffer.usage().contains(wgpu::BufferUsages::COPY_DST)) {
+            channel.commands.clear_buffer(buffer, 0, None);
+        }
+        let mut loader = Loader { layout: &layout, buffers: &buffers, channel: &mut channel, checkpoint };
+        for (index, op) in ops.iter().enumerate() {
+            loader.write(layout.ops, index * ALIGNMENT, bytemuck::bytes_of(&op.parameters))?;
+        }
+        loader.load_layers()?;
+
+        let (table, places) = (Table::new(capacity, model.context), Vec::with_capacity(capacity.step_rows));
+        let ops = ops.into_iter().zip(groups).collect();
+        let mut this = Self { layout, buffers, pipelines, ops, channel, table, places, only_tiling: None };
+        let hidden = if precision == Precision::F32 { None } else { Some(this.measure_hidden(checkpoint, sample)?) };
+        let Self { layout, buffers, channel, .. } = &mut this;
+        let mut loader = Loader { layout, buffers, channel, checkpoint };
+        layout.tokens.iter().try_for_each(|tokens| loader.load_table(tokens, None))?;
+        loader.load_table(&layout.head, hidden.as_ref())?;
+        channel.submit()?;
+        this.compare_tilings(sample)?;
+        Ok(this)
+    }
+
+    /// Runs the layers over a sample whose embeddings come straight from the checkpoint.
+    fn measure_hidden(&mut self, checkpoint: &mut Checkpoint, sample: &[u32]) -> Result<Moments, BackendError> {
+        let Architecture { width, context, .. } = self.layout.model;
+        let (batch, mut token, mut position) = (sample_batch(sample, context), vec![0.0; width], vec![0.0; width]);
+        for row in batch.rows() {
+            checkpoint.read(TOKEN_TABLE, row.token as usize * width, &mut token)?;
+            checkpoint.read(POSITION_TABLE, row.position * width, &mut position)?;
+            token.iter_mut().zip(&position).for_each(|(token, position)| *token += position);
+            let residual = &self.buffers[self.layout.residual.buffer];
+            self.channel.write(residual, 4 * row.position * padded(width), bytemuck::cast_slice(&token))?;
+        }
+        let mut moments = Moments::new(width);
+        self.run(&batch, false, &mut |_, position, hidden| moments.add_hidden(position, hidden))?;
+        Ok(moments)
+    }
+
+    /// The tilings are written to sum alike, but WGSL lets a driver fuse and reorder. If this one makes them differ, a
+    /// row's result would depend on its company, so only one of them is used.
+    fn compare_tilings(&mut self, sample: &[u32]) -> Result<(), BackendError> {
+        let context = self.layout.model.context;
+        let mut batch = Batch::new(PROBE_ROWS, 1, context);
+        batch.push(0, &[0], sample.iter().take(PROBE_ROWS.min(context)).map(|&token| (token, Want::Logits)));
+        let mut results = Vec::new();
+        for tiling in Tiling::ALL {
+            let mut bits: Vec<u32> = Vec::new();
+            self.only_tiling = Some(tiling);
+            self.step(&batch, &mut |_, _, logits| bits.extend_from_slice(bytemuck::cast_slice(logits)))?;
+            results.push(bits);
+        }
+        self.only_tiling = results.iter().any(|bits| *bits != results[0]).then(|| {
+            tracing::warn!(
+                "this driver rounds the kernels differently; to keep answers repeatable, single streams will be slower"
+            );
+            Tiling::Tiles
+        });
+        Ok(())
+    }
+
+    fn run(&mut self, batch: &Batch, embed: bool, sink: &mut Sink) -> Result<(), BackendError> {
+        let Self { layout, buffers, pipelines, ops, channel, table, places, only_tiling } = self;
+        table.fill(batch);
+        channel.write(&buffers[layout.table.buffer], 0, bytemuck::cast_slice(&table.words))?;
+        places.clear();
+        places.resize(table.wanted.len(), 0);
+        let Architecture { width, vocab, heads, .. } = layout.model;
+        let want = |wanted: usize| batch.rows()[table.wanted[wanted]].want;
+        let rows = |Parameters { count_at, first_row, most_rows, .. }: Parameters| {
+            (table.count(count_at as usize) as u32).saturating_sub(first_row).min(most_rows)
+        };
+
+        // Each slice of logits is copied out before the next takes its place.
+        for slice in ops.split_inclusive(|(op, _)| op.kernel == Kernel::Digest) {
+            let mut due = slice
+                .iter()
+                .filter(|(op, _)| rows(op.parameters) > 0 && (embed || op.kernel != Kernel::Embed))
+                .peekable();
+            if due.peek().is_none() {
+                break;
+            }
+            let mut pass = channel.commands.begin_compute_pass(&Default::default());
+            for (op, bindings) in due {
+                let rows = rows(op.parameters);
+                let tiling = only_tiling.unwrap_or(Tiling::for_rows(rows));
+                pass.set_pipeline(pipelines.get(op.kernel, tiling));
+                pass.set_bind_group(0, bindings, &[]);
+                let (across, down) = match (op.kernel, tiling.shape()) {
+                    (Kernel::Product(_), (outputs, tile_rows)) => {
+                        (op.parameters.outputs / outputs, rows.div_ceil(tile_rows))
+                    }
+                    (Kernel::Attention, _) => (heads as u32, rows),
+                    (Kernel::Embed | Kernel::LastNorm | Kernel::Digest, _) => (1, rows),
+                };
+                pass.dispatch_workgroups(across, down, 1);
+            }
+            drop(pass);
+            let head = slice[slice.len() - 1].0.parameters;
+            for (row, wanted) in (0..rows(head) as usize).zip(head.first_row as usize..) {
+                if want(wanted) == Want::Logits {
+                    places[wanted] = channel.fetch(&buffers[layout.logits.buffer], 4 * row * padded(vocab), 4 * vocab);
+                }
+            }
+        }
+        let mut digests_at = None;
+        for (wanted, place) in places.iter_mut().enumerate() {
+            let mut fetch = |region: Region, offset, bytes| channel.fetch(&buffers[region.buffer], offset, bytes);
+            match want(wanted) {
+                Want::Hidden => *place = fetch(layout.last, wanted * (4 * padded(width) + QUAD_BYTES), 4 * width),
+                Want::Digest(_) => {
+                    let all = || fetch(layout.digests, 0, table.wanted.len() * size_of::<Digest>());
+                    *place = *digests_at.get_or_insert_with(all) + wanted * size_of::<Digest>();
+                }
+                Want::Logits | Want::Nothing => {}
+            }
+        }
+
+        channel.finish_step(|values| {
+            for (row, place) in table.wanted.iter().map(|&row| batch.rows()[row]).zip(&*places) {
+                let length = match row.want {
+                    Want::Hidden => width,
+                    Want::Digest(_) => size_of::<Digest>() / 4,
+                    Want::Logits | Want::Nothing => vocab,
+                };
+                sink(row.segment, row.position, &values[place / 4..][..length]);
+            }
+        })
+    }
+}
+
+impl Backend for Model {
+    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
+        self.run(batch, true, sink)
+    }
+
+    fn makes_digests(&self) -> bool {
+        true
+    }
+
+    fn gpu_gauge(&self) -> Option<GpuGauge> {
+        Some(self.channel.gpu.gauge())
+    }
+}

@@ -1,0 +1,163 @@
+//! Puts each kernel together from its WGSL files, with the model's sizes as constants, and compiles it.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use super::layout::{GROUP, STRIP, padded};
+use super::program::{Kernel, Product};
+use super::table;
+use crate::backend::{BLOCK_TOKENS, Digest, Edit, MAX_EDITS, Precision, Query};
+use crate::checkpoint::Architecture;
+
+macro_rules! wgsl {
+    ($name:literal) => {
+        include_str!(concat!("shaders/", $name, ".wgsl"))
+    };
+}
+
+/// How a product is shared among workgroups. All three sum in the same order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Tiling {
+    OneRow,
+    FewRows,
+    Tiles,
+}
+
+impl Tiling {
+    pub const ALL: [Self; 3] = [Self::OneRow, Self::FewRows, Self::Tiles];
+
+    pub fn for_rows(rows: u32) -> Self {
+        match rows {
+            1 => Self::OneRow,
+            // A second pass over the weights finds them in the cache, and still beats a tile that is mostly empty.
+            2..=8 => Self::FewRows,
+            _ => Self::Tiles,
+        }
+    }
+
+    /// A workgroup's outputs and rows.
+    pub fn shape(self) -> (u32, u32) {
+        match self {
+            Self::OneRow => (STRIP as u32, 1),
+            Self::FewRows => (STRIP as u32, 4),
+            Self::Tiles => (GROUP as u32, 32),
+        }
+    }
+}
+
+fn constants(model: &Architecture) -> String {
+    let mut source = format!("const NORM_EPSILON = {:e}f;\n", model.norm_epsilon);
+    for (name, value) in [
+        ("WIDTH", model.width),
+        ("WIDTH_QUADS", padded(model.width) / 4),
+        ("HEADS", model.heads),
+        ("HEAD_SIZE", model.head_size()),
+        ("HEAD_QUADS", model.head_size().div_ceil(4)),
+        ("VOCAB", model.vocab),
+        ("BLOCK_TOKENS", BLOCK_TOKENS),
+        ("HEAD_ROWS_AT", table::HEAD_ROWS_AT),
+        ("WANTED_AT", table::WANTED_AT),
+        ("HEADER_WORDS", table::HEADER_WORDS),
+        ("ROW_WORDS", table::ROW_WORDS),
+        ("QUERY_WORDS", size_of::<Query>() / 4),
+        ("EDIT_WORDS", size_of::<Edit>() / 4),
+        ("DIGEST_WORDS", size_of::<Digest>() / 4),
+        ("MAX_EDITS", MAX_EDITS),
+        ("NONE", Query::NONE as usize),
+    ] {
+        writeln!(source, "const {name} = {value}u;").expect("writing to a string cannot fail");
+    }
+    source
+}
+
+pub fn source(model: &Architecture, precision: Precision, kernel: Kernel, tiling: Tiling) -> String {
+    let (weights, kv) = match precision {
+        Precision::F32 => (wgsl!("weights_f32"), wgsl!("kv_f32")),
+        Precision::F16 => (wgsl!("weights_f16"), wgsl!("kv_f16")),
+        Precision::Int8 => (wgsl!("weights_int8"), wgsl!("kv_f16")),
+    };
+    let activate = format!("fn activate(x: vec4<f32>) -> vec4<f32> {{ return {}(x); }}", model.activation.name());
+    let rows = format!("const ROWS = {}u;", tiling.shape().1);
+    let files = match kernel {
+        Kernel::Embed => vec![wgsl!("weights"), weights, wgsl!("embed")],
+        Kernel::Attention => vec![kv, wgsl!("attention")],
+        Kernel::LastNorm => vec![wgsl!("input_norm"), wgsl!("last_norm")],
+        Kernel::Digest => vec![wgsl!("digest")],
+        Kernel::Product(product) => {
+            let ends: &[&str] = match product {
+                Product::Qkv => &[wgsl!("input_norm"), kv, wgsl!("finish_qkv")],
+                Product::Residual => &[wgsl!("input_plain"), wgsl!("finish_residual")],
+                Product::Mlp => &[wgsl!("input_norm"), &activate, wgsl!("finish_activation")],
+                Product::Logits => &[wgsl!("input_plain"), wgsl!("finish_logits")],
+            };
+            let middle = if tiling == Tiling::Tiles { wgsl!("matmul") } else { wgsl!("matvec") };
+            [&[&*rows, wgsl!("weights"), weights, middle], ends].concat()
+        }
+    };
+    [&constants(model), wgsl!("common"), &files.join("\n")].concat()
+}
+
+pub struct Pipelines {
+    /// Every kernel has the same seven bindings, so one bind group serves each tiling.
+    pub bindings: wgpu::BindGroupLayout,
+    compiled: HashMap<(Kernel, Tiling), wgpu::ComputePipeline>,
+}
+
+/// Only products have more than one tiling.
+fn key(kernel: Kernel, tiling: Tiling) -> (Kernel, Tiling) {
+    (kernel, if matches!(kernel, Kernel::Product(_)) { tiling } else { Tiling::OneRow })
+}
+
+impl Pipelines {
+    pub fn new(
+        device: &wgpu::Device,
+        model: &Architecture,
+        precision: Precision,
+        kernels: impl Iterator<Item = Kernel>,
+    ) -> Self {
+        let entries = Vec::from_iter((0..7).map(|binding| {
+            let storage = wgpu::BufferBindingType::Storage { read_only: binding < 5 };
+            let ty = if binding == 0 { wgpu::BufferBindingType::Uniform } else { storage };
+            let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
+            wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+        }));
+        let bindings =
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+        let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            bind_group_layouts: &[Some(&bindings)],
+            ..Default::default()
+        });
+        let mut compiled = HashMap::new();
+        for (kernel, tiling) in kernels.flat_map(|kernel| Tiling::ALL.map(|tiling| key(kernel, tiling))) {
+            compiled.entry((kernel, tiling)).or_insert_with(|| {
+                compile(device, &layout, &format!("{kernel:?}"), &source(model, precision, kernel, tiling))
+            });
+        }
+        Self { bindings, compiled }
+    }
+
+    pub fn get(&self, kernel: Kernel, tiling: Tiling) -> &wgpu::ComputePipeline {
+        &self.compiled[&key(kernel, tiling)]
+    }
+}
+
+#[allow(unsafe_code)]
+fn compile(device: &wgpu::Device, layout: &wgpu::PipelineLayout, label: &str, source: &str) -> wgpu::ComputePipeline {
+    let module = wgpu::ShaderModuleDescriptor { label: Some(label), source: wgpu::ShaderSource::Wgsl(source.into()) };
+    // The counter that wgpu adds to each loop keeps drivers from unrolling it, and so sums from staying in registers.
+    let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+    // SAFETY: every loop in the kernels counts toward a bound that does not change while it runs.
+    let module = unsafe { device.create_shader_module_trusted(module, checks) };
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: Some(label),
+        layout: Some(layout),
+        module: &module,
+        entry_point: None,
+        // No result depends on workgroup memory that was not written first.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            zero_initialize_workgroup_memory: false,
+            constants: &[],
+        },
+        cache: None,
+    })
+}

@@ -1,0 +1,169 @@
+//! The forward pass, as a fixed list of dispatches. A step only decides how many rows each gets.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::layout::{LOGIT_ROWS, Layout, Matrix, Part, QUAD_BYTES, Region, STRIP, block_bytes, padded};
+use super::table::{HEAD_ROWS_AT, ROWS_AT, WANTED_ROWS_AT};
+use crate::checkpoint::Checkpoint;
+
+/// What a product does before and after multiplying.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Product {
+    /// Norm; then queries out, and keys and values into the pool.
+    Qkv,
+    /// Adds to the residual stream.
+    Residual,
+    /// Norm; then the activation.
+    Mlp,
+    Logits,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    Embed,
+    Product(Product),
+    Attention,
+    LastNorm,
+    Digest,
+}
+
+/// `Op` in `common.wgsl`. Strides and places are in quads.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Parameters {
+    first_output: u32,
+    pub outputs: u32,
+    groups: u32,
+    strip_stride: u32,
+    group_stride: u32,
+    input_stride: u32,
+    output_stride: u32,
+    /// The word of the table that counts this dispatch's rows, of which it takes up to `most_rows` from `first_row`.
+    pub count_at: u32,
+    pub first_row: u32,
+    pub most_rows: u32,
+    bias_at: u32,
+    vectors_at: u32,
+    scale: f32,
+    padding: [u32; 3],
+}
+
+pub struct Op {
+    pub kernel: Kernel,
+    pub parameters: Parameters,
+    pub weights: Option<Region>,
+    pub input: Option<Region>,
+    pub output: Region,
+    pub kv: Option<Region>,
+}
+
+impl Matrix {
+    /// Blocks lie in the order that the tensor gives them, so that loading writes long runs: strip by strip if it lies
+    /// as `[output][input]`, and otherwise group by group.
+    pub fn lies_by_output(&self, checkpoint: &Checkpoint) -> bool {
+        !self.name.starts_with("h.") || checkpoint.is_transposed(&self.name)
+    }
+}
+
+struct Program<'a> {
+    layout: &'a Layout,
+    checkpoint: &'a Checkpoint,
+    ops: Vec<Op>,
+}
+
+impl Program<'_> {
+    fn push(&mut self, kernel: Kernel, output: Region, [input, kv]: [Option<Region>; 2], parameters: Parameters) {
+        self.ops.push(Op { kernel, parameters, weights: None, input, output, kv });
+    }
+
+    /// One dispatch for each part of the matrix.
+    fn with_weights(
+        &mut self,
+        kernel: Kernel,
+        matrix: &Matrix,
+        output: Region,
+        [input, kv]: [Option<Region>; 2],
+        parameters: Parameters,
+    ) {
+        let (block, groups) = (block_bytes(self.layout.precision) / QUAD_BYTES, matrix.groups());
+        for &Part { first_output, outputs, region } in &matrix.parts {
+            let by_output = matrix.lies_by_output(self.checkpoint);
+            let (strip_stride, group_stride) =
+                if by_output { (groups * block, block) } else { (block, outputs / STRIP * block) };
+            let parameters = Parameters {
+                first_output: first_output as u32,
+                outputs: outputs as u32,
+                groups: groups as u32,
+                strip_stride: strip_stride as u32,
+                group_stride: group_stride as u32,
+                ..parameters
+            };
+            self.ops.push(Op { kernel, parameters, weights: Some(region), input, output, kv });
+        }
+    }
+}
+
+pub fn ops(layout: &Layout, checkpoint: &Checkpoint) -> Vec<Op> {
+    let Layout { residual, wide, attended, last, logits, .. } = *layout;
+    let mut program = Program { layout, checkpoint, ops: Vec::new() };
+    let quads = |floats: usize| (padded(floats) / 4) as u32;
+    let rows = Parameters { count_at: ROWS_AT as u32, most_rows: u32::MAX, ..Parameters::default() };
+    let product = |matrix: &Matrix, norm_at: usize| Parameters {
+        input_stride: quads(matrix.inputs),
+        output_stride: quads(matrix.stored_outputs()),
+        bias_at: matrix.bias_at as u32,
+        vectors_at: norm_at as u32,
+        ..rows
+    };
+
+    let tokens = layout.tokens.as_ref().unwrap_or(&layout.head);
+    let embed = Parameters { bias_at: layout.positions_at as u32, vectors_at: tokens.conditioning_at as u32, ..rows };
+    program.with_weights(Kernel::Embed, &tokens.matrix, residual, [None, None], embed);
+
+    for (index, layer) in layout.layers.iter().enumerate() {
+        let ([qkv, attention_out, mlp_in, mlp_out], kv) = (&layer.matrices, Some(layer.kv));
+        let [attention_norm, mlp_norm] = layer.norms_at;
+        program.with_weights(
+            Kernel::Product(Product::Qkv),
+            qkv,
+            wide,
+            [Some(residual), kv],
+            product(qkv, attention_norm),
+        );
+        let attention = Parameters {
+            input_stride: quads(qkv.stored_outputs()),
+            scale: layout.model.attention_scale(index),
+            ..rows
+        };
+        program.push(Kernel::Attention, attended, [Some(wide), kv], attention);
+        for (kind, matrix, input, output) in [
+            (Product::Residual, attention_out, attended, residual),
+            (Product::Mlp, mlp_in, residual, wide),
+            (Product::Residual, mlp_out, wide, residual),
+        ] {
+            program.with_weights(Kernel::Product(kind), matrix, output, [Some(input), None], product(matrix, mlp_norm));
+        }
+    }
+
+    let last_stride = quads(layout.model.width) + 1;
+    let last_norm = Parameters {
+        count_at: WANTED_ROWS_AT as u32,
+        output_stride: last_stride,
+        bias_at: layout.head.conditioning_at as u32,
+        vectors_at: layout.last_norm_at as u32,
+        ..rows
+    };
+    program.push(Kernel::LastNorm, last, [Some(residual), None], last_norm);
+    for first_row in (0..layout.step_rows as u32).step_by(LOGIT_ROWS) {
+        let slice = Parameters {
+            count_at: HEAD_ROWS_AT as u32,
+            first_row,
+            most_rows: LOGIT_ROWS as u32,
+            input_stride: last_stride,
+            ..product(&layout.head.matrix, 0)
+        };
+        program.with_weights(Kernel::Product(Product::Logits), &layout.head.matrix, logits, [Some(last), None], slice);
+        program.push(Kernel::Digest, logits, [None, None], slice);
+    }
+    program.ops
+}

@@ -1,0 +1,58 @@
+// What every kernel reads. `pipelines.rs` puts the model's sizes before this, and a kernel's own files after it.
+// A quad is four consecutive floats. Rows of activations are padded with zeros to whole groups.
+
+const GROUP_QUADS = 16u;
+
+// One dispatch, as `program.rs` describes it. It never changes.
+struct Op {
+    first_output: u32,
+    outputs: u32,
+    groups: u32,
+    strip_stride: u32,
+    group_stride: u32,
+    input_stride: u32,
+    output_stride: u32,
+    count_at: u32,
+    first_row: u32,
+    most_rows: u32,
+    bias_at: u32,
+    vectors_at: u32,
+    scale: f32,
+}
+
+@group(0) @binding(0) var<uniform> op: Op;
+// The step's work, as `table.rs` lays it out.
+@group(0) @binding(1) var<storage> table: array<u32>;
+@group(0) @binding(2) var<storage> weights: array<vec4<u32>>;
+// Every parameter that stays in f32: positions, biases and norms.
+@group(0) @binding(3) var<storage> vectors: array<vec4<f32>>;
+@group(0) @binding(4) var<storage> input: array<vec4<f32>>;
+
+// How many rows this dispatch has, from `op.first_row`.
+fn row_count() -> u32 {
+    return min(table[op.count_at] - op.first_row, op.most_rows);
+}
+
+fn row_token(row: u32) -> u32 {
+    return table[HEADER_WORDS + ROW_WORDS * row];
+}
+
+fn row_position(row: u32) -> u32 {
+    return table[HEADER_WORDS + ROW_WORDS * row + 1u];
+}
+
+// Where a position of the row's sequence starts in the KV pool, in quads. K for every head comes first, then V.
+fn kv_slot(row: u32, position: u32) -> u32 {
+    let block = table[table[HEADER_WORDS + ROW_WORDS * row + 2u] + position / BLOCK_TOKENS];
+    return (block * BLOCK_TOKENS + position % BLOCK_TOKENS) * 2u * HEADS * HEAD_QUADS;
+}
+
+// The row that the step's `index`th output comes from, and where its query is, or 0.
+fn wanted(index: u32) -> vec2<u32> {
+    let at = table[WANTED_AT] + 2u * index;
+    return vec2(table[at], table[at + 1u]);
+}
+
+fn sum_quad(quad: vec4<f32>) -> f32 {
+    return (quad.x + quad.y) + (quad.z + quad.w);
+}

@@ -1,0 +1,300 @@
+// A workgroup answers one row's query (see `digest.rs`): log-probabilities, penalties, filters and the draw. It follows
+// `sampling/`, which is the reference. Only integers are added atomically, so no result depends on timing.
+
+const THREADS = 256u;
+const FAN = 16u;
+// Stands for minus infinity, which a device need not have.
+const BANNED = -3e38;
+// A probability of 1, where probabilities are summed as integers.
+const CERTAIN = 2147483648.0;
+
+@group(0) @binding(5) var<storage, read_write> logits: array<f32>;
+@group(0) @binding(6) var<storage, read_write> digests: array<u32>;
+
+struct Query {
+    token: u32,
+    top: u32,
+    tokens: u32,
+    inverse_temperature: f32,
+    top_k: u32,
+    top_p: f32,
+    min_p: f32,
+    fraction: f32,
+    edits: u32,
+}
+
+// An id with its logit's key. The larger key ranks higher, and then the lower id.
+struct Candidate {
+    key: u32,
+    id: u32,
+}
+
+var<private> thread: u32;
+var<private> start: u32;
+var<private> query: Query;
+var<private> largest: f32;
+// Tokens below this key, or below this weight, are filtered out.
+var<private> least_key: u32;
+var<private> least_weight: f32;
+
+var<workgroup> sums: array<f32, THREADS + FAN>;
+var<workgroup> candidates: array<Candidate, THREADS + FAN>;
+var<workgroup> bins: array<atomic<u32>, THREADS>;
+var<workgroup> agreed: vec2<u32>;
+var<workgroup> not_finite: atomic<u32>;
+var<workgroup> unedited: array<f32, MAX_EDITS>;
+
+// Keys are in the order of their floats.
+fn key_of(logit: f32) -> u32 {
+    let bits = bitcast<u32>(logit);
+    return bits ^ select(0x80000000u, 0xffffffffu, bits >= 0x80000000u);
+}
+
+fn logit_of(key: u32) -> f32 {
+    return bitcast<f32>(key ^ select(0xffffffffu, 0x80000000u, key >= 0x80000000u));
+}
+
+fn outranks(a: Candidate, b: Candidate) -> bool {
+    return a.key > b.key || (a.key == b.key && a.id < b.id);
+}
+
+// The best of this thread's tokens below `count` that `limit` outranks.
+fn own_best(count: u32, limit: Candidate) -> Candidate {
+    var best = Candidate(0u, NONE);
+    for (var id = thread; id < count; id += THREADS) {
+        let logit = logits[start + id];
+        if (bitcast<u32>(logit) & 0x7f800000u) == 0x7f800000u {
+            atomicStore(&not_finite, 1u);
+        }
+        let candidate = Candidate(key_of(logit), id);
+        if outranks(limit, candidate) && outranks(candidate, best) {
+            best = candidate;
+        }
+    }
+    return best;
+}
+
+fn best_among(first: u32) -> Candidate {
+    var best = candidates[first];
+    for (var index = first + 1u; index < first + FAN; index++) {
+        let other = candidates[index];
+        if outranks(other, best) {
+            best = other;
+        }
+    }
+    return best;
+}
+
+fn best_of_all(own: Candidate) -> Candidate {
+    candidates[thread] = own;
+    workgroupBarrier();
+    if thread < FAN {
+        candidates[THREADS + thread] = best_among(thread * FAN);
+    }
+    workgroupBarrier();
+    return best_among(THREADS);
+}
+
+fn sum_among(first: u32) -> f32 {
+    var sum = 0.0;
+    for (var index = first; index < first + FAN; index++) {
+        sum += sums[index];
+    }
+    return sum;
+}
+
+fn sum_of_all(own: f32) -> f32 {
+    sums[thread] = own;
+    workgroupBarrier();
+    if thread < FAN {
+        sums[THREADS + thread] = sum_among(thread * FAN);
+    }
+    workgroupBarrier();
+    return sum_among(THREADS);
+}
+
+// The best token's is 1.
+fn weight_of(logit: f32) -> f32 {
+    let weight = select(exp(max(logit - largest, -1e30) * query.inverse_temperature), 1.0, logit == largest);
+    return select(0.0, weight, key_of(logit) >= least_key && weight >= least_weight);
+}
+
+// The key of the last of the fewest best tokens whose amounts reach `goal`, found a byte at a time. A token's amount
+// is its weight times `unit`, or 1 if that is 0.
+fn floor_key(goal: u32, unit: f32) -> u32 {
+    var found = vec2(0u, goal);
+    for (var round = 0u; round < 4u; round++) {
+        let shift = 24u - 8u * round;
+        atomicStore(&bins[thread], 0u);
+        workgroupBarrier();
+        // Most tokens share their first byte, and would queue for one counter.
+        var bin = 0u;
+        var held = 0u;
+        for (var id = thread; id < query.tokens; id += THREADS) {
+            let logit = logits[start + id];
+            let leading = key_of(logit) >> shift;
+            if leading >> 8u == found.x {
+                if (leading & 255u) != bin {
+                    atomicAdd(&bins[bin], held);
+                    bin = leading & 255u;
+                    held = 0u;
+                }
+                held += select(u32(weight_of(logit) * unit + 0.5), 1u, unit == 0.0);
+            }
+        }
+        atomicAdd(&bins[bin], held);
+        workgroupBarrier();
+        if thread == 0u {
+            var chosen = 255u;
+            var left = found.y;
+            while chosen > 0u && atomicLoad(&bins[chosen]) < left {
+                left -= atomicLoad(&bins[chosen]);
+                chosen--;
+            }
+            agreed = vec2((found.x << 8u) | chosen, left);
+        }
+        found = workgroupUniformLoad(&agreed);
+    }
+    return max(found.x, least_key);
+}
+
+fn apply_edits(edits_at: u32) {
+    for (var index = thread; index < query.edits; index += THREADS) {
+        let at = edits_at + EDIT_WORDS * index;
+        let terms = bitcast<vec3<f32>>(vec3(table[at + 1u], table[at + 2u], table[at + 3u]));
+        let logit = logits[start + table[at]];
+        unedited[index] = logit;
+        let biased = logit + terms.x;
+        let penalised = select(biased / terms.y, biased * terms.y, biased < 0.0);
+        logits[start + table[at]] = select(penalised - terms.z, BANNED, terms.z >= -BANNED);
+    }
+    storageBarrier();
+    workgroupBarrier();
+}
+
+// The id at which the running sum of weights passes the query's fraction of their total. If rounding leaves the sum
+// short, the last token with any weight stands in.
+fn locate() -> u32 {
+    let span = (query.tokens + THREADS - 1u) / THREADS;
+    var own = 0.0;
+    for (var id = thread * span; id < min((thread + 1u) * span, query.tokens); id++) {
+        own += weight_of(logits[start + id]);
+    }
+    var left = sum_of_all(own) * query.fraction;
+    if thread == 0u {
+        var first = 0u;
+        var into_span = left;
+        for (var other = 0u; other < THREADS && left >= 0.0; other++) {
+            if sums[other] > 0.0 {
+                first = other * span;
+                into_span = left;
+                left -= sums[other];
+            }
+        }
+        var chosen = first;
+        for (var id = first; id < min(first + span, query.tokens) && into_span >= 0.0; id++) {
+            let weight = weight_of(logits[start + id]);
+            chosen = select(chosen, id, weight > 0.0);
+            into_span -= weight;
+        }
+        agreed = vec2(chosen, 0u);
+    }
+    return workgroupUniformLoad(&agreed).x;
+}
+
+// NONE if every token is banned.
+fn draw() -> u32 {
+    let best = best_of_all(own_best(query.tokens, Candidate(NONE, 0u)));
+    var token = best.id;
+    if query.inverse_temperature > 0.0 {
+        largest = logit_of(best.key);
+        least_key = key_of(BANNED) + 1u;
+        if query.top_k > 0u {
+            least_key = floor_key(query.top_k, 0.0);
+        }
+        if query.top_p < 1.0 {
+            var own = 0.0;
+            for (var id = thread; id < query.tokens; id += THREADS) {
+                own += weight_of(logits[start + id]);
+            }
+            least_key = floor_key(max(u32(query.top_p * CERTAIN), 1u), CERTAIN / max(sum_of_all(own), 1.0));
+        }
+        least_weight = query.min_p;
+        token = locate();
+    }
+    return select(token, NONE, best.key <= key_of(BANNED));
+}
+
+// Writes the most likely tokens, and returns the largest logit and the log of the sum of e^(logit - largest).
+fn report(digest_at: u32) -> vec2<f32> {
+    var own = own_best(VOCAB, Candidate(NONE, 0u));
+    var best = best_of_all(own);
+    let peak = logit_of(best.key);
+    var sum = 0.0;
+    for (var id = thread; id < VOCAB; id += THREADS) {
+        sum += exp(logits[start + id] - peak);
+    }
+    let log_total = log(sum_of_all(sum));
+    for (var rank = 0u; rank < query.top; rank++) {
+        if best.id == own.id {
+            digests[digest_at + 3u + 2u * rank] = best.id;
+            digests[digest_at + 4u + 2u * rank] = bitcast<u32>((logit_of(best.key) - peak) - log_total);
+            own = own_best(VOCAB, best);
+        }
+        best = best_of_all(own);
+    }
+    return vec2(peak, log_total);
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index) index: u32) {
+    let at = wanted(op.first_row + place.y).y;
+    if at == 0u {
+        return;
+    }
+    thread = index;
+    start = place.y * op.output_stride * 4u;
+    query = Query(
+        table[at],
+        table[at + 1u],
+        table[at + 2u],
+        bitcast<f32>(table[at + 3u]),
+        table[at + 4u],
+        bitcast<f32>(table[at + 5u]),
+        bitcast<f32>(table[at + 6u]),
+        bitcast<f32>(table[at + 7u]),
+        table[at + 8u],
+    );
+    let edits_at = at + QUERY_WORDS;
+    let digest_at = (op.first_row + place.y) * DIGEST_WORDS;
+    if thread == 0u {
+        atomicStore(&not_finite, 0u);
+    }
+    workgroupBarrier();
+
+    var normaliser = vec2(0.0);
+    if query.top != NONE {
+        normaliser = report(digest_at);
+    }
+    var token = query.token;
+    if token == NONE {
+        // No thread may edit a logit that another is still reading.
+        storageBarrier();
+        apply_edits(edits_at);
+        token = draw();
+    }
+    // The log-probability is the model's own, so the token's edit is undone.
+    storageBarrier();
+    for (var edit = thread; edit < query.edits; edit += THREADS) {
+        if table[edits_at + EDIT_WORDS * edit] == token {
+            logits[start + token] = unedited[edit];
+        }
+    }
+    storageBarrier();
+    workgroupBarrier();
+    if thread == 0u {
+        digests[digest_at] = atomicLoad(&not_finite);
+        digests[digest_at + 1u] = token;
+        digests[digest_at + 2u] = bitcast<u32>((logits[start + min(token, VOCAB - 1u)] - normaliser.x) - normaliser.y);
+    }
+}

@@ -1,0 +1,70 @@
+//! A step's work as the words that it uploads:
+//!
+//! ```text
+//! header   rows, rows for the head, wanted rows, where the wanted rows are listed
+//! rows     token, position, where its sequence's blocks are listed
+//! wanted   row, where its query is or 0; those for the head come first
+//! then     each sequence's blocks, and each query followed by its edits
+//! ```
+
+use crate::backend::{BLOCK_TOKENS, Batch, Capacity, Edit, MAX_EDITS, Query, Want};
+
+pub const ROWS_AT: usize = 0;
+pub const HEAD_ROWS_AT: usize = 1;
+pub const WANTED_ROWS_AT: usize = 2;
+pub const WANTED_AT: usize = 3;
+pub const HEADER_WORDS: usize = 4;
+pub const ROW_WORDS: usize = 3;
+
+pub struct Table {
+    pub words: Vec<u32>,
+    /// Indices of the batch's rows.
+    pub wanted: Vec<usize>,
+}
+
+impl Table {
+    pub fn most_bytes(capacity: Capacity, context: usize) -> usize {
+        let row_words = ROW_WORDS + 2 + context.div_ceil(BLOCK_TOKENS);
+        let words = HEADER_WORDS + capacity.step_rows * row_words;
+        words * size_of::<u32>()
+            + capacity.step_rows * size_of::<Query>()
+            + capacity.draws * MAX_EDITS * size_of::<Edit>()
+    }
+
+    pub fn new(capacity: Capacity, context: usize) -> Self {
+        let words = Vec::with_capacity(Self::most_bytes(capacity, context) / size_of::<u32>());
+        Self { words, wanted: Vec::with_capacity(capacity.step_rows) }
+    }
+
+    pub fn count(&self, at: usize) -> usize {
+        self.words[at] as usize
+    }
+
+    pub fn fill(&mut self, batch: &Batch) {
+        let (Self { words, wanted }, rows) = (self, batch.rows());
+        wanted.clear();
+        wanted.extend((0..rows.len()).filter(|&row| matches!(rows[row].want, Want::Logits | Want::Digest(_))));
+        let head_rows = wanted.len();
+        wanted.extend((0..rows.len()).filter(|&row| rows[row].want == Want::Hidden));
+        let wanted_at = HEADER_WORDS + ROW_WORDS * rows.len();
+        words.clear();
+        words.extend([rows.len(), head_rows, wanted.len(), wanted_at].map(|word| word as u32));
+        words.resize(wanted_at + 2 * wanted.len(), 0);
+        for segment in batch.segments() {
+            for index in segment.rows.clone() {
+                let row = [rows[index].token, rows[index].position as u32, words.len() as u32];
+                words[HEADER_WORDS + ROW_WORDS * index..][..ROW_WORDS].copy_from_slice(&row);
+            }
+            words.extend_from_slice(batch.table(segment));
+        }
+        for (&row, at) in wanted.iter().zip((wanted_at..).step_by(2)) {
+            words[at] = row as u32;
+            if let Want::Digest(query) = rows[row].want {
+                let (query, edits) = batch.query(query);
+                words[at + 1] = words.len() as u32;
+                words.extend_from_slice(bytemuck::cast_slice(std::slice::from_ref(query)));
+                words.extend_from_slice(bytemuck::cast_slice(edits));
+            }
+        }
+    }
+}
