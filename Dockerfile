@@ -14,6 +14,11 @@ RUN --mount=type=secret,id=hf_token mkdir /baked && if [ -n "$MODEL" ]; then \
     fi
 
 FROM ${RUNTIME_IMAGE}
+# Debian packages to add, such as a Vulkan driver for --device gpu.
+ARG PACKAGES
+RUN if [ -n "$PACKAGES" ]; then \
+        apt-get update && apt-get install -y --no-install-recommends $PACKAGES && rm -rf /var/lib/apt/lists/*; \
+    fi
 RUN useradd --uid 10001 --home-dir /app --no-create-home gpt2 && install -d -o gpt2 /app/models
 # Downloads from the hub need the root certificates.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -28,7 +28,7 @@ class Server:
             log += line
             if ready := re.search(r"ready after .* at (\S+:(\d+)/v1)", line):
                 self.url, self.port = ready[1], int(ready[2])
-                self.start_seconds = time.perf_counter() - began
+                self.log, self.start_seconds = log, time.perf_counter() - began
                 threading.Thread(target=deque, args=(lines, 0), daemon=True).start()
                 return
         raise RuntimeError(log)
@@ -68,9 +68,12 @@ class Server:
                 if line.startswith(b"data: {") and json.loads(line[6:])["choices"][0]["logprobs"]["tokens"]:
                     yield time.perf_counter() - began
 
-    def generate(self, prompts: list[list[int]], count: int) -> None:
+    def generate(self, prompts: list[list[int]], count: int, **settings: Any) -> None:
+        def ask(prompt: list[int]) -> Any:
+            return self.complete(prompt=prompt, max_tokens=count, **settings)
+
         with ThreadPoolExecutor(len(prompts)) as clients:
-            replies = list(clients.map(lambda prompt: self.complete(prompt=prompt, max_tokens=count), prompts))
+            replies = list(clients.map(ask, prompts))
         assert all(reply["usage"]["completion_tokens"] == count for reply in replies)
 
     def score(self, ids: list[int]) -> list[tuple[int, float]]:

@@ -37,7 +37,7 @@ impl DerefMut for Pages {
     }
 }
 
-/// Makes libraries keep to the memory plan.
+/// Makes libraries keep to the memory plan, and keep quiet.
 ///
 /// # Safety
 /// It changes the environment, so the process must not have started another thread.
@@ -56,6 +56,11 @@ pub unsafe fn prepare_process() {
             // SAFETY: the caller is the only thread.
             unsafe { std::env::set_var(name, "64mb") };
         }
+    }
+    // Mesa's layer for choosing a GPU looks for a desktop, and prints errors where there is none.
+    if cfg!(target_os = "linux") && ["XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT"].map(std::env::var_os) == [None, None] {
+        // SAFETY: the caller is the only thread.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
     // With one arena, what any thread frees can serve every other, and with a fixed threshold large buffers
     // always go back to the system. The worker does not allocate, so it never contends for that arena.

@@ -146,7 +146,7 @@ impl std::fmt::Display for Kind {
         match self {
             Self::Native(precision) => write!(formatter, "{precision} on {}", cpu::Isa::best().name()),
             Self::Gpu(precision, adapter) => {
-                write!(formatter, "{precision} on {} ({})", adapter.info().name, adapter.info().api)
+                write!(formatter, "{precision} on {} through {}", adapter.info().name, adapter.info().api)
             }
             Self::Candle => formatter.write_str("f32 on candle"),
         }

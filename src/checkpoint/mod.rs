@@ -91,7 +91,7 @@ impl Checkpoint {
 
     /// Fills `out` with the tensor's elements from `start`, in the order they lie.
     pub fn read(&mut self, name: &str, start: usize, out: &mut [f32]) -> Result<()> {
-        self.reader.read(&self.stored(name).clone(), start, out)?;
+        self.reader.read(&self.tensors[name], start, out)?;
         // No early exit, so that the scan is vectorised.
         if out.iter().fold(true, |finite, value| finite & value.is_finite()) {
             Ok(())

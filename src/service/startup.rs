@@ -12,7 +12,7 @@ use crate::backend::{Backend, BackendError, Capacity, Kind};
 use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::config::{EngineSettings, ModelSettings};
 use crate::engine::{Engine, EngineConfig};
-use crate::memory::{Demand, Limit, LimitTooSmall, Mebibytes, TEXT_THREADS};
+use crate::memory::{Demand, Limit, LimitTooSmall, Mebibytes, Plan, TEXT_THREADS};
 use crate::text::{ChatTemplate, SAMPLE_TEXT, Tokenizer};
 use crate::{platform, text_file};
 
@@ -84,6 +84,22 @@ fn memory_limit(chosen: Option<usize>) -> Limit {
     }
 }
 
+/// A graphics driver's memory can only be estimated, so the estimate is checked once the driver has done its work.
+fn check_driver(plan: &Plan) -> Result<(), StartError> {
+    platform::release_freed_memory();
+    let (Some(limit), Some(resident)) = (plan.limit_bytes(), platform::resident_bytes()) else { return Ok(()) };
+    let needed = resident + plan.request_bytes;
+    if needed <= limit {
+        return Ok(());
+    }
+    Err(StartError::Settings(format!(
+        "the graphics driver takes more memory than was planned, so this needs {}, above the limit of {}; raise \
+         --memory-limit, and keep the KV pool from growing into it with --gpu-memory-limit",
+        Mebibytes(needed),
+        Mebibytes(limit),
+    )))
+}
+
 impl Service {
     /// Blocks while it downloads and loads. Also returns the worker's thread, which ends early only if it fails.
     pub fn start(model: &ModelSettings, settings: &EngineSettings) -> Result<(Self, WorkerThread), StartError> {
@@ -112,6 +128,9 @@ impl Service {
         let mut open = OpenModel::new(checkpoint)?;
         let template = open.chat_template(settings)?;
         let backend = wrap(open.load(kind, demand.capacity(), plan.kv_blocks)?);
+        if plan.gpu.is_some() {
+            check_driver(&plan)?;
+        }
         let (gpu_gauge, tokenizer) = (backend.gpu_gauge(), Arc::new(open.tokenizer));
         let vocabulary = &tokenizer.vocabulary;
         let config = EngineConfig {

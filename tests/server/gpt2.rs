@@ -7,9 +7,13 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 /// One at a time: they share the download, and each wants every core.
-fn gpt2(flags: &[&str]) -> (Server, MutexGuard<'static, ()>) {
+pub fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn gpt2(flags: &[&str]) -> (Server, MutexGuard<'static, ()>) {
+    let turn = turn();
     let mut command = binary();
     command.args(flags);
     (Server::start(command), turn)
@@ -26,23 +30,31 @@ fn distance(server: &Server, expected: &Value) -> (Vec<f64>, f64) {
     (got.iter().zip(&truth).map(|(got, truth)| (got - truth).abs()).collect(), agreeing as f64 / got.len() as f64)
 }
 
-fn assert_greedy_text(server: &Server, expected: &Value) {
+/// The fixture has 40 tokens of each text.
+fn assert_greedy_text(server: &Server, expected: &Value, tokens: usize) {
     std::thread::scope(|scope| {
         for case in list(&expected["greedy"]) {
-            let body =
-                merged(json!({"model": "gpt2", "prompt": case["prompt"], "max_tokens": 40}), case["settings"].clone());
-            scope.spawn(move || assert_eq!(server.choice(body)["text"], case["text"]));
+            let body = merged(
+                json!({"model": "gpt2", "prompt": case["prompt"], "max_tokens": tokens}),
+                case["settings"].clone(),
+            );
+            scope.spawn(move || {
+                let (reply, whole) = (server.post(COMPLETIONS, body), text(&case["text"]));
+                let got = text(&reply["choices"][0]["text"]);
+                let is_start = tokens < 40 && reply["usage"]["completion_tokens"] == tokens && whole.starts_with(got);
+                assert!(got == whole || is_start, "{got:?} is not {whole:?}");
+            });
         }
     });
 }
 
-/// The token table is larger than the software device's bindings.
+/// The token table is larger than the software device's bindings. A token takes that device seconds.
 #[cfg(feature = "gpu")]
 #[test]
 fn f32_on_the_gpu_gives_transformers_text_within_both_limits() {
     let flags = ["--precision", "f32", "--device", "gpu", "--gpu-memory-limit", "700MiB", "--memory-limit", "1100MiB"];
     let ((server, _turn), expected) = (gpt2(&flags), expected("gpt2.json"));
-    assert_greedy_text(&server, &expected);
+    assert_greedy_text(&server, &expected, 12);
     let reply = server.post("/v1/surprisal", json!({"input": expected["sentence"]}));
     let got = numbers(list(&reply["data"][0]["tokens"]).iter().map(|token| &token["logprob"]));
     assert_close(&got, &numbers(list(&expected["minicons"])), 1e-3);
@@ -57,7 +69,7 @@ fn f32_gives_transformers_numbers_and_text() {
     let ((server, _turn), expected) = (gpt2(&["--precision", "f32"]), expected("gpt2.json"));
     let (errors, agreement) = distance(&server, &expected);
     assert!(errors.iter().all(|&error| error < 1e-3) && agreement == 1.0);
-    assert_greedy_text(&server, &expected);
+    assert_greedy_text(&server, &expected, 40);
     for (corrected, key) in [(false, "minicons"), (true, "minicons_corrected")] {
         let reply = server.post("/v1/surprisal", json!({"input": expected["sentence"], "bow_correction": corrected}));
         let got = numbers(list(&reply["data"][0]["tokens"]).iter().map(|token| &token["logprob"]));

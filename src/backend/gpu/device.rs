@@ -56,6 +56,8 @@ impl Gpu {
 
     /// The first fault is the cause of any later one.
     fn failure(&self, symptom: impl std::fmt::Display) -> BackendError {
+        // A loss is reported only while polling.
+        let _ = self.device.poll(wgpu::PollType::Poll);
         BackendError::Gpu(format!("the GPU failed: {}", self.shared.fault.get_or_init(|| symptom.to_string())))
     }
 
