@@ -81,15 +81,7 @@ impl Model {
     /// Each word's surprisal in a text of any length, as `/v1/surprisal` gives it by default.
     pub fn score(&self, text: &str) -> Result<Vec<Word>, Error> {
         let ticket = self.admit(text.len())?;
-        let scoring = Scoring {
-            texts: vec![text.to_owned()],
-            contexts: Vec::new(),
-            separator: None,
-            start_token: self.service.tokenizer.start_token.is_some(),
-            correct_word_boundaries: false,
-            stride: None,
-            summary_only: false,
-        };
+        let scoring = Scoring { start_token: self.service.tokenizer.start_token.is_some(), ..Scoring::of(text) };
         let surprisals = self.wait(self.service.score(ticket, scoring))?;
         let detail = surprisals.texts(&self.service.tokenizer.vocabulary).find_map(|score| score.detail);
         let (text, _, words) = detail.unwrap_or_default();

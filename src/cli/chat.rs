@@ -14,6 +14,8 @@ use crate::api;
 use crate::records::Lines;
 use crate::service::Service;
 
+const HELP: &str = "Ctrl-C stops a reply, /reset starts again, and Ctrl-D leaves.\n";
+
 /// Both are more than a context holds. The service drops whatever else does not fit.
 const MAX_TURNS: usize = 512;
 const MAX_HISTORY_BYTES: usize = 256 * 1024;
@@ -51,6 +53,10 @@ impl Conversation {
             "/reset" => {
                 self.turns.clear();
                 terminal::lead_in("(a new conversation)\n");
+                return Ok(());
+            }
+            "/help" => {
+                terminal::remark(HELP);
                 return Ok(());
             }
             _ => self.forget_oldest(),
@@ -91,11 +97,12 @@ impl Chat {
                 }
                 return Ok(());
             }
+            reply::check_flags::<api::chat::Chat>(service, &talk.body).await?;
             let mut keyboard = Keyboard::new()?;
             if service.template.is_built_in() {
                 terminal::remark("A base GPT-2 is not an assistant: it only continues a transcript.\n");
             }
-            terminal::remark("Ctrl-C stops a reply, /reset starts again, and Ctrl-D leaves.\n");
+            terminal::remark(HELP);
             while let Some(line) = keyboard.line("you> ")?.filter(stays) {
                 terminal::interruptible(talk.say(service, &line)).await?;
             }

@@ -1,24 +1,63 @@
-//! Guards the files that a command is given.
+//! Where a command's results go.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::Path;
+
+use same_file::Handle;
 
 use super::{Error, Status};
 
 /// `None` is standard output. It refuses, before any work, a file that is the input or has no folder.
 pub fn output_path<'a>(input: &Path, output: Option<&'a Path>) -> Result<Option<&'a Path>, Error> {
-    let Some(output) = output.filter(|&path| path != "-") else { return Ok(None) };
-    let refuse = |problem: &str| Err(Status::Usage.error(format!("--output {}: {problem}", output.display())));
+    let output = output.filter(|&path| path != "-");
+    let refuse = |problem: &str| Err(Status::Usage.error(format!("{}: {problem}", name(output))));
     // Opening a named pipe to compare it would wait for its other end.
-    let handle = |path: &Path| path.is_file().then(|| same_file::Handle::from_path(path).ok()).flatten();
-    let source = if input == "-" { same_file::Handle::stdin().ok() } else { handle(input) };
-    if source.is_some() && source == handle(output) {
+    let handle = |path: &Path| path.is_file().then(|| Handle::from_path(path).ok()).flatten();
+    let source = if input == "-" { Handle::stdin().ok() } else { handle(input) };
+    let source = source.filter(|source| source.as_file().metadata().is_ok_and(|about| about.is_file()));
+    if source.is_some() && source == output.map_or_else(|| Handle::stdout().ok(), handle) {
         return refuse("that is the input");
     }
-    if output.is_dir() {
+    if output.is_some_and(Path::is_dir) {
         return refuse("that is a folder");
     }
-    if output.parent().is_some_and(|folder| folder != "" && !folder.is_dir()) {
+    if output.and_then(Path::parent).is_some_and(|folder| folder != "" && !folder.is_dir()) {
         return refuse("there is no such folder");
     }
-    Ok(Some(output))
+    Ok(output)
+}
+
+fn name(output: Option<&Path>) -> String {
+    output.map_or("standard output".to_owned(), |path| path.display().to_string())
+}
+
+pub fn create(output: Option<&Path>) -> Result<Box<dyn Write>, Error> {
+    Ok(match output {
+        Some(path) => named(output, File::create(path).map_err(|error| format!("{}: {error}", name(output)))?),
+        None => named(output, io::stdout()),
+    })
+}
+
+/// Its errors say which file failed.
+pub fn named(output: Option<&Path>, writer: impl Write + 'static) -> Box<dyn Write> {
+    Box::new(Named(name(output), writer))
+}
+
+struct Named<W>(String, W);
+
+impl<W> Named<W> {
+    fn explain(&self, error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("{}: {error}", self.0))
+    }
+}
+
+impl<W: Write> Write for Named<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.write(bytes).map_err(|error| self.explain(error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.1.flush().map_err(|error| self.explain(error))
+    }
 }

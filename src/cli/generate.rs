@@ -63,6 +63,7 @@ impl Generate {
             if let Some(prompt) = prompt {
                 return self.answer(service, body, &prompt).await;
             }
+            reply::check_flags::<Completions>(service, &body).await?;
             let mut keyboard = Keyboard::new()?;
             terminal::remark(&format!(
                 "Type a text for {} to continue. Ctrl-C stops it; Ctrl-D leaves.\n",

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Error;
+use super::{Error, Status, terminal};
 use crate::api::ApiError;
 use crate::config::{EngineSettings, ModelSettings, Patience};
+use crate::platform;
 use crate::service::{self, Service};
 
 #[derive(clap::Args)]
@@ -31,6 +32,17 @@ impl Local {
         runtime.shutdown_background();
         result
     }
+}
+
+/// Ends the process at Ctrl-C or SIGTERM, from a thread of its own, because the caller's may be stuck in a write.
+pub fn exit_when_stopped(consequence: &'static str) -> Result<(), Error> {
+    let (mut stop, runtime) = (platform::stop_requests()?, tokio::runtime::Handle::current());
+    std::thread::Builder::new().spawn(move || {
+        runtime.block_on(stop());
+        terminal::remark(&format!("\ninterrupted; {consequence}\n"));
+        std::process::exit(Status::Interrupted as i32)
+    })?;
+    Ok(())
 }
 
 /// A dead worker is no fault of the request's. This never returns for one, so that [`Local::run`] reports the cause.

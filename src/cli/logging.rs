@@ -24,7 +24,7 @@ impl Log {
     }
 }
 
-/// `brief` leaves out the memory plan, which would bury a short result.
+/// `brief` leaves out times and the memory plan, which would bury a short result.
 pub fn start(format: LogFormat, brief: bool) -> Log {
     let default = format!("warn,gpt2_server=info{}", if brief { ",gpt2_server::service::startup=warn" } else { "" });
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
@@ -34,6 +34,7 @@ pub fn start(format: LogFormat, brief: bool) -> Log {
         NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING_LINES).finish(std::io::stderr());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(writer.clone());
     match format {
+        LogFormat::Text if brief => log.without_time().with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }

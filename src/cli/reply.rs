@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Error;
 use super::local::unless_worker_died;
 use super::status::refusal;
+use super::{Error, Status};
 use crate::api::{ApiError, Dialect};
 use crate::service::{Delta, Generation, Reply, Service};
 
@@ -20,6 +20,13 @@ pub async fn start<D: Dialect>(service: &Arc<Service>, body: &Value) -> Result<R
     service.until_idle().await;
     let ticket = service.admit_text(body.len()).map_err(refusal)?;
     service.generate(ticket, Generation { streamed: true, ..generation }).await.map_err(refusal)
+}
+
+/// Finds a mistake in the flags before a person has typed anything.
+pub async fn check_flags<D: Dialect>(service: &Arc<Service>, body: &Value) -> Result<(), Error> {
+    let mut body = body.clone();
+    (body["prompt"], body["messages"]) = (json!([0]), json!([{"role": "user", "content": ""}]));
+    start::<D>(service, &body).await.err().filter(|error| Status::of(error) == Status::Usage).map_or(Ok(()), Err)
 }
 
 pub async fn next(reply: &mut Reply) -> Result<Option<Delta>, Error> {

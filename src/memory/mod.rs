@@ -32,7 +32,7 @@ pub const TEXT_THREADS: usize = 2;
 const TEXT_THREAD_BYTES: usize = 3 * MIB;
 
 /// The binary's own pages, the runtime and the allocator's slack. Measured, with a margin.
-const PROCESS_BYTES: usize = 20 * MIB;
+pub const PROCESS_BYTES: usize = 24 * MIB;
 const KERNEL_THREAD_BYTES: usize = 128 * 1024;
 /// The tokenizer's maps and the grammar trie, for each entry of the vocabulary. Measured, with a margin.
 const BYTES_PER_TOKEN: usize = 440;

@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use serde_json::value::RawValue;
-
+use super::header::{DELIMITERS, MAX_HEADER_ROWS, Outcome, Search};
 use super::json_lines;
-use super::lines::{Encoding, Line, Lines, MAX_RECORD_BYTES};
+use super::lines::{Encoding, Line, Lines, MAX_RECORD_BYTES, is_rereadable};
 use super::record::{Cell, Fault, Record, Wanted};
-use super::table::{DELIMITERS, Table};
+use super::table::Table;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -16,6 +15,18 @@ pub enum Format {
     Csv,
     Tsv,
     Jsonl,
+}
+
+impl Format {
+    /// What a file's extension says.
+    pub fn of(path: &Path) -> Option<Self> {
+        match &*path.extension()?.to_string_lossy().to_lowercase() {
+            "csv" => Some(Self::Csv),
+            "tsv" | "tab" => Some(Self::Tsv),
+            "jsonl" | "ndjson" | "json" => Some(Self::Jsonl),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -42,6 +53,10 @@ pub struct Layout {
     #[arg(long, value_name = "NAME")]
     context_column: Option<String>,
 
+    /// The line of a table's header [default: the first that names the text's column]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    header_line: Option<u64>,
+
     /// How plain text divides into texts [default: lines]
     #[arg(long, ignore_case = true, conflicts_with_all = ["column", "context_column"])]
     split: Option<Split>,
@@ -50,7 +65,7 @@ pub struct Layout {
     #[arg(long)]
     no_quoting: bool,
 
-    /// Score white space around a text too, which is otherwise taken off
+    /// Score white space around a text too, as in JSON Lines; it is otherwise taken off
     #[arg(long)]
     no_trim: bool,
 
@@ -61,6 +76,8 @@ pub struct Layout {
 
 enum Reading {
     Text(Split),
+    /// Plain text, for want of any sign of another format.
+    GuessedLines,
     Table(Box<Table>),
     JsonLines,
 }
@@ -76,44 +93,18 @@ impl Input {
     pub fn open(path: &Path, layout: &Layout) -> Result<Self, Fault> {
         let mut lines = Lines::open(path, layout.encoding)?;
         let wanted = Wanted { text: layout.column.clone(), context: layout.context_column.clone() };
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let format = layout.format.or(match &*extension {
-            "csv" => Some(Format::Csv),
-            "tsv" | "tab" => Some(Format::Tsv),
-            "jsonl" | "ndjson" | "json" => Some(Format::Jsonl),
-            _ => layout.split.map(|_| Format::Text),
-        });
-        let has_columns = wanted.text.is_some() || wanted.context.is_some();
-        let reading = match format {
+        let reading = match layout.format.or(Format::of(path)).or(layout.split.map(|_| Format::Text)) {
             Some(Format::Text) => Reading::Text(layout.split.unwrap_or(Split::Lines)),
             Some(Format::Jsonl) => Reading::JsonLines,
-            None if starts_with_object(&mut lines)? => Reading::JsonLines,
-            Some(Format::Csv | Format::Tsv) | None => {
-                let guess = format.is_none() && !has_columns;
-                // A spreadsheet's "Unicode text" has tabs, and commas in a .txt are most likely prose.
-                let only_tabs = layout.format == Some(Format::Tsv) || guess && extension == "txt";
-                let delimiters: &[u8] = if only_tabs { b"\t" } else { &DELIMITERS };
-                match Table::find(&mut lines, delimiters, !layout.no_quoting, &wanted, guess)? {
-                    Ok(table) => Reading::Table(Box::new(table)),
-                    Err(_) if guess => Reading::Text(Split::Lines),
-                    Err(names) if names.is_empty() => {
-                        return Err(Fault(format!("{}: there is no header", lines.name())));
-                    }
-                    Err(names) => {
-                        let problem = wanted.find(&names).err().unwrap_or_default();
-                        return Err(Fault(format!("{}: {problem}", lines.name())));
-                    }
-                }
-            }
+            Some(Format::Csv | Format::Tsv) => layout.find_table(&mut lines, &wanted, MAX_HEADER_ROWS, false)?,
+            None => layout.guess(&mut lines, &wanted, is_rereadable(path))?,
         };
-        let misfit = match reading {
-            Reading::Text(_) => {
-                has_columns.then_some("plain text has no columns; leave out --column and --context-column")
-            }
-            _ => layout.split.map(|_| "--split is for plain text; to read the file as that, add --format text"),
-        };
-        misfit.map_or(Ok(()), |problem| Err(Fault(format!("{}: {problem}", lines.name()))))?;
-        Ok(Self { lines, reading, wanted, trims: !layout.no_trim })
+        if let Some(problem) = layout.misfit(&reading) {
+            return Err(Fault(format!("{}: {problem}", lines.name())));
+        }
+        // Programs write JSON, and mean each character of it.
+        let trims = !layout.no_trim && !matches!(reading, Reading::JsonLines);
+        Ok(Self { lines, reading, wanted, trims })
     }
 
     pub fn name(&self) -> &str {
@@ -123,15 +114,17 @@ impl Input {
     /// How the file is being read, so that a wrong guess shows.
     pub fn description(&self) -> String {
         match &self.reading {
-            Reading::Text(Split::Lines) => "plain text, a text on each line".to_owned(),
+            Reading::Text(Split::Lines) | Reading::GuessedLines => "plain text, a text on each line".to_owned(),
             Reading::Text(Split::Paragraphs) => "plain text, a text in each paragraph".to_owned(),
             Reading::Text(Split::None) => "one text".to_owned(),
-            Reading::Table(table) => {
-                let column = &table.names()[table.text_column()];
-                format!("a table with its header on line {} and texts under {column:?}", table.header_line)
-            }
+            Reading::Table(table) => table.describe(),
             Reading::JsonLines => "JSON Lines".to_owned(),
         }
+    }
+
+    /// For a table, a record with nothing in it, which shows its columns even if it has no rows.
+    pub fn blank(&self) -> Option<Record> {
+        if let Reading::Table(table) = &self.reading { Some(table.blank()) } else { None }
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>, Fault> {
@@ -145,6 +138,13 @@ impl Input {
         match &mut self.reading {
             Reading::Table(table) => table.next(lines),
             Reading::Text(split) => lines.next_filled()?.map(|line| plain(line, lines, *split)).transpose(),
+            Reading::GuessedLines => {
+                let mut record = lines.next_filled()?.map(|line| plain(line, lines, Split::Lines)).transpose()?;
+                for record in record.iter_mut().filter(|record| looks_like_a_row(record.text())) {
+                    record.doubt = Some("this looks like a row of a table, but is scored whole; see --format");
+                }
+                Ok(record)
+            }
             Reading::JsonLines => {
                 let Some(Line { number, text, .. }) = lines.next_filled()? else { return Ok(None) };
                 json_lines::parse(number, &text, &self.wanted).map(Some).map_err(|problem| lines.fault(number, problem))
@@ -153,12 +153,89 @@ impl Input {
     }
 }
 
-fn starts_with_object(lines: &mut Lines) -> Result<bool, Fault> {
-    let first = lines.next_filled()?;
-    let is_object = |text: &str| serde_json::from_str::<&RawValue>(text).is_ok_and(|json| json.get().starts_with('{'));
-    let found = first.as_ref().is_some_and(|line| is_object(&line.text));
-    lines.unread(first.into_iter());
-    Ok(found)
+impl Layout {
+    fn names_columns(&self) -> bool {
+        self.column.is_some() || self.context_column.is_some()
+    }
+
+    fn guess(&self, lines: &mut Lines, wanted: &Wanted, is_file: bool) -> Result<Reading, Fault> {
+        let first = lines.next_filled()?;
+        let (number, text) = first.as_ref().map(|line| (line.number, line.text.clone())).unwrap_or_default();
+        lines.unread(first.into_iter());
+        let opening: String = text.split_whitespace().flat_map(str::chars).take(2).collect();
+        if ["{\"", "[{"].contains(&&*opening) {
+            return Ok(Reading::JsonLines);
+        }
+        // A slow pipe must not have to give many lines before it gets a result.
+        let may_be_prose = !self.names_columns() && self.header_line.is_none();
+        match self.find_table(
+            lines,
+            wanted,
+            if is_file || !may_be_prose { MAX_HEADER_ROWS } else { 1 },
+            may_be_prose,
+        )? {
+            Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.fault(
+                number,
+                "this looks like a table with no column named `text`; name one with --column, or add --format text",
+            )),
+            reading => Ok(reading),
+        }
+    }
+
+    fn find_table(
+        &self,
+        lines: &mut Lines,
+        wanted: &Wanted,
+        most_rows: usize,
+        may_be_prose: bool,
+    ) -> Result<Reading, Fault> {
+        let delimiters = if self.format == Some(Format::Tsv) { b"\t" } else { DELIMITERS };
+        let search = Search::new(lines, delimiters, !self.no_quoting, wanted);
+        let outcome = match self.header_line {
+            Some(number) => search.at_line(number)?,
+            None => search.among(most_rows, may_be_prose)?,
+        };
+        let problem = match outcome {
+            Outcome::Header(header) => match Table::new(header, !self.no_quoting, wanted) {
+                Ok(table) => return Ok(Reading::Table(Box::new(table))),
+                Err(problem) => problem,
+            },
+            Outcome::Missing(_) if may_be_prose => return Ok(Reading::GuessedLines),
+            Outcome::Missing(names) if names.is_empty() => "there is no header".to_owned(),
+            Outcome::Missing(names) => {
+                wanted.find(&names).err().unwrap_or_else(|| "the header is unclear; see --header-line".to_owned())
+            }
+        };
+        Err(Fault(format!("{}: {problem}", lines.name())))
+    }
+
+    /// A flag that this way of reading would ignore.
+    fn misfit(&self, reading: &Reading) -> Option<&'static str> {
+        let is_plain = matches!(reading, Reading::Text(_) | Reading::GuessedLines);
+        if is_plain && self.names_columns() {
+            Some("plain text has no columns; leave out --column and --context-column")
+        } else if !is_plain && self.split.is_some() {
+            Some("--split is for plain text; to read the file as that, add --format text")
+        } else if !matches!(reading, Reading::Table(_)) && self.header_line.is_some() {
+            Some("--header-line is for CSV and TSV")
+        } else {
+            None
+        }
+    }
+}
+
+/// Prose has no tab inside, and has a space after each comma that is not in a number.
+fn looks_like_a_row(line: &str) -> bool {
+    let is_delimiter = |three: &[u8]| {
+        let starts_cell = three[2].is_ascii_alphabetic() || three[2].is_ascii_digit() && !three[0].is_ascii_digit();
+        b",;|".contains(&three[1]) && starts_cell
+    };
+    let has_quoted_names =
+        line.split('"').skip(1).step_by(2).filter(|name| name.ends_with(char::is_alphanumeric)).count() > 1
+            && line.split('"').step_by(2).all(|between| between.len() <= 1);
+    line.trim().contains('\t')
+        || has_quoted_names
+        || line.as_bytes().windows(3).any(is_delimiter) && !line.contains(", ")
 }
 
 fn plain(Line { number, mut text, .. }: Line, lines: &mut Lines, split: Split) -> Result<Record, Fault> {
@@ -172,5 +249,5 @@ fn plain(Line { number, mut text, .. }: Line, lines: &mut Lines, split: Split) -
     }
     text.truncate(text.trim_end_matches('\n').len());
     let names = ["text".to_owned()].into();
-    Ok(Record { line: number, names, cells: vec![Cell::Text(text)], text_column: 0, context_column: None })
+    Ok(Record { line: number, names, cells: vec![Cell::Text(text)], text_column: 0, context_column: None, doubt: None })
 }

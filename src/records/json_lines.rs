@@ -35,6 +35,11 @@ impl<'de> Visitor<'de> for Members {
 }
 
 pub fn parse(line: u64, text: &str, wanted: &Wanted) -> Result<Record, String> {
+    if text.trim_start().starts_with('[') {
+        return Err(
+            "this is a JSON list, but each line must be one object; from pandas, write it with lines=True".to_owned()
+        );
+    }
     let mut json = serde_json::Deserializer::from_str(text);
     let (names, cells) =
         json.deserialize_map(Members).and_then(|members| json.end().map(|()| members)).map_err(|error| {
@@ -48,5 +53,7 @@ pub fn parse(line: u64, text: &str, wanted: &Wanted) -> Result<Record, String> {
             return Err(format!("`{}` must be a string, not a list or an object", names[column]));
         }
     }
-    Ok(Record { line, names: names.into(), cells, text_column, context_column })
+    let is_padded = matches!(&cells[text_column], Cell::Text(text) if text.trim() != text && context_column.is_none());
+    let doubt = is_padded.then_some("white space around a text is scored as it stands");
+    Ok(Record { line, names: names.into(), cells, text_column, context_column, doubt })
 }

@@ -140,7 +140,9 @@ fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
         return Err("this is a workbook or an archive; save or unpack it as CSV or text".to_owned());
     }
     if bytes.contains(&0) {
-        return Err("it holds a NUL, so it is not text; if it is UTF-16, add --encoding utf-16le".to_owned());
+        return Err(
+            "it holds a NUL, so it is not text; if it is UTF-16, add --encoding utf-16le or utf-16be".to_owned()
+        );
     }
     // Joining files leaves their marks inside.
     let marks = bytes.chunks(MARK.len()).take_while(|&chunk| chunk == MARK).count();

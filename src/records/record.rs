@@ -25,6 +25,8 @@ pub struct Record {
     pub cells: Vec<Cell>,
     pub text_column: usize,
     pub(super) context_column: Option<usize>,
+    /// Why its reader suspects that it is not what the file meant.
+    pub(super) doubt: Option<&'static str>,
 }
 
 impl Record {
@@ -53,15 +55,21 @@ impl Record {
         }
     }
 
-    /// What the text holds that cannot be seen, and changes its scores.
-    pub fn hidden_oddity(&self) -> Option<&'static str> {
-        self.text().chars().find_map(|character| match character {
-            '\u{a0}' | '\u{202f}' => Some("a no-break space"),
-            '\u{ad}' | '\u{200b}' | '\u{feff}' => Some("an invisible character"),
-            '\u{300}'..='\u{36f}' => Some("an accent that is stored apart from its letter"),
-            '\u{fffd}' => Some("a character that was lost in decoding"),
+    /// Anything about it that would change its scores unnoticed.
+    pub fn warning(&self) -> Option<&'static str> {
+        let is_placeholder = matches!(self.text(), "NA" | "NaN" | "#N/A" | "#NAME?" | "#REF!" | "#VALUE!");
+        let hidden = |character| match character {
+            '\u{a0}' | '\u{202f}' => Some("a no-break space is scored as it stands"),
+            '\u{ad}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}' | '\u{feff}' => {
+                Some("an invisible character is scored as it stands")
+            }
+            '\u{300}'..='\u{36f}' => Some("an accent that is stored apart from its letter is scored as it stands"),
+            '\u{fffd}' => Some("a character was lost in decoding"),
             _ => None,
-        })
+        };
+        self.doubt
+            .or(is_placeholder.then_some("a mark for a missing value is scored as a text"))
+            .or_else(|| self.text().chars().chain(self.context().unwrap_or_default().chars()).find_map(hidden))
     }
 
     pub fn bytes(&self) -> usize {
@@ -97,7 +105,10 @@ impl Wanted {
     /// The places of the text and of its context.
     pub fn find(&self, names: &[String]) -> Result<(usize, Option<usize>), String> {
         let context = self.context.as_deref().map(|name| find(names, &[name], "--context-column"));
-        Ok((find(names, &self.text_names(), "--column")?, context.transpose()?))
+        match (find(names, &self.text_names(), "--column")?, context.transpose()?) {
+            (text, Some(context)) if text == context => Err("--context-column names the text's own column".to_owned()),
+            columns => Ok(columns),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod comparison;
 mod constraint;
 mod embedding;
 mod error;
+mod fingerprint;
 mod generation;
 mod prompt;
 mod reply;
@@ -24,6 +25,7 @@ pub use self::budget::{Reservation, request_memory};
 pub use self::comparison::Comparison;
 pub use self::constraint::{Constraint, MAX_GRAMMAR_BYTES};
 pub use self::error::{Result, ServiceError};
+pub use self::fingerprint::Fingerprint;
 pub use self::generation::{Generation, Input, MAX_SEQUENCES};
 pub use self::prompt::Prompt;
 pub use self::reply::{Delta, FinishReason, Reply, ScoredToken, Usage};
@@ -62,7 +64,8 @@ pub struct Service {
     pub tokenizer: Arc<Tokenizer>,
     pub template: ChatTemplate,
     pub plan: Plan,
-    pub kind: Kind,
+    kind: Kind,
+    weights: Fingerprint,
     pub gpu_gauge: Option<GpuGauge>,
     engine: Engine,
     budget: Arc<Budget>,

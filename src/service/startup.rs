@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::Service;
 use super::budget::Budget;
 use super::constraint::Grammars;
 use super::supervision::WorkerThread;
+use super::{Service, fingerprint};
 use crate::backend::{Backend, BackendError, Capacity, Kind};
 use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::config::{EngineSettings, ModelSettings};
 use crate::engine::{Engine, EngineConfig};
-use crate::memory::{Demand, Limit, LimitTooSmall, Mebibytes, Plan, TEXT_THREADS};
+use crate::memory::{Demand, Limit, LimitTooSmall, Mebibytes, PROCESS_BYTES, Plan, TEXT_THREADS};
 use crate::text::{ChatTemplate, SAMPLE_TEXT, Tokenizer};
 use crate::{platform, text_file};
 
@@ -85,10 +85,10 @@ fn memory_limit(chosen: Option<usize>) -> Limit {
 }
 
 /// A graphics driver's memory can only be estimated, so the estimate is checked once the driver has done its work.
-fn check_driver(plan: &Plan) -> Result<(), StartError> {
+fn check_driver(plan: &Plan, callers_bytes: usize) -> Result<(), StartError> {
     platform::release_freed_memory();
     let (Some(limit), Some(resident)) = (plan.limit_bytes(), platform::resident_bytes()) else { return Ok(()) };
-    let needed = resident + plan.request_bytes;
+    let needed = resident.saturating_sub(callers_bytes) + plan.request_bytes;
     if needed <= limit {
         return Ok(());
     }
@@ -112,6 +112,8 @@ impl Service {
         settings: &EngineSettings,
         wrap: impl FnOnce(Box<dyn Backend>) -> Box<dyn Backend>,
     ) -> Result<(Self, WorkerThread), StartError> {
+        // A program that embeds the library has memory of its own.
+        let callers_bytes = platform::resident_bytes().unwrap_or(0).saturating_sub(PROCESS_BYTES);
         let kind = settings.kind(model.device).map_err(StartError::Settings)?;
         let checkpoint = model.source.open(Freshness::Cached)?;
         let (name, shape) = (checkpoint.name.clone(), checkpoint.architecture);
@@ -129,7 +131,7 @@ impl Service {
         let template = open.chat_template(settings)?;
         let backend = wrap(open.load(kind, demand.capacity(), plan.kv_blocks)?);
         if plan.gpu.is_some() {
-            check_driver(&plan)?;
+            check_driver(&plan, callers_bytes)?;
         }
         let (gpu_gauge, tokenizer) = (backend.gpu_gauge(), Arc::new(open.tokenizer));
         let vocabulary = &tokenizer.vocabulary;
@@ -152,6 +154,7 @@ impl Service {
             engine,
             gpu_gauge,
             kind,
+            weights: fingerprint::of_weights(&mut open.checkpoint)?,
             budget: Budget::new(plan.request_bytes),
             grammars: Arc::new(Grammars::new(Arc::clone(&tokenizer))),
             text_threads: Arc::new(Semaphore::new(TEXT_THREADS)),

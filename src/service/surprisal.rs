@@ -29,6 +29,21 @@ pub struct Scoring {
     pub summary_only: bool,
 }
 
+impl Scoring {
+    /// With the API's defaults.
+    pub fn of(text: &str) -> Self {
+        Self {
+            texts: vec![text.to_owned()],
+            contexts: Vec::new(),
+            separator: None,
+            start_token: true,
+            correct_word_boundaries: false,
+            stride: None,
+            summary_only: false,
+        }
+    }
+}
+
 /// One text's tokens, and the sequences that score them.
 struct Passage {
     ids: Vec<u32>,

@@ -63,6 +63,7 @@ def test_old_turns_are_forgotten(ui):
 def test_the_heat_map_is_the_servers(ui, api):
     text = f"  😀😀 a  the 日本語\n\n{MARKUP} " + "longer than the context " * 20
     ui.score(text)
+    text = text.strip()
     expected = api.post("v1/surprisal", input=text)["data"][0]
     assert expected["scored_tokens"] > CONTEXT
     assert ui["words"].text_content() == text
@@ -87,6 +88,7 @@ def test_the_csv_holds_the_scores_and_no_formula(ui, api):
         ui.button("Download CSV").click()
     assert download.value.suggested_filename == "surprisal.csv"
     with open(download.value.path(), encoding="utf-8", newline="") as file:
+        assert file.read(1) == "\ufeff"
         header, *rows = csv.reader(file)
     assert header == ["position", "word", "start", "end", "logprob", "surprisal"]
     assert [row[1] for row in rows] == ["'=1+1", "'+2", "'-3", "'@home", "a,b", '"quoted"', "😀", "x=y"]

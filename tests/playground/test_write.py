@@ -89,6 +89,23 @@ def test_picking_an_alternative_continues_from_it(ui, api):
     expect(ui["text"]).to_have_value(first)
 
 
+def test_redo_brings_back_what_was_typed(ui):
+    add_fields(ui, **WORDS)
+    typed = ui.write(PROMPT) + " and a paragraph of my own"
+    ui["text"].fill(typed)
+    ui.button("Undo").click()
+    expect(ui["text"]).to_have_value(PROMPT)
+    ui.button("Redo").click()
+    expect(ui["text"]).to_have_value(typed)
+    expect(ui.button("Redo")).to_be_hidden()
+
+
+def test_the_shortcut_works_on_a_fresh_page(ui):
+    with ui.page.expect_response("**/v1/completions") as reply:
+        ui.press("Control+Enter")
+    assert reply.value.status == 200
+
+
 def test_a_branch_inside_a_character_keeps_it_whole(ui, api):
     add_fields(ui, guided_choice=["日😀本"])
     assert ui.write(PROMPT) == PROMPT + "日😀本"

@@ -93,7 +93,8 @@ fn a_run_cut_at_any_byte_resumes_with_nothing_lost_or_doubled() {
     let whole = std::fs::read_to_string(&path).unwrap();
     let first = whole.find('\n').unwrap() + 1;
     for cut in [0, 3, first - 1, first, first + 5, first + 200, whole.len() - 1, whole.len()] {
-        std::fs::write(&path, &whole.as_bytes()[..cut]).unwrap();
+        // A power cut can leave zeros.
+        std::fs::write(&path, [&whole.as_bytes()[..cut], &vec![0; cut % 2 * 9]].concat()).unwrap();
         success(&mut batch(folder.path(), &[]));
         let resumed = std::fs::read_to_string(&path).unwrap();
         assert_eq!(answers(&resumed), answers(&whole), "cut at {cut}");
@@ -124,6 +125,20 @@ fn a_signal_stops_a_run_that_no_other_may_join() {
     assert_eq!(answers(&results()), answers(piped(&mut local("batch", "plain", &["-"]), requests).with(0)));
 }
 
+#[cfg(unix)]
+#[test]
+fn a_signal_ends_a_run_whose_reader_has_stalled() {
+    let folder = tempfile::tempdir().unwrap();
+    let line = |id| request(id, "/v1/embeddings", &json!({"input": vec!["a"; 500]}));
+    std::fs::write(folder.path().join("in.jsonl"), (0..5).map(line).collect::<String>()).unwrap();
+    let mut process =
+        local("batch", "plain", &["in.jsonl"]).current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
+    // One result is larger than a pipe holds.
+    std::io::Read::read_exact(process.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    success(Command::new("sh").args(["-c", &format!("kill {}", process.id())]));
+    assert_eq!(process.wait().unwrap().code(), Some(130));
+}
+
 #[test]
 fn a_file_from_elsewhere_is_never_changed() {
     let folder = tempfile::tempdir().unwrap();
@@ -137,21 +152,23 @@ fn a_file_from_elsewhere_is_never_changed() {
         assert_eq!(std::fs::read_to_string(&path).unwrap(), content);
     };
     refused(&earlier, &["--precision", "int8"], "out.jsonl, line 1");
+    let other = folder.path().join("other/plain");
+    copy_fixture("wide", &other);
+    refused(&earlier, &["--model", other.to_str().unwrap()], "line 1");
     refused("my notes", &[], "line 1");
     prepare(folder.path(), 2);
     refused(&earlier, &[], "line 3");
 }
 
-/// A later release must still resume it.
+/// A later release must still resume it. `tests/fixtures/batch_id.py` follows the documented recipe.
 #[test]
 fn a_result_of_the_first_release_is_recognised() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("in.jsonl"), "{\"custom_id\":\"a\",\"url\":\"/v1/completions\",\"body\":{}}\n")
         .unwrap();
-    // Python's hashlib gives the id: SHA-256 of "plain f32", 1 as eight little-endian bytes and the line, each with a NUL after it.
-    let result =
-        "{\"id\":\"batch_req_c31490ac04a7894e83c5ae7675993abc\",\"custom_id\":\"a\",\"response\":{},\"error\":null}\n";
-    std::fs::write(folder.path().join("out.jsonl"), result).unwrap();
+    let id = std::fs::read_to_string(fixture("batch_id.txt")).unwrap();
+    let result = json!({"id": id.trim(), "custom_id": "a", "response": {}, "error": null}).to_string() + "\n";
+    std::fs::write(folder.path().join("out.jsonl"), &result).unwrap();
     piped(&mut batch(folder.path(), &[]), "").refused(0, "resuming after 1 results");
     assert_eq!(std::fs::read_to_string(folder.path().join("out.jsonl")).unwrap(), result);
 }

@@ -57,7 +57,7 @@ fn files_as_spreadsheets_save_them_give_the_clean_files_result() {
     let second = "\"She said \"\"go\"\"\nand left.\"";
     let tabs = format!("\u{feff}id\ttext\tnote\n1\tThe café, at noon.\ta\n2\t{second}\tb\n").replace('\n', "\r\n");
     let windows: Vec<u8> = CLEAN.chars().map(|character| character as u8).collect();
-    let forms: [(&str, Vec<u8>, &[&str]); 11] = [
+    let forms: [(&str, Vec<u8>, &[&str]); 14] = [
         ("a.csv", format!("\u{feff}{CLEAN}").replace('\n', "\r\n").into(), &[]),
         ("A.CSV", CLEAN.replace('\n', "\r").trim_end().into(), &[]),
         ("a.txt", tabs.encode_utf16().flat_map(u16::to_le_bytes).collect(), &[]),
@@ -68,6 +68,9 @@ fn files_as_spreadsheets_save_them_give_the_clean_files_result() {
         ("a.csv", CLEAN.replace("text", " TEXT ").into(), &[]),
         ("a.csv", CLEAN.replace("note\n", "note,,\n").replace(",a\n", ",a,,\n").into(), &[]),
         ("a.csv", windows, &["--encoding", "windows-1252"]),
+        ("a.txt", format!("My study\n{CLEAN}").into(), &[]),
+        ("a.csv", CLEAN.replace(",a\n", ",a\nid,text,note\n").into(), &[]),
+        ("a.csv", format!("Kind,text,new\n{CLEAN}").into(), &["--header-line", "2"]),
         ("export", CLEAN.into(), &[]),
     ];
     for (index, (name, bytes, flags)) in forms.into_iter().enumerate() {
@@ -78,15 +81,24 @@ fn files_as_spreadsheets_save_them_give_the_clean_files_result() {
 
 #[test]
 fn a_file_that_could_be_misread_is_refused_before_any_work() {
-    let faults: [(&str, &[u8], &str); 11] = [
-        ("a.csv", b"id,text\n1,fine\n2,one, two\n", "a.csv, line 3: 3 cells, but the header names 2"),
-        ("a.csv", b"text,id\none\ntwo,1\n", "line 2: 1 cells"),
+    let faults: [(&str, &[u8], &str); 20] = [
+        ("a.csv", b"id,text\n1,fine\n2,one, two\n", "a.csv, line 3: the header has 2 cells and this row 3"),
+        ("a.csv", b"text,id\none\ntwo,1\n", "line 2: the header has 2 cells and this row 1"),
         ("a.csv", b"id,text\n1,\"never closed\n2,more\n", "line 2: a quoted cell does not end"),
         ("a.tsv", b"id\ttext\n1\t\"Yes,\" she said\n", "--no-quoting"),
         ("a.csv", b"id;stimulus\n1;a\n", "name one with --column (found `id`, `stimulus`)"),
         ("a.csv", b"Text,TEXT\na,b\n", "more than one column"),
         ("a.txt", b"fine\ncaf\xe9\n", "line 2: not UTF-8"),
         ("a.txt", b"a\0b\0", "UTF-16"),
+        ("a.csv", b"item,type,stimulus\n1,word,cat\n2,sentence,A dog.\n", "line 1: no column is named"),
+        ("a.csv", b"word\nThe\nsentence\nends\n", "--header-line 3"),
+        ("a.csv", b"Modality:,text\nitem,sentence\n1,A dog.\n", "--header-line"),
+        ("a.txt", b"item\tstimulus\n1\tA dog.\n", "looks like a table"),
+        ("a.txt", b"\"item\" \"sentence\"\n\"1\" \"A dog.\"\n", "looks like a table"),
+        ("a.tsv", b"sentence\n1\tA dog.\n", "row.names"),
+        ("a.csv", b"item,sentence\n1, \"A dog.\"\n", "a space stands before"),
+        ("a", b"{\"text\": \"a\", \"x\": NaN}\n", "one whole JSON object"),
+        ("a", b"[{\"text\": \"a\"}]\n", "lines=True"),
         ("a.xlsx", b"PK\x03\x04", "workbook"),
         ("a.jsonl", b"{\"text\": \"a\"}\n{\"text\": \"b\"\n", "line 2: each line must be one whole JSON object"),
         ("a.jsonl", b"{\"text\": [\"a\"]}\n", "must be a string"),
@@ -94,7 +106,6 @@ fn a_file_that_could_be_misread_is_refused_before_any_work() {
     faults.into_iter().for_each(|(name, bytes, reason)| score(name, bytes, &[]).refused(1, reason));
     score("a.txt", "a".repeat(3 << 20), &[]).refused(1, "line 1: longer than");
     score("a.txt", "a", &["--output", "./a.txt"]).refused(2, "that is the input");
-    score("a.txt", "a", &["--stride", "0"]).refused(2, "--stride");
     score("a.txt", "a", &["--format", "text", "--column", "a"]).refused(1, "no columns");
 }
 
@@ -108,6 +119,10 @@ fn prose_is_not_taken_for_a_table() {
     assert_eq!(texts("a", prose, &["--split", "paragraphs"]), ["Words, text, and more\ntext", "\"Yes,\" she said"]);
     assert_eq!(texts("a", prose, &["--split", "none"]), [prose.trim_end()]);
     assert_eq!(texts("a.csv", "text\none, two\n\"three, four\"\n", &[]), ["one, two", "three, four"]);
+    assert_eq!(texts("a.txt", "1,000 came.\nSo,they left", &[]), ["1,000 came.", "So,they left"]);
+    assert_eq!(texts("a.csv", "My study\n\ntext\none\n", &[]), ["one"]);
+    assert_eq!(texts("a.csv", "\"RT\n(ms)\",text\n300,one\n", &[]), ["one"]);
+    assert_eq!(texts("a.tsv", "Sentence, as shown\ttext\na, b\tone\n", &[]), ["one"]);
     assert_eq!(texts("a.tsv", "id\ttext\n1\t\"Yes.\"\n", &["--no-quoting"]), ["\"Yes.\""]);
 }
 
@@ -118,6 +133,8 @@ fn what_cannot_be_seen_is_trimmed_or_warned_of() {
     assert_ne!(score("a.txt", spaced, &["--no-trim"]).with(0), clean.out);
     let errors = score("a.txt", "a b\na\u{a0}b\ncafe\u{301}\na\u{a0}b", &[]).errors;
     assert!(errors.contains("line 2: a no-break space") && errors.contains("line 3: an accent"), "{errors}");
+    assert!(score("a.tsv", "id\ttext\n1\t\"Stop\n2\tnow.\"\n", &[]).errors.contains("--no-quoting"));
+    assert!(score("a.csv", "id,text\n1,NA\n", &[]).errors.contains("missing value"));
     assert!(!errors.contains("line 4") && !clean.errors.contains("warning"));
 }
 
@@ -137,6 +154,25 @@ fn formulas_stay_text_in_a_table_and_json_keeps_every_value() {
     let lines = score("a.jsonl", file, &["--by", "totals", "--to", "jsonl"]);
     assert!(lines.with(0).starts_with(r#"{"row":1,"=head":"@cmd","big":123456789012345678901234567890,"text":"=1+1 "#));
     assert_eq!(json_lines(&lines.out)[1]["perplexity"], Value::Null);
+}
+
+#[test]
+fn no_file_is_harmed_by_a_mistake() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.csv");
+    std::fs::write(&path, CLEAN).unwrap();
+    let command = |flags: &[&str]| {
+        let mut command = local("score", "plain", flags);
+        command.current_dir(&folder);
+        command
+    };
+    piped(&mut command(&["-", "-o", "a.csv", "--stride", "0"]), "a").refused(2, "--stride");
+    let appended = std::fs::File::options().append(true).open(&path).unwrap();
+    assert_eq!(command(&["a.csv"]).stdout(appended).status().unwrap().code(), Some(2));
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), CLEAN);
+    assert!(
+        piped(&mut command(&["-", "--bom"]), "id,id,text\n").with(0).starts_with("\u{feff}row,id,input_id,position")
+    );
 }
 
 #[test]

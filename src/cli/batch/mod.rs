@@ -3,17 +3,16 @@
 mod request;
 mod resume;
 
-use std::io::{BufWriter, Write};
+use std::io::BufWriter;
 use std::path::PathBuf;
 
 use self::request::Requests;
 use self::resume::Tally;
 use super::local::Local;
 use super::progress::Progress;
-use super::{Error, Status, files, pipeline};
+use super::{Error, Status, files, local, pipeline};
 use crate::api::models::Catalogue;
 use crate::config::Aliases;
-use crate::platform;
 use crate::records::{Encoding, Lines, is_rereadable, parse_encoding};
 
 #[derive(clap::Args)]
@@ -47,40 +46,43 @@ impl Batch {
     pub fn run(self) -> Result<(), Error> {
         let path = files::output_path(&self.file, self.output.as_deref())?;
         let (total, lines) = (self.count()?, Lines::open(&self.file, self.encoding)?);
-        let (name, file) = (lines.name().to_owned(), path.map(resume::open).transpose()?);
-        let resumable = path.filter(|path| path.is_file());
+        // A pipe or a device can only be written.
+        let resumable = path.filter(|path| path.is_file() || !path.exists());
+        let (name, earlier) = (lines.name().to_owned(), resumable.map(resume::open).transpose()?);
         self.local.run(async |service| {
             let catalogue = Catalogue::new(service, &self.local.model.source.model, &self.aliases.alias);
-            let model = format!("{} {}", service.name, service.kind.precision());
-            let mut requests = Requests::new(lines, catalogue, model);
-            let (mut tally, out): (Tally, Box<dyn Write>) = match (file, resumable) {
-                (Some(mut file), Some(path)) => (resume::catch_up(&mut file, path, &mut requests)?, Box::new(file)),
-                (Some(file), None) => (Tally::default(), Box::new(file)),
-                (None, _) => (Tally::default(), Box::new(std::io::stdout())),
+            let mut requests = Requests::new(lines, catalogue, service.fingerprint());
+            let (mut tally, out) = match earlier.zip(resumable) {
+                Some((mut file, path)) => {
+                    (resume::catch_up(&mut file, path, &mut requests)?, files::named(resumable, file))
+                }
+                None => (Tally::default(), files::create(path)?),
             };
+            let earlier_failures = tally.failures;
             if tally.results > 0 {
                 tracing::info!("resuming after {} results", tally.results);
             }
-            let (mut out, mut stop) = (BufWriter::new(out), platform::stop_requests()?);
-            let progress = Progress::new("requests", tally.results, total, path.is_none());
+            local::exit_when_stopped(match resumable {
+                Some(_) => "run the same command to resume",
+                None => "only a run with a file as --output can be resumed",
+            })?;
+            let (mut out, progress) =
+                (BufWriter::new(out), Progress::new("requests", tally.results, total, path.is_none()));
             let requests = std::iter::from_fn(move || requests.next_request().map_err(Error::from).transpose());
-            let work = pipeline::run(service, requests, |request, result| {
+            pipeline::run(service, requests, |request, result| {
                 request.write_result(&result, &mut out)?;
                 if let Err(error) = result {
-                    progress.warn(&format!("{name}, line {}: {}", request.line, error.message()));
+                    let advice = if error.code() == "model_not_found" { "; --alias adds a name" } else { "" };
+                    progress.warn(&format!("{name}, line {}: {}{advice}", request.line, error.message()));
                     tally.failures += 1;
                 }
                 tally.results += 1;
                 progress.advance();
                 Ok(())
-            });
-            let finished = tokio::select! {
-                biased;
-                () = stop() => false,
-                result = work => result.map(|()| true)?,
-            };
+            })
+            .await?;
             drop(progress);
-            conclude(&tally, finished, resumable.is_some())
+            conclude(&tally, earlier_failures)
         })
     }
 
@@ -96,17 +98,15 @@ impl Batch {
     }
 }
 
-fn conclude(&Tally { results, failures }: &Tally, finished: bool, resumable: bool) -> Result<(), Error> {
-    if !finished {
-        let advice =
-            if resumable { "run the same command to resume" } else { "only a run with --output can be resumed" };
-        return Err(Status::Interrupted.error(format!("interrupted after {results} results; {advice}")));
+fn conclude(&Tally { results, failures }: &Tally, earlier_failures: u64) -> Result<(), Error> {
+    if failures == 0 {
+        tracing::info!("answered {results} requests");
+        return Ok(());
     }
-    if failures > 0 {
-        return Err(
-            Status::Partial.error(format!("{failures} of {results} requests failed; their results have an `error`"))
-        );
+    let mut message = format!("{failures} of {results} requests failed; their results have an `error`");
+    if earlier_failures > 0 {
+        message +=
+            &format!(". {earlier_failures} failed in an earlier run, and are tried again only with a new --output");
     }
-    tracing::info!("answered {results} requests");
-    Ok(())
+    Err(Status::Partial.error(message))
 }

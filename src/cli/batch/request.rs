@@ -15,7 +15,7 @@ use crate::api::models::Catalogue;
 use crate::api::{self, ApiError, Json};
 use crate::cli::pipeline::Job;
 use crate::records::{Fault, Line, Lines};
-use crate::service::{Reservation, Service};
+use crate::service::{Fingerprint, Reservation, Service};
 
 pub const LINE_START: &str = r#"{"id":"batch_req_"#;
 const ROUTES: [&str; 4] = ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal"];
@@ -51,7 +51,7 @@ pub struct Requests {
     lines: Lines,
     catalogue: Arc<Catalogue>,
     /// What decides the answers beside the requests.
-    model: String,
+    model: Fingerprint,
     count: u64,
     seen: HashSet<u128>,
     seen_order: VecDeque<u128>,
@@ -72,7 +72,7 @@ fn string(field: Option<Box<RawValue>>, name: &str) -> Result<String, ApiError> 
 }
 
 impl Requests {
-    pub fn new(lines: Lines, catalogue: Catalogue, model: String) -> Self {
+    pub fn new(lines: Lines, catalogue: Catalogue, model: Fingerprint) -> Self {
         Self {
             lines,
             catalogue: Arc::new(catalogue),
@@ -86,10 +86,7 @@ impl Requests {
     pub fn next_request(&mut self) -> Result<Option<Request>, Fault> {
         let Some(line) = self.lines.next_filled_or_unsound()? else { return Ok(None) };
         self.count += 1;
-        let id = format!(
-            "{:032x}",
-            digest(&[self.model.as_bytes(), &self.count.to_le_bytes(), line.text.trim().as_bytes()])
-        );
+        let id = format!("{:032x}", digest(&[&self.model, &self.count.to_le_bytes(), line.text.trim().as_bytes()]));
         let mut custom_id = None;
         let call = self.parse(&line, &mut custom_id);
         Ok(Some(Request { line: line.number, id, custom_id, call, catalogue: Arc::clone(&self.catalogue) }))

@@ -24,7 +24,7 @@ pub fn open(path: &Path) -> Result<File, Error> {
     let file = file.map_err(|error| fail(&error))?;
     // Some network file systems have no locks, which is no reason to stop.
     match file.try_lock() {
-        Err(TryLockError::WouldBlock) if path.is_file() => Err(fail(&"another run is writing to it").into()),
+        Err(TryLockError::WouldBlock) => Err(fail(&"another run is writing to it").into()),
         _ => Ok(file),
     }
 }
@@ -37,14 +37,15 @@ pub fn catch_up(file: &mut File, path: &Path, requests: &mut Requests) -> Result
         let is_whole = end.ends_with(b"\n");
         let expected = match is_whole {
             true => requests.next_request()?.map(|request| format!("{LINE_START}{}\"", request.id)),
-            false => Some(LINE_START[..LINE_START.len().min(start.len())].to_owned()),
+            // A power cut can leave zeros where the last bytes were going.
+            false => Some(LINE_START.chars().take(start.iter().take_while(|&&byte| byte != 0).count()).collect()),
         };
         if !expected.is_some_and(|expected| start.starts_with(expected.as_bytes())) {
+            let (path, kept) = (path.display(), tally.results);
             return Err(format!(
-                "{}, line {}: this is not the result of that request on this model and precision, so the run cannot be \
-                 resumed; choose another --output, or delete the file to start again",
-                path.display(),
-                tally.results + 1,
+                "{path}, line {0}: this is not the result of request {0} on this model and precision, so the run cannot \
+                 go on from here; choose another --output, or keep only the file's first {kept} lines",
+                kept + 1,
             )
             .into());
         }

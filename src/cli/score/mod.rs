@@ -3,7 +3,6 @@
 mod sheet;
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,9 +13,9 @@ use super::local::Local;
 use super::pipeline::{self, Job};
 use super::progress::Progress;
 use super::status::refusal;
-use super::{Error, Status, files};
+use super::{Error, Status, files, local};
 use crate::api::ApiError;
-use crate::records::{Input, Layout, Output, OutputFormat, Record, is_rereadable};
+use crate::records::{Format, Input, Layout, Output, OutputFormat, Record, is_rereadable};
 use crate::service::{Scoring, Service, Surprisals};
 
 #[derive(clap::Args)]
@@ -41,6 +40,10 @@ pub struct Score {
     /// The results' format [default: from the name of --output, or else csv]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     to: Option<OutputFormat>,
+
+    /// Begin the results with a byte-order mark, without which Excel misreads accents
+    #[arg(long)]
+    bom: bool,
 
     #[command(flatten)]
     layout: Layout,
@@ -70,6 +73,20 @@ struct Method {
     separator: Option<String>,
 }
 
+impl Method {
+    fn scoring(&self, text: &str, context: Option<&str>, level: Level) -> Scoring {
+        Scoring {
+            contexts: Vec::from_iter(context.map(str::to_owned)),
+            separator: self.separator.clone(),
+            start_token: self.add_bos,
+            correct_word_boundaries: self.bow_correction,
+            stride: self.stride,
+            summary_only: level == Level::Totals,
+            ..Scoring::of(text)
+        }
+    }
+}
+
 struct Text {
     /// From 1, among the file's texts.
     row: usize,
@@ -87,15 +104,7 @@ impl Job for Text {
 
     async fn run(&self, service: &Arc<Service>) -> Result<Surprisals, ApiError> {
         let ticket = service.admit_text(self.bytes())?;
-        let scoring = Scoring {
-            texts: vec![self.record.text().to_owned()],
-            contexts: Vec::from_iter(self.record.context().map(str::to_owned)),
-            separator: self.method.separator.clone(),
-            start_token: self.method.add_bos,
-            correct_word_boundaries: self.method.bow_correction,
-            stride: self.method.stride,
-            summary_only: self.level == Level::Totals,
-        };
+        let scoring = self.method.scoring(self.record.text(), self.record.context(), self.level);
         Ok(service.score(ticket, scoring).await?)
     }
 }
@@ -103,15 +112,17 @@ impl Job for Text {
 impl Score {
     pub fn run(self) -> Result<(), Error> {
         let (output, format) = (files::output_path(&self.file, self.output.as_deref())?, self.output_format()?);
-        let (total, columns) = self.survey(format)?;
+        let (total, mut columns) = self.survey(format)?;
         let mut input = Input::open(&self.file, &self.layout)?;
+        input.blank().map_or(Ok(()), |blank| columns.add(&blank, self.by))?;
         let name = input.name().to_owned();
         tracing::info!("reading {name} as {}", input.description());
         self.local.run(async |service| {
-            let out: Box<dyn Write> = match output {
-                Some(path) => Box::new(File::create(path).map_err(|error| format!("{}: {error}", path.display()))?),
-                None => Box::new(std::io::stdout()),
-            };
+            // A flag that no text could satisfy is found before the output is overwritten.
+            service.score(service.admit_text(0)?, self.method.scoring("", None, self.by)).await.map_err(refusal)?;
+            let mut out = files::create(output)?;
+            out.write_all(if self.bom { "\u{feff}" } else { "" }.as_bytes())?;
+            local::exit_when_stopped("the results are incomplete")?;
             let mut sheet = Sheet::new(Output::new(format, out), self.by, columns);
             let progress = Progress::new("texts", 0, total, output.is_none());
             let (method, level) = (self.method.clone(), self.by);
@@ -120,13 +131,10 @@ impl Score {
                 .zip(records)
                 .map(move |(row, record)| Ok(Text { row, record: record?, method: method.clone(), level }));
             let (began, mut scored, mut tokens, mut failed) = (Instant::now(), 0, 0, 0);
-            let (vocabulary, mut oddities) = (&service.tokenizer.vocabulary, HashSet::new());
+            let (vocabulary, mut warned) = (&service.tokenizer.vocabulary, HashSet::new());
             pipeline::run(service, texts, |text, result| {
-                if let Some(oddity) = text.record.hidden_oddity().filter(|&oddity| oddities.insert(oddity)) {
-                    let line = text.record.line;
-                    progress.warn(&format!(
-                        "{name}, line {line}: {oddity} is scored as it stands, here and in any later text"
-                    ));
+                if let Some(warning) = text.record.warning().filter(|&warning| warned.insert(warning)) {
+                    progress.warn(&format!("{name}, line {}: {warning} (said only once)", text.record.line));
                 }
                 match result {
                     Ok(surprisals) => {
@@ -135,7 +143,6 @@ impl Score {
                             .try_for_each(|score| sheet.write(text.row, &text.record, score, vocabulary))?;
                         (scored, tokens) = (scored + 1, tokens + surprisals.prompt_tokens);
                     }
-                    Err(error) if matches!(error.field(), Some("stride" | "add_bos")) => return Err(refusal(error)),
                     Err(error) => {
                         progress.warn(&format!("{name}, line {}: left out: {}", text.record.line, error.message()));
                         failed += 1;
@@ -158,12 +165,13 @@ impl Score {
     }
 
     fn output_format(&self) -> Result<OutputFormat, Error> {
-        let extension = self.output.as_ref().and_then(|path| path.extension()).unwrap_or_default();
-        match (self.to, &*extension.to_string_lossy().to_lowercase()) {
+        let path = self.output.clone().unwrap_or_default();
+        let is_named = |extension: &&str| path.extension().is_some_and(|given| given.eq_ignore_ascii_case(extension));
+        match (self.to, Format::of(&path)) {
             (Some(format), _) => Ok(format),
-            (None, "jsonl" | "ndjson" | "json") => Ok(OutputFormat::Jsonl),
-            (None, "tsv" | "tab") => Ok(OutputFormat::Tsv),
-            (None, "xlsx" | "xls" | "ods" | "parquet" | "gz") => {
+            (None, Some(Format::Jsonl)) => Ok(OutputFormat::Jsonl),
+            (None, Some(Format::Tsv)) => Ok(OutputFormat::Tsv),
+            (None, _) if ["xlsx", "xls", "ods", "parquet", "gz"].iter().any(is_named) => {
                 Err(Status::Usage
                     .error("--output: the results are CSV, TSV or JSON Lines; name the file for one of those"))
             }

@@ -1,6 +1,6 @@
 //! The columns of the results: the row's number, the input's own columns, and the measures.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 
 use crate::cli::Error;
@@ -32,14 +32,14 @@ impl Level {
     /// The input's columns that the results keep, each under a name of its own. Beside each word, the whole text would
     /// make the results grow with the square of its length.
     fn kept(self, record: &Record) -> Vec<(String, Field<'_>)> {
-        let mut kept: Vec<(String, Field)> = Vec::new();
+        let mut taken: HashSet<String> =
+            [&ROW].into_iter().chain(self.measures()).map(|&name| name.to_owned()).collect();
+        let mut kept = Vec::new();
         for (column, (name, cell)) in record.names.iter().zip(&record.cells).enumerate() {
             if self == Self::Totals || column != record.text_column {
-                let mut name = name.clone();
-                while name == ROW || self.measures().contains(&&*name) || kept.iter().any(|(taken, _)| *taken == name) {
-                    name.insert_str(0, "input_");
-                }
-                kept.push((name, Field::Kept(cell)));
+                let numbered = (column + 1..).map(|number| format!("input_{name}_{number}"));
+                let mut names = [name.clone(), format!("input_{name}")].into_iter().chain(numbered);
+                kept.extend(names.find(|name| taken.insert(name.clone())).map(|name| (name, Field::Kept(cell))));
             }
         }
         kept

@@ -20,7 +20,9 @@ export function downloadCsv(words) {
     [index + 1, cell(word), start, end, logprob, surprisal].join(","),
   );
   const text = ["position,word,start,end,logprob,surprisal", ...rows, ""].join("\n");
-  const href = URL.createObjectURL(new Blob([text], { type: "text/csv;charset=utf-8" }));
+  // Without this mark, Excel misreads anything but ASCII.
+  const mark = /\P{ASCII}/u.test(text) ? "\ufeff" : "";
+  const href = URL.createObjectURL(new Blob([mark, text], { type: "text/csv;charset=utf-8" }));
   make("a", { href, download: "surprisal.csv" }).click();
   setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_MS);
 }

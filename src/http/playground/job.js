@@ -10,7 +10,7 @@ export class Job {
   #onChange;
 
   /**
-   * @param {HTMLElement} panel Ctrl+Enter starts the work from anywhere in it, and Escape stops it.
+   * @param {HTMLElement} panel Ctrl+Enter starts the work while it shows, and Escape stops it.
    * @param {HTMLButtonElement} button
    * @param {() => void} begin
    * @param {(state: "running" | "done" | "stopped" | "failed") => void} onChange
@@ -20,7 +20,8 @@ export class Job {
     this.#label = button.textContent;
     this.#onChange = onChange;
     button.addEventListener("click", () => (this.running ? this.stop() : begin()));
-    panel.addEventListener("keydown", (event) => {
+    addEventListener("keydown", (event) => {
+      if (panel.hidden || document.querySelector("dialog:modal")) return;
       if (event.key === "Escape") this.stop();
       if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
       event.preventDefault();

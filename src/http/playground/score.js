@@ -30,12 +30,13 @@ const job = new Job(find("score", HTMLElement), find("score-go", HTMLButtonEleme
 });
 
 function scoreCall() {
-  return { path: "v1/surprisal", body: { input: passage.value } };
+  // A line break that came along with a paste would count toward the last word.
+  return { path: "v1/surprisal", body: { input: passage.value.trim() } };
 }
 
 function preview() {
   readout.setCall(scoreCall());
-  readout.count(passage.value);
+  readout.count(passage.value.trim());
 }
 
 /** @param {Word} word */

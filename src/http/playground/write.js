@@ -19,6 +19,7 @@ const STATUS = { running: "Writing…", stopped: "Stopped.", failed: "" };
 
 const go = find("write-go", HTMLButtonElement);
 const retry = find("write-retry", HTMLButtonElement);
+const redo = find("write-redo", HTMLButtonElement);
 const undo = find("write-undo", HTMLButtonElement);
 const status = find("write-status", HTMLElement);
 const colour = find("colour", HTMLInputElement);
@@ -29,12 +30,17 @@ export const readout = new Readout();
 
 /** @type {Piece[][]} */
 const earlier = [];
+/** @type {Piece[][]} What Undo took away, typing included. */
+const undone = [];
 /** @type {Start | null} Null after an edit, which a retry would throw away. */
 let lastStart = null;
 /** @type {string | undefined} */
 let modelName;
 
-const editor = new Editor(changed, choose);
+const editor = new Editor(() => {
+  forgetUndone();
+  changed();
+}, choose);
 const job = new Job(
   find("write", HTMLElement),
   go,
@@ -69,6 +75,11 @@ function remember() {
   undo.disabled = false;
 }
 
+function forgetUndone() {
+  undone.length = 0;
+  redo.hidden = true;
+}
+
 /** @param {Piece[]} pieces */
 function replace(pieces) {
   job.stop();
@@ -81,6 +92,7 @@ function replace(pieces) {
 function write(start) {
   closeAlternatives();
   remember();
+  forgetUndone();
   lastStart = start;
   retry.disabled = false;
   const call = completionCall(start);
@@ -134,13 +146,22 @@ function showColours() {
 
 retry.addEventListener("click", () => lastStart && write(lastStart));
 undo.addEventListener("click", () => {
+  undone.push(editor.pieces);
+  redo.hidden = false;
   replace(earlier.pop() ?? []);
   if (!earlier.length) go.focus();
   undo.disabled = !earlier.length;
 });
+redo.addEventListener("click", () => {
+  remember();
+  replace(undone.pop() ?? []);
+  if (!undone.length) undo.focus();
+  redo.hidden = !undone.length;
+});
 for (const example of examples) {
   example.addEventListener("click", () => {
     remember();
+    forgetUndone();
     replace(edited([], example.value));
     if (!example.value) editor.focus();
   });
@@ -153,6 +174,7 @@ modelEvents.addEventListener("change", () => {
   if (previous !== undefined && previous !== modelName) {
     // One model's token ids mean nothing to another.
     earlier.length = 0;
+    forgetUndone();
     undo.disabled = true;
     replace(edited([], textOf(editor.pieces)));
   } else if (!job.running) {

@@ -1,0 +1,125 @@
+//! Finds a table's header below any titles, and its delimiter.
+
+use super::lines::{Line, Lines, MAX_RECORD_BYTES};
+use super::record::{Fault, Wanted};
+use super::splitter::{Cells, Splitter, filled};
+
+pub const DELIMITERS: &[u8] = b"|;,\t";
+/// The header must be among this many rows.
+pub const MAX_HEADER_ROWS: usize = 32;
+/// A header's cells may hold line breaks.
+const MAX_LINES_IN_ROW: usize = 16;
+
+pub struct Row {
+    pub line: u64,
+    /// A tab if the row has none, since a spreadsheet may not quote the commas of a single column.
+    pub delimiter: u8,
+    /// Without the empty ones at the end.
+    pub cells: Vec<String>,
+}
+
+impl Row {
+    /// Prose has a space after its commas.
+    fn has_columns(&self) -> bool {
+        self.cells.len() > 1 && (self.delimiter == b'\t' || !self.cells[1].starts_with(' '))
+    }
+}
+
+pub enum Outcome {
+    Header(Row),
+    /// With the cells of the row that is most like one. No line has been taken.
+    Missing(Vec<String>),
+}
+
+pub struct Search<'a> {
+    lines: &'a mut Lines,
+    splitters: Vec<Splitter>,
+    wanted: &'a Wanted,
+    taken: Vec<Line>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(lines: &'a mut Lines, delimiters: &[u8], quoting: bool, wanted: &'a Wanted) -> Self {
+        let splitters = delimiters.iter().map(|&delimiter| Splitter::new(delimiter, quoting)).collect();
+        Self { lines, splitters, wanted, taken: Vec::new() }
+    }
+
+    pub fn at_line(mut self, number: u64) -> Result<Outcome, Fault> {
+        while let Some(line) = self.lines.next_text()? {
+            if line.number >= number {
+                self.lines.unread([line].into_iter());
+                break;
+            }
+        }
+        Ok(self.next_row()?.map_or(Outcome::Missing(Vec::new()), Outcome::Header))
+    }
+
+    /// The header is the first of `most_rows` that names the text's column. If the file `may_be_prose`, it must also
+    /// have several columns.
+    pub fn among(mut self, most_rows: usize, may_be_prose: bool) -> Result<Outcome, Fault> {
+        let mut above: Vec<Row> = Vec::new();
+        while above.len() < most_rows
+            && let Some(row) = self.next_row()?
+        {
+            if self.wanted.is_among(&row.cells) && (row.has_columns() || !may_be_prose) && self.confirm(&row, &above)? {
+                return Ok(Outcome::Header(row));
+            }
+            above.push(row);
+        }
+        self.lines.unread(self.taken.into_iter());
+        Ok(Outcome::Missing(above.into_iter().rev().map(|row| row.cells).max_by_key(Vec::len).unwrap_or_default()))
+    }
+
+    /// A title or a row of data can hold the column's name too. Where that leaves doubt, the user must settle it.
+    fn confirm(&mut self, row: &Row, above: &[Row]) -> Result<bool, Fault> {
+        let is_rival = |other: &&Row| match row.cells.len() {
+            1 => other.cells.len() > 1 || other.cells.len() == 1 && other.line + 1 == row.line,
+            width => other.cells.len() >= width && other.delimiter == row.delimiter,
+        };
+        if let Some(rival) = above.iter().find(is_rival) {
+            let missing = self.wanted.find(&rival.cells).err().unwrap_or_default();
+            let problem = format!("{missing}; or if the header is line {0}, add --header-line {0}", row.line);
+            return Err(self.lines.fault(rival.line, problem));
+        }
+        let kept = self.taken.len();
+        let next = self.next_row()?.filter(|next| next.has_columns() && self.wanted.is_among(&next.cells));
+        self.lines.unread(self.taken.drain(kept..));
+        match next {
+            Some(_) if row.cells.len() == 1 => Ok(false),
+            Some(next) if next.cells != row.cells => Err(self
+                .lines
+                .fault(row.line, "this line or the next could be the header; say which with --header-line")),
+            _ => Ok(true),
+        }
+    }
+
+    fn next_row(&mut self) -> Result<Option<Row>, Fault> {
+        let has_room = self.taken.iter().map(|line| line.text.len()).sum::<usize>() < MAX_RECORD_BYTES;
+        let Some(first) = has_room.then(|| self.lines.next_text()).transpose()?.flatten() else { return Ok(None) };
+        let (line, mut text) = (first.number, first.text.clone());
+        self.taken.push(first);
+        for _ in 1..MAX_LINES_IN_ROW {
+            let is_open = self.splitters.iter_mut().any(|splitter| matches!(splitter.split(&text), Cells::Open));
+            let goes_on = is_open && text.len() < MAX_RECORD_BYTES;
+            let Some(next) = goes_on.then(|| self.lines.next_text()).transpose()?.flatten() else { break };
+            text.extend(["\n", &next.text]);
+            self.taken.push(next);
+        }
+        let read = |splitter: &mut Splitter| {
+            let mut cells = if let Cells::Whole(cells) = splitter.split(&text) { cells } else { Vec::new() };
+            let delimiter = if cells.len() > 1 { splitter.delimiter } else { b'\t' };
+            cells.truncate(filled(&cells));
+            Row { line, delimiter, cells }
+        };
+        // A name may hold a comma, but hardly a tab.
+        let merit = |row: &Row| {
+            (
+                row.delimiter == b'\t' && row.cells.len() > 1,
+                self.wanted.is_among(&row.cells),
+                row.cells.len(),
+                row.delimiter != b'\t',
+            )
+        };
+        Ok(self.splitters.iter_mut().map(read).max_by_key(merit))
+    }
+}

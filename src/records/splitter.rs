@@ -1,0 +1,51 @@
+//! One row of CSV or TSV as cells, with its quoting checked.
+
+use std::io::Cursor;
+
+use super::record::MAX_COLUMNS;
+
+pub enum Cells {
+    Whole(Vec<String>),
+    /// A quoted cell goes on in the next line.
+    Open,
+    /// Something follows a cell's closing quote.
+    StrayQuote,
+}
+
+pub struct Splitter {
+    pub delimiter: u8,
+    pub quoting: bool,
+    reader: csv::Reader<Cursor<Vec<u8>>>,
+}
+
+impl Splitter {
+    pub fn new(delimiter: u8, quoting: bool) -> Self {
+        let mut builder = csv::ReaderBuilder::new();
+        builder.delimiter(delimiter).quoting(quoting).has_headers(false).flexible(true);
+        Self { delimiter, quoting, reader: builder.from_reader(Cursor::default()) }
+    }
+
+    pub fn split(&mut self, row: &str) -> Cells {
+        *self.reader.get_mut() = Cursor::new(row.into());
+        let mut record = csv::StringRecord::new();
+        let rewound = self.reader.seek_raw(std::io::SeekFrom::Start(0), csv::Position::new());
+        rewound.and_then(|()| self.reader.read_record(&mut record)).expect("the row is UTF-8, and in memory");
+        // The parser forgives any quoting, and would drop the marks of `"Yes," she said` or swallow the next rows.
+        let mut rest = row;
+        for cell in record.iter().filter(|_| self.quoting) {
+            rest = match rest.strip_prefix('"').map(|inside| inside.strip_prefix(&cell.replace('"', "\"\""))) {
+                None => rest.get(cell.len()..).unwrap_or_default(),
+                Some(Some("")) => return Cells::Open,
+                Some(Some(after)) if after.starts_with('"') => &after[1..],
+                Some(_) => return Cells::StrayQuote,
+            };
+            rest = rest.get(1..).unwrap_or_default();
+        }
+        Cells::Whole(record.iter().take(MAX_COLUMNS + 1).map(str::to_owned).collect())
+    }
+}
+
+/// How many cells there are without the empty ones at the end.
+pub fn filled(cells: &[String]) -> usize {
+    cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
+}

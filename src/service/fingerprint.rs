@@ -1,0 +1,31 @@
+//! Tells one model from another, whatever their names. Stored results depend on it, so it must never change.
+
+use sha2::{Digest, Sha256};
+
+use super::Service;
+use crate::checkpoint::{Checkpoint, CheckpointError};
+
+pub type Fingerprint = [u8; 32];
+
+/// The first row of each tensor, by name. Training changes those, and reading everything would take seconds.
+pub fn of_weights(checkpoint: &mut Checkpoint) -> Result<Fingerprint, CheckpointError> {
+    let (mut hash, mut tensors) = (Sha256::new(), checkpoint.architecture.tensors());
+    tensors.sort();
+    for (name, shape) in tensors {
+        let mut row = vec![0.0_f32; if checkpoint.is_transposed(&name) { shape[0] } else { shape[shape.len() - 1] }];
+        checkpoint.read(&name, 0, &mut row)?;
+        hash.update(bytemuck::cast_slice::<f32, u8>(&row));
+    }
+    Ok(hash.finalize().into())
+}
+
+impl Service {
+    /// Of the weights, the precision, the model's own chat template and each token's bytes, each followed by a NUL.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let (vocabulary, precision) = (&self.tokenizer.vocabulary, self.kind.precision().to_string());
+        let template = if self.template.is_built_in() { "" } else { self.template.source() };
+        let tokens = (0..vocabulary.len() as u32).map(|id| vocabulary.bytes(id));
+        let parts = [&self.weights[..], precision.as_bytes(), template.as_bytes()].into_iter().chain(tokens);
+        parts.fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0])).finalize().into()
+    }
+}
