@@ -7,7 +7,6 @@ import argparse
 import itertools
 import multiprocessing
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from server import ROOT, Server
+from server import BINARY, ROOT, Server
 
 # name: (layers, width, heads)
 SHAPES = {"124M": (12, 768, 12), "1558M": (48, 1600, 25)}
@@ -61,32 +60,55 @@ def speeds(generate: Callable[[list[list[int]], int], None], options: argparse.N
     return found
 
 
-def time_ours(folder: Path, options: argparse.Namespace) -> tuple[str, dict[int, float]]:
+def our_device(options: argparse.Namespace) -> str:
+    wanted = "gpu:0" if options.device == "gpu" else options.device
+    listed = dict(
+        line.split(maxsplit=1) for line in subprocess.check_output([BINARY, "devices"], text=True).splitlines()
+    )
+    if wanted not in listed or (options.device == "gpu" and ": software," in listed[wanted]):
+        sys.exit("gpt2-server finds no such GPU; see `gpt2-server devices`. A software adapter must be named as gpu:N.")
+    return listed[wanted]
+
+
+def their_device(named: str | None) -> tuple[str, str]:
+    """As PyTorch takes it, and as a person knows it."""
+    import torch
+
+    found = named or torch.accelerator.current_accelerator(check_available=True)
+    if found is None:
+        sys.exit("PyTorch finds no GPU. Its CPU must be named, with --torch-device cpu.")
+    device = torch.device(found)
+    return str(device), torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def time_ours(folder: Path, options: argparse.Namespace) -> dict[int, float]:
     flags = ["--model", str(folder), "--device", options.device, "--precision", options.precision]
     with Server(*flags, "--no-prefix-cache", "--no-draft", "--step-timeout", "3600") as server:
 
         def generate(prompts: list[list[int]], count: int) -> None:
             server.generate(prompts, count, temperature=0)
 
-        return re.findall(r" on (.+) through ", server.log)[0], speeds(generate, options)
+        return speeds(generate, options)
 
 
-def time_transformers(folder: Path, options: argparse.Namespace) -> tuple[str, dict[int, float]]:
+def time_transformers(folder: Path, options: argparse.Namespace) -> dict[int, float]:
     import torch
     from transformers import AutoModelForCausalLM
 
-    device = torch.device(options.torch_device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    device = torch.device(options.torch_device)
     dtype = torch.float32 if options.precision == "f32" or device.type == "cpu" else torch.float16
     model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
     model.to(device)
+    model.generation_config.eos_token_id = None
 
     def generate(prompts: list[list[int]], count: int) -> None:
         ids = torch.tensor(prompts, device=device)
-        settings = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False, "pad_token_id": 0}
+        settings = {"max_new_tokens": count, "do_sample": False, "pad_token_id": 0}
         # Copying the result waits for the device.
-        assert len(model.generate(ids, attention_mask=torch.ones_like(ids), **settings).tolist()) == len(prompts)
+        texts = model.generate(ids, attention_mask=torch.ones_like(ids), **settings).tolist()
+        assert len(texts[0]) == len(prompts[0]) + count
 
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type, speeds(generate, options)
+    return speeds(generate, options)
 
 
 def apart(work: Callable[..., Any], *arguments: Any) -> Any:
@@ -111,18 +133,18 @@ def main() -> None:
     if "SERVER_BINARY" not in os.environ:
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
 
+    print(f"gpt2-server on {our_device(options)}")
+    options.torch_device, name = apart(their_device, options.torch_device)
+    print(f"transformers on {name}\n")
     print("| shape | streams | gpt2-server | transformers | ratio | target |\n|---|--:|--:|--:|--:|--:|", flush=True)
     for shape in options.shapes:
         with tempfile.TemporaryDirectory() as folder:
             apart(write_model, shape, Path(folder))
-            our_device, ours = time_ours(Path(folder), options)
-            their_device, theirs = apart(time_transformers, Path(folder), options)
+            ours = time_ours(Path(folder), options)
+            theirs = apart(time_transformers, Path(folder), options)
         for streams in options.streams:
             figures = f"{ours[streams]:.1f} | {theirs[streams]:.1f} | {ours[streams] / theirs[streams]:.2f}"
             print(f"| {shape} | {streams} | {figures} | {TARGETS[streams]} |", flush=True)
-    print(f"\ngpt2-server ran on {our_device}, and transformers on {their_device}.")
-    if their_device == "cpu":
-        sys.exit("PyTorch found no GPU, so these ratios say nothing about the targets.")
 
 
 if __name__ == "__main__":

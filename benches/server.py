@@ -28,7 +28,7 @@ class Server:
             log += line
             if ready := re.search(r"ready after .* at (\S+:(\d+)/v1)", line):
                 self.url, self.port = ready[1], int(ready[2])
-                self.log, self.start_seconds = log, time.perf_counter() - began
+                self.start_seconds = time.perf_counter() - began
                 threading.Thread(target=deque, args=(lines, 0), daemon=True).start()
                 return
         raise RuntimeError(log)

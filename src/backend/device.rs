@@ -88,6 +88,8 @@ pub struct GpuFootprint {
     pub kv_block_bytes: usize,
     /// One layer's part of the pool must fit in one binding.
     pub most_kv_blocks: usize,
+    /// The name of a buffer that cannot be split, and does not fit in one.
+    pub oversized: Option<&'static str>,
     /// The part of the scratch that this process maps.
     pub mapped_bytes: usize,
     /// What the process holds beside any buffer, the driver's own memory aside.

@@ -13,7 +13,7 @@ mod tests;
 
 pub use batch::{Batch, Row, Segment, Want};
 pub use cpu::vector;
-pub use device::{AdapterInfo, AdapterKind, Device, GpuFootprint, GpuGauge, GpuUsage, NO_ADAPTER};
+pub use device::{AdapterInfo, Device, GpuFootprint, GpuGauge, GpuUsage, NO_ADAPTER};
 pub use digest::{DIGEST_TOP, Digest, Edit, MAX_EDITS, Query};
 pub use gpu::Adapter;
 
@@ -28,7 +28,7 @@ pub enum Precision {
     F32,
     /// Weights and KV cache in f16, arithmetic in f32
     F16,
-    /// Weights in int8, activations in int16, KV cache in f16
+    /// Weights in int8, KV cache in f16, activations in int16 on a CPU and f32 on a GPU
     Int8,
 }
 
@@ -60,6 +60,9 @@ pub enum BackendError {
     Candle(#[from] candle_core::Error),
     #[error("{0}")]
     Gpu(String),
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
+    #[error("{0}")]
+    GpuRefused(String),
 }
 
 /// Receives what a row asked for: `(segment, position, values)`. A segment's rows arrive in order.

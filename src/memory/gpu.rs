@@ -18,10 +18,20 @@ impl Demand {
         Some(GpuPlan { footprint, kv_blocks: self.context_blocks(), limit: None })
     }
 
+    /// The smallest `--gpu-memory-limit` that works.
+    pub fn least_gpu_bytes(&self) -> usize {
+        self.smallest_gpu_plan().map_or(0, |plan| plan.total_bytes())
+    }
+
     /// `None` for a backend that has no GPU.
     pub(super) fn gpu_plan(&self, limit: Option<usize>) -> Result<Option<GpuPlan>, LimitTooSmall> {
         let Some(smallest) = self.smallest_gpu_plan() else { return Ok(None) };
-        let GpuFootprint { kv_block_bytes, most_kv_blocks, .. } = smallest.footprint;
+        let GpuFootprint { kv_block_bytes, most_kv_blocks, oversized, .. } = smallest.footprint;
+        if let Some(buffer) = oversized {
+            return Err(LimitTooSmall(format!(
+                "this model's buffer `{buffer}` is larger than this adapter's kernels can reach. Use another --device."
+            )));
+        }
         if most_kv_blocks < smallest.kv_blocks {
             return Err(LimitTooSmall(format!(
                 "this adapter's kernels can reach the keys and values of only {} tokens, but one context has {}. Use \
@@ -31,11 +41,9 @@ impl Demand {
             )));
         }
         let bytes = limit.unwrap_or(usize::MAX);
-        let spare = bytes.checked_sub(smallest.total_bytes()).ok_or_else(|| {
-            self.too_small("a GPU memory limit", bytes, |demand| {
-                demand.smallest_gpu_plan().map_or(0, |plan| plan.total_bytes())
-            })
-        })?;
+        let spare = bytes
+            .checked_sub(smallest.total_bytes())
+            .ok_or_else(|| self.too_small("a GPU memory limit", bytes, Self::least_gpu_bytes))?;
         let contexts = if limit.is_some() { self.max_batch } else { self.max_batch.min(DEFAULT_CONTEXTS) };
         let kv_blocks =
             (smallest.kv_blocks + spare / kv_block_bytes).min(contexts * smallest.kv_blocks).min(most_kv_blocks);

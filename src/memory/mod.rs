@@ -146,7 +146,8 @@ impl Demand {
         }
         let leaner = needed(Self { max_batch: 1, threads: 1, ..*self });
         if leaner < needed(*self) {
-            ways.push(format!("--max-batch 1 --threads 1 ({leaner}MiB)"));
+            let threads = if needed(Self { max_batch: 1, ..*self }) > leaner { " --threads 1" } else { "" };
+            ways.push(format!("--max-batch 1{threads} ({leaner}MiB)"));
         }
         ways.push("a smaller model".to_owned());
         LimitTooSmall(format!(

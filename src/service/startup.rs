@@ -12,7 +12,7 @@ use crate::backend::{Backend, BackendError, Capacity, Kind};
 use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::config::{EngineSettings, ModelSettings};
 use crate::engine::{Engine, EngineConfig};
-use crate::memory::{Demand, Limit, LimitTooSmall, Mebibytes, PROCESS_BYTES, Plan, TEXT_THREADS};
+use crate::memory::{Demand, Limit, LimitTooSmall, MIB, Mebibytes, PROCESS_BYTES, Plan, TEXT_THREADS};
 use crate::text::{ChatTemplate, SAMPLE_TEXT, Tokenizer};
 use crate::{platform, text_file};
 
@@ -84,6 +84,26 @@ fn memory_limit(chosen: Option<usize>) -> Limit {
     }
 }
 
+fn show(plan: &Plan) {
+    plan.to_string().lines().for_each(|line| tracing::info!("{line}"));
+}
+
+/// A card does not say how much it holds, so the default pool is halved until it fits. A limit that was chosen is kept.
+fn after_refusal(refusal: &str, demand: &Demand, plan: &Plan, limit: Limit, chosen: bool) -> Result<Plan, StartError> {
+    let least = demand.least_gpu_bytes();
+    let (total, pool) = plan.gpu.map_or((least, 0), |gpu| (gpu.total_bytes(), gpu.parts()[1]));
+    if chosen || total == least {
+        return Err(StartError::Settings(format!(
+            "{refusal}. This plan needs {}MiB of GPU memory, and the smallest, with one context, --gpu-memory-limit {}MiB. \
+             To need less, use a lower --precision or a smaller model.",
+            total.div_ceil(MIB),
+            least.div_ceil(MIB),
+        )));
+    }
+    tracing::warn!("{refusal}; trying with half the KV pool");
+    Ok(demand.plan(limit, Some(least.max(total - pool / 2)))?)
+}
+
 /// A graphics driver's memory can only be estimated, so the estimate is checked once the driver has done its work.
 fn check_driver(plan: &Plan, callers_bytes: usize) -> Result<(), StartError> {
     platform::release_freed_memory();
@@ -119,17 +139,26 @@ impl Service {
         let (name, shape) = (checkpoint.name.clone(), checkpoint.architecture);
         let EngineSettings { max_batch, max_queue, .. } = *settings;
         let demand = Demand { model: shape, backend: kind, threads: model.threads(), max_batch, max_queue };
-        let plan = demand.plan(memory_limit(settings.memory_limit), settings.gpu_memory_limit)?;
+        let limit = memory_limit(settings.memory_limit);
+        let mut plan = demand.plan(limit, settings.gpu_memory_limit)?;
         let parameters = shape.parameters() as f64 / 1e6;
         tracing::info!("loading {name} ({parameters:.0}M parameters) as {kind}, {} threads", demand.threads);
-        plan.to_string().lines().for_each(|line| tracing::info!("{line}"));
+        show(&plan);
         if kind == Kind::Candle {
             tracing::warn!("the candle backend allocates as it runs, so it may not keep to this plan");
         }
 
         let mut open = OpenModel::new(checkpoint)?;
         let template = open.chat_template(settings)?;
-        let backend = wrap(open.load(kind, demand.capacity(), plan.kv_blocks)?);
+        let backend = loop {
+            match open.load(kind, demand.capacity(), plan.kv_blocks) {
+                Err(StartError::Backend(BackendError::GpuRefused(refusal))) => {
+                    plan = after_refusal(&refusal, &demand, &plan, limit, settings.gpu_memory_limit.is_some())?;
+                    show(&plan);
+                }
+                backend => break wrap(backend?),
+            }
+        };
         if plan.gpu.is_some() {
             check_driver(&plan, callers_bytes)?;
         }

@@ -150,13 +150,20 @@ fn no_adapter_is_an_error_and_the_cpu_loads_no_driver() {
 /// Only the software device takes its memory from the process, where a test can run it short.
 #[cfg(target_os = "linux")]
 #[test]
-fn an_allocation_that_is_refused_fails_the_start_with_the_size_needed() {
+fn a_refused_allocation_shrinks_the_default_pool_and_fails_a_chosen_limit() {
     let listing = success(binary().arg("devices"));
     let software = listing.lines().find(|line| line.contains(": software,")).expect("install mesa-vulkan-drivers");
-    let mut command = std::process::Command::new("sh");
-    command.args(["-c", r#"ulimit -v 1500000 && exec "$0" "$@""#]).arg(binary().get_program());
-    command.args(["--device", software.split(' ').next().unwrap(), "--precision", "f32", "--gpu-memory-limit", "3GiB"]);
+    let refusal = |flags: &[&str]| {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", r#"ulimit -v 700000 && exec "$0" "$@""#]).arg(binary().get_program());
+        command.args(["--device", software.split(' ').next().unwrap(), "--precision", "f32"]).args(flags);
+        failure(command.env("LP_NUM_THREADS", "2").env("RUST_LOG", "info"))
+    };
     let _turn = crate::gpt2::turn();
-    let refusal = failure(command.env("LP_NUM_THREADS", "2"));
-    assert!(refusal.contains("refused") && refusal.contains("This plan needs 2"), "{refusal}");
+    let (chosen, default) = (refusal(&["--gpu-memory-limit", "1GiB"]), refusal(&[]));
+    assert!(
+        chosen.contains("refused") && chosen.contains("This plan needs 102") && !chosen.contains("half"),
+        "{chosen}"
+    );
+    assert!(default.matches("trying with half").count() == 3 && default.contains("This plan needs 63"), "{default}");
 }

@@ -2,11 +2,13 @@
 
 use std::sync::LazyLock;
 
-use crate::backend::{AdapterInfo, AdapterKind, BackendError};
+use crate::backend::device::AdapterKind;
+use crate::backend::{AdapterInfo, BackendError};
 
 /// Offsets in kernels are 32 bits, and some drivers take them as signed.
 const MAX_BINDING_BYTES: u64 = (1 << 31) - 256;
-/// Past the system's budget for the process, a driver would swap to main memory or fail later. This refuses at once.
+/// Past the system's budget for the process, a driver would swap to main memory or fail later. This refuses at once,
+/// where wgpu knows the budget.
 const BUDGET_PERCENT: u8 = 100;
 
 /// Drivers are loaded on first use, and stay: some crash when they are unloaded.

@@ -147,17 +147,15 @@ impl Channel {
     }
 
     /// Submits, and hands all that was fetched to `read`.
-    pub fn finish_step(&mut self, read: impl FnOnce(&[f32])) -> Result<(), BackendError> {
+    pub fn finish_step(&mut self, read: impl FnOnce(&[f32]) -> Result<(), &'static str>) -> Result<(), BackendError> {
         self.submit()?;
         let bytes = std::mem::take(&mut self.downloaded);
         self.gpu.shared.steps.fetch_add(1, Relaxed);
         self.gpu.shared.read_bytes.fetch_add(bytes, Relaxed);
-        if bytes > 0 {
-            read(bytemuck::cast_slice(
-                &self.download.get_mapped_range(..bytes).map_err(|error| self.gpu.failure(error))?,
-            ));
-            self.download.unmap();
-        }
+        let view = self.download.get_mapped_range(..bytes).map_err(|error| self.gpu.failure(error))?;
+        read(bytemuck::cast_slice(&view)).map_err(|symptom| self.gpu.failure(symptom))?;
+        drop(view);
+        self.download.unmap();
         Ok(())
     }
 }

@@ -132,6 +132,7 @@ pub struct Layout {
     pub last: Region,
     pub logits: Region,
     pub digests: Region,
+    pub receipt: Region,
     pub upload: Region,
     pub download: Region,
 }
@@ -219,7 +220,7 @@ impl Layout {
         let matrices =
             layers.iter().flat_map(|layer| &layer.matrices).chain([&tokens.as_ref().unwrap_or(&head).matrix]);
         let head_ops = rows.div_ceil(LOGIT_ROWS) * (head.matrix.parts.len() + 1);
-        let ops = matrices.map(|matrix| matrix.parts.len()).sum::<usize>() + model.layers + 1 + head_ops;
+        let ops = matrices.map(|matrix| matrix.parts.len()).sum::<usize>() + model.layers + 2 + head_ops;
         let (vocab, table_bytes) = (head.matrix.stored_outputs(), Table::most_bytes(capacity, model.context));
         let widest = layers[0].matrices.iter().map(Matrix::stored_outputs).max().unwrap_or(width);
         let storage = Usage::STORAGE | Usage::COPY_DST | Usage::COPY_SRC;
@@ -234,11 +235,12 @@ impl Layout {
             last: scratch("last", storage, rows * (4 * width + QUAD_BYTES)),
             logits: scratch("logits", storage, 4 * LOGIT_ROWS * vocab),
             digests: scratch("digests", storage, rows * size_of::<Digest>()),
+            receipt: scratch("receipt", storage, 4),
             upload: scratch("upload", Usage::MAP_WRITE | Usage::COPY_SRC, table_bytes.max(ALLOCATOR_BLOCK_BYTES)),
             download: scratch(
                 "download",
                 Usage::MAP_READ | Usage::COPY_DST,
-                rows * (4 * vocab.max(width) + size_of::<Digest>()),
+                rows * (4 * vocab.max(width) + size_of::<Digest>()) + 4,
             ),
             buffers: builder.buffers,
             model: *model,
@@ -261,20 +263,18 @@ impl Layout {
         let small =
             sizes(Purpose::Weights).chain(sizes(Purpose::Scratch)).filter(|&bytes| bytes <= ALLOCATOR_BLOCK_BYTES);
         let layer_block_bytes = layer_block_bytes(&self.model, self.precision);
+        let is_oversized =
+            |buffer: &&BufferSpec| buffer.usage.contains(Usage::STORAGE) && buffer.bytes > self.binding_bytes;
         let widest = self.wide.bytes / self.step_rows;
         GpuFootprint {
             weight_bytes: sizes(Purpose::Weights).sum(),
             scratch_bytes: sizes(Purpose::Scratch).sum::<usize>() + small.sum::<usize>() + ALLOCATOR_SLACK_BYTES,
             kv_block_bytes: self.model.layers * layer_block_bytes,
             most_kv_blocks: self.binding_bytes / layer_block_bytes,
+            oversized: self.buffers.iter().find(is_oversized).map(|buffer| buffer.label),
             mapped_bytes: self.upload.bytes + self.download.bytes,
             // The table as a batch and as words, and while loading a slice of weights as read and as packed.
             host_bytes: 3 * self.table.bytes + 2 * GROUP * widest + 4 * self.head.matrix.stored_outputs(),
         }
-    }
-
-    pub fn total_bytes(&self) -> usize {
-        let footprint = self.footprint();
-        footprint.weight_bytes + footprint.scratch_bytes + self.layers.iter().map(|layer| layer.kv.bytes).sum::<usize>()
     }
 }

@@ -8,6 +8,7 @@ use super::program::{self, Kernel, Op, Parameters};
 use super::table::Table;
 use super::weights::Loader;
 use crate::backend::conditioning::{Moments, sample_batch};
+use crate::backend::device::AdapterKind;
 use crate::backend::{Backend, BackendError, Batch, Capacity, Digest, GpuGauge, Precision, Sink, Want};
 use crate::checkpoint::{Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 
@@ -25,22 +26,23 @@ pub struct Model {
     places: Vec<usize>,
     /// Used whatever the number of rows.
     pub(super) only_tiling: Option<Tiling>,
+    adapter: AdapterKind,
+    /// What the stamps so far must add up to.
+    pub(super) receipt: u32,
 }
 
 fn allocate(gpu: &Gpu, adapter: &Adapter, layout: &Layout) -> Result<Vec<wgpu::Buffer>, BackendError> {
-    let (name, mebibytes) = (adapter.info().name, |bytes: usize| bytes.div_ceil(1 << 20));
     let mut buffers = Vec::new();
     for buffer in &layout.buffers {
-        let (label, usage, size) = (buffer.label, buffer.usage, mebibytes(buffer.bytes));
+        let (label, usage) = (buffer.label, buffer.usage);
         let mapped_at_creation = usage.contains(wgpu::BufferUsages::MAP_WRITE);
         let description =
             wgpu::BufferDescriptor { label: Some(label), size: buffer.bytes as u64, usage, mapped_at_creation };
         buffers.push(gpu.device.create_buffer(&description));
         if let Some(fault) = gpu.fault() {
-            return Err(BackendError::Gpu(format!(
-                "{name} refused {size}MiB for `{label}` ({fault}). This plan needs {}MiB of GPU memory in all. To need \
-                 less, use a lower --gpu-memory-limit, --max-batch or --precision, or a smaller model.",
-                mebibytes(layout.total_bytes()),
+            let (name, size) = (adapter.info().name, buffer.bytes.div_ceil(1 << 20));
+            return Err(BackendError::GpuRefused(format!(
+                "{name} refused {size}MiB for the buffer `{label}` ({fault})"
             )));
         }
     }
@@ -107,7 +109,18 @@ impl Model {
 
         let (table, places) = (Table::new(capacity, model.context), Vec::with_capacity(capacity.step_rows));
         let ops = ops.into_iter().zip(groups).collect();
-        let mut this = Self { layout, buffers, pipelines, ops, channel, table, places, only_tiling: None };
+        let mut this = Self {
+            layout,
+            buffers,
+            pipelines,
+            ops,
+            channel,
+            table,
+            places,
+            only_tiling: None,
+            adapter: adapter.info().kind,
+            receipt: 0,
+        };
         let hidden = if precision == Precision::F32 { None } else { Some(this.measure_hidden(checkpoint, sample)?) };
         let Self { layout, buffers, channel, .. } = &mut this;
         let mut loader = Loader { layout, buffers, channel, checkpoint };
@@ -149,61 +162,82 @@ impl Model {
         }
         self.only_tiling = results.iter().any(|bits| *bits != results[0]).then(|| {
             tracing::warn!(
-                "this driver rounds the kernels differently; to keep answers repeatable, single streams will be slower"
+                "this driver rounds the kernels differently; to keep answers repeatable, long prompts will be slower"
             );
-            Tiling::Tiles
+            Tiling::FewRows
         });
         Ok(())
     }
 
     fn run(&mut self, batch: &Batch, embed: bool, sink: &mut Sink) -> Result<(), BackendError> {
-        let Self { layout, buffers, pipelines, ops, channel, table, places, only_tiling } = self;
-        table.fill(batch);
-        channel.write(&buffers[layout.table.buffer], 0, bytemuck::cast_slice(&table.words))?;
-        places.clear();
-        places.resize(table.wanted.len(), 0);
-        let Architecture { width, vocab, heads, .. } = layout.model;
-        let want = |wanted: usize| batch.rows()[table.wanted[wanted]].want;
-        let rows = |Parameters { count_at, first_row, most_rows, .. }: Parameters| {
-            (table.count(count_at as usize) as u32).saturating_sub(first_row).min(most_rows)
-        };
-
-        // Each slice of logits is copied out before the next takes its place.
-        for slice in ops.split_inclusive(|(op, _)| op.kernel == Kernel::Digest) {
-            let mut due = slice
-                .iter()
-                .filter(|(op, _)| rows(op.parameters) > 0 && (embed || op.kernel != Kernel::Embed))
-                .peekable();
-            if due.peek().is_none() {
-                break;
+        self.table.fill(batch);
+        self.channel.write(&self.buffers[self.layout.table.buffer], 0, bytemuck::cast_slice(&self.table.words))?;
+        self.places.clear();
+        self.places.resize(self.table.wanted.len(), 0);
+        self.encode_passes(batch, embed);
+        self.fetch_small_outputs(batch);
+        let Self { layout, buffers, channel, table, places, receipt, .. } = self;
+        let receipt_at = channel.fetch(&buffers[layout.receipt.buffer], 0, 4);
+        channel.finish_step(|values| {
+            if values[receipt_at / 4].to_bits() != *receipt {
+                return Err("it did not finish a step");
             }
+            for (row, place) in table.wanted.iter().map(|&row| batch.rows()[row]).zip(&*places) {
+                let length = match row.want {
+                    Want::Hidden => layout.model.width,
+                    Want::Digest(_) => size_of::<Digest>() / 4,
+                    Want::Logits | Want::Nothing => layout.model.vocab,
+                };
+                sink(row.segment, row.position, &values[place / 4..][..length]);
+            }
+            Ok(())
+        })
+    }
+
+    /// A pass for each slice of logits, which is copied out before the next takes its place. The first has the layers.
+    fn encode_passes(&mut self, batch: &Batch, embed: bool) {
+        let Self { layout, buffers, pipelines, ops, channel, table, places, .. } = self;
+        let Architecture { vocab, heads, .. } = layout.model;
+        let rows = |op: &Op| {
+            let Parameters { count_at, first_row, most_rows, .. } = op.parameters;
+            table.words[count_at as usize].saturating_sub(first_row).min(most_rows)
+        };
+        let (stamp, ops) = (&ops[0], &ops[1..]);
+        for slice in
+            ops.split_inclusive(|(op, _)| op.kernel == Kernel::Digest).take_while(|slice| rows(&slice[0].0) > 0)
+        {
             let mut pass = channel.commands.begin_compute_pass(&Default::default());
-            for (op, bindings) in due {
-                let rows = rows(op.parameters);
-                let tiling = only_tiling.unwrap_or(Tiling::for_rows(rows));
+            let due = slice.iter().filter(|(op, _)| rows(op) > 0 && (embed || op.kernel != Kernel::Embed));
+            for (op, bindings) in due.chain([stamp]) {
+                let (rows, outputs) = (rows(op), op.parameters.outputs);
+                let tiling = self.only_tiling.unwrap_or(Tiling::choose(rows, outputs, self.adapter));
                 pass.set_pipeline(pipelines.get(op.kernel, tiling));
                 pass.set_bind_group(0, bindings, &[]);
                 let (across, down) = match (op.kernel, tiling.shape()) {
-                    (Kernel::Product(_), (outputs, tile_rows)) => {
-                        (op.parameters.outputs / outputs, rows.div_ceil(tile_rows))
-                    }
+                    (Kernel::Product(_), (own_outputs, own_rows)) => (rows.div_ceil(own_rows), outputs / own_outputs),
                     (Kernel::Attention, _) => (heads as u32, rows),
                     (Kernel::Embed | Kernel::LastNorm | Kernel::Digest, _) => (1, rows),
+                    (Kernel::Stamp, _) => (1, 1),
                 };
                 pass.dispatch_workgroups(across, down, 1);
             }
             drop(pass);
-            let head = slice[slice.len() - 1].0.parameters;
-            for (row, wanted) in (0..rows(head) as usize).zip(head.first_row as usize..) {
-                if want(wanted) == Want::Logits {
+            self.receipt = self.receipt.wrapping_add(table.step);
+            let (head, _) = &slice[slice.len() - 1];
+            for (row, wanted) in (0..rows(head) as usize).zip(head.parameters.first_row as usize..) {
+                if batch.rows()[table.wanted[wanted]].want == Want::Logits {
                     places[wanted] = channel.fetch(&buffers[layout.logits.buffer], 4 * row * padded(vocab), 4 * vocab);
                 }
             }
         }
-        let mut digests_at = None;
-        for (wanted, place) in places.iter_mut().enumerate() {
-            let mut fetch = |region: Region, offset, bytes| channel.fetch(&buffers[region.buffer], offset, bytes);
-            match want(wanted) {
+    }
+
+    fn fetch_small_outputs(&mut self, batch: &Batch) {
+        let Self { layout, buffers, channel, table, places, .. } = self;
+        let mut fetch = |region: Region, offset, bytes| channel.fetch(&buffers[region.buffer], offset, bytes);
+        let (width, mut digests_at) = (layout.model.width, None);
+        for (wanted, (place, &row)) in places.iter_mut().zip(&table.wanted).enumerate() {
+            match batch.rows()[row].want {
                 Want::Hidden => *place = fetch(layout.last, wanted * (4 * padded(width) + QUAD_BYTES), 4 * width),
                 Want::Digest(_) => {
                     let all = || fetch(layout.digests, 0, table.wanted.len() * size_of::<Digest>());
@@ -212,17 +246,6 @@ impl Model {
                 Want::Logits | Want::Nothing => {}
             }
         }
-
-        channel.finish_step(|values| {
-            for (row, place) in table.wanted.iter().map(|&row| batch.rows()[row]).zip(&*places) {
-                let length = match row.want {
-                    Want::Hidden => width,
-                    Want::Digest(_) => size_of::<Digest>() / 4,
-                    Want::Logits | Want::Nothing => vocab,
-                };
-                sink(row.segment, row.position, &values[place / 4..][..length]);
-            }
-        })
     }
 }
 

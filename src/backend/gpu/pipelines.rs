@@ -6,6 +6,7 @@ use std::fmt::Write;
 use super::layout::{GROUP, STRIP, padded};
 use super::program::{Kernel, Product};
 use super::table;
+use crate::backend::device::AdapterKind;
 use crate::backend::{BLOCK_TOKENS, Digest, Edit, MAX_EDITS, Precision, Query};
 use crate::checkpoint::Architecture;
 
@@ -26,12 +27,18 @@ pub enum Tiling {
 impl Tiling {
     pub const ALL: [Self; 3] = [Self::OneRow, Self::FewRows, Self::Tiles];
 
-    pub fn for_rows(rows: u32) -> Self {
+    /// Tiles do the least work, but too few of them leave most of a card idle.
+    pub fn choose(rows: u32, outputs: u32, adapter: AdapterKind) -> Self {
+        let (tile_outputs, tile_rows) = Self::Tiles.shape();
+        let enough_tiles = match adapter {
+            AdapterKind::Discrete => 64,
+            AdapterKind::Software => 1,
+            _ => 16,
+        };
         match rows {
             1 => Self::OneRow,
-            // A second pass over the weights finds them in the cache, and still beats a tile that is mostly empty.
-            2..=8 => Self::FewRows,
-            _ => Self::Tiles,
+            9.. if outputs / tile_outputs * rows.div_ceil(tile_rows) >= enough_tiles => Self::Tiles,
+            _ => Self::FewRows,
         }
     }
 
@@ -57,6 +64,7 @@ fn constants(model: &Architecture) -> String {
         ("BLOCK_TOKENS", BLOCK_TOKENS),
         ("HEAD_ROWS_AT", table::HEAD_ROWS_AT),
         ("WANTED_AT", table::WANTED_AT),
+        ("STEP_AT", table::STEP_AT),
         ("HEADER_WORDS", table::HEADER_WORDS),
         ("ROW_WORDS", table::ROW_WORDS),
         ("QUERY_WORDS", size_of::<Query>() / 4),
@@ -79,6 +87,7 @@ pub fn source(model: &Architecture, precision: Precision, kernel: Kernel, tiling
     let activate = format!("fn activate(x: vec4<f32>) -> vec4<f32> {{ return {}(x); }}", model.activation.name());
     let rows = format!("const ROWS = {}u;", tiling.shape().1);
     let files = match kernel {
+        Kernel::Stamp => vec![wgsl!("stamp")],
         Kernel::Embed => vec![wgsl!("weights"), weights, wgsl!("embed")],
         Kernel::Attention => vec![kv, wgsl!("attention")],
         Kernel::LastNorm => vec![wgsl!("input_norm"), wgsl!("last_norm")],

@@ -20,6 +20,7 @@ pub enum Product {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kernel {
+    Stamp,
     Embed,
     Product(Product),
     Attention,
@@ -103,6 +104,7 @@ impl Program<'_> {
     }
 }
 
+/// The first is the stamp, which ends each pass.
 pub fn ops(layout: &Layout, checkpoint: &Checkpoint) -> Vec<Op> {
     let Layout { residual, wide, attended, last, logits, .. } = *layout;
     let mut program = Program { layout, checkpoint, ops: Vec::new() };
@@ -116,6 +118,7 @@ pub fn ops(layout: &Layout, checkpoint: &Checkpoint) -> Vec<Op> {
         ..rows
     };
 
+    program.push(Kernel::Stamp, layout.receipt, [None, None], rows);
     let tokens = layout.tokens.as_ref().unwrap_or(&layout.head);
     let embed = Parameters { bias_at: layout.positions_at as u32, vectors_at: tokens.conditioning_at as u32, ..rows };
     program.with_weights(Kernel::Embed, &tokens.matrix, residual, [None, None], embed);
@@ -148,6 +151,7 @@ pub fn ops(layout: &Layout, checkpoint: &Checkpoint) -> Vec<Op> {
     let last_stride = quads(layout.model.width) + 1;
     let last_norm = Parameters {
         count_at: WANTED_ROWS_AT as u32,
+        input_stride: quads(layout.model.width),
         output_stride: last_stride,
         bias_at: layout.head.conditioning_at as u32,
         vectors_at: layout.last_norm_at as u32,

@@ -1,7 +1,7 @@
 //! A step's work as the words that it uploads:
 //!
 //! ```text
-//! header   rows, rows for the head, wanted rows, where the wanted rows are listed
+//! header   rows, rows for the head, wanted rows, where the wanted rows are listed, the step's number
 //! rows     token, position, where its sequence's blocks are listed
 //! wanted   row, where its query is or 0; those for the head come first
 //! then     each sequence's blocks, and each query followed by its edits
@@ -13,13 +13,16 @@ pub const ROWS_AT: usize = 0;
 pub const HEAD_ROWS_AT: usize = 1;
 pub const WANTED_ROWS_AT: usize = 2;
 pub const WANTED_AT: usize = 3;
-pub const HEADER_WORDS: usize = 4;
+pub const STEP_AT: usize = 4;
+pub const HEADER_WORDS: usize = 5;
 pub const ROW_WORDS: usize = 3;
 
 pub struct Table {
     pub words: Vec<u32>,
     /// Indices of the batch's rows.
     pub wanted: Vec<usize>,
+    /// Odd, so that adding it always changes a sum.
+    pub step: u32,
 }
 
 impl Table {
@@ -33,15 +36,11 @@ impl Table {
 
     pub fn new(capacity: Capacity, context: usize) -> Self {
         let words = Vec::with_capacity(Self::most_bytes(capacity, context) / size_of::<u32>());
-        Self { words, wanted: Vec::with_capacity(capacity.step_rows) }
-    }
-
-    pub fn count(&self, at: usize) -> usize {
-        self.words[at] as usize
+        Self { words, wanted: Vec::with_capacity(capacity.step_rows), step: 1 }
     }
 
     pub fn fill(&mut self, batch: &Batch) {
-        let (Self { words, wanted }, rows) = (self, batch.rows());
+        let (Self { words, wanted, step }, rows) = (self, batch.rows());
         wanted.clear();
         wanted.extend((0..rows.len()).filter(|&row| matches!(rows[row].want, Want::Logits | Want::Digest(_))));
         let head_rows = wanted.len();
@@ -49,6 +48,8 @@ impl Table {
         let wanted_at = HEADER_WORDS + ROW_WORDS * rows.len();
         words.clear();
         words.extend([rows.len(), head_rows, wanted.len(), wanted_at].map(|word| word as u32));
+        *step = step.wrapping_add(2);
+        words.push(*step);
         words.resize(wanted_at + 2 * wanted.len(), 0);
         for segment in batch.segments() {
             for index in segment.rows.clone() {

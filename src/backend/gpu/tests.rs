@@ -1,10 +1,17 @@
 //! What only this backend has. `backend/tests.rs` holds it to all that the CPU must do.
 
+use std::collections::HashMap;
+
+use candle_core::Tensor;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
 use super::Adapter;
 use super::model::Model;
+use super::pipelines::Tiling;
 use crate::backend::tests::{BLOCKS, PRECISIONS, Target, bits, capacity, native, run, sample};
 use crate::backend::{Backend, Batch, Precision, Want, cpu};
-use crate::checkpoint::Activation;
+use crate::checkpoint::{Activation, Architecture, CONFIG, config_json};
 use crate::testing;
 
 fn load(name: &str, precision: Precision, binding_bytes: usize) -> Model {
@@ -26,10 +33,43 @@ fn matrices_split_over_many_bindings_give_the_same_bits() {
 /// Otherwise the tests of repeatability would pass on one tiling alone. A real driver may differ.
 #[test]
 fn the_software_device_rounds_every_tiling_alike() {
-    let is_software = Adapter::for_tests(usize::MAX).info().kind == crate::backend::AdapterKind::Software;
+    let is_software = Adapter::for_tests(usize::MAX).info().kind == crate::backend::device::AdapterKind::Software;
     for precision in PRECISIONS {
         assert!(load("odd", precision, usize::MAX).only_tiling.is_none() || !is_software);
     }
+}
+
+/// A real card gives many rows to the kernel for few, which the software device never would.
+#[test]
+fn each_tiling_can_run_any_number_of_rows() {
+    let (mut model, ids) = (load("odd", Precision::Int8, usize::MAX), testing::expected("odd").ids);
+    let [few, tiles] = [Tiling::FewRows, Tiling::Tiles].map(|tiling| {
+        model.only_tiling = Some(tiling);
+        run(&mut model, &[&ids], &[67, 1, 2], Want::Logits).concat()
+    });
+    assert!(few.iter().zip(tiles).all(|(few, tiles)| (few - tiles).abs() < 0.01));
+}
+
+/// Sums that take `matvec` several rounds, and heads that take attention's threads several quads each.
+#[test]
+fn a_wide_model_is_the_cpus() {
+    let (folder, ids) = (tempfile::tempdir().unwrap(), Vec::from_iter(1..12));
+    let model = Architecture { mlp_width: 2200, ..Architecture::standard(70, 16, 136, 1, 1) };
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let mut tensor = |(name, shape): (String, Vec<usize>)| {
+        let values = Vec::from_iter((0..shape.iter().product()).map(|_| random.random_range(-0.2_f32..0.2)));
+        (name, Tensor::from_vec(values, shape, &candle_core::Device::Cpu).unwrap())
+    };
+    let tensors: HashMap<_, _> = model.tensors().into_iter().map(&mut tensor).collect();
+    candle_core::safetensors::save(&tensors, folder.path().join("model.safetensors")).unwrap();
+    std::fs::write(folder.path().join(CONFIG), config_json(&model, 0.into(), 0.into()).to_string()).unwrap();
+    let checkpoint = &mut testing::open(folder.path()).unwrap();
+    let mut on_cpu = cpu::load(Precision::F32, cpu::Isa::best(), checkpoint, capacity(1), BLOCKS, &ids).unwrap();
+    let mut on_gpu =
+        Adapter::for_tests(usize::MAX).load(Precision::F32, checkpoint, capacity(1), BLOCKS, &ids).unwrap();
+    let [expected, got] =
+        [&mut on_cpu, &mut on_gpu].map(|backend| run(&mut **backend, &[&ids], &[1, 9, 1], Want::Logits).concat());
+    assert!(expected.iter().zip(got).all(|(expected, got)| (expected - got).abs() < 1e-4));
 }
 
 #[test]
@@ -54,11 +94,20 @@ fn attention_runs_over_more_than_one_tile() {
     assert!(expected.iter().zip(got).all(|(expected, got)| (expected - got).abs() < 5e-4));
 }
 
-#[test]
-fn a_lost_device_fails_the_next_step() {
+fn failure_after(harm: fn(&mut Model)) -> String {
     let (mut model, mut batch) = (load("wide", Precision::F16, usize::MAX), Batch::new(1, 1, 16));
     batch.push(0, &[0], [(1, Want::Logits)]);
-    model.channel.gpu.device.destroy();
-    let error = model.step(&batch, &mut |_, _, _| panic!("a lost device gave logits")).unwrap_err();
-    assert!(error.to_string().contains("lost"), "{error}");
+    harm(&mut model);
+    model.step(&batch, &mut |_, _, _| panic!("a failed step gave logits")).unwrap_err().to_string()
+}
+
+#[test]
+fn a_lost_device_fails_the_next_step() {
+    let error = failure_after(|model| model.channel.gpu.device.destroy());
+    assert!(error.contains("lost"), "{error}");
+}
+
+#[test]
+fn a_pass_that_never_ran_fails_its_step() {
+    assert!(failure_after(|model| model.receipt += 1).contains("did not finish"));
 }

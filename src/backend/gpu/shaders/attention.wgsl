@@ -7,6 +7,8 @@ const THREADS = 128u;
 const SPAN = 16u;
 const LANES = THREADS / SPAN;
 const OWN_QUADS = (HEAD_QUADS + SPAN - 1u) / SPAN;
+// Positions that a thread reads at once.
+const RUN = 8u;
 const LOWEST = -3e38;
 
 @group(0) @binding(5) var<storage, read_write> output: array<f32>;
@@ -37,8 +39,16 @@ fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index
         if thread < count {
             let slot = kv_slot(row, first + thread) + head * HEAD_QUADS;
             var sums = vec4(0.0);
-            for (var quad = 0u; quad < HEAD_QUADS; quad++) {
-                sums = fma(query[quad], load_kv(slot + quad), sums);
+            for (var first_quad = 0u; first_quad < HEAD_QUADS; first_quad += SPAN) {
+                var key: array<vec4<f32>, SPAN>;
+                for (var quad = 0u; quad < SPAN; quad++) {
+                    key[quad] = load_kv(slot + min(first_quad + quad, HEAD_QUADS - 1u));
+                }
+                for (var quad = 0u; quad < SPAN; quad++) {
+                    if first_quad + quad < HEAD_QUADS {
+                        sums = fma(query[first_quad + quad], key[quad], sums);
+                    }
+                }
             }
             scores[thread] = sum_quad(sums);
             slots[thread] = slot + HEADS * HEAD_QUADS;
@@ -61,12 +71,15 @@ fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index
         for (var own = 0u; own < OWN_QUADS; own++) {
             mixture[own] *= fade;
         }
-        for (var index = lane; index < count; index += LANES) {
-            let weight = exp(scores[index] - largest);
-            total += weight;
-            for (var own = 0u; own < OWN_QUADS; own++) {
-                let quad = min(own * SPAN + thread % SPAN, HEAD_QUADS - 1u);
-                mixture[own] = fma(vec4(weight), load_kv(slots[index] + quad), mixture[own]);
+        for (var run = lane; run < count; run += RUN * LANES) {
+            for (var turn = 0u; turn < RUN; turn++) {
+                let index = min(run + turn * LANES, count - 1u);
+                let weight = select(0.0, exp(scores[index] - largest), run + turn * LANES < count);
+                total += weight;
+                for (var own = 0u; own < OWN_QUADS; own++) {
+                    let quad = min(own * SPAN + thread % SPAN, HEAD_QUADS - 1u);
+                    mixture[own] = fma(vec4(weight), load_kv(slots[index] + quad), mixture[own]);
+                }
             }
         }
         workgroupBarrier();

@@ -1,5 +1,8 @@
 // What every kernel reads. `pipelines.rs` puts the model's sizes before this, and a kernel's own files after it.
 // A quad is four consecutive floats. Rows of activations are padded with zeros to whole groups.
+//
+// A GPU waits out each load in a loop that it cannot unroll. So inner loops have constant bounds and clamp their
+// indices, and loads are issued well before they are used.
 
 const GROUP_QUADS = 16u;
 
@@ -31,6 +34,10 @@ struct Op {
 // How many rows this dispatch has, from `op.first_row`.
 fn row_count() -> u32 {
     return min(table[op.count_at] - op.first_row, op.most_rows);
+}
+
+fn load_input(row: u32, quad: u32) -> vec4<f32> {
+    return input[row * op.input_stride + quad];
 }
 
 fn row_token(row: u32) -> u32 {

@@ -2,7 +2,10 @@
 // `sampling/`, which is the reference. Only integers are added atomically, so no result depends on timing.
 
 const THREADS = 256u;
+// Results are combined in two levels of this many.
 const FAN = 16u;
+// Logits that a thread reads at once.
+const RUN = 8u;
 // Stands for minus infinity, which a device need not have.
 const BANNED = -3e38;
 // A probability of 1, where probabilities are summed as integers.
@@ -40,6 +43,7 @@ var<private> least_weight: f32;
 var<workgroup> sums: array<f32, THREADS + FAN>;
 var<workgroup> candidates: array<Candidate, THREADS + FAN>;
 var<workgroup> bins: array<atomic<u32>, THREADS>;
+var<workgroup> bin_sums: array<u32, FAN>;
 var<workgroup> agreed: vec2<u32>;
 var<workgroup> not_finite: atomic<u32>;
 var<workgroup> unedited: array<f32, MAX_EDITS>;
@@ -58,18 +62,32 @@ fn outranks(a: Candidate, b: Candidate) -> bool {
     return a.key > b.key || (a.key == b.key && a.id < b.id);
 }
 
-// The best of this thread's tokens below `count` that `limit` outranks.
-fn own_best(count: u32, limit: Candidate) -> Candidate {
+// The logits of `first` and of each `stride`th id after it. Those from `end` on are banned.
+fn load_run(first: u32, stride: u32, end: u32) -> array<f32, RUN> {
+    var run: array<f32, RUN>;
+    for (var turn = 0u; turn < RUN; turn++) {
+        let id = first + turn * stride;
+        run[turn] = select(BANNED, logits[start + min(id, end - 1u)], id < end);
+    }
+    return run;
+}
+
+// The best that `limit` outranks, of `first` and each `stride`th id after it.
+fn best_in(first: u32, stride: u32, end: u32, limit: Candidate) -> Candidate {
     var best = Candidate(0u, NONE);
-    for (var id = thread; id < count; id += THREADS) {
-        let logit = logits[start + id];
-        if (bitcast<u32>(logit) & 0x7f800000u) == 0x7f800000u {
-            atomicStore(&not_finite, 1u);
+    var is_finite = true;
+    for (var id = first; id < end; id += RUN * stride) {
+        var run = load_run(id, stride, end);
+        for (var turn = 0u; turn < RUN; turn++) {
+            is_finite &= (bitcast<u32>(run[turn]) & 0x7f800000u) != 0x7f800000u;
+            let candidate = Candidate(key_of(run[turn]), id + turn * stride);
+            if outranks(limit, candidate) && outranks(candidate, best) {
+                best = candidate;
+            }
         }
-        let candidate = Candidate(key_of(logit), id);
-        if outranks(limit, candidate) && outranks(candidate, best) {
-            best = candidate;
-        }
+    }
+    if !is_finite {
+        atomicStore(&not_finite, 1u);
     }
     return best;
 }
@@ -119,39 +137,65 @@ fn weight_of(logit: f32) -> f32 {
     return select(0.0, weight, key_of(logit) >= least_key && weight >= least_weight);
 }
 
-// The key of the last of the fewest best tokens whose amounts reach `goal`, found a byte at a time. A token's amount
-// is its weight times `unit`, or 1 if that is 0.
-fn floor_key(goal: u32, unit: f32) -> u32 {
-    var found = vec2(0u, goal);
-    for (var round = 0u; round < 4u; round++) {
-        let shift = 24u - 8u * round;
-        atomicStore(&bins[thread], 0u);
-        workgroupBarrier();
-        // Most tokens share their first byte, and would queue for one counter.
-        var bin = 0u;
-        var held = 0u;
-        for (var id = thread; id < query.tokens; id += THREADS) {
-            let logit = logits[start + id];
-            let leading = key_of(logit) >> shift;
-            if leading >> 8u == found.x {
+fn weight_in(first: u32, stride: u32, end: u32) -> f32 {
+    var sum = 0.0;
+    for (var id = first; id < end; id += RUN * stride) {
+        var run = load_run(id, stride, end);
+        for (var turn = 0u; turn < RUN; turn++) {
+            sum += weight_of(run[turn]);
+        }
+    }
+    return sum;
+}
+
+// Adds up, by the byte of their keys at `shift`, the amounts of the tokens whose keys begin with `prefix`.
+fn fill_bins(prefix: u32, shift: u32, unit: f32) {
+    atomicStore(&bins[thread], 0u);
+    workgroupBarrier();
+    // Most tokens share their first byte, and would queue for one counter.
+    var bin = 0u;
+    var held = 0u;
+    for (var id = thread; id < query.tokens; id += RUN * THREADS) {
+        var run = load_run(id, THREADS, query.tokens);
+        for (var turn = 0u; turn < RUN; turn++) {
+            let leading = key_of(run[turn]) >> shift;
+            if leading >> 8u == prefix {
                 if (leading & 255u) != bin {
                     atomicAdd(&bins[bin], held);
                     bin = leading & 255u;
                     held = 0u;
                 }
-                held += select(u32(weight_of(logit) * unit + 0.5), 1u, unit == 0.0);
+                held += select(u32(weight_of(run[turn]) * unit + 0.5), 1u, unit == 0.0);
             }
         }
-        atomicAdd(&bins[bin], held);
-        workgroupBarrier();
-        if thread == 0u {
-            var chosen = 255u;
-            var left = found.y;
-            while chosen > 0u && atomicLoad(&bins[chosen]) < left {
-                left -= atomicLoad(&bins[chosen]);
-                chosen--;
-            }
-            agreed = vec2((found.x << 8u) | chosen, left);
+    }
+    atomicAdd(&bins[bin], held);
+    workgroupBarrier();
+    if thread < FAN {
+        var sum = 0u;
+        for (var index = 0u; index < FAN; index++) {
+            sum += atomicLoad(&bins[thread * FAN + index]);
+        }
+        bin_sums[thread] = sum;
+    }
+    workgroupBarrier();
+}
+
+// The key of the last of the fewest best tokens whose amounts reach `goal`, found a byte at a time. A token's amount
+// is its weight times `unit`, or 1 if that is 0.
+fn floor_key(goal: u32, unit: f32) -> u32 {
+    // The key so far, and what is left of the goal.
+    var found = vec2(0u, goal);
+    for (var round = 0u; round < 4u; round++) {
+        fill_bins(found.x, 24u - 8u * round, unit);
+        var above = 0u;
+        for (var index = 0u; index < FAN; index++) {
+            above += select(0u, bin_sums[index], index > thread / FAN);
+            above += select(0u, atomicLoad(&bins[thread / FAN * FAN + index]), index > thread % FAN);
+        }
+        // One bin reaches the goal, or else rounding left them all short and the lowest stands in.
+        if above < found.y && (thread == 0u || above + atomicLoad(&bins[thread]) >= found.y) {
+            agreed = vec2((found.x << 8u) | thread, found.y - above);
         }
         found = workgroupUniformLoad(&agreed);
     }
@@ -172,39 +216,45 @@ fn apply_edits(edits_at: u32) {
     workgroupBarrier();
 }
 
-// The id at which the running sum of weights passes the query's fraction of their total. If rounding leaves the sum
-// short, the last token with any weight stands in.
+// Which of the FAN sums from `first` takes the running sum past `left`, which becomes the distance into that one. If
+// rounding leaves them short, the last that is not zero stands in.
+fn pass_sums(first: u32, left: ptr<function, f32>) -> u32 {
+    var chosen = 0u;
+    var rest = *left;
+    for (var index = 0u; index < FAN; index++) {
+        let sum = sums[first + index];
+        if sum > 0.0 && rest >= 0.0 {
+            chosen = index;
+            *left = rest;
+            rest -= sum;
+        }
+    }
+    return chosen;
+}
+
+// The id at which the running sum of weights passes the query's fraction of their total. Each round shares a range
+// of ids among the threads, and keeps one thread's.
 fn locate() -> u32 {
-    let span = (query.tokens + THREADS - 1u) / THREADS;
-    var own = 0.0;
-    for (var id = thread * span; id < min((thread + 1u) * span, query.tokens); id++) {
-        own += weight_of(logits[start + id]);
+    var first = 0u;
+    var end = query.tokens;
+    var left = 0.0;
+    var span = query.tokens;
+    while span > 1u {
+        let is_whole = span == query.tokens;
+        span = (span + THREADS - 1u) / THREADS;
+        let total = sum_of_all(weight_in(first + thread * span, 1u, min(first + (thread + 1u) * span, end)));
+        left = select(left, total * query.fraction, is_whole);
+        let part = pass_sums(THREADS, &left) * FAN;
+        first += (part + pass_sums(part, &left)) * span;
+        end = min(first + span, end);
+        workgroupBarrier();
     }
-    var left = sum_of_all(own) * query.fraction;
-    if thread == 0u {
-        var first = 0u;
-        var into_span = left;
-        for (var other = 0u; other < THREADS && left >= 0.0; other++) {
-            if sums[other] > 0.0 {
-                first = other * span;
-                into_span = left;
-                left -= sums[other];
-            }
-        }
-        var chosen = first;
-        for (var id = first; id < min(first + span, query.tokens) && into_span >= 0.0; id++) {
-            let weight = weight_of(logits[start + id]);
-            chosen = select(chosen, id, weight > 0.0);
-            into_span -= weight;
-        }
-        agreed = vec2(chosen, 0u);
-    }
-    return workgroupUniformLoad(&agreed).x;
+    return first;
 }
 
 // NONE if every token is banned.
 fn draw() -> u32 {
-    let best = best_of_all(own_best(query.tokens, Candidate(NONE, 0u)));
+    let best = best_of_all(best_in(thread, THREADS, query.tokens, Candidate(NONE, 0u)));
     var token = best.id;
     if query.inverse_temperature > 0.0 {
         largest = logit_of(best.key);
@@ -213,11 +263,8 @@ fn draw() -> u32 {
             least_key = floor_key(query.top_k, 0.0);
         }
         if query.top_p < 1.0 {
-            var own = 0.0;
-            for (var id = thread; id < query.tokens; id += THREADS) {
-                own += weight_of(logits[start + id]);
-            }
-            least_key = floor_key(max(u32(query.top_p * CERTAIN), 1u), CERTAIN / max(sum_of_all(own), 1.0));
+            let total = max(sum_of_all(weight_in(thread, THREADS, query.tokens)), 1.0);
+            least_key = floor_key(max(u32(query.top_p * CERTAIN), 1u), CERTAIN / total);
         }
         least_weight = query.min_p;
         token = locate();
@@ -227,21 +274,31 @@ fn draw() -> u32 {
 
 // Writes the most likely tokens, and returns the largest logit and the log of the sum of e^(logit - largest).
 fn report(digest_at: u32) -> vec2<f32> {
-    var own = own_best(VOCAB, Candidate(NONE, 0u));
+    var own = best_in(thread, THREADS, VOCAB, Candidate(NONE, 0u));
     var best = best_of_all(own);
     let peak = logit_of(best.key);
     var sum = 0.0;
-    for (var id = thread; id < VOCAB; id += THREADS) {
-        sum += exp(logits[start + id] - peak);
+    for (var id = thread; id < VOCAB; id += RUN * THREADS) {
+        var run = load_run(id, THREADS, VOCAB);
+        for (var turn = 0u; turn < RUN; turn++) {
+            sum += exp(max(run[turn] - peak, -200.0));
+        }
     }
     let log_total = log(sum_of_all(sum));
     for (var rank = 0u; rank < query.top; rank++) {
-        if best.id == own.id {
+        if rank > 0u {
+            // Only the last winner's thread needs a new best, and all help to find it.
+            let owner = best.id % THREADS;
+            let next = best_of_all(best_in(owner + thread * THREADS, THREADS * THREADS, VOCAB, best));
+            if thread == owner {
+                own = next;
+            }
+            best = best_of_all(own);
+        }
+        if thread == 0u {
             digests[digest_at + 3u + 2u * rank] = best.id;
             digests[digest_at + 4u + 2u * rank] = bitcast<u32>((logit_of(best.key) - peak) - log_total);
-            own = own_best(VOCAB, best);
         }
-        best = best_of_all(own);
     }
     return vec2(peak, log_total);
 }

@@ -1,7 +1,7 @@
 // A product's input, through a layer norm whose weight and bias are at `op.vectors_at`.
 
 // A row's sums are always split this many ways, whatever the kernel.
-const NORM_LANES = 16u;
+const NORM_LANES = GROUP_QUADS;
 
 var<workgroup> norm_sums: array<f32, ROWS * NORM_LANES>;
 var<workgroup> means: array<f32, ROWS>;
@@ -23,8 +23,8 @@ fn row_average(row: u32) -> f32 {
 fn prepare_rows(thread: u32, first: u32, count: u32) {
     for (var task = thread; task < count * NORM_LANES; task += THREADS) {
         var sums = vec4(0.0);
-        for (var quad = task % NORM_LANES; quad < WIDTH_QUADS; quad += NORM_LANES) {
-            sums += input[(first + task / NORM_LANES) * WIDTH_QUADS + quad];
+        for (var turn = 0u; turn < WIDTH_QUADS / NORM_LANES; turn++) {
+            sums += load_input(first + task / NORM_LANES, turn * NORM_LANES + task % NORM_LANES);
         }
         norm_sums[task] = sum_quad(sums);
     }
@@ -37,8 +37,9 @@ fn prepare_rows(thread: u32, first: u32, count: u32) {
         let row = task / NORM_LANES;
         let mean = means[row];
         var sums = vec4(0.0);
-        for (var quad = task % NORM_LANES; quad < WIDTH_QUADS; quad += NORM_LANES) {
-            let centred = select(vec4(0.0), input[(first + row) * WIDTH_QUADS + quad] - mean, within_width(quad));
+        for (var turn = 0u; turn < WIDTH_QUADS / NORM_LANES; turn++) {
+            let quad = turn * NORM_LANES + task % NORM_LANES;
+            let centred = select(vec4(0.0), load_input(first + row, quad) - mean, within_width(quad));
             sums = fma(centred, centred, sums);
         }
         norm_sums[task] = sum_quad(sums);
@@ -50,7 +51,11 @@ fn prepare_rows(thread: u32, first: u32, count: u32) {
     workgroupBarrier();
 }
 
-fn load_input(first: u32, row: u32, quad: u32) -> vec4<f32> {
-    let normal = (input[(first + row) * WIDTH_QUADS + quad] - means[row]) * inverse_deviations[row];
-    return fma(normal, vectors[op.vectors_at + quad], vectors[op.vectors_at + WIDTH_QUADS + quad]);
+fn load_terms(quad: u32) -> mat2x4<f32> {
+    return mat2x4(vectors[op.vectors_at + quad], vectors[op.vectors_at + WIDTH_QUADS + quad]);
+}
+
+// `row` counts among those that were measured.
+fn transform(x: vec4<f32>, row: u32, terms: mat2x4<f32>) -> vec4<f32> {
+    return fma((x - means[row]) * inverse_deviations[row], terms[0], terms[1]);
 }

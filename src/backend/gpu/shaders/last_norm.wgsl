@@ -15,7 +15,7 @@ fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index
     prepare_rows(thread, row, 1u);
     var offset = vec4(0.0);
     for (var quad = thread; quad < WIDTH_QUADS; quad += THREADS) {
-        let hidden = load_input(row, 0u, quad);
+        let hidden = transform(load_input(row, quad), 0u, load_terms(quad));
         let at = op.bias_at + quad;
         offset = fma(hidden, vectors[at], offset);
         let conditioned = (hidden - vectors[at + 2u * WIDTH_QUADS]) * vectors[at + WIDTH_QUADS];

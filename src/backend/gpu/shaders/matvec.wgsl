@@ -1,5 +1,5 @@
-// A matrix times up to ROWS rows. So few rows leave a GPU idle unless the inputs are shared out too, so each thread
-// sums one group for one output.
+// A matrix times few rows, ROWS to a workgroup. They leave a GPU idle unless the inputs are shared out too, so each
+// thread sums one group for one output.
 //
 // As in `matmul.wgsl`: a group's products are summed from zero in ascending order, and then the groups' scaled sums
 // are added in ascending order.
@@ -15,36 +15,57 @@ const STAGED_GROUP = GROUP_QUADS + 1u;
 var<workgroup> staged: array<vec4<f32>, ROWS * LANES * STAGED_GROUP>;
 // [row][lane][output]
 var<workgroup> group_sums: array<f32, ROWS * THREADS>;
+var<workgroup> group_scales: array<f32, THREADS>;
 
+// What one thread reads for one round.
+struct Fetched {
+    chunks: array<vec4<u32>, CHUNKS>,
+    scale: f32,
+    inputs: array<vec4<f32>, ROWS>,
+    terms: mat2x4<f32>,
+}
+
+var<private> fetched: Fetched;
+
+fn fetch(thread: u32, index: u32, group: u32, first_row: u32, count: u32) {
+    if group < op.groups {
+        let quad = group * GROUP_QUADS + thread % GROUP_QUADS;
+        for (var row = 0u; row < ROWS; row++) {
+            fetched.inputs[row] = load_input(first_row + min(row, count - 1u), quad);
+        }
+        fetched.terms = load_terms(quad);
+        for (var chunk = 0u; chunk < CHUNKS; chunk++) {
+            fetched.chunks[chunk] = load_chunk(index, group, chunk);
+        }
+        fetched.scale = scales(index, group)[index % 4u];
+    }
+}
+
+// Workgroups that share weights are neighbours, so that all but one find them in the cache.
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let first = place.y * ROWS;
+    let first = place.x * ROWS;
     let count = min(row_count() - first, ROWS);
     let lane = thread / STRIP;
-    let index = place.x * STRIP + thread % STRIP;
+    let index = place.y * STRIP + thread % STRIP;
     // The first threads each also gather one quad of one row's outputs.
     let gathered_row = thread / 4u;
-    let gathered_index = place.x * STRIP + thread % 4u * 4u;
+    let gathered_column = thread % 4u * 4u;
+    fetch(thread, index, lane, op.first_row + first, count);
     prepare_rows(thread, op.first_row + first, count);
 
     var total = vec4(0.0);
     for (var first_group = 0u; first_group < op.groups; first_group += LANES) {
-        let group = first_group + lane;
-        if group < op.groups {
-            for (var row = 0u; row < count; row++) {
-                let quad = thread % GROUP_QUADS;
-                staged[(row * LANES + lane) * STAGED_GROUP + quad] =
-                    load_input(op.first_row + first, row, group * GROUP_QUADS + quad);
-            }
+        for (var row = 0u; row < ROWS; row++) {
+            staged[(row * LANES + lane) * STAGED_GROUP + thread % GROUP_QUADS] =
+                transform(fetched.inputs[row], min(row, count - 1u), fetched.terms);
         }
         workgroupBarrier();
-        if group < op.groups {
-            // Rows past `count` sum whatever is there, and are never read.
+        if first_group + lane < op.groups {
             var sums = array<f32, ROWS>();
             for (var chunk = 0u; chunk < CHUNKS; chunk++) {
-                let packed = load_chunk(index, group, chunk);
                 for (var quad = 0u; quad < CHUNK_QUADS; quad++) {
-                    let w = unpack(packed, quad);
+                    let w = unpack(fetched.chunks[chunk], quad);
                     for (var row = 0u; row < ROWS; row++) {
                         let x = staged[(row * LANES + lane) * STAGED_GROUP + chunk * CHUNK_QUADS + quad];
                         sums[row] = fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sums[row]))));
@@ -54,18 +75,24 @@ fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index
             for (var row = 0u; row < ROWS; row++) {
                 group_sums[row * THREADS + thread] = sums[row];
             }
+            group_scales[thread] = fetched.scale;
         }
         workgroupBarrier();
+        if first_group + LANES < op.groups {
+            fetch(thread, index, first_group + LANES + lane, op.first_row + first, count);
+        }
         if gathered_row < count {
             for (var other = 0u; other < min(op.groups - first_group, LANES); other++) {
-                let at = gathered_row * THREADS + other * STRIP + gathered_index % STRIP;
-                let sums = vec4(group_sums[at], group_sums[at + 1u], group_sums[at + 2u], group_sums[at + 3u]);
-                total = fma(sums, scales(gathered_index, first_group + other), total);
+                let at = other * STRIP + gathered_column;
+                let own = gathered_row * THREADS + at;
+                let sums = vec4(group_sums[own], group_sums[own + 1u], group_sums[own + 2u], group_sums[own + 3u]);
+                let scale = vec4(group_scales[at], group_scales[at + 1u], group_scales[at + 2u], group_scales[at + 3u]);
+                total = fma(sums, scale, total);
             }
         }
     }
     if gathered_row < count {
-        let quad = (op.first_output + gathered_index) / 4u;
+        let quad = (op.first_output + place.y * STRIP + gathered_column) / 4u;
         finish(first + gathered_row, quad, total + vectors[op.bias_at + quad]);
     }
 }
