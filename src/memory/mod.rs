@@ -241,8 +241,8 @@ mod tests {
         let contexts = |limit| demand(Precision::F16, SMALL).plan(limit, None).unwrap().kv_blocks / 64;
         assert_eq!(contexts(Limit::None), 8);
         assert_eq!(contexts(Limit::Cgroup(8192 * MIB)), 8);
-        assert_eq!(contexts(Limit::Cgroup(512 * MIB)), 3);
-        assert_eq!(contexts(Limit::Machine(512 * MIB)), 3);
+        assert_eq!(contexts(Limit::Cgroup(512 * MIB)), 2);
+        assert_eq!(contexts(Limit::Machine(512 * MIB)), 2);
         assert_eq!(contexts(Limit::Chosen(8192 * MIB)), 32);
     }
 

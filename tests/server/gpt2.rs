@@ -39,7 +39,8 @@ fn assert_greedy_text(server: &Server, expected: &Value, tokens: usize) {
                 case["settings"].clone(),
             );
             scope.spawn(move || {
-                let (reply, whole) = (server.post(COMPLETIONS, body), text(&case["text"]));
+                let (reply, whole) =
+                    (server.post(COMPLETIONS, merged(body, json!({"temperature": 0}))), text(&case["text"]));
                 let got = text(&reply["choices"][0]["text"]);
                 let is_start = tokens < 40 && reply["usage"]["completion_tokens"] == tokens && whole.starts_with(got);
                 assert!(got == whole || is_start, "{got:?} is not {whole:?}");
