@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::{Adapter, BackendError, Footprint, Kind, Precision};
 
-/// For the graphics driver's code, compiler and command buffers. Mesa's software driver needs about half of it.
+/// For the graphics driver's code, compiler and command buffers. Mesa's software driver needs under half of it.
 const DRIVER_BYTES: usize = 320 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -67,11 +67,12 @@ impl Conversation {
         self.body["messages"] = messages.map(|(role, content)| json!({"role": role, "content": content})).collect();
         let mut reply = reply::start::<api::chat::Chat>(service, &self.body).await?;
         // A reply that is stopped stays as far as it was shown.
-        let (_, shown) = self.turns.push_back_mut((line.to_owned(), String::new()));
+        let turn = self.turns.len();
+        self.turns.push_back((line.to_owned(), String::new()));
         terminal::lead_in("model> ");
         while let Some(delta) = reply::next(&mut reply).await? {
             terminal::print(&delta.text)?;
-            shown.push_str(&delta.text);
+            self.turns[turn].1.push_str(&delta.text);
         }
         Ok(terminal::print("\n")?)
     }
