@@ -18,7 +18,8 @@ const MIN_REQUEST_BYTES: usize = 16 * MIB;
 const MAX_REQUEST_BYTES: usize = 128 * MIB;
 /// Requests get this fraction of what a limit leaves beyond the minimum.
 const REQUEST_SHARE: usize = 8;
-/// The system needs memory too, and a container is charged for its sockets, so this fraction is left unplanned if it can be.
+/// The system needs memory too, and a container is charged for its sockets, so this fraction of a limit that was not
+/// chosen is left unplanned if it can be.
 const SYSTEM_SHARE: usize = 8;
 
 /// Connections allowed beyond those that the queue and the batch can hold: idle ones, and those being refused.

@@ -23,6 +23,11 @@ impl Row {
     fn has_columns(&self) -> bool {
         self.cells.len() > 1 && (self.delimiter == b'\t' || !self.cells[1].starts_with(' '))
     }
+
+    /// The rows of one table agree in this, and a title with a comma in it does not.
+    fn style(&self) -> (u8, bool) {
+        (self.delimiter, self.has_columns())
+    }
 }
 
 pub enum Outcome {
@@ -74,7 +79,7 @@ impl<'a> Search<'a> {
     fn confirm(&mut self, row: &Row, above: &[Row]) -> Result<bool, Fault> {
         let is_rival = |other: &&Row| match row.cells.len() {
             1 => other.cells.len() > 1 || other.cells.len() == 1 && other.line + 1 == row.line,
-            width => other.cells.len() >= width && other.delimiter == row.delimiter,
+            width => other.cells.len() >= width && other.style() == row.style(),
         };
         if let Some(rival) = above.iter().find(is_rival) {
             let missing = self.wanted.find(&rival.cells).err().unwrap_or_default();

@@ -166,14 +166,10 @@ impl Layout {
         if ["{\"", "[{"].contains(&&*opening) {
             return Ok(Reading::JsonLines);
         }
-        // A slow pipe must not have to give many lines before it gets a result.
         let may_be_prose = !self.names_columns() && self.header_line.is_none();
-        match self.find_table(
-            lines,
-            wanted,
-            if is_file || !may_be_prose { MAX_HEADER_ROWS } else { 1 },
-            may_be_prose,
-        )? {
+        // A slow pipe must not have to give many lines before it gets a result.
+        let most_rows = if is_file || !may_be_prose { MAX_HEADER_ROWS } else { 1 };
+        match self.find_table(lines, wanted, most_rows, may_be_prose)? {
             Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.fault(
                 number,
                 "this looks like a table with no column named `text`; name one with --column, or add --format text",

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Result, ServiceError};
 
-/// A request that holds more than `SMALL_REQUEST_BYTES` may not take the last sixteenth, which is kept for those that do not.
+/// The last sixteenth is kept for requests that hold no more than `SMALL_REQUEST_BYTES`.
 const SPARED_SHARE: usize = 16;
 const SMALL_REQUEST_BYTES: usize = 128 * 1024;
 /// What one byte of a body can become at once: itself, a parsed string, a rendered prompt, and a four-byte id.

@@ -94,8 +94,8 @@ fn after_refusal(refusal: &str, demand: &Demand, plan: &Plan, limit: Limit, chos
     let (total, pool) = plan.gpu.map_or((least, 0), |gpu| (gpu.total_bytes(), gpu.parts()[1]));
     if chosen || total == least {
         return Err(StartError::Settings(format!(
-            "{refusal}. This plan needs {}MiB of GPU memory, and the smallest, with one context, --gpu-memory-limit {}MiB. \
-             To need less, use a lower --precision or a smaller model.",
+            "{refusal}. This plan needs {}MiB of GPU memory, and the smallest, with one context, \
+             --gpu-memory-limit {}MiB. To need less, use a lower --precision or a smaller model.",
             total.div_ceil(MIB),
             least.div_ceil(MIB),
         )));

@@ -120,6 +120,7 @@ fn prose_is_not_taken_for_a_table() {
     assert_eq!(texts("a", prose, &["--split", "none"]), [prose.trim_end()]);
     assert_eq!(texts("a.csv", "text\none, two\n\"three, four\"\n", &[]), ["one, two", "three, four"]);
     assert_eq!(texts("a.txt", "1,000 came.\nSo,they left", &[]), ["1,000 came.", "So,they left"]);
+    assert_eq!(texts("a.csv", "Study 1, June\nid,text\n1,one\n", &[]), ["one"]);
     assert_eq!(texts("a.csv", "My study\n\ntext\none\n", &[]), ["one"]);
     assert_eq!(texts("a.csv", "\"RT\n(ms)\",text\n300,one\n", &[]), ["one"]);
     assert_eq!(texts("a.tsv", "Sentence, as shown\ttext\na, b\tone\n", &[]), ["one"]);

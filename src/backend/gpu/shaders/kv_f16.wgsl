@@ -6,7 +6,7 @@ fn load_kv(at: u32) -> vec4<f32> {
 }
 
 fn store_kv(at: u32, quad: vec4<f32>) {
-    // Some devices pack by cutting bits off, so the rounding to nearest is done first. NaN and infinity pass as they are.
+    // Some devices pack by cutting bits off, so this rounds to nearest first. NaN and infinity pass as they are.
     let bits = bitcast<vec4<u32>>(quad);
     let nearest = (bits + vec4(0xfffu) + ((bits >> vec4(13u)) & vec4(1u))) & vec4(0xffffe000u);
     let magnitude = nearest & vec4(0x7fffffffu);
