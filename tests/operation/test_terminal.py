@@ -68,7 +68,7 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(command, prompt):
 
 def test_lines_can_be_edited_and_only_results_reach_standard_output(tmp_path):
     terminal = Terminal("generate", "--echo", "--max-tokens", "0", output=tmp_path / "out")
-    for keys in ["ct" + LEFT + "a", UP + "s", "é" * 150]:
+    for keys in ["ct" + LEFT + "a", UP + "s", "é" * 300]:
         terminal.expect(r"\[\?2004h")
         terminal.type(keys + "\r")
     terminal.expect("maximum context length")
