@@ -73,7 +73,7 @@ impl Model {
 
     /// Starts to continue a text. Dropping the stream stops that.
     pub fn generate(&self, request: Request) -> Result<Stream, Error> {
-        let (service, ticket) = (Arc::clone(&self.service), self.admit(request.prompt_bytes)?);
+        let (service, ticket) = (Arc::clone(&self.service), self.admit(request.generation.input.text_bytes())?);
         let reply = self.wait(self.service.generate(ticket, request.generation))?;
         Ok(Stream { reply: Some(reply), _service: service })
     }
@@ -121,16 +121,15 @@ impl Drop for Model {
 #[derive(Debug, Clone)]
 pub struct Request {
     generation: Generation,
-    prompt_bytes: usize,
 }
 
 impl Request {
     /// Draws up to `max_tokens` from the model's own distribution, with a random seed.
     pub fn new(prompt: impl Into<String>, max_tokens: u32) -> Self {
-        let prompt = prompt.into();
-        let (prompt_bytes, sampling) = (prompt.len(), Sampling { seed: rand::random(), ..Sampling::default() });
-        let generation = Generation::new(Input::Prompts("prompt", vec![Prompt::Text(prompt)]), max_tokens as usize);
-        Self { generation: Generation { sampling, streamed: true, ..generation }, prompt_bytes }
+        let sampling = Sampling { seed: rand::random(), ..Sampling::default() };
+        let generation =
+            Generation::new(Input::Prompts("prompt", vec![Prompt::Text(prompt.into())]), max_tokens as usize);
+        Self { generation: Generation { sampling, streamed: true, ..generation } }
     }
 
     /// 0 picks the most likely token.

@@ -55,6 +55,10 @@ impl Json {
         written.map_err(|error| error.downcast().unwrap_or_else(|other| ServiceError::Internal(other.to_string())))?;
         Ok(Self(writer.chunks))
     }
+
+    pub fn copy_to(&self, out: &mut impl io::Write) -> io::Result<()> {
+        self.0.iter().try_for_each(|chunk| out.write_all(chunk))
+    }
 }
 
 struct ChargedWriter<'a> {

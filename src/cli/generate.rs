@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::local::Local;
 use super::sampling::SamplingFlags;
-use super::status::refusal;
 use super::terminal::{self, Keyboard};
 use super::{Error, reply};
 use crate::api::completions::Completions;
@@ -114,14 +113,13 @@ fn read_prompt() -> Result<String, Error> {
 
 async fn write_json(service: &Arc<Service>, body: &Value) -> Result<(), Error> {
     let body = serde_json::to_vec(body)?;
-    service.until_idle().await;
-    let ticket = service.admit_text(body.len()).map_err(refusal)?;
+    let ticket = reply::admit(service, &body).await?;
     let _memory = Arc::clone(&ticket.memory);
     let json = match api::answer::<Completions>(service, ticket, &body).await {
         Ok(json) => json,
         Err(error) => return Err(reply::explain(error).await),
     };
     let mut out = std::io::stdout().lock();
-    json.0.iter().try_for_each(|chunk| out.write_all(chunk))?;
+    json.copy_to(&mut out)?;
     Ok(writeln!(out)?)
 }

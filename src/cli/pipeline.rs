@@ -31,7 +31,6 @@ struct Window<'a, J: Job> {
     tasks: VecDeque<Task<J>>,
     /// How many may run. It is halved when they crowd one another out of memory, and grows back slowly.
     width: f64,
-    widest: usize,
 }
 
 impl<J: Job> Window<'_, J> {
@@ -71,8 +70,8 @@ pub async fn run<J: Job>(
     let (sender, mut receiver) = mpsc::channel(1);
     let read = move || jobs.map_while(|job| sender.blocking_send(job).ok()).count();
     std::thread::Builder::new().name("reader".to_owned()).spawn(read)?;
-    let widest = service.max_queue();
-    let mut window = Window { service, jobs: VecDeque::new(), tasks: VecDeque::new(), width: widest as f64, widest };
+    let widest = service.max_queue() as f64;
+    let mut window = Window { service, jobs: VecDeque::new(), tasks: VecDeque::new(), width: widest };
     let mut ending = None;
     loop {
         window.start();
@@ -102,6 +101,6 @@ pub async fn run<J: Job>(
         deliver(&window.jobs[0], result)?;
         window.jobs.pop_front();
         window.tasks.pop_front();
-        window.width = (window.width + window.width.recip()).min(window.widest as f64);
+        window.width = (window.width + window.width.recip()).min(widest);
     }
 }

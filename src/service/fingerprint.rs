@@ -7,6 +7,11 @@ use crate::checkpoint::{Checkpoint, CheckpointError};
 
 pub type Fingerprint = [u8; 32];
 
+/// The SHA-256 of the parts, each followed by a NUL.
+pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Fingerprint {
+    parts.into_iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0])).finalize().into()
+}
+
 /// The first row of each tensor, by name. Training changes those, and reading everything would take seconds.
 pub fn of_weights(checkpoint: &mut Checkpoint) -> Result<Fingerprint, CheckpointError> {
     let (mut hash, mut tensors) = (Sha256::new(), checkpoint.architecture.tensors());
@@ -20,12 +25,11 @@ pub fn of_weights(checkpoint: &mut Checkpoint) -> Result<Fingerprint, Checkpoint
 }
 
 impl Service {
-    /// Of the weights, the precision, the model's own chat template and each token's bytes, each followed by a NUL.
+    /// Of the weights, the precision, the model's own chat template and each token's bytes.
     pub fn fingerprint(&self) -> Fingerprint {
         let (vocabulary, precision) = (&self.tokenizer.vocabulary, self.kind.precision().to_string());
         let template = if self.template.is_built_in() { "" } else { self.template.source() };
         let tokens = (0..vocabulary.len() as u32).map(|id| vocabulary.bytes(id));
-        let parts = [&self.weights[..], precision.as_bytes(), template.as_bytes()].into_iter().chain(tokens);
-        parts.fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0])).finalize().into()
+        digest([&self.weights[..], precision.as_bytes(), template.as_bytes()].into_iter().chain(tokens))
     }
 }

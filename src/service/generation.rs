@@ -24,6 +24,16 @@ pub enum Input {
     Chat(Vec<Message>),
 }
 
+impl Input {
+    /// Bytes to be tokenised.
+    pub fn text_bytes(&self) -> usize {
+        match self {
+            Self::Prompts(_, prompts) => Prompt::text_bytes(prompts),
+            Self::Chat(messages) => messages.iter().map(|message| message.content.len() + 16).sum(),
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Generation {
     pub input: Input,
@@ -111,12 +121,8 @@ impl Generation {
 impl Service {
     pub async fn generate(self: &Arc<Self>, ticket: Ticket, generation: Generation) -> Result<Reply> {
         generation.validate(self)?;
-        let text_bytes = match &generation.input {
-            Input::Prompts(_, prompts) => Prompt::text_bytes(prompts),
-            Input::Chat(messages) => messages.iter().map(|message| message.content.len() + 16).sum(),
-        };
         let (ticket, mut generation, prompts, style) = self
-            .compute(text_bytes, move |service| {
+            .compute(generation.input.text_bytes(), move |service| {
                 let mut generation = generation;
                 let style = service.style(&generation);
                 let prompts = service.take_prompts(&mut generation)?;

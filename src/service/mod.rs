@@ -25,7 +25,7 @@ pub use self::budget::{Reservation, request_memory};
 pub use self::comparison::Comparison;
 pub use self::constraint::{Constraint, MAX_GRAMMAR_BYTES};
 pub use self::error::{Result, ServiceError};
-pub use self::fingerprint::Fingerprint;
+pub use self::fingerprint::{Fingerprint, digest};
 pub use self::generation::{Generation, Input, MAX_SEQUENCES};
 pub use self::prompt::Prompt;
 pub use self::reply::{Delta, FinishReason, Reply, ScoredToken, Usage};

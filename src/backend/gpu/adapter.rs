@@ -54,7 +54,7 @@ impl Adapter {
         Ok(ADAPTERS.iter().map(describe).collect())
     }
 
-    /// The first, with bindings so small that even a tiny model's matrices are split.
+    /// The first. A small `binding_bytes` makes it split even a tiny model's matrices.
     #[cfg(test)]
     pub fn for_tests(binding_bytes: usize) -> Self {
         let first = *Self::all().unwrap().first().expect("the GPU tests need an adapter; install mesa-vulkan-drivers");

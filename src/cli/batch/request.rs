@@ -7,7 +7,6 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::api::chat::Chat;
 use crate::api::completions::Completions;
@@ -15,7 +14,7 @@ use crate::api::models::Catalogue;
 use crate::api::{self, ApiError, Json};
 use crate::cli::pipeline::Job;
 use crate::records::{Fault, Line, Lines};
-use crate::service::{Fingerprint, Reservation, Service};
+use crate::service::{self, Fingerprint, Reservation, Service};
 
 pub const LINE_START: &str = r#"{"id":"batch_req_"#;
 const ROUTES: [&str; 4] = ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal"];
@@ -57,8 +56,8 @@ pub struct Requests {
     seen_order: VecDeque<u128>,
 }
 
-fn digest(parts: &[&[u8]]) -> u128 {
-    let hash = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0])).finalize();
+fn short_digest(parts: &[&[u8]]) -> u128 {
+    let hash = service::digest(parts.iter().copied());
     u128::from_be_bytes(std::array::from_fn(|index| hash[index]))
 }
 
@@ -86,7 +85,8 @@ impl Requests {
     pub fn next_request(&mut self) -> Result<Option<Request>, Fault> {
         let Some(line) = self.lines.next_filled_or_unsound()? else { return Ok(None) };
         self.count += 1;
-        let id = format!("{:032x}", digest(&[&self.model, &self.count.to_le_bytes(), line.text.trim().as_bytes()]));
+        let id =
+            format!("{:032x}", short_digest(&[&self.model, &self.count.to_le_bytes(), line.text.trim().as_bytes()]));
         let mut custom_id = None;
         let call = self.parse(&line, &mut custom_id);
         Ok(Some(Request { line: line.number, id, custom_id, call, catalogue: Arc::clone(&self.catalogue) }))
@@ -128,7 +128,7 @@ impl Requests {
     }
 
     fn is_new(&mut self, custom_id: &str) -> bool {
-        let key = digest(&[custom_id.as_bytes()]);
+        let key = short_digest(&[custom_id.as_bytes()]);
         if !self.seen.insert(key) {
             return false;
         }
@@ -178,7 +178,7 @@ impl Request {
             let status = result.as_ref().map_or_else(|error| error.status, |_| 200);
             write!(out, r#"{{"status_code":{status},"request_id":"req_{id}","body":"#)?;
             match result {
-                Ok((json, _)) => json.0.iter().try_for_each(|chunk| out.write_all(chunk))?,
+                Ok((json, _)) => json.copy_to(out)?,
                 Err(error) => serde_json::to_writer(&mut *out, &error.body)?,
             }
             write!(out, "}}")?;
