@@ -43,20 +43,6 @@ impl DerefMut for Pages {
 /// It changes the environment, so the process must not have started another thread.
 #[allow(unsafe_code)]
 pub unsafe fn prepare_process() {
-    // The hub's Xet client would otherwise buffer gigabytes of a download.
-    for setting in [
-        "DOWNLOAD_BUFFER_SIZE",
-        "DOWNLOAD_BUFFER_PERFILE_SIZE",
-        "DOWNLOAD_BUFFER_LIMIT",
-        "MIN_RECONSTRUCTION_FETCH_SIZE",
-        "MIN_PREFETCH_BUFFER",
-    ] {
-        let name = format!("HF_XET_RECONSTRUCTION_{setting}");
-        if std::env::var_os(&name).is_none() {
-            // SAFETY: the caller is the only thread.
-            unsafe { std::env::set_var(name, "64mb") };
-        }
-    }
     // Mesa's layer for choosing a GPU looks for a desktop, and prints errors where there is none.
     if cfg!(target_os = "linux") && ["XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT"].map(std::env::var_os) == [None, None] {
         // SAFETY: the caller is the only thread.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::format::{CheckpointError, NANOGPT_CHECKPOINT, Result};
-use super::hub::{self, Freshness, Reference, Wanted};
+use super::hub::{self, Freshness, Gathered, Reference, Wanted};
 
 pub const GPT2: &str = "openai-community/gpt2";
 const MODELS_FOLDER: &str = "models";
@@ -20,19 +20,22 @@ pub struct Located {
     /// What the API calls the model.
     pub name: String,
     pub path: PathBuf,
+    /// The folder in which the hub keeps its tokenizer, which may be above the weights.
+    pub tokenizer: Option<PathBuf>,
 }
 
 /// Tries a path, a name under `models/`, an official size and a hub id, in that order.
 pub fn model(typed: &str, with_tokenizer: bool, freshness: Freshness) -> Result<Located> {
     if let Some(path) = local(typed) {
-        return Ok(Located { name: local_name(&path), path });
+        return Ok(Located { name: local_name(&path), path, tokenizer: None });
     }
     let (reference, wanted) = (reference(typed)?, if with_tokenizer { Wanted::Both } else { Wanted::Weights });
-    Ok(Located { name: reference.id.to_owned(), path: hub::fetch(reference, wanted, freshness)? })
+    let Gathered { path, tokenizer } = hub::fetch(reference, wanted, freshness)?;
+    Ok(Located { name: reference.id.to_owned(), path, tokenizer })
 }
 
 pub fn tokenizer(typed: &str, freshness: Freshness) -> Result<PathBuf> {
-    local(typed).map_or_else(|| hub::fetch(reference(typed)?, Wanted::Tokenizer, freshness), Ok)
+    local(typed).map_or_else(|| Ok(hub::fetch(reference(typed)?, Wanted::Tokenizer, freshness)?.path), Ok)
 }
 
 /// A link is left as it is: the hub's cache links to nameless blobs.

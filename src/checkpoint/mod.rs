@@ -51,6 +51,8 @@ impl Checkpoint {
             let own_template = text.tokenizer.ok().flatten().and_then(|own| own.chat_template);
             chosen.chat_template = chosen.chat_template.or(own_template);
             text.tokenizer = Ok(Some(chosen));
+        } else if let (Ok(None), Some(folder)) = (&text.tokenizer, &located.tokenizer) {
+            text.tokenizer = format::open_tokenizer(folder).map(Some);
         } else if matches!(text.tokenizer, Ok(None))
             && GPT2_VOCABS.contains(&architecture.vocab)
             && text.end_tokens.iter().all(|&id| id == GPT2_END_TOKEN)

@@ -1,8 +1,7 @@
 //! Decodes stored tensors to f32. Files are read, not mapped, because mapped pages count as resident memory.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Take};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +10,7 @@ use candle_core::quantized::GgmlDType;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::format::{Encoding, Fault, Result, Stored};
+use super::format::{Encoding, Fault, Input, Result, Stored};
 
 const _: () = assert!(cfg!(target_endian = "little"), "weights are read as they lie");
 
@@ -24,7 +23,7 @@ const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 2
 #[derive(Default)]
 pub struct Reader {
     /// One at a time, however many shards there are.
-    open: Option<(Arc<Path>, Take<File>)>,
+    open: Option<(Arc<Path>, Input)>,
 }
 
 impl Reader {
@@ -38,11 +37,12 @@ impl Reader {
             Some(open) if open.0 == tensor.blob.path => open,
             open => open.insert((Arc::clone(&tensor.blob.path), tensor.blob.open()?)),
         };
-        read_from(file, tensor, start, out).map_err(|fault| tensor.blob.error(fault))
+        let outcome = read_from(file, tensor, start, out);
+        tensor.blob.checked(file, outcome)
     }
 }
 
-fn read_from(file: &mut Take<File>, tensor: &Stored, start: usize, out: &mut [f32]) -> std::result::Result<(), Fault> {
+fn read_from(file: &mut Input, tensor: &Stored, start: usize, out: &mut [f32]) -> std::result::Result<(), Fault> {
     let (block_elements, block_bytes) = tensor.encoding.block();
     assert!(start.is_multiple_of(block_elements) && out.len().is_multiple_of(block_elements));
     let bytes_of = |elements: usize| elements / block_elements * block_bytes;

@@ -1,10 +1,13 @@
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::format::{Folder, GgufHeader};
 use super::reader::Reader;
+use super::{Checkpoint, Result};
 use crate::testing;
 use crate::text::Tokenizer;
 
@@ -54,36 +57,47 @@ fn mutated(original: &[u8], random: &mut ChaCha8Rng) -> Vec<u8> {
     bytes
 }
 
-/// Everything that a start does with a model's files.
-fn read_whole(path: &Path) -> super::Result<()> {
-    let mut checkpoint = testing::open(path)?;
-    for (name, _) in checkpoint.architecture.tensors() {
-        checkpoint.read_all(&name)?;
-    }
-    if !matches!(checkpoint.text.tokenizer, Ok(None)) {
-        Tokenizer::load(&checkpoint)?;
-    }
-    Ok(())
+/// Everything that a start reads after opening a model: its weights, and its tokenizer's size if it has one.
+fn read_opened(checkpoint: &mut Checkpoint) -> Result<(Vec<Vec<f32>>, Option<usize>)> {
+    let tensors = checkpoint.architecture.tensors();
+    let weights = tensors.iter().map(|(name, _)| checkpoint.read_all(name)).collect::<Result<_>>()?;
+    let has_tokenizer = !matches!(checkpoint.text.tokenizer, Ok(None));
+    let tokenizer = has_tokenizer.then(|| Tokenizer::load(checkpoint)).transpose()?;
+    Ok((weights, tokenizer.map(|tokenizer| tokenizer.vocabulary.len())))
+}
+
+fn read_whole(path: &Path) -> Result<(Vec<Vec<f32>>, Option<usize>)> {
+    read_opened(&mut testing::open(path)?)
+}
+
+/// Copies one of the models in `formats`, and gives the copies of its files.
+fn copy_model(model: &str, to: &Path) -> Vec<PathBuf> {
+    let formats = testing::fixture("formats");
+    let copy = |file: PathBuf| {
+        let copy = to.join(file.strip_prefix(&formats).unwrap());
+        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        std::fs::copy(file, &copy).unwrap();
+        copy
+    };
+    files_under(&formats.join(model.split('/').next().unwrap())).into_iter().map(copy).collect()
+}
+
+fn models() -> Vec<String> {
+    testing::json::<serde_json::Map<_, _>>("formats/expected.json").into_iter().map(|(model, _)| model).collect()
 }
 
 #[test]
 fn a_mutated_file_is_read_or_refused_in_one_line() {
-    let models: serde_json::Map<_, _> = testing::json("formats/expected.json");
-    let (formats, mut random) = (testing::fixture("formats"), ChaCha8Rng::seed_from_u64(5));
-    for model in models.keys() {
+    let mut random = ChaCha8Rng::seed_from_u64(5);
+    for model in &models() {
         let copy = tempfile::tempdir().unwrap();
-        let originals = files_under(&formats.join(model.split('/').next().unwrap()));
-        let copy_of = |file: &Path| copy.path().join(file.strip_prefix(&formats).unwrap());
-        for file in &originals {
-            std::fs::create_dir_all(copy_of(file).parent().unwrap()).unwrap();
-            std::fs::copy(file, copy_of(file)).unwrap();
-        }
+        let files = copy_model(model, copy.path());
         read_whole(&copy.path().join(model)).unwrap();
         let mut refused = 0;
-        for file in &originals {
+        for file in &files {
             let original = std::fs::read(file).unwrap();
             for _ in 0..MUTATIONS_PER_FILE {
-                std::fs::write(copy_of(file), mutated(&original, &mut random)).unwrap();
+                std::fs::write(file, mutated(&original, &mut random)).unwrap();
                 if let Err(error) = read_whole(&copy.path().join(model)) {
                     let message = error.to_string();
                     assert!(message.starts_with(copy.path().to_str().unwrap()), "{message}");
@@ -91,8 +105,105 @@ fn a_mutated_file_is_read_or_refused_in_one_line() {
                     refused += 1;
                 }
             }
-            std::fs::write(copy_of(file), original).unwrap();
+            std::fs::write(file, original).unwrap();
         }
         assert!(refused > MUTATIONS_PER_FILE / 5, "{model} was refused only {refused} times");
     }
+}
+
+/// Renames a file of the same length, with every byte zero, over this one.
+fn replace_with_zeros(file: &Path) {
+    let draft = file.with_added_extension("new");
+    File::create(&draft).unwrap().set_len(file.metadata().unwrap().len()).unwrap();
+    std::fs::rename(draft, file).unwrap();
+}
+
+fn set_modified(file: &Path, time: SystemTime) {
+    File::options().write(true).open(file).unwrap().set_modified(time).unwrap();
+}
+
+#[track_caller]
+fn assert_changed<T>(outcome: Result<T>, file: &Path) {
+    let message = outcome.err().unwrap_or_else(|| panic!("{} was read", file.display())).to_string();
+    assert!(message.starts_with(file.to_str().unwrap()) && message.contains("changed while"), "{message}");
+}
+
+#[test]
+fn files_renamed_over_after_opening_are_read_as_they_were() {
+    for model in &models() {
+        let copy = tempfile::tempdir().unwrap();
+        let (files, path) = (copy_model(model, copy.path()), copy.path().join(model));
+        let (expected, mut checkpoint) = (read_whole(&path).unwrap(), testing::open(&path).unwrap());
+        files.iter().for_each(|file| replace_with_zeros(file));
+        assert!(read_opened(&mut checkpoint).unwrap() == expected, "{model}");
+    }
+}
+
+#[test]
+fn a_file_rewritten_after_opening_is_an_error_unless_it_was_read_already() {
+    for model in &models() {
+        let copy = tempfile::tempdir().unwrap();
+        let (files, path) = (copy_model(model, copy.path()), copy.path().join(model));
+        let (expected, mut refused) = (read_whole(&path).unwrap(), 0);
+        for file in &files {
+            // The clock of a file system may be too coarse to tell two writes in a row apart.
+            set_modified(file, SystemTime::UNIX_EPOCH);
+            let (original, mut checkpoint) = (std::fs::read(file).unwrap(), testing::open(&path).unwrap());
+            std::fs::write(file, vec![0; original.len()]).unwrap();
+            match read_opened(&mut checkpoint) {
+                Ok(read) => assert!(read == expected, "{}", file.display()),
+                error => {
+                    assert_changed(error, file);
+                    refused += 1;
+                }
+            }
+            std::fs::write(file, original).unwrap();
+        }
+        assert!(refused > 0, "{model}");
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_rewrite_shows_even_if_it_keeps_the_length_and_the_modification_time() {
+    let copy = tempfile::tempdir().unwrap();
+    let file = &copy_model("floats.gguf", copy.path())[0];
+    let (before, mut checkpoint) = (file.metadata().unwrap(), testing::open(file).unwrap());
+    // Longer than a tick of the file system's clock.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    std::fs::write(file, vec![0; before.len() as usize]).unwrap();
+    set_modified(file, before.modified().unwrap());
+    assert_changed(read_opened(&mut checkpoint), file);
+}
+
+#[test]
+fn a_file_replaced_before_the_rest_are_open_is_an_error() {
+    let copy = tempfile::tempdir().unwrap();
+    copy_model("torch-shards", copy.path());
+    let folder = Folder::on_disk(&copy.path().join("torch-shards"));
+    let [first, second] = [1, 2].map(|shard| format!("pytorch_model-0000{shard}-of-00002.bin"));
+    set_modified(&folder.path.join(&first), SystemTime::UNIX_EPOCH);
+    let opened = folder.open_consistently(|folder| {
+        folder.require(&first, "")?;
+        [&first, &second].iter().for_each(|shard| replace_with_zeros(&folder.path.join(shard)));
+        folder.require(&second, "")
+    });
+    assert_changed(opened, &folder.path.join(first));
+}
+
+#[test]
+fn a_file_that_is_not_held_open_is_still_checked() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = Folder::on_disk(root.path());
+    let open = |number: u32| {
+        let path = root.path().join(number.to_string());
+        std::fs::write(&path, "old").unwrap();
+        set_modified(&path, SystemTime::UNIX_EPOCH);
+        folder.require(&number.to_string(), "").unwrap()
+    };
+    let files: Vec<_> = (0..100).map(open).collect();
+    assert_eq!(files[99].head(3).unwrap(), b"old");
+    files.iter().for_each(|file| replace_with_zeros(&file.path));
+    assert_eq!(files[0].head(3).unwrap(), b"old");
+    assert_changed(files[99].head(3), &files[99].path);
 }

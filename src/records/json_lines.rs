@@ -1,5 +1,7 @@
 //! One line of JSON Lines as a record.
 
+use std::collections::HashSet;
+
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -16,12 +18,12 @@ impl<'de> Visitor<'de> for Members {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
-        let (mut names, mut cells) = (Vec::new(), Vec::new());
+        let (mut names, mut cells, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         while let Some((name, value)) = members.next_entry::<String, Box<RawValue>>()? {
             if names.len() == MAX_COLUMNS {
                 return Err(Error::custom(format!("more than {MAX_COLUMNS} members")));
             }
-            if names.contains(&name) {
+            if !seen.insert(name.clone()) {
                 return Err(Error::custom(format!("{name:.40?} is there twice")));
             }
             names.push(name);

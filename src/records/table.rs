@@ -101,7 +101,8 @@ impl Table {
                 }
                 Cells::Open => {}
             }
-            // A quote within a cell is doubled, so only a line with a lone one can close the cell.
+            // Each further line is split alone, as the rest of a quoted cell, until one ends the row. Splitting the
+            // whole row each time would be quadratic in its cells.
             loop {
                 let Some(line) = lines.next_text()?.filter(|line| row.len() + line.text.len() < MAX_RECORD_BYTES)
                 else {
@@ -110,7 +111,7 @@ impl Table {
                     return Err(lines.fault(number, problem));
                 };
                 row.extend(["\n", &line.text]);
-                if line.text.replace("\"\"", "").contains('"') {
+                if !matches!(self.splitter.split(&format!("\"{}", line.text)), Cells::Open) {
                     break;
                 }
             }

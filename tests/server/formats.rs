@@ -117,6 +117,24 @@ fn any_file_of_a_model_stands_for_it() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_model_may_have_more_shards_than_a_process_may_have_open_files() {
+    let folder = tempfile::tempdir().unwrap();
+    copy_fixture("formats/word-piece", folder.path());
+    let mut index = expected("formats/word-piece/model.safetensors.index.json");
+    for extra in 0..300 {
+        let shard = format!("extra-{extra}.safetensors");
+        std::fs::write(folder.path().join(&shard), [&2u64.to_le_bytes()[..], b"{}"].concat()).unwrap();
+        index["weight_map"][format!("extra.{extra}")] = shard.into();
+    }
+    std::fs::write(folder.path().join("model.safetensors.index.json"), index.to_string()).unwrap();
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -n 128 && exec "$@""#, "sh"]).arg(binary().get_program());
+    limited.args(["--precision=f32", "--model"]).arg(folder.path());
+    assert_scores(&Server::start(limited), &cases()["word-piece"], 1e-4);
+}
+
+#[test]
 fn settings_saved_on_windows_load_like_clean_ones() {
     for name in ["tensorflow", "torch-zip", "word-piece"] {
         let folder = tempfile::tempdir().unwrap();

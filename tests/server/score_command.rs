@@ -158,6 +158,19 @@ fn formulas_stay_text_in_a_table_and_json_keeps_every_value() {
 }
 
 #[test]
+fn wide_records_keep_every_cell_under_a_name_of_its_own() {
+    let members: String = (0..4000).map(|number| format!(r#""m{number}": {number}, "#)).collect();
+    let wide = score("a.jsonl", format!(r#"{{{members}"text": "a"}}"#), &[]);
+    assert_eq!(column(wide.with(0), "m3999"), ["3999"]);
+    score("a.jsonl", format!(r#"{{{members}"text": "a", "m7": 0}}"#), &[]).refused(1, "\"m7\" is there twice");
+
+    let table = format!("input_a_5,input_a_6,a,a,a,a,a,text\n{}b\n", "\"one\n\"\"two\"\"\n\",".repeat(7));
+    let rows = cells(score("a.csv", table, &[]).with(0));
+    assert_eq!(rows[0][1..8], ["input_a_5", "input_a_6", "a", "input_a", "input_a_7", "input_a_8", "input_a_9"]);
+    assert_eq!(rows[1][1..8], ["one\n\"two\"\n"; 7]);
+}
+
+#[test]
 fn no_file_is_harmed_by_a_mistake() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.csv");

@@ -1,31 +1,34 @@
 //! One file's bytes, whether it lies in a folder or inside an archive.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom, Take};
+use std::io::{BufReader, Read, Take};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
 use super::error::{CheckpointError, Parsed, Result};
+use super::handle::{Cursor, Handle};
 use crate::text_file;
 
 /// For settings and indexes. A tokenizer's limit depends on the model.
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
+
+/// A blob's bytes, with positions that count from its own start.
+pub type Input = Take<Cursor>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Blob {
     /// What messages call it. An archive's member is named as if the archive were a folder.
     pub path: Arc<Path>,
     pub length: u64,
-    container: Arc<Path>,
+    container: Arc<Handle>,
     start: u64,
 }
 
 impl Blob {
-    pub fn on_disk(path: &Path, length: u64) -> Self {
-        Self { path: path.into(), length, container: path.into(), start: 0 }
+    pub fn on_disk(path: &Path, file: Arc<Handle>) -> Self {
+        Self { path: path.into(), length: file.length(), container: file, start: 0 }
     }
 
     /// A range of this blob, under a name of its own.
@@ -41,18 +44,20 @@ impl Blob {
         self.error(format!("cut off: it has {} of {needed} bytes; download or copy it again", self.length))
     }
 
-    /// Positions count from the blob's own start.
-    pub fn open(&self) -> Result<Take<File>> {
-        let opened = File::open(&self.container).and_then(|mut file| {
-            file.seek(SeekFrom::Start(self.start))?;
-            Ok(file.take(self.length))
-        });
-        opened.map_err(|error| self.error(format!("cannot be read: {error}")))
+    /// Pass whatever is read from it through [`Self::checked`].
+    pub fn open(&self) -> Result<Input> {
+        Ok(self.container.cursor(self.start).map_err(|fault| self.error(fault))?.take(self.length))
     }
 
-    /// Runs a parser, and puts this file's name on its fault.
-    pub fn parse<T>(&self, parser: impl FnOnce(BufReader<Take<File>>) -> Parsed<T>) -> Result<T> {
-        parser(BufReader::new(self.open()?)).map_err(|fault| self.error(fault))
+    /// The outcome of reading `input`, with this file's name on a fault. A change to the file outranks any outcome.
+    pub fn checked<T>(&self, input: &Input, outcome: Parsed<T>) -> Result<T> {
+        self.container.check(input.get_ref()).and(outcome).map_err(|fault| self.error(fault))
+    }
+
+    pub fn parse<T>(&self, parser: impl FnOnce(BufReader<&mut Input>) -> Parsed<T>) -> Result<T> {
+        let mut input = self.open()?;
+        let outcome = parser(BufReader::new(&mut input));
+        self.checked(&input, outcome)
     }
 
     /// The first `count` bytes, or all if there are fewer.

@@ -38,18 +38,18 @@ pub fn open(path: &Path) -> Result<Model> {
     if path.is_dir() {
         path.read_dir()
             .map_err(|error| CheckpointError::new(path, format!("cannot be read ({error}); check its permissions")))?;
-        return open_folder(&Folder::on_disk(path), MAX_DEPTH);
+        return Folder::on_disk(path).open_consistently(|folder| open_folder(folder, MAX_DEPTH));
     }
     let (folder, name) = split(path);
-    open_file(&folder, &name)
+    folder.open_consistently(|folder| open_file(folder, &name))
 }
 
 pub fn open_tokenizer(path: &Path) -> Result<TokenizerFiles> {
     let (folder, name) = split(path);
     let found = if path.is_dir() {
-        TokenizerFiles::find(&Folder::on_disk(path))
+        Folder::on_disk(path).open_consistently(TokenizerFiles::find)
     } else {
-        TokenizerFiles::with_file(&folder, &name)
+        folder.open_consistently(|folder| TokenizerFiles::with_file(folder, &name))
     };
     let needed = "tokenizer.json, vocab.json with merges.txt, encoder.json with vocab.bpe, vocab.txt or meta.pkl";
     found?.ok_or_else(|| CheckpointError::new(path, format!("holds no tokenizer; it needs {needed}")))
@@ -90,7 +90,7 @@ fn search(folder: &Folder, depth: usize, found: &mut Vec<(Folder, String)>) -> R
 fn model_files(folder: &Folder) -> Result<Vec<String>> {
     // A clone may hold one form of the weights, and only a Git LFS pointer to another.
     let forms = huggingface::WEIGHTS.into_iter().filter(|name| folder.has(name));
-    if let Some(name) = forms.min_by_key(|name| folder.file(name).is_err()) {
+    if let Some(name) = forms.min_by_key(|name| folder.untracked().file(name).is_err()) {
         return Ok(vec![name.to_owned()]);
     }
     if let Some(save) = tensorflow::latest(folder)? {
@@ -105,6 +105,7 @@ fn model_files(folder: &Folder) -> Result<Vec<String>> {
     let is_model = |name: &String| match name.rsplit_once('.') {
         // llm.c keeps its tokenizer, its data and its optimiser in other `.bin` files.
         Some((_, "bin")) => folder
+            .untracked()
             .file(name)
             .is_ok_and(|file| file.is_some_and(|file| file.head(4).is_ok_and(|head| head == llmc::MAGIC))),
         Some((_, extension)) => {

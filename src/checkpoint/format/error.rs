@@ -37,6 +37,8 @@ pub enum Fault {
     CutOff,
     #[error("damaged ({0}); download or copy it again")]
     Damaged(String),
+    #[error("changed while it was being read; try again once it is completely written")]
+    Changed,
     /// Says its own remedy.
     #[error("{0}")]
     Refused(String),

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::archive;
 use super::blob::Blob;
 use super::error::{CheckpointError, Result, quoted};
+use super::handle::Handles;
 
 /// How many of a folder's entries are looked at.
 const MAX_ENTRIES: usize = 10_000;
@@ -20,6 +21,8 @@ pub struct Folder {
     pub path: PathBuf,
     /// Every file of the archive that this folder is in.
     members: Option<Arc<BTreeMap<PathBuf, Blob>>>,
+    /// Shared with the folders that are reached from this one.
+    handles: Handles,
 }
 
 /// Whether a relative path stays inside the folder that it is joined to, on any system.
@@ -30,7 +33,8 @@ pub fn stays_inside(name: &str) -> bool {
 
 impl Folder {
     pub fn on_disk(path: &Path) -> Self {
-        Self { path: if path.as_os_str().is_empty() { ".".into() } else { path.to_owned() }, members: None }
+        let path = if path.as_os_str().is_empty() { ".".into() } else { path.to_owned() };
+        Self { path, members: None, handles: Handles::default() }
     }
 
     pub fn in_archive(tar: &Blob) -> Result<Self> {
@@ -47,7 +51,18 @@ impl Folder {
             let path: PathBuf = tar.path.join(&member.name).components().collect();
             members.insert(path.clone(), tar.part(&path, member.start, member.length));
         }
-        Ok(Self { path: tar.path.to_path_buf(), members: Some(Arc::new(members)) })
+        Ok(Self { path: tar.path.to_path_buf(), members: Some(Arc::new(members)), handles: Handles::default() })
+    }
+
+    /// The same folder, for looking into files that may not be the model's. They are neither kept open nor checked.
+    pub fn untracked(&self) -> Self {
+        Self { handles: Handles::default(), ..self.clone() }
+    }
+
+    /// Runs `open`, and fails if any file that it opened was replaced or rewritten before it finished.
+    pub fn open_consistently<T>(&self, open: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let opened = open(self);
+        self.handles.check_current().and(opened)
     }
 
     pub fn is_on_disk(&self) -> bool {
@@ -59,12 +74,12 @@ impl Folder {
     }
 
     pub fn child(&self, name: &str) -> Self {
-        Self { path: self.path.join(name), members: self.members.clone() }
+        Self { path: self.path.join(name), ..self.clone() }
     }
 
     pub fn parent(&self) -> Self {
         let inside = self.members.as_ref().and(self.path.parent());
-        inside.map_or_else(|| self.child(".."), |path| Self { path: path.to_owned(), members: self.members.clone() })
+        inside.map_or_else(|| self.child(".."), |path| Self { path: path.to_owned(), ..self.clone() })
     }
 
     /// The names of its files and folders in order, without hidden ones.
@@ -84,16 +99,22 @@ impl Folder {
         names.into_iter().filter_map(|name| name.into_string().ok()).filter(|name| !name.starts_with('.')).collect()
     }
 
-    fn find(&self, name: &str) -> Option<Blob> {
+    pub fn has(&self, name: &str) -> bool {
         let path = self.path.join(name);
-        match &self.members {
-            Some(members) => members.get(&path).cloned(),
-            None => path.metadata().ok().filter(|file| file.is_file()).map(|file| Blob::on_disk(&path, file.len())),
-        }
+        self.members.as_ref().map_or_else(|| path.is_file(), |members| members.contains_key(&path))
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.find(name).is_some()
+    fn find(&self, name: &str) -> Result<Option<Blob>> {
+        let path = self.path.join(name);
+        match &self.members {
+            Some(members) => Ok(members.get(&path).cloned()),
+            // Opening a named pipe would block.
+            None if !path.is_file() => Ok(None),
+            None => {
+                let file = self.handles.open(&path).map_err(|fault| CheckpointError::new(&path, fault))?;
+                Ok(Some(Blob::on_disk(&path, file)))
+            }
+        }
     }
 
     /// `name` may come from another file, and is refused if it points elsewhere.
@@ -102,7 +123,7 @@ impl Folder {
             let name = quoted(name);
             return Err(self.error(format!("the path {name} leaves the model's folder; keep all its files inside")));
         }
-        let Some(blob) = self.find(name) else { return Ok(None) };
+        let Some(blob) = self.find(name)? else { return Ok(None) };
         if blob.head(LFS_POINTER_START.len() as u64)? == LFS_POINTER_START {
             return Err(blob.error("this is a Git LFS pointer, not the file itself; run `git lfs pull`"));
         }

@@ -31,9 +31,13 @@ mod binary;
 mod stored;
 
 mod blob;
+
+mod handle;
+
 mod error;
 
 pub use architecture::{Activation, Architecture, POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
+pub use blob::Input;
 pub use definition::Definition;
 pub use detect::{open, open_tokenizer};
 pub use error::{CheckpointError, Fault, Result, quoted};

@@ -118,7 +118,7 @@ fn same_values(first: &Stored, second: &Stored) -> Result<bool> {
         for (tensor, input, piece) in &mut inputs {
             piece.truncate((tensor.bytes() - done).min(PIECE_BYTES as u64) as usize);
             let read = input.seek(SeekFrom::Start(tensor.offset + done)).and_then(|_| input.read_exact(piece));
-            read.map_err(|error| tensor.blob.error(Fault::from(error)))?;
+            tensor.blob.checked(input, read.map_err(Fault::from))?;
         }
         if inputs[0].2 != inputs[1].2 {
             return Ok(false);

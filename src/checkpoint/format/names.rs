@@ -77,3 +77,32 @@ pub fn transpose_linears(tensors: &mut Tensors) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Encoding, Folder, Stored};
+    use super::*;
+
+    #[test]
+    fn a_moving_average_in_a_tensorflow_checkpoint_is_not_the_model() {
+        for (variable, name) in [("model/wte", "wte.weight"), ("model/h3/attn/c_attn/w", "h.3.attn.c_attn.weight")] {
+            assert_eq!(from_tensorflow(variable).as_deref(), Some(name));
+            for copy in [format!("{variable}/ExponentialMovingAverage"), format!("ema/{variable}")] {
+                assert_eq!(from_tensorflow(&copy), None, "{copy}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_pytorch_trainer_s_own_weights_outrank_their_moving_average() {
+        let blob = Folder::on_disk(&crate::testing::fixture("plain")).require("model.safetensors", "").unwrap();
+        for (own, average) in [("model.", "ema."), ("state_dict.transformer.", "ema."), ("", "model_ema.")] {
+            let copy = |prefix: &str, offset| {
+                let tensor = Stored::new(&blob, offset, Encoding::F32, Vec::new());
+                [POSITION_TABLE, "ln_f.bias"].map(|name| (format!("{prefix}{name}"), tensor.clone()))
+            };
+            let chosen = from_torch(copy(own, 1).into_iter().chain(copy(average, 2)).collect());
+            assert_eq!([chosen[POSITION_TABLE].offset, chosen["ln_f.bias"].offset], [1, 1], "{own}");
+        }
+    }
+}

@@ -76,7 +76,8 @@ pub fn latest(folder: &Folder) -> Result<Option<String>> {
     if saves.is_empty() || !(folder.has("checkpoint") || folder.names().iter().any(|name| name.contains(".data-"))) {
         return Ok(None);
     }
-    let state = folder.file("checkpoint")?.map(|blob| blob.settings_text()).transpose()?.unwrap_or_default();
+    let state =
+        folder.untracked().file("checkpoint")?.map(|blob| blob.settings_text()).transpose()?.unwrap_or_default();
     let path = state.lines().find_map(|line| line.trim_start().strip_prefix("model_checkpoint_path:"));
     // The path is often one on the machine that trained the model.
     let named = path.and_then(|path| path.trim().trim_matches('"').rsplit(['/', '\\']).next());
@@ -160,7 +161,7 @@ fn architecture(folder: &Folder, index: &Blob, tensors: &Tensors) -> Result<(Arc
         .names()
         .iter()
         .map(|name| models.child(name))
-        .filter_map(|base| Some((base.file(HPARAMS).ok()??.json::<Hparams>().ok()?, base)))
+        .filter_map(|base| Some((base.untracked().file(HPARAMS).ok()??.json::<Hparams>().ok()?, base)))
         .filter(|(base, _)| (base.n_vocab, base.n_embd, base.n_layer) == (vocab, width, layers))
         .map(|(hparams, base)| (hparams.n_head, base))
         .collect();

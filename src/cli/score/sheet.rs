@@ -34,11 +34,17 @@ impl Level {
     fn kept(self, record: &Record) -> Vec<(String, Field<'_>)> {
         let mut taken: HashSet<String> =
             [&ROW].into_iter().chain(self.measures()).map(|&name| name.to_owned()).collect();
-        let mut kept = Vec::new();
+        // The search for a repeated name's number goes on from where it last ended, which keeps this linear.
+        let (mut kept, mut last_numbers) = (Vec::new(), HashMap::new());
         for (column, (name, cell)) in record.names.iter().zip(&record.cells).enumerate() {
             if self == Self::Totals || column != record.text_column {
-                let numbered = (column + 1..).map(|number| format!("input_{name}_{number}"));
-                let mut names = [name.clone(), format!("input_{name}")].into_iter().chain(numbered);
+                let prefixed = std::iter::once_with(|| format!("input_{name}"));
+                let numbered = std::iter::repeat_with(|| {
+                    let number = last_numbers.entry(name).or_insert(column);
+                    *number = column.max(*number) + 1;
+                    format!("input_{name}_{number}")
+                });
+                let mut names = [name.clone()].into_iter().chain(prefixed).chain(numbered);
                 kept.extend(names.find(|name| taken.insert(name.clone())).map(|name| (name, Field::Kept(cell))));
             }
         }

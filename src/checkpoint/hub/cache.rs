@@ -1,0 +1,98 @@
+//! One repository's folder in the cache, laid out as `huggingface_hub` lays it out.
+//!
+//! ```text
+//! .locks/models--OWNER--NAME/ETAG.lock    held while that blob is written
+//! models--OWNER--NAME/
+//!     blobs/ETAG                          a file's content, or ETAG.incomplete while it downloads
+//!     snapshots/COMMIT/FILE               a relative link to a blob, or the content where links are impossible
+//!     refs/REVISION                       the commit of a branch or a tag
+//!     .no_exist/COMMIT/FILE               empty; that commit has no such file
+//! ```
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Component, Path, PathBuf};
+
+use super::failure::{Failure, Outcome};
+use super::lock::Lock;
+use super::settings;
+use crate::checkpoint::format::stays_inside;
+
+pub struct Repository {
+    folder: PathBuf,
+    locks: PathBuf,
+}
+
+impl Repository {
+    pub fn new(cache: &Path, id: &str) -> Self {
+        let name = format!("models--{}", id.replace('/', "--"));
+        Self { folder: cache.join(&name), locks: cache.join(".locks").join(name) }
+    }
+
+    /// The commit that the cache holds for a branch or a tag. Any other revision is taken to be a commit.
+    pub fn commit_of(&self, revision: &str) -> String {
+        let named = fs::read_to_string(self.folder.join("refs").join(revision)).unwrap_or_default();
+        if stays_inside(named.trim()) { named.trim() } else { revision }.to_owned()
+    }
+
+    pub fn set_commit(&self, revision: &str, commit: &str) -> Outcome<()> {
+        // A cache that is up to date may be read-only.
+        if self.commit_of(revision) == commit {
+            return Ok(());
+        }
+        let path = self.folder.join("refs").join(revision);
+        replace(&path, |draft| File::create_new(draft)?.write_all(commit.as_bytes()))
+            .map_err(|error| Failure::disk(&path, error))
+    }
+
+    pub fn snapshot_file(&self, commit: &str, file: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit).join(file)
+    }
+
+    pub fn blob(&self, etag: &str) -> PathBuf {
+        self.folder.join("blobs").join(etag)
+    }
+
+    /// Only saves Python a request, so a failure is ignored.
+    pub fn mark_absent(&self, commit: &str, file: &str) {
+        let path = self.folder.join(".no_exist").join(commit).join(file);
+        let _ = create_parent(&path).and_then(|_| File::create_new(&path));
+    }
+
+    /// Takes a blob's lock, and makes its folder.
+    pub fn lock(&self, etag: &str, subject: &str) -> Outcome<Option<Lock>> {
+        let (blob, path) = (self.blob(etag), self.locks.join(format!("{etag}.lock")));
+        create_parent(&blob).map_err(|error| Failure::disk(&self.folder, error))?;
+        create_parent(&path).and_then(|_| Lock::acquire(&path, subject)).map_err(|error| Failure::disk(&path, error))
+    }
+
+    /// Puts a blob into a snapshot. Without links, a new blob is moved, and one that others may point to is copied.
+    pub fn link(&self, etag: &str, commit: &str, file: &str, is_new: bool) -> Outcome<()> {
+        #[cfg(unix)]
+        use std::os::unix::fs::symlink;
+        #[cfg(windows)]
+        use std::os::windows::fs::symlink_file as symlink;
+
+        let (blob, path) = (self.blob(etag), self.snapshot_file(commit, file));
+        let depth = Path::new(file).components().filter(|part| *part != Component::CurDir).count();
+        let target: PathBuf = std::iter::repeat_n("..", depth + 1).chain(["blobs", etag]).collect();
+        let placed = if settings::uses_symlinks() && replace(&path, |draft| symlink(&target, draft)).is_ok() {
+            Ok(())
+        } else if is_new {
+            create_parent(&path).and_then(|_| fs::rename(&blob, &path))
+        } else {
+            replace(&path, |draft| fs::copy(&blob, draft).map(drop))
+        };
+        placed.map_err(|error| Failure::disk(&path, error))
+    }
+}
+
+fn create_parent(path: &Path) -> io::Result<&Path> {
+    let parent = path.parent().unwrap_or(path);
+    fs::create_dir_all(parent).map(|()| parent)
+}
+
+/// Creates a file under a temporary name and renames it, so that a reader sees the old file or the whole new one.
+fn replace(path: &Path, create: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
+    Ok(tempfile::Builder::new().make_in(create_parent(path)?, create)?.persist(path)?)
+}

@@ -1,0 +1,87 @@
+//! Brings files of one revision into the cache, all from the same commit.
+
+use std::path::PathBuf;
+
+use super::cache::Repository;
+use super::client::{Client, Description};
+use super::failure::{Failure, Outcome, with_retries};
+use super::remote_file::RemoteFile;
+use super::transfer::Transfer;
+use crate::checkpoint::format::{CheckpointError, Result};
+
+pub struct Download<'a> {
+    client: Client,
+    repository: &'a Repository,
+    id: &'a str,
+    revision: &'a str,
+    /// The first commit that the hub named. Later files come from it, even if the branch moves meanwhile.
+    commit: Option<String>,
+}
+
+impl<'a> Download<'a> {
+    pub fn new(repository: &'a Repository, id: &'a str, revision: &'a str) -> Result<Self> {
+        let client = Client::from_environment().map_err(|failure| CheckpointError::new(id, failure.problem))?;
+        Ok(Self { client, repository, id, revision, commit: None })
+    }
+
+    /// The path of a checked copy in the cache, or `None` if the hub has no such file.
+    pub fn get(&mut self, name: &str) -> Result<Option<PathBuf>> {
+        let described = self.describe(name).map_err(|failure| CheckpointError::new(self.id, failure.problem))?;
+        let subject = format!("{}/{name}", self.id);
+        let stored = described.map(|(commit, file)| self.store(&commit, name, &file, &subject));
+        stored.transpose().map_err(|failure| CheckpointError::new(&subject, failure.problem))
+    }
+
+    /// Moves the cache's branch to the commit. This comes last, so that a failed update leaves the old model in use.
+    pub fn finish(self) -> Result<()> {
+        let moved = self.commit.map_or(Ok(()), |commit| self.repository.set_commit(self.revision, &commit));
+        moved.map_err(|failure| CheckpointError::new(self.id, failure.problem))
+    }
+
+    fn describe(&mut self, name: &str) -> Outcome<Option<(String, RemoteFile)>> {
+        let url = self.client.url(self.id, self.commit.as_deref().unwrap_or(self.revision), name);
+        let (commit, file) = match with_retries(|| self.client.describe(&url))? {
+            Description::Present { commit, file } => (commit, Some(file)),
+            Description::Absent { commit: Some(commit) } => (commit, None),
+            Description::Absent { commit: None } => return Ok(None),
+        };
+        if *self.commit.get_or_insert_with(|| commit.clone()) != commit {
+            return Err(Failure::download(format!("{name} came from another commit than was asked for"), 0));
+        }
+        if file.is_none() {
+            self.repository.mark_absent(&commit, name);
+        }
+        Ok(file.map(|file| (commit, file)))
+    }
+
+    fn store(&self, commit: &str, name: &str, file: &RemoteFile, subject: &str) -> Outcome<PathBuf> {
+        let (path, blob) = (self.repository.snapshot_file(commit, name), self.repository.blob(&file.etag));
+        // Before the lock, which a read-only cache cannot give.
+        if file.matches(&path) {
+            return Ok(path);
+        }
+        let lock = self.repository.lock(&file.etag, subject)?;
+        // Another process may have fetched it meanwhile.
+        if file.matches(&path) {
+            return Ok(path);
+        }
+        let is_new = !file.matches(&blob);
+        if is_new {
+            if path.exists() || blob.exists() {
+                tracing::warn!("the cached {subject} differs from the hub's, so it is downloaded again");
+            }
+            // Without a lock, processes must not share a partial file, and nobody will resume this one.
+            let private = lock.is_none().then(|| format!("{:08x}.", rand::random::<u32>()));
+            let partial = self.repository.blob(&format!("{}.{}incomplete", file.etag, private.unwrap_or_default()));
+            let url = self.client.url(self.id, commit, name);
+            let outcome = Transfer { client: &self.client, url: &url, file, subject, partial: &partial }.run();
+            if outcome.is_err() && lock.is_none() {
+                let _ = std::fs::remove_file(&partial);
+            }
+            outcome?;
+            std::fs::rename(&partial, &blob).map_err(|error| Failure::disk(&blob, error))?;
+        }
+        self.repository.link(&file.etag, commit, name, is_new)?;
+        Ok(path)
+    }
+}

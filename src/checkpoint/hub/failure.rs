@@ -1,0 +1,77 @@
+//! Why a step of a download failed, and whether to try it again.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+/// For a fault that may pass, such as a dropped connection or a busy server.
+pub const RETRIES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Failure {
+    /// The cause and the remedy.
+    pub problem: String,
+    /// How many more attempts it is worth.
+    pub retries: u32,
+    /// The least pause before the next attempt, if the server named one.
+    pub retry_after: Duration,
+    /// The attempt got further than any before it, so the count of attempts starts again.
+    pub progressed: bool,
+}
+
+pub type Outcome<T> = Result<T, Failure>;
+
+impl Failure {
+    pub fn permanent(problem: impl Display) -> Self {
+        Self { problem: problem.to_string(), retries: 0, retry_after: Duration::ZERO, progressed: false }
+    }
+
+    pub fn download(cause: impl Display, retries: u32) -> Self {
+        let problem = format!("download failed ({cause}); check the network and HF_ENDPOINT, and try again");
+        Self { retries, ..Self::permanent(problem) }
+    }
+
+    /// `timeout` is the name of the variable that limits this request.
+    pub fn network(error: ureq::Error, timeout: &str) -> Self {
+        match error {
+            ureq::Error::Timeout(_) => {
+                let problem = format!(
+                    "download failed (the hub did not answer in time); check the network and HF_ENDPOINT, or raise \
+                     {timeout}"
+                );
+                // Each attempt costs a whole timeout.
+                Self { retries: 1, ..Self::permanent(problem) }
+            }
+            ureq::Error::Io(error) => Self::download(error, RETRIES),
+            other => Self::download(other, RETRIES),
+        }
+    }
+
+    pub fn disk(path: &Path, error: io::Error) -> Self {
+        Self::permanent(format!(
+            "{} cannot be written ({error}); check its permissions and the free space, or set HF_HOME to another folder",
+            path.display()
+        ))
+    }
+}
+
+/// Runs `attempt` until it succeeds or its failure is worth no more tries, with exponential backoff.
+pub fn with_retries<T>(mut attempt: impl FnMut() -> Outcome<T>) -> Outcome<T> {
+    let mut retried = 0;
+    loop {
+        let failure = match attempt() {
+            Ok(value) => return Ok(value),
+            Err(failure) => failure,
+        };
+        if failure.progressed {
+            retried = 0;
+        }
+        if retried >= failure.retries {
+            return Err(failure);
+        }
+        tracing::debug!("trying again after: {}", failure.problem);
+        std::thread::sleep(failure.retry_after.max(FIRST_PAUSE * (1 << retried)));
+        retried += 1;
+    }
+}

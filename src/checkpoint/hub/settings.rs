@@ -1,0 +1,73 @@
+//! The environment variables that configure downloads, under the names that `huggingface_hub` gives them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub const ETAG_TIMEOUT: &str = "HF_HUB_ETAG_TIMEOUT";
+pub const DOWNLOAD_TIMEOUT: &str = "HF_HUB_DOWNLOAD_TIMEOUT";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// People write huge numbers to mean no limit, and those would overflow a deadline.
+const MAX_TIMEOUT_SECONDS: f64 = 24.0 * 3600.0;
+
+/// An empty variable counts as unset.
+fn text(name: &str) -> Option<String> {
+    trimmed(std::env::var(name).ok()?)
+}
+
+fn trimmed(value: String) -> Option<String> {
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn path(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn flag(name: &str) -> bool {
+    text(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+}
+
+fn home() -> PathBuf {
+    let user_cache = || std::env::home_dir().unwrap_or_else(std::env::temp_dir).join(".cache");
+    path("HF_HOME").unwrap_or_else(|| path("XDG_CACHE_HOME").unwrap_or_else(user_cache).join("huggingface"))
+}
+
+pub fn cache_folder() -> PathBuf {
+    path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).unwrap_or_else(|| home().join("hub"))
+}
+
+pub fn offline() -> bool {
+    flag("HF_HUB_OFFLINE")
+}
+
+pub fn uses_symlinks() -> bool {
+    !flag("HF_HUB_DISABLE_SYMLINKS")
+}
+
+/// The hub's URL, with no slash at its end.
+pub fn endpoint() -> String {
+    text("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').to_owned()
+}
+
+pub fn token() -> Option<String> {
+    if text("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some() {
+        return None;
+    }
+    let mut files = path("HF_TOKEN_PATH").into_iter().chain([home().join("token")]);
+    text("HF_TOKEN").or_else(|| files.find_map(|file| trimmed(std::fs::read_to_string(file).ok()?)))
+}
+
+pub fn user_agent() -> String {
+    let origin = text("HF_HUB_USER_AGENT_ORIGIN").map(|origin| format!("; {origin}")).unwrap_or_default();
+    format!("{}/{}{origin}", env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
+}
+
+pub fn timeout(name: &str) -> Duration {
+    match text(name).map(|value| value.parse::<f64>()) {
+        None => DEFAULT_TIMEOUT,
+        Some(Ok(seconds)) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(MAX_TIMEOUT_SECONDS)),
+        Some(_) => {
+            tracing::warn!("{name} is not a positive number of seconds, so {DEFAULT_TIMEOUT:?} is used");
+            DEFAULT_TIMEOUT
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Copies one file from the hub to disk, resuming after interruptions, and checks it.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::Path;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::client::{Client, Content};
+use super::failure::{Failure, Outcome, RETRIES, with_retries};
+use super::remote_file::{BUFFER_BYTES, RemoteFile};
+use super::settings::DOWNLOAD_TIMEOUT;
+
+pub struct Transfer<'a> {
+    pub client: &'a Client,
+    pub url: &'a str,
+    pub file: &'a RemoteFile,
+    /// What messages call the file.
+    pub subject: &'a str,
+    /// Where the bytes go. What is there already is taken as the file's start.
+    pub partial: &'a Path,
+}
+
+impl Transfer<'_> {
+    /// On success `partial` is the whole file, checked and synced. Otherwise it is a start to resume from, or absent.
+    pub fn run(&self) -> Outcome<()> {
+        let (bar, mut furthest) = (self.progress_bar(), self.length());
+        let outcome = with_retries(|| {
+            self.attempt(&bar).map_err(|failure| {
+                let progressed = self.length() > furthest;
+                furthest = furthest.max(self.length());
+                Failure { progressed, ..failure }
+            })
+        });
+        if outcome.is_err() && self.length() == 0 {
+            let _ = fs::remove_file(self.partial);
+        }
+        outcome
+    }
+
+    fn length(&self) -> u64 {
+        self.partial.metadata().map_or(0, |file| file.len())
+    }
+
+    fn attempt(&self, bar: &ProgressBar) -> Outcome<()> {
+        let held = self.length();
+        if held == 0 || self.file.size.is_none_or(|size| held < size) {
+            self.receive(self.client.content(self.url, held)?, bar)?;
+        }
+        if !self.file.matches(self.partial) {
+            fs::remove_file(self.partial).map_err(|error| self.unwritable(error))?;
+            // The fault may have been in the part that an earlier attempt left.
+            return Err(self.mismatch(if held > 0 { RETRIES } else { 1 }));
+        }
+        // A crash must not leave a blob whose name promises bytes that never reached the disk.
+        let file = File::options().write(true).open(self.partial);
+        file.and_then(|file| file.sync_all()).map_err(|error| self.unwritable(error))
+    }
+
+    fn receive(&self, Content { start, body }: Content, bar: &ProgressBar) -> Outcome<()> {
+        let announced = body.content_length().map(|length| start.saturating_add(length));
+        if announced.zip(self.file.size).is_some_and(|(announced, size)| announced != size) {
+            return Err(self.mismatch(1));
+        }
+        let opened =
+            if start == 0 { File::create(self.partial) } else { File::options().append(true).open(self.partial) };
+        let mut out = opened.map_err(|error| self.unwritable(error))?;
+        announced.inspect(|&size| bar.set_length(size));
+        bar.set_position(start);
+        // One byte too many shows that the file is wrong, so an endless body cannot fill the disk.
+        let most = self.file.size.map_or(u64::MAX, |size| size.saturating_sub(start).saturating_add(1));
+        let (mut input, mut buffer) = (bar.wrap_read(body.into_reader()).take(most), vec![0; BUFFER_BYTES]);
+        // Not `io::copy`, because a failed read is worth another attempt and a failed write is not.
+        loop {
+            match input.read(&mut buffer).map_err(|error| Failure::network(error.into(), DOWNLOAD_TIMEOUT))? {
+                0 => return Ok(()),
+                count => out.write_all(&buffer[..count]).map_err(|error| self.unwritable(error))?,
+            }
+        }
+    }
+
+    fn mismatch(&self, retries: u32) -> Failure {
+        Failure::download("what arrived does not have the size or the hash that the hub gave", retries)
+    }
+
+    fn unwritable(&self, error: std::io::Error) -> Failure {
+        Failure::disk(self.partial, error)
+    }
+
+    fn progress_bar(&self) -> ProgressBar {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")
+            .expect("the template is valid");
+        let bar = self.file.size.map_or_else(ProgressBar::no_length, ProgressBar::new);
+        // A bar is drawn only on a terminal; a log gets one line.
+        if bar.is_hidden() {
+            let size = self.file.size.map(|size| format!(" ({})", bytesize::ByteSize(size))).unwrap_or_default();
+            tracing::info!("downloading {}{size}", self.subject);
+        }
+        bar.with_style(style).with_message(self.subject.to_owned()).with_finish(ProgressFinish::AndClear)
+    }
+}
