@@ -1,5 +1,6 @@
 """Starts the release binary, or the one that SERVER_BINARY names, and talks to it over HTTP."""
 
+import contextlib
 import json
 import os
 import re
@@ -48,6 +49,17 @@ class Server:
         """The sum of these lines of Linux's status file, in bytes."""
         lines = (line.split() for line in Path(f"/proc/{self.process.pid}/status").read_text().splitlines())
         return sum(1024 * int(line[1]) for line in lines if line[0].rstrip(":") in fields)
+
+    def resident_with_sandbox(self) -> int:
+        """In bytes. The pages that the two processes share are counted twice."""
+        total = self.memory("VmRSS")
+        for children in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
+            with contextlib.suppress(OSError):
+                for child in (Path("/proc", number) for number in children.read_text().split()):
+                    # Until it has become the sandbox, a child shares the server's memory and reports it as its own.
+                    if b"sandbox" in (child / "cmdline").read_bytes():
+                        total += int((child / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return total
 
     def cpu_seconds(self) -> float:
         ticks = Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]

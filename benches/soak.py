@@ -40,9 +40,6 @@ class Client:
         self.connection.request("GET" if body is None else "POST", path, data, headers)
         reply = self.connection.getresponse()
         text = reply.read()
-        # A small budget holds only two grammars at once.
-        if b"memory_budget_spent" in text and "guided_" in str(body):
-            return
         assert reply.status == status and (status != 200 or b'{"error"' not in text), (path, body, text)
 
     def generate(self, path: str = COMPLETIONS, status: int = 200, **more: Any) -> None:

@@ -80,7 +80,7 @@ pub struct EngineSettings {
     #[arg(long, env = "GPT2_PRECISION", ignore_case = true)]
     pub precision: Option<Precision>,
 
-    /// The most memory the whole process may use, such as 448MiB, 2GiB or 1.5GB
+    /// The most memory the server and its sandbox may use, such as 448MiB, 2GiB or 1.5GB
     #[arg(long, env = "GPT2_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
 
@@ -205,6 +205,10 @@ pub struct HttpSettings {
     /// How long a client may take to send a request's head, or its body, or may pause in reading a reply
     #[arg(long, env = "GPT2_CLIENT_TIMEOUT", value_name = "SECONDS", default_value = "30", value_parser = seconds(1))]
     pub client_timeout: u64,
+
+    /// How long a request may wait to start before it is answered with 503
+    #[arg(long, env = "GPT2_QUEUE_TIMEOUT", value_name = "SECONDS", default_value = "21600", value_parser = seconds(1))]
+    pub queue_timeout: u64,
 
     /// How long open requests get to finish after SIGTERM
     #[arg(long, env = "GPT2_DRAIN_TIMEOUT", value_name = "SECONDS", default_value = "25", value_parser = seconds(0))]

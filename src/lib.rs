@@ -21,6 +21,8 @@ mod api;
 
 mod service;
 
+mod sandbox;
+
 mod config;
 mod export;
 mod memory;
@@ -43,14 +45,19 @@ mod testing;
 
 pub use library::{Error, Model, Request, Stream, Word};
 
-/// The whole `gpt2-server` program, for its binary alone.
+/// The whole `gpt2-server` program, for its binary alone. `heap` must be the global allocator.
 ///
 /// # Safety
 /// The process must not have started another thread.
 #[doc(hidden)]
 #[allow(unsafe_code)]
-pub unsafe fn main() -> std::process::ExitCode {
+pub unsafe fn main(heap: &'static cap::Cap<std::alloc::System>) -> std::process::ExitCode {
     // SAFETY: passed on to the caller.
     unsafe { platform::prepare_process() };
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == sandbox::ARGUMENT) {
+        // It returns only when its pipes have closed or a call has panicked.
+        let _ = sandbox::child::run(heap);
+        return std::process::ExitCode::FAILURE;
+    }
     cli::run()
 }

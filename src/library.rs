@@ -6,8 +6,9 @@ use clap::{Arg, ArgAction, Args, FromArgMatches};
 use tokio::runtime::Runtime;
 
 use crate::config::{EngineSettings, ModelSettings};
+use crate::memory::BudgetError;
 use crate::sampling::Sampling;
-use crate::service::{self, Generation, Input, Prompt, Reply, Scoring, Service, ServiceError, Ticket};
+use crate::service::{self, Caller, Generation, Input, Prompt, Reply, Scoring, Service, ServiceError, Ticket};
 
 /// Why a model could not be loaded, or a request was refused or failed. Its text names the cause.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +29,10 @@ impl Error {
     }
 
     fn of_request(cause: ServiceError) -> Self {
-        Self { busy: matches!(cause, ServiceError::QueueFull | ServiceError::BudgetSpent), ..Self::new(cause) }
+        Self {
+            busy: matches!(cause, ServiceError::QueueFull | ServiceError::Budget(BudgetError::Spent)),
+            ..Self::new(cause)
+        }
     }
 }
 
@@ -65,24 +69,22 @@ impl Model {
             return Err(Error::new("`config` is for the command line; give each setting by itself"));
         }
         let engine = EngineSettings::from_arg_matches(&matches).map_err(Error::new)?;
-        // The hub's client has a runtime too, which cannot start on a thread of the caller's runtime.
-        let started = std::thread::scope(|scope| scope.spawn(|| Service::start(&model, &engine)).join());
-        let (service, _worker) = started.map_err(|_| Error::new("loading panicked"))?.map_err(Error::new)?;
+        let (service, _worker) = Service::start(&model, &engine, Caller::Library).map_err(Error::new)?;
         Ok(Self { service: Arc::new(service), runtime: Some(service::runtime(1).map_err(Error::new)?) })
     }
 
     /// Starts to continue a text. Dropping the stream stops that.
     pub fn generate(&self, request: Request) -> Result<Stream, Error> {
-        let (service, ticket) = (Arc::clone(&self.service), self.admit(request.generation.input.text_bytes())?);
-        let reply = self.wait(self.service.generate(ticket, request.generation))?;
-        Ok(Stream { reply: Some(reply), _service: service })
+        let (service, ticket) = (Arc::clone(&self.service), self.admit(request.generation.input.bytes())?);
+        let reply = self.wait(async move { service.generate(ticket, request.generation).await })?;
+        Ok(Stream { reply: Some(reply), _service: Arc::clone(&self.service) })
     }
 
     /// Each word's surprisal in a text of any length, as `/v1/surprisal` gives it by default.
     pub fn score(&self, text: &str) -> Result<Vec<Word>, Error> {
-        let ticket = self.admit(text.len())?;
+        let (service, ticket) = (Arc::clone(&self.service), self.admit(text.len())?);
         let scoring = Scoring { start_token: self.service.tokenizer.start_token.is_some(), ..Scoring::of(text) };
-        let surprisals = self.wait(self.service.score(ticket, scoring))?;
+        let surprisals = self.wait(async move { service.score(ticket, scoring).await })?;
         let detail = surprisals.texts(&self.service.tokenizer.vocabulary).find_map(|score| score.detail);
         let (text, _, words) = detail.unwrap_or_default();
         let characters: Vec<char> = text.chars().collect();
@@ -97,9 +99,13 @@ impl Model {
         self.service.admit_text(bytes).map_err(Error::of_request)
     }
 
-    fn wait<T>(&self, work: impl Future<Output = service::Result<T>>) -> Result<T, Error> {
-        let _inside = self.runtime.as_ref().map(Runtime::enter);
-        block_on(work).map_err(Error::of_request)
+    /// The work runs on our runtime, because on a caller's it would yield to a scheduler that this call has blocked.
+    fn wait<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = service::Result<T>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let runtime = self.runtime.as_ref().expect("the runtime is there until the model is dropped");
+        block_on(runtime.spawn(work)).map_err(Error::new)?.map_err(Error::of_request)
     }
 }
 

@@ -9,7 +9,8 @@ use utoipa::ToSchema;
 
 use super::json::Lazy;
 use super::{ApiError, Json, Result};
-use crate::service::{self, Delta, FinishReason, Generation, Reservation, Service, Ticket};
+use crate::memory::Reservation;
+use crate::service::{self, Delta, FinishReason, Generation, Service, Ticket};
 use crate::text::Vocabulary;
 
 /// How a reply is shown, as opposed to what it says.
@@ -151,7 +152,12 @@ impl<D: Dialect> Envelope<D> {
     }
 
     pub fn whole(&self, choices: Vec<Delta>, usage: service::Usage, memory: &Reservation) -> Result<Json> {
-        let choices = Lazy::new(choices.into_iter().map(|choice| D::choice(self.view(), choice)));
+        // Each choice is freed once it has been written, which makes room for the JSON of the next.
+        let mut written_bytes = 0;
+        let choices = Lazy::new(choices.into_iter().map(move |choice| {
+            memory.refund(std::mem::replace(&mut written_bytes, choice.bytes()));
+            D::choice(self.view(), choice)
+        }));
         Json::write(&Body { header: self.header(D::OBJECT, Some(usage)), choices }, memory)
     }
 

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Write};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::memory::BudgetError;
 use crate::service::ServiceError;
 
 /// A message may quote the request, but not all of it.
@@ -98,6 +99,12 @@ impl ApiError {
     }
 }
 
+impl From<BudgetError> for ApiError {
+    fn from(error: BudgetError) -> Self {
+        ServiceError::from(error).into()
+    }
+}
+
 impl From<ServiceError> for ApiError {
     fn from(error: ServiceError) -> Self {
         match &error {
@@ -106,9 +113,9 @@ impl From<ServiceError> for ApiError {
                 Self::new(400, Some("context_length_exceeded"), &error).about(field)
             }
             ServiceError::Unsatisfiable(_) => Self::new(400, Some("no_token_allowed"), error),
-            ServiceError::OverBudget { .. } => Self::new(413, Some("request_too_large"), error),
+            ServiceError::Budget(BudgetError::TooLarge { .. }) => Self::new(413, Some("request_too_large"), error),
             ServiceError::QueueFull => Self::new(429, Some("queue_full"), error),
-            ServiceError::BudgetSpent => Self::new(429, Some("memory_budget_spent"), error),
+            ServiceError::Budget(BudgetError::Spent) => Self::new(429, Some("memory_budget_spent"), error),
             ServiceError::WorkerGone => Self::new(500, Some(WORKER_GONE), error),
             ServiceError::Internal(_) => Self::new(500, None, error),
         }

@@ -65,7 +65,7 @@ pub struct FormatFields {
 }
 
 fn any_object(field: &'static str) -> Constraint {
-    Constraint::JsonSchema(field, serde_json::json!({"type": "object"}))
+    Constraint::JsonSchema(field, r#"{"type": "object"}"#.to_owned())
 }
 
 /// A schema comes as JSON, or as a string that holds JSON.
@@ -73,10 +73,8 @@ fn json_schema(field: &'static str, schema: &RawValue) -> Result<Constraint> {
     if schema.get().len() > MAX_GRAMMAR_BYTES {
         return Err(ApiError::invalid(field, format!("a schema may be at most {MAX_GRAMMAR_BYTES} bytes long")));
     }
-    let unquoted = serde_json::from_str::<String>(schema.get()).ok();
-    let schema = serde_json::from_str(unquoted.as_deref().unwrap_or(schema.get()))
-        .map_err(|error| ApiError::invalid(field, error))?;
-    Ok(Constraint::JsonSchema(field, schema))
+    let unquoted = serde_json::from_str::<String>(schema.get());
+    Ok(Constraint::JsonSchema(field, unquoted.unwrap_or_else(|_| schema.get().to_owned())))
 }
 
 impl ResponseFormat {
@@ -90,7 +88,7 @@ impl ResponseFormat {
             (FormatType::JsonObject, None) => any_object(FIELD),
             (FormatType::JsonSchema, None) => return Err(needs("json_schema.schema")),
             (FormatType::Regex, _) => Constraint::Regex(FIELD, self.regex.ok_or_else(|| needs("regex"))?),
-            (FormatType::Choice, _) => Constraint::Choice(FIELD, self.choices.ok_or_else(|| needs("choices"))?.0),
+            (FormatType::Choice, _) => Constraint::one_of(FIELD, &self.choices.ok_or_else(|| needs("choices"))?.0)?,
         }))
     }
 }
@@ -104,10 +102,10 @@ impl FormatFields {
             structured.json.map(|schema| json_schema(STRUCTURED, &schema)).transpose()?,
             (structured.json_object == Some(true)).then(|| any_object(STRUCTURED)),
             structured.regex.map(|pattern| Constraint::Regex(STRUCTURED, pattern)),
-            structured.choice.map(|choices| Constraint::Choice(STRUCTURED, choices.0)),
+            structured.choice.map(|choices| Constraint::one_of(STRUCTURED, &choices.0)).transpose()?,
             self.guided_json.map(|schema| json_schema("guided_json", &schema)).transpose()?,
             self.guided_regex.map(|pattern| Constraint::Regex("guided_regex", pattern)),
-            self.guided_choice.map(|choices| Constraint::Choice("guided_choice", choices.0)),
+            self.guided_choice.map(|choices| Constraint::one_of("guided_choice", &choices.0)).transpose()?,
         ];
         let mut given = given.into_iter().flatten();
         match (given.next(), given.next()) {

@@ -9,7 +9,8 @@ use serde_path_to_error::Segment;
 
 use super::error::shortened;
 use super::{ApiError, Result};
-use crate::service::{Reservation, ServiceError};
+use crate::memory::Reservation;
+use crate::service::ServiceError;
 
 const CHUNK_BYTES: usize = 32 * 1024;
 
@@ -78,7 +79,7 @@ impl io::Write for ChargedWriter<'_> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.memory.charge(self.current.len()).map_err(io::Error::other)?;
+        self.memory.charge(self.current.len()).map_err(|error| io::Error::other(ServiceError::from(error)))?;
         self.chunks.push(Bytes::copy_from_slice(&self.current));
         self.current.clear();
         Ok(())

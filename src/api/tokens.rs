@@ -38,7 +38,7 @@ pub struct Detokenized {
 }
 
 pub async fn detokenize(service: &Arc<Service>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let prompt = service.detokenize(&ticket, &parse::<DetokenizeRequest>(body)?.tokens)?;
+    let prompt = service.detokenize(&ticket, parse::<DetokenizeRequest>(body)?.tokens)?;
     Json::write(&Detokenized { prompt }, &ticket.memory)
 }
 

@@ -6,7 +6,7 @@ use super::{Error, Status, terminal};
 use crate::api::ApiError;
 use crate::config::{EngineSettings, ModelSettings, Patience};
 use crate::platform;
-use crate::service::{self, Service};
+use crate::service::{self, Caller, Service};
 
 #[derive(clap::Args)]
 pub struct Local {
@@ -21,7 +21,7 @@ pub struct Local {
 impl Local {
     /// Loads the model and runs `work`, unless the worker dies or hangs first.
     pub fn run(&self, work: impl AsyncFnOnce(&Arc<Service>) -> Result<(), Error>) -> Result<(), Error> {
-        let (service, worker) = Service::start(&self.model, &self.engine)?;
+        let (service, worker) = Service::start(&self.model, &self.engine, Caller::Program)?;
         let (service, runtime) = (Arc::new(service), service::runtime(1)?);
         let result = runtime.block_on(async {
             tokio::select! {

@@ -2,19 +2,23 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use tokio::runtime::Handle;
 
 use super::Error;
 use crate::api::models::Catalogue;
 use crate::config::{Address, EngineSettings, HttpSettings, ModelSettings};
 use crate::http::{self, Access, App, Limits, Ready};
-use crate::memory::Demand;
+use crate::memory::{MAX_SILENT_CONNECTIONS, MAX_WAITING_CONNECTIONS};
 use crate::platform;
-use crate::service::{self, Service};
+use crate::service::{self, Caller, Service};
 
 /// Enough to keep up with the model's threads, whose cores these share.
 const MODEL_THREADS_PER_IO_THREAD: usize = 8;
 const MAX_IO_THREADS: usize = 4;
+/// One can tokenise while the other parses, serialises and passes masks on.
+const HANDLER_THREADS: usize = 2;
 /// Beside connections: the model's files, downloads, and the runtime's own.
 const OTHER_OPEN_FILES: usize = 128;
 
@@ -31,14 +35,15 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> Result<(), Error> {
         let io_threads = self.model.threads().div_ceil(MODEL_THREADS_PER_IO_THREAD).min(MAX_IO_THREADS);
-        let runtime = service::runtime(io_threads)?;
-        let result = runtime.block_on(self.serve());
+        let (runtime, handlers) = (service::runtime(io_threads)?, service::runtime(HANDLER_THREADS)?);
+        let result = runtime.block_on(self.serve(handlers.handle().clone()));
         // A download or the worker may still be going, and neither has anything to save.
         runtime.shutdown_background();
+        handlers.shutdown_background();
         result
     }
 
-    async fn serve(&self) -> Result<(), Error> {
+    async fn serve(&self, handlers: Handle) -> Result<(), Error> {
         let (stop, access) = (platform::stop_requests()?, Access::new(&self.http)?);
         let Address { host, port } = &self.http.address;
         let listener =
@@ -49,13 +54,11 @@ impl Serve {
         if !address.ip().is_loopback() && !access.needs_key() {
             tracing::warn!("anyone who can reach this address can use the server; set --api-key to prevent that");
         }
-        let limits = Limits {
-            connections: Demand::max_connections(self.engine.max_queue, self.engine.max_batch),
-            client_timeout: Duration::from_secs(self.http.client_timeout),
-            drain_timeout: Duration::from_secs(self.http.drain_timeout),
-        };
-        platform::allow_open_files(limits.connections + OTHER_OPEN_FILES);
-        let app = App::new(limits, access);
+        let limits = Limits::new(&self.http, &self.engine);
+        platform::allow_open_files(
+            limits.connections + MAX_WAITING_CONNECTIONS + MAX_SILENT_CONNECTIONS + OTHER_OPEN_FILES,
+        );
+        let app = App::new(limits, access, handlers);
         let model = async {
             let Err(error) = self.load_and_supervise(&app, &url).await;
             error
@@ -65,7 +68,8 @@ impl Serve {
 
     async fn load_and_supervise(&self, app: &App, url: &str) -> Result<Infallible, Error> {
         let (started, model, engine) = (Instant::now(), self.model.clone(), self.engine.clone());
-        let (service, worker) = tokio::task::spawn_blocking(move || Service::start(&model, &engine)).await??;
+        let (service, worker) =
+            tokio::task::spawn_blocking(move || Service::start(&model, &engine, Caller::Program)).await??;
         let service = Arc::new(service);
         let catalogue = Catalogue::new(&service, &self.model.source.model, &self.http.aliases.alias);
         app.set_ready(Ready { service: Arc::clone(&service), catalogue });

@@ -79,9 +79,7 @@ impl BlockPool {
         table.iter().for_each(|&block| self.hold(block));
         while table.len() < count {
             let block = self.slots[self.ring() as usize].next;
-            if let Some(key) = self.slots[block as usize].key.take() {
-                self.cached.remove(&key);
-            }
+            self.withdraw(&[block]);
             self.hold(block);
             table.push(block);
         }
@@ -97,6 +95,13 @@ impl BlockPool {
             (block, PrefixId(self.last_id))
         });
         entry.1
+    }
+
+    /// Takes blocks out of the prefix cache.
+    pub fn withdraw(&mut self, blocks: &[u32]) {
+        for key in blocks.iter().filter_map(|&block| self.slots[block as usize].key.take()) {
+            self.cached.remove(&key);
+        }
     }
 
     /// Last block first, so that a prefix is evicted from its end.

@@ -3,6 +3,7 @@
 mod blocks;
 mod draft;
 mod mailbox;
+mod queue;
 mod request;
 mod scheduler;
 mod sequence;
@@ -15,9 +16,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle, Thread};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
 pub use self::mailbox::{Failure, Finish, Mailbox, Output, Reader, Record};
+pub use self::queue::{Queue, QueueSlot};
 pub use self::request::{Pooling, Report, Request, Task, Work};
 pub use self::stats::{Count, Stats};
 
@@ -53,18 +53,15 @@ fn step_rows(max_batch: usize) -> usize {
 /// What the engine itself allocates, beside the backend, with the largest pool that its batch could use.
 pub fn scratch_bytes(vocab: usize, context: usize, max_batch: usize, max_queue: usize) -> usize {
     let most_blocks = max_batch * context.div_ceil(BLOCK_TOKENS);
-    let lists = 2 * max_queue * size_of::<Job>() + max_batch * 512 + step_rows(max_batch) * 64;
+    let lists = (2 * max_queue + max_batch) * size_of::<Job>() + max_batch * 512 + step_rows(max_batch) * 64;
     Sampler::bytes(vocab) + Scorer::bytes(vocab) + most_blocks * blocks::BYTES_PER_BLOCK + lists
 }
-
-/// A place in the queue, held from when a request has been read until its last sequence starts.
-pub struct QueuePlace(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
 
 /// A handle to the worker, which ends when the handle is dropped.
 pub struct Engine {
     config: EngineConfig,
     jobs: Option<SyncSender<Job>>,
-    places: Arc<Semaphore>,
+    pub queue: Arc<Queue>,
     worker: Thread,
     pub stats: Arc<Stats>,
 }
@@ -79,8 +76,8 @@ impl Engine {
         let worker = Worker::new(config, backend);
         let stats = Arc::clone(&worker.scheduler.stats);
         let thread = thread::Builder::new().name("worker".to_owned()).spawn(move || worker.run(&inbox))?;
-        let places = Arc::new(Semaphore::new(config.max_queue));
-        Ok((Self { config, jobs: Some(jobs), places, worker: thread.thread().clone(), stats }, thread))
+        let queue = Queue::new(config.max_queue);
+        Ok((Self { config, jobs: Some(jobs), queue, worker: thread.thread().clone(), stats }, thread))
     }
 
     pub fn config(&self) -> &EngineConfig {
@@ -97,20 +94,11 @@ impl Engine {
         })
     }
 
-    pub fn queue_is_full(&self) -> bool {
-        self.places.available_permits() == 0
-    }
-
-    /// `None` when the queue is full.
-    pub fn join_queue(&self) -> Option<QueuePlace> {
-        Arc::clone(&self.places).try_acquire_owned().ok().map(QueuePlace)
-    }
-
     /// Allocates the request's buffers and queues it. `keep_alive` is dropped when those buffers are.
-    pub fn submit(&self, request: Request, place: QueuePlace, keep_alive: impl Send + Sync + 'static) -> Reader {
+    pub fn submit(&self, request: Request, slot: QueueSlot, keep_alive: impl Send + Sync + 'static) -> Reader {
         let (job, reader) =
-            Job::new(request, &self.config, &self.stats, place, self.worker.clone(), Box::new(keep_alive));
-        // The place guarantees room. If the worker is gone, dropping the job tells the reader so.
+            Job::new(request, &self.config, &self.stats, slot, self.worker.clone(), Box::new(keep_alive));
+        // The slot guarantees room. If the worker is gone, dropping the job tells the reader so.
         if let Some(jobs) = &self.jobs {
             let _ = jobs.try_send(job);
         }

@@ -9,7 +9,7 @@ use super::blocks::BlockPool;
 use super::draft::MAX_DRAFT_TOKENS;
 use super::mailbox::{Mailbox, Reader};
 use super::sequence::Sequence;
-use super::{EngineConfig, QueuePlace, Request, Stats};
+use super::{EngineConfig, QueueSlot, Request, Stats};
 use crate::backend::Batch;
 
 /// Prompt rows in one step. Beside running streams it is half this, which halves the gap between their tokens.
@@ -21,12 +21,14 @@ pub const MAX_OVERTAKES: usize = 8;
 /// A request that has a sequence running leaves this fraction of the pool to others, and one place in the batch.
 const SPARED_SHARE: usize = 8;
 
-/// A request's sequences that have not started.
+/// A request's sequences that are waiting to run.
 pub struct Job {
+    mailbox: Arc<Mailbox>,
+    /// It has room for all of the request's sequences, so one can come back without allocating.
     sequences: VecDeque<Sequence>,
     overtaken: usize,
     stats: Arc<Stats>,
-    _place: QueuePlace,
+    slot: QueueSlot,
 }
 
 impl Job {
@@ -34,7 +36,7 @@ impl Job {
         request: Request,
         config: &EngineConfig,
         stats: &Arc<Stats>,
-        place: QueuePlace,
+        slot: QueueSlot,
         worker: Thread,
         keep_alive: Box<dyn Send + Sync>,
     ) -> (Self, Reader) {
@@ -43,27 +45,42 @@ impl Job {
             |(index, task)| Sequence::new(Arc::clone(&mailbox), index, task, config.context, config.prefix_cache);
         stats.waiting.add(request.tasks.len());
         let sequences = request.tasks.into_iter().enumerate().map(sequence).collect();
-        (Self { sequences, overtaken: 0, stats: Arc::clone(stats), _place: place }, Reader(mailbox))
+        let job = Self { mailbox: Arc::clone(&mailbox), sequences, overtaken: 0, stats: Arc::clone(stats), slot };
+        (job, Reader(mailbox))
     }
 
-    /// Drops sequences from the front that need no running, and says whether any is left.
-    fn has_work(&mut self) -> bool {
+    /// Drops sequences from the front that need no running. Says whether any is left, or may come back at a slide.
+    fn is_needed(&mut self, running: &[Sequence]) -> bool {
         while self.sequences.front().is_some_and(Sequence::is_over) {
             self.pop();
         }
-        !self.sequences.is_empty()
+        !self.sequences.is_empty() || self.mailbox.work.slide && self.is_running(running)
+    }
+
+    fn is_running(&self, running: &[Sequence]) -> bool {
+        running.iter().any(|sequence| sequence.belongs_to(&self.mailbox))
     }
 
     fn pop(&mut self) -> Option<Sequence> {
-        self.sequences.pop_front().inspect(|_| self.stats.waiting.subtract(1))
+        let sequence = self.sequences.pop_front()?;
+        self.stats.waiting.subtract(1);
+        self.slot.set_held(!self.sequences.is_empty());
+        Some(sequence)
     }
 
-    /// Whether its next sequence would take the room that is kept for short requests. One may always run.
-    fn must_leave_room(&self, running: &[Sequence], blocks: &BlockPool, config: &EngineConfig) -> bool {
-        let next = &self.sequences[0];
-        running.iter().any(|other| other.is_sibling_of(next))
-            && (running.len() + 1 >= config.max_batch
-                || next.blocks_to_take(blocks) + config.kv_blocks / SPARED_SHARE > blocks.free())
+    fn take_back(&mut self, sequence: Sequence) {
+        self.sequences.push_front(sequence);
+        self.stats.waiting.add(1);
+        self.slot.set_held(true);
+    }
+
+    /// Whether it has a sequence that would not take the room that is kept for short requests. One may always run.
+    fn wants_to_start(&self, running: &[Sequence], blocks: &BlockPool, config: &EngineConfig) -> bool {
+        self.sequences.front().is_some_and(|next| {
+            !self.is_running(running)
+                || running.len() + 1 < config.max_batch
+                    && next.blocks_to_take(blocks) + config.kv_blocks / SPARED_SHARE <= blocks.free()
+        })
     }
 }
 
@@ -90,7 +107,7 @@ impl Scheduler {
             config,
             blocks: BlockPool::new(config.kv_blocks),
             stats: Arc::default(),
-            waiting: VecDeque::with_capacity(config.max_queue),
+            waiting: VecDeque::with_capacity(config.max_queue + config.max_batch),
             running: Vec::with_capacity(config.max_batch),
             planned: Vec::with_capacity(config.max_batch),
         }
@@ -102,10 +119,11 @@ impl Scheduler {
 
     /// Fills `batch` with the next step. It stays empty if nothing can run until a requester acts.
     pub fn plan(&mut self, batch: &mut Batch) {
-        for sequence in self.running.extract_if(.., |sequence| sequence.is_over()) {
+        for mut sequence in self.running.extract_if(.., |sequence| sequence.is_over()) {
             sequence.release(&mut self.blocks);
         }
-        self.waiting.retain_mut(Job::has_work);
+        self.waiting.retain_mut(|job| job.is_needed(&self.running));
+        self.yield_at_slides();
         while self.running.len() < self.config.max_batch && self.start_one() {}
         self.stats.running.set(self.running.len());
         self.stats.held_blocks.set(self.config.kv_blocks - self.blocks.free());
@@ -131,17 +149,35 @@ impl Scheduler {
         }
     }
 
+    /// A sequence that has just slid computes its whole window again, so it loses nothing by giving up its blocks.
+    /// If another request is waiting, it goes to the back of the queue.
+    fn yield_at_slides(&mut self) {
+        for index in (0..self.running.len()).rev() {
+            let sequence = &self.running[index];
+            let is_own = |job: &Job| sequence.belongs_to(&job.mailbox);
+            if sequence.has_just_slid()
+                && self.waiting.iter().any(|job| !is_own(job) && !job.sequences.is_empty())
+                && let Some(mut job) = self.waiting.iter().position(is_own).and_then(|own| self.waiting.remove(own))
+            {
+                let mut sequence = self.running.remove(index);
+                sequence.release(&mut self.blocks);
+                job.take_back(sequence);
+                self.waiting.push_back(job);
+            }
+        }
+    }
+
     /// Requests take turns: one that starts a sequence goes to the back of the queue.
     fn start_one(&mut self) -> bool {
         let Self { config, blocks, waiting, running, stats, .. } = self;
         // A job that is leaving room is not waiting for any, so it is not overtaken.
-        let Some(oldest) = waiting.iter().position(|job| !job.must_leave_room(running, blocks, config)) else {
+        let Some(oldest) = waiting.iter().position(|job| job.wants_to_start(running, blocks, config)) else {
             return false;
         };
         let end = if waiting[oldest].overtaken < MAX_OVERTAKES { waiting.len() } else { oldest + 1 };
         let started = (oldest..end).find(|&index| {
             let job = &mut waiting[index];
-            !job.must_leave_room(running, blocks, config)
+            (index == oldest || job.wants_to_start(running, blocks, config))
                 && !job.sequences[0].should_wait_for(running, blocks)
                 && job.sequences[0].try_start(blocks, stats)
         });
@@ -151,7 +187,7 @@ impl Scheduler {
         }
         running.extend(job.pop());
         job.overtaken = 0;
-        if job.has_work() {
+        if job.is_needed(running) {
             self.waiting.push_back(job);
         }
         true

@@ -93,6 +93,7 @@ impl Sequence {
 
     fn finish(&self, finish: Finish) {
         if self.output().end(finish) {
+            self.mailbox.mark_started();
             self.mailbox.wake_readers();
         }
     }
@@ -123,8 +124,13 @@ impl Sequence {
         running.iter().any(|other| other.shares_blocks && other.computed < end && other.tokens.starts_with(prefix))
     }
 
-    pub fn is_sibling_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.mailbox, &other.mailbox)
+    pub fn belongs_to(&self, mailbox: &Arc<Mailbox>) -> bool {
+        Arc::ptr_eq(&self.mailbox, mailbox)
+    }
+
+    /// Whether the context has slid, and nothing of the new window is computed yet.
+    pub fn has_just_slid(&self) -> bool {
+        self.window_start > 0 && self.computed == self.window_start
     }
 
     fn blocks(&self) -> usize {
@@ -141,6 +147,10 @@ impl Sequence {
         let acquired = pool.acquire(self.reusable(), self.blocks(), &mut table);
         self.table = table;
         let Some((reused, prefix)) = acquired else { return false };
+        if self.has_just_slid() {
+            return true;
+        }
+        self.mailbox.mark_started();
         (self.published_blocks, self.prefix, self.computed) = (reused, prefix, reused * BLOCK_TOKENS);
         self.output().set_cached_tokens(self.computed);
         stats.prompt_tokens.add(self.task.prompt.len());
@@ -149,8 +159,17 @@ impl Sequence {
         true
     }
 
-    pub fn release(&self, pool: &mut BlockPool) {
+    /// A sequence that failed may have overflowed in any earlier step, so none of its blocks stays in the cache.
+    pub fn release(&mut self, pool: &mut BlockPool) {
+        if self.has_failed() {
+            pool.withdraw(&self.table[self.output().cached_tokens() / BLOCK_TOKENS..]);
+        }
         pool.release(&self.table);
+        self.table.clear();
+    }
+
+    fn has_failed(&self) -> bool {
+        matches!(self.output().finish(), Some(Finish::Failed(_)))
     }
 
     /// Rows that could run now. The row that draws a constrained token waits for its mask.

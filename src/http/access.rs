@@ -19,7 +19,7 @@ type Key = [u64; MAX_KEY_BYTES / 8];
 
 /// Routes that need no key: those for probes and scrapers, and the page that asks for one.
 pub fn is_public(route: &str) -> bool {
-    matches!(route, "/health" | "/health/live" | "/metrics") || super::playground::has_route(route)
+    super::probe::PATHS.contains(&route) || route == "/metrics" || super::playground::has_route(route)
 }
 
 fn key(text: &[u8]) -> Option<Key> {

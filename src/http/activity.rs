@@ -3,16 +3,17 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep};
 
 /// A reader that trickles may keep one reply waiting for this many timeouts in all.
 const TIMEOUTS_PER_REPLY: u32 = 10;
+const CLOSE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Waits {
@@ -24,7 +25,6 @@ struct Waits {
     written_slowly: Duration,
 }
 
-#[derive(Default)]
 pub struct Activity {
     waits: Mutex<Waits>,
     /// Tells the connection to close and make room for another.
@@ -32,6 +32,11 @@ pub struct Activity {
 }
 
 impl Activity {
+    pub fn new(idle_since: Instant) -> Self {
+        let waits = Waits { reading_since: Some(idle_since), ..Waits::default() };
+        Self { waits: Mutex::new(waits), evicted: Notify::new() }
+    }
+
     fn waits(&self) -> MutexGuard<'_, Waits> {
         self.waits.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -55,9 +60,18 @@ impl Activity {
     }
 }
 
-/// A socket whose writes fail when the client stops reading.
+/// Resolves once the client has closed the connection. hyper notices that itself only if it has read all that came
+/// before, which it has not when a request is followed by a stray line break or by another request.
+pub async fn peer_closed(stream: &TcpStream) {
+    // Unread bytes keep a socket readable, so it is polled. An idle socket is not readable, and costs no wake-ups.
+    while stream.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
+        tokio::time::sleep(CLOSE_CHECK_INTERVAL).await;
+    }
+}
+
+/// A socket whose writes fail when the client stops reading. It is closed when the last handle is dropped.
 pub struct Socket {
-    stream: TcpStream,
+    stream: Arc<TcpStream>,
     activity: Arc<Activity>,
     timeout: Duration,
     /// Set while a write is waiting.
@@ -65,7 +79,7 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, activity: Arc<Activity>, timeout: Duration) -> Self {
+    pub fn new(stream: Arc<TcpStream>, activity: Arc<Activity>, timeout: Duration) -> Self {
         Self { stream, activity, timeout, patience: None }
     }
 
@@ -91,9 +105,23 @@ impl Socket {
     }
 }
 
+/// Tries `operation` each time the socket seems ready, until it would not block.
+fn when_ready(
+    mut poll_ready: impl FnMut() -> Poll<io::Result<()>>,
+    mut operation: impl FnMut() -> io::Result<usize>,
+) -> Poll<io::Result<usize>> {
+    loop {
+        ready!(poll_ready())?;
+        match operation() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            result => return Poll::Ready(result),
+        }
+    }
+}
+
 impl AsyncRead for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        when_ready(|| self.stream.poll_read_ready(context), || self.stream.try_read_buf(buffer)).map_ok(drop)
     }
 }
 
@@ -107,19 +135,19 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         slices: &[io::IoSlice],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        let written = when_ready(|| self.stream.poll_write_ready(context), || self.stream.try_write_vectored(slices));
         self.timed(context, written)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
+        true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(socket2::SockRef::from(&*self.stream).shutdown(std::net::Shutdown::Write))
     }
 }

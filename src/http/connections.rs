@@ -1,8 +1,6 @@
-//! Accepts connections, within a limit on their number and on each one's buffers.
+//! Serves connections, within a limit on their number and on each one's buffers.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
-use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,33 +14,19 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc::Receiver;
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::timeout;
 
-use super::activity::{Activity, Socket};
-use super::{App, routes};
+use super::App;
+use super::acceptor::{Accepted, Handover};
+use super::activity::{Activity, Socket, peer_closed};
 use crate::memory::CONNECTION_BUFFER_BYTES;
 
-/// Connections that may wait in the system for a place.
-const BACKLOG: u32 = 2048;
-/// The system would let each grow to megabytes, which count against a container's limit.
-const SEND_BUFFER_BYTES: u32 = 128 * 1024;
 /// When every place is taken, a connection that has waited this long for its client gives its own up.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
-
-pub async fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
-    let mut addresses: Vec<_> = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await?.collect();
-    addresses.sort_by_key(|address| address.is_ipv6());
-    let address = addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // Lets a restart take the port at once. On Windows the same option would let two servers share it.
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
-    socket.bind(*address)?;
-    socket.listen(BACKLOG)
-}
 
 #[derive(Default)]
 struct Connections {
@@ -55,7 +39,7 @@ impl Connections {
         self.activities.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
     }
 
-    /// Meanwhile further connections wait in the system's backlog.
+    /// Meanwhile further connections wait in the acceptor's queue.
     async fn make_room(&mut self, most: usize) {
         while self.tasks.len() >= most {
             let waiting = self.activities.values().filter_map(|activity| Some((activity.waiting_since()?, activity)));
@@ -70,8 +54,7 @@ impl Connections {
         }
     }
 
-    async fn accept(&mut self, listener: &TcpListener, app: &Arc<App>) -> Infallible {
-        let router = routes::router(app);
+    async fn accept(&mut self, waiting: &mut Receiver<Handover>, app: &Arc<App>, router: &Router) {
         loop {
             app.metrics.connections.set(self.tasks.len() as i64);
             let accepted = tokio::select! {
@@ -80,23 +63,23 @@ impl Connections {
                     self.forget(ended);
                     continue;
                 }
-                accepted = listener.accept() => accepted,
+                Some(accepted) = waiting.recv() => accepted,
+                else => return,
             };
             match accepted {
-                Ok((stream, _)) => {
+                Ok(Accepted { stream, idle_since }) => {
                     app.crowded.store(self.tasks.len() >= app.limits.connections, Relaxed);
                     self.make_room(app.limits.connections).await;
                     app.crowded.store(false, Relaxed);
-                    let activity = Arc::<Activity>::default();
+                    let Ok(stream) = TcpStream::from_std(stream) else { continue };
+                    let activity = Arc::new(Activity::new(idle_since));
                     let task =
                         self.tasks.spawn(converse(stream, Arc::clone(app), router.clone(), Arc::clone(&activity)));
                     self.activities.insert(task.id(), activity);
                 }
                 Err(error) => {
-                    // Most likely out of file descriptors, which passes as other connections close.
                     tracing::warn!("cannot accept a connection: {error}");
-                    self.make_room(self.tasks.len().max(1)).await;
-                    tokio::time::sleep(RETRY).await;
+                    let _ = timeout(RETRY, self.make_room(self.tasks.len().max(1))).await;
                 }
             }
         }
@@ -104,19 +87,18 @@ impl Connections {
 }
 
 /// Returns when the server has ended and every connection has closed.
-pub async fn serve(listener: TcpListener, app: Arc<App>) {
+pub async fn serve(mut waiting: Receiver<Handover>, app: Arc<App>, router: Router) {
     let mut connections = Connections::default();
     tokio::select! {
-        never = connections.accept(&listener, &app) => match never {},
-        _ = app.lifecycle.ended() => drop(listener),
+        () = connections.accept(&mut waiting, &app, &router) => {}
+        _ = app.lifecycle.ended() => {}
     }
+    drop(waiting);
     while connections.tasks.join_next().await.is_some() {}
 }
 
 async fn converse(stream: TcpStream, app: Arc<App>, router: Router, activity: Arc<Activity>) {
-    // Without this, tokens would wait for each other's acknowledgements. It fails only on a dead connection.
-    let _ = stream.set_nodelay(true);
-    activity.await_request();
+    let stream = Arc::new(stream);
     let router = TowerToHyperService::new(router);
     let service = service_fn(|request: Request<Incoming>| {
         activity.await_request();
@@ -125,7 +107,7 @@ async fn converse(stream: TcpStream, app: Arc<App>, router: Router, activity: Ar
             router.call(request.map(|body| holding(body, OnDrop(Arc::clone(&activity), Activity::request_read))));
         async move { response.await.map(|response| response.map(|body| holding(body, replied))) }
     });
-    let socket = TokioIo::new(Socket::new(stream, Arc::clone(&activity), app.limits.client_timeout));
+    let socket = TokioIo::new(Socket::new(Arc::clone(&stream), Arc::clone(&activity), app.limits.client_timeout));
     let mut builder = http1::Builder::new();
     // The wait for a head is also how long an idle connection is kept.
     builder
@@ -137,6 +119,7 @@ async fn converse(stream: TcpStream, app: Arc<App>, router: Router, activity: Ar
     let result = tokio::select! {
         biased;
         result = connection.as_mut() => result,
+        () = peer_closed(&stream) => return tracing::debug!("a client left with bytes unread"),
         () = activity.evicted.notified() => return tracing::debug!("a stalled connection was closed to make room"),
         _ = app.lifecycle.ended() => {
             connection.as_mut().graceful_shutdown();

@@ -52,8 +52,8 @@ impl Drop for Entry {
                     error = outcome.error.get().copied(),
                     complete,
                     ms = time.as_micros() as f64 / 1e3,
-                    prompt_tokens = outcome.tokens.prompt.get(),
-                    completion_tokens = outcome.tokens.completion.get(),
+                    prompt_tokens = outcome.progress.prompt_tokens.get(),
+                    completion_tokens = outcome.progress.completion_tokens.get(),
                     "request"
                 )
             };

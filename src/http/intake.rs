@@ -1,4 +1,4 @@
-//! Reads a request's body within the memory budget, and admits it.
+//! Reads a request's body within the memory budget, admits it, and hands it to its handler.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, Request};
+use axum::response::Response;
 use http_body_util::BodyExt;
-use tokio::time::timeout;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
 use super::response::Outcome;
 use super::{App, Ready};
 use crate::api::{ApiError, MAX_BODY_BYTES, Result, check_depth};
-use crate::service::{Reservation, Ticket, request_memory};
+use crate::memory::Reservation;
+use crate::service::Ticket;
 
 const MAX_DISCARD_BYTES: usize = 64 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,14 +36,43 @@ impl FromRequest<Arc<App>> for Arrival {
     }
 }
 
-pub struct Admitted<'a> {
-    pub ready: &'a Ready,
+pub struct Admitted {
+    pub ready: Arc<Ready>,
     pub ticket: Ticket,
     pub body: Vec<u8>,
 }
 
 impl Arrival {
-    pub async fn admit(&mut self) -> Result<Admitted<'_>> {
+    /// Runs `handler` on the handlers' threads. It is stopped if the client leaves, or if it has not started in time.
+    pub async fn handle<F>(mut self, handler: impl FnOnce(Admitted) -> F + Send + 'static) -> Result<Response>
+    where
+        F: Future<Output = Result<Response>> + Send,
+    {
+        let admitted = self.admit().await?;
+        // Dropping the set aborts its task.
+        let mut task = JoinSet::new();
+        let work = async move {
+            check_depth(&admitted.body)?;
+            admitted.ticket.charge_parsing(&admitted.body)?;
+            handler(admitted).await
+        };
+        task.spawn_on(work, &self.app.handlers);
+        let (limit, progress) = (self.app.limits.queue_timeout, &self.outcome.progress);
+        let has_started = async {
+            sleep(limit).await;
+            progress.has_started()
+        };
+        tokio::select! {
+            biased;
+            Some(result) = task.join_next() => result.unwrap_or_else(|error| Err(ApiError::new(500, None, error))),
+            false = has_started => {
+                let problem = format!("the server is too busy: this request did not start within {limit:?}; try again later");
+                Err(ApiError::new(503, Some("queue_timeout"), problem))
+            }
+        }
+    }
+
+    async fn admit(&mut self) -> Result<Admitted> {
         let (mut body, app, outcome) = (std::mem::take(&mut self.body), &self.app, &self.outcome);
         let result = async {
             let (ready, patience) = (app.ready()?, app.limits.client_timeout);
@@ -48,8 +80,8 @@ impl Arrival {
             let too_slow =
                 |_| ApiError::new(408, Some("request_timeout"), format!("the body did not arrive within {patience:?}"));
             let body = timeout(patience, read(&mut body, &memory)).await.map_err(too_slow)??;
-            check_depth(&body)?;
-            Ok(Admitted { ready, ticket: ready.service.admit(memory, Arc::clone(&outcome.tokens))?, body })
+            let ticket = ready.service.admit(memory, body.len(), Arc::clone(&outcome.progress))?;
+            Ok(Admitted { ready: Arc::clone(ready), ticket, body })
         }
         .await;
         if result.as_ref().is_err_and(|error: &ApiError| error.status != 408) {
@@ -74,10 +106,10 @@ async fn read(body: &mut Body, memory: &Reservation) -> Result<Vec<u8>> {
             return Err(too_large());
         }
         // A growing list may hold twice its length.
-        memory.grow(2 * data.len())?;
+        memory.set_input(2 * (bytes.len() + data.len()))?;
         bytes.extend_from_slice(data);
     }
-    memory.grow(request_memory(bytes.len()) - 2 * bytes.len())?;
+    bytes.shrink_to_fit();
     Ok(bytes)
 }
 

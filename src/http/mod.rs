@@ -3,6 +3,7 @@
 mod connections;
 mod routes;
 
+mod acceptor;
 mod access;
 mod exchange;
 mod intake;
@@ -12,6 +13,7 @@ mod activity;
 mod lifecycle;
 mod metrics;
 mod playground;
+mod probe;
 mod response;
 
 #[cfg(test)]
@@ -21,15 +23,18 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub use acceptor::listen;
 pub use access::Access;
-pub use connections::listen;
 use lifecycle::{Lifecycle, Phase};
 use metrics::Metrics;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::models::Catalogue;
 use crate::api::{ApiError, Result};
+use crate::config::{EngineSettings, HttpSettings};
+use crate::memory::Demand;
 use crate::service::Service;
 
 /// How long the errors of interrupted requests get to reach their clients.
@@ -44,12 +49,26 @@ pub struct Ready {
 pub struct Limits {
     pub connections: usize,
     pub client_timeout: Duration,
+    pub queue_timeout: Duration,
     pub drain_timeout: Duration,
+}
+
+impl Limits {
+    pub fn new(http: &HttpSettings, engine: &EngineSettings) -> Self {
+        Self {
+            connections: Demand::max_connections(engine.max_queue, engine.max_batch),
+            client_timeout: Duration::from_secs(http.client_timeout),
+            queue_timeout: Duration::from_secs(http.queue_timeout),
+            drain_timeout: Duration::from_secs(http.drain_timeout),
+        }
+    }
 }
 
 /// The server listens before the model is loaded, so that probes get an answer from the start.
 pub struct App {
-    ready: OnceLock<Ready>,
+    ready: OnceLock<Arc<Ready>>,
+    /// Parses, tokenises and serialises, so that the threads that move bytes never wait for that.
+    handlers: Handle,
     limits: Limits,
     access: Access,
     lifecycle: Lifecycle,
@@ -59,29 +78,31 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(limits: Limits, access: Access) -> Arc<Self> {
+    pub fn new(limits: Limits, access: Access, handlers: Handle) -> Arc<Self> {
         let (ready, lifecycle, metrics, crowded) = Default::default();
-        Arc::new(Self { ready, limits, access, lifecycle, metrics, crowded })
+        Arc::new(Self { ready, handlers, limits, access, lifecycle, metrics, crowded })
     }
 
     pub fn set_ready(&self, ready: Ready) {
-        self.metrics.add_service(&self.ready.get_or_init(|| ready).service);
+        self.metrics.add_service(&self.ready.get_or_init(|| Arc::new(ready)).service);
     }
 
-    fn ready(&self) -> Result<&Ready> {
+    fn ready(&self) -> Result<&Arc<Ready>> {
         self.lifecycle.check_serving()?;
         self.ready.get().ok_or_else(|| ApiError::new(503, Some("model_loading"), "the model is still loading"))
     }
 
     /// Serves until `stop` is answered and open requests have drained, or until `model` fails. A second answer from
     /// `stop` cuts the draining short.
-    pub async fn run<E>(
+    pub async fn run<E: From<std::io::Error>>(
         self: &Arc<Self>,
         listener: TcpListener,
         model: impl Future<Output = E>,
         mut stop: impl AsyncFnMut(),
     ) -> std::result::Result<(), E> {
-        let connections = tokio::spawn(connections::serve(listener, Arc::clone(self)));
+        let router = routes::router(self);
+        let waiting = acceptor::start(listener, Arc::clone(self), router.clone())?;
+        let connections = tokio::spawn(connections::serve(waiting, Arc::clone(self), router));
         let drained = async {
             stop().await;
             let deadline = Instant::now() + self.limits.drain_timeout;

@@ -8,14 +8,15 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use crate::api::{ApiError, Json};
-use crate::service::{Reservation, TokenCount};
+use crate::memory::Reservation;
+use crate::service::Progress;
 
 const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
 
 /// What a request's line in the log learns while it is being answered.
 #[derive(Default)]
 pub struct Outcome {
-    pub tokens: Arc<TokenCount>,
+    pub progress: Arc<Progress>,
     pub error: OnceLock<&'static str>,
 }
 

@@ -86,7 +86,7 @@ enum Refusals {
     /// The request is at fault (400, 401, 404, 408, 413), or the server is busy (429, with `Retry-After`).
     #[response(status = "4XX")]
     Refused(ErrorBody),
-    /// The server is starting or stopping (503), or the model failed (500).
+    /// The server is starting, stopping or past `--queue-timeout` (503), or the model failed (500).
     #[response(status = "5XX")]
     Failed(ErrorBody),
 }
@@ -150,33 +150,37 @@ async fn chat(arrival: Arrival) -> Result<Response> {
     complete::<Chat>(arrival).await
 }
 
-async fn complete<D: Dialect>(mut arrival: Arrival) -> Result<Response> {
-    let Admitted { ready, ticket, body } = arrival.admit().await?;
-    ready.catalogue.check(&body)?;
-    let (generation, presentation) = D::request(&body, ready.service.context())?;
-    drop(body);
-    let streamed = generation.streamed;
-    let mut reply = ready.service.generate(ticket, generation).await.map_err(|error| D::explain(error.into()))?;
-    let envelope = Envelope::<D>::new(Arc::clone(&ready.service), presentation);
-    if streamed {
-        return Ok(stream::respond(envelope, reply, arrival.app, arrival.outcome));
-    }
-    let choices = reply.collect().await?;
-    Ok(response::json(envelope.whole(choices, reply.usage(), &reply.memory)?, reply.memory))
+async fn complete<D: Dialect>(arrival: Arrival) -> Result<Response> {
+    let (app, outcome) = (Arc::clone(&arrival.app), Arc::clone(&arrival.outcome));
+    let handler = async |Admitted { ready, ticket, body }| {
+        ready.catalogue.check(&body)?;
+        let (generation, presentation) = D::request(&body, ready.service.context())?;
+        drop(body);
+        let streamed = generation.streamed;
+        let mut reply = ready.service.generate(ticket, generation).await.map_err(|error| D::explain(error.into()))?;
+        let envelope = Envelope::<D>::new(Arc::clone(&ready.service), presentation);
+        if streamed {
+            // Until the status has gone out, the queue's timeout can still answer 503.
+            reply.until_started().await;
+            return Ok(stream::respond(envelope, reply, app, outcome));
+        }
+        let choices = reply.collect().await?;
+        Ok(response::json(envelope.whole(choices, reply.usage(), &reply.memory)?, reply.memory))
+    };
+    arrival.handle(handler).await
 }
 
 /// For a route that takes JSON with a `model` field and never streams.
 async fn whole(
-    mut arrival: Arrival,
+    admitted: Admitted,
     answer: impl AsyncFnOnce(&Arc<Service>, Ticket, &[u8]) -> Result<Json>,
 ) -> Result<Response> {
-    let admitted = arrival.admit().await?;
     admitted.ready.catalogue.check(&admitted.body)?;
     respond(admitted, answer).await
 }
 
 async fn respond(
-    Admitted { ready, ticket, body }: Admitted<'_>,
+    Admitted { ready, ticket, body }: Admitted,
     answer: impl AsyncFnOnce(&Arc<Service>, Ticket, &[u8]) -> Result<Json>,
 ) -> Result<Response> {
     let memory = Arc::clone(&ticket.memory);
@@ -186,25 +190,25 @@ async fn respond(
 /// Pooled last hidden states
 #[utoipa::path(post, path = "/v1/embeddings", request_body = EmbeddingRequest, responses((status = 200, body = EmbeddingList), Refusals))]
 async fn embeddings(arrival: Arrival) -> Result<Response> {
-    whole(arrival, api::embeddings::answer).await
+    arrival.handle(|admitted| whole(admitted, api::embeddings::answer)).await
 }
 
 /// Log-probability and surprisal by token and by word
 #[utoipa::path(post, path = "/v1/surprisal", request_body = SurprisalRequest, responses((status = 200, body = SurprisalList), Refusals))]
 async fn surprisal(arrival: Arrival) -> Result<Response> {
-    whole(arrival, api::surprisal::answer).await
+    arrival.handle(|admitted| whole(admitted, api::surprisal::answer)).await
 }
 
 /// Text to token ids
 #[utoipa::path(post, path = "/tokenize", request_body = TokenizeRequest, responses((status = 200, body = Tokenized), Refusals))]
 async fn tokenize(arrival: Arrival) -> Result<Response> {
-    whole(arrival, api::tokens::tokenize).await
+    arrival.handle(|admitted| whole(admitted, api::tokens::tokenize)).await
 }
 
 /// Token ids to text
 #[utoipa::path(post, path = "/detokenize", request_body = DetokenizeRequest, responses((status = 200, body = Detokenized), Refusals))]
 async fn detokenize(arrival: Arrival) -> Result<Response> {
-    whole(arrival, api::tokens::detokenize).await
+    arrival.handle(|admitted| whole(admitted, api::tokens::detokenize)).await
 }
 
 /// Special tokens and the chat template
@@ -222,8 +226,8 @@ async fn generate_from_query(RawQuery(query): RawQuery, arrival: Arrival) -> Res
 
 /// Generate as gpt-2-cloud-run does, from JSON or a form
 #[utoipa::path(post, path = "/generate", request_body = GenerateRequest, responses((status = 200, body = Generated), Refusals))]
-async fn generate(mut arrival: Arrival) -> Result<Response> {
-    respond(arrival.admit().await?, api::generate::answer).await
+async fn generate(arrival: Arrival) -> Result<Response> {
+    arrival.handle(|admitted| respond(admitted, api::generate::answer)).await
 }
 
 async fn no_such_route(uri: Uri, body: Body) -> ApiError {

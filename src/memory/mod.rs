@@ -1,9 +1,13 @@
 //! The memory plan: how one limit is divided, before anything large is allocated.
 
+mod budget;
 mod gpu;
 
 use std::fmt;
 
+pub use self::budget::{
+    Budget, BudgetError, Loan, REQUEST_BYTES, Reservation, heap_bytes, parsing_bytes, quoting_bytes,
+};
 pub use self::gpu::GpuPlan;
 use crate::backend::{BLOCK_TOKENS, Capacity, Kind, Precision};
 use crate::checkpoint::Architecture;
@@ -27,16 +31,27 @@ const SPARE_CONNECTIONS: usize = 224;
 /// hyper's read buffer, which is also the most that a request's head may take. It allows no less.
 pub const CONNECTION_BUFFER_BYTES: usize = 8192;
 const CONNECTION_BYTES: usize = 3 * CONNECTION_BUFFER_BYTES;
+/// Connections that have been accepted and wait for a slot, and those that have yet to send a request.
+pub const MAX_WAITING_CONNECTIONS: usize = 2048;
+pub const MAX_SILENT_CONNECTIONS: usize = 1024;
+const ACCEPTOR_BYTES: usize = MAX_WAITING_CONNECTIONS * 64 + MAX_SILENT_CONNECTIONS * 1024;
 
-/// Threads that tokenise or render at once, each with a bounded piece of text.
-pub const TEXT_THREADS: usize = 2;
-const TEXT_THREAD_BYTES: usize = 3 * MIB;
+/// What the tokenizer needs for the largest piece of text. Only one piece is tokenised at a time.
+pub const TOKENIZER_SCRATCH_BYTES: usize = 13 * MIB / 4;
+
+/// What any call in the sandbox may use beyond the memory that was reserved for it.
+pub const SANDBOX_FREE_BYTES: usize = MIB;
+pub const SANDBOX_STACK_BYTES: usize = MIB;
+/// The sandbox's trie, for each entry of the vocabulary. Measured, with a margin.
+pub const SANDBOX_BYTES_PER_TOKEN: usize = 200;
+/// Beside those, the pages of the program that the sandbox runs. Measured, with a margin.
+const SANDBOX_BYTES: usize = 2 * MIB + SANDBOX_FREE_BYTES + SANDBOX_STACK_BYTES;
 
 /// The binary's own pages, the runtime and the allocator's slack. Measured, with a margin.
-pub const PROCESS_BYTES: usize = 24 * MIB;
+pub const PROCESS_BYTES: usize = 21 * MIB;
 const KERNEL_THREAD_BYTES: usize = 128 * 1024;
-/// The tokenizer's maps and the grammar trie, for each entry of the vocabulary. Measured, with a margin.
-const BYTES_PER_TOKEN: usize = 440;
+/// The tokenizer's maps, for each entry of the vocabulary. Measured, with a margin.
+const TOKENIZER_BYTES_PER_TOKEN: usize = 240;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Demand {
@@ -100,9 +115,12 @@ impl Demand {
                 + engine::scratch_bytes(vocab, context, self.max_batch, self.max_queue),
             request_bytes: MIN_REQUEST_BYTES,
             overhead_bytes: PROCESS_BYTES
-                + vocab * BYTES_PER_TOKEN
+                + vocab * (TOKENIZER_BYTES_PER_TOKEN + SANDBOX_BYTES_PER_TOKEN)
+                + SANDBOX_BYTES
                 + self.threads * KERNEL_THREAD_BYTES
-                + TEXT_THREADS * TEXT_THREAD_BYTES
+                + TOKENIZER_SCRATCH_BYTES
+                + budget::UNTRIMMED_SLACK_BYTES
+                + ACCEPTOR_BYTES
                 + Self::max_connections(self.max_queue, self.max_batch) * CONNECTION_BYTES,
             limit: Limit::None,
             gpu: None,
@@ -202,7 +220,7 @@ impl fmt::Display for Plan {
                 ("KV pool", self.kv_bytes(), &format!("{} tokens", self.kv_blocks * BLOCK_TOKENS)),
                 ("scratch", self.scratch_bytes, if self.gpu.is_some() { "with the graphics driver" } else { "" }),
                 ("requests", self.request_bytes, "budget for all in flight"),
-                ("overhead", self.overhead_bytes, "program, tokenizer, connections"),
+                ("overhead", self.overhead_bytes, "program, tokenizer, sandbox, connections"),
                 ("total", self.total_bytes(), &limit),
             ],
         )?;

@@ -1,8 +1,6 @@
 //! Pooled last hidden states.
 
-use std::sync::Arc;
-
-use super::prompt::check_text_count;
+use super::prompt::{Tail, check_text_count, prompts_bytes};
 use super::{Prompt, Result, Service, ServiceError, Ticket};
 use crate::engine::{Pooling, Reader, Request, Task, Work};
 
@@ -23,27 +21,29 @@ impl Embeddings {
 impl Service {
     /// `truncate` keeps only that many tokens from the end of each input.
     pub async fn embed(
-        self: &Arc<Self>,
+        &self,
         ticket: Ticket,
         inputs: Vec<Prompt>,
         pooling: Pooling,
         truncate: Option<usize>,
     ) -> Result<Embeddings> {
         check_text_count(inputs.len())?;
-        let (ticket, tasks) = self
-            .compute(Prompt::text_bytes(&inputs), move |service| {
-                let task = |input| {
-                    let ids = service.prompt_ids("input", input)?;
-                    let ids = &ids[ids.len().saturating_sub(truncate.unwrap_or(usize::MAX))..];
-                    if ids.is_empty() {
-                        return Err(ServiceError::invalid("input", "an empty text has no hidden states to pool"));
-                    }
-                    service.check_length("input", ids.len(), false)?;
-                    Ok(Task { prompt: ids.into(), score_from: ids.len(), max_tokens: 0, choice: 0 })
-                };
-                Ok((ticket, inputs.into_iter().map(task).collect::<Result<Vec<Task>>>()?))
-            })
-            .await?;
+        ticket.charge_parsed(prompts_bytes(&inputs) + inputs.len() * size_of::<Task>())?;
+        let (mut tasks, mut tail) = (Vec::with_capacity(inputs.len()), Tail::new(self.context()));
+        for input in inputs {
+            self.read_prompt(&mut tail, "input", input, &ticket.memory).await?;
+            let length = tail.count.min(truncate.unwrap_or(usize::MAX));
+            if length == 0 {
+                return Err(ServiceError::invalid("input", "an empty text has no hidden states to pool"));
+            }
+            self.check_length("input", length, false)?;
+            tasks.push(Task {
+                prompt: tail.last(length, &ticket.memory)?,
+                score_from: length,
+                max_tokens: 0,
+                choice: 0,
+            });
+        }
         ticket.memory.prepay(tasks.len() * self.width() * FLOAT_TEXT_BYTES)?;
         let prompt_tokens = tasks.iter().map(|task| task.prompt.len()).sum();
         let request = Request { work: Work { pooling: Some(pooling), ..Work::default() }, tasks };

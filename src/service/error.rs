@@ -3,8 +3,9 @@
 use std::fmt::Display;
 
 use crate::engine::Failure;
-use crate::memory::Mebibytes;
+use crate::memory::BudgetError;
 use crate::sampling::SamplingError;
+use crate::sandbox::SandboxError;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ServiceError {
@@ -16,15 +17,8 @@ pub enum ServiceError {
     Unsatisfiable(SamplingError),
     #[error("the queue is full; try again shortly")]
     QueueFull,
-    #[error("other requests hold all the memory set aside for requests; try again shortly")]
-    BudgetSpent,
-    #[error(
-        "this request needs at least {} but one may use at most {}; ask for fewer prompts, choices, \
-         tokens or log-probabilities at once, or raise --memory-limit",
-        Mebibytes(*needed),
-        Mebibytes(*budget)
-    )]
-    OverBudget { needed: usize, budget: usize },
+    #[error(transparent)]
+    Budget(#[from] BudgetError),
     #[error("{}", Failure::WorkerGone)]
     WorkerGone,
     #[error("{0}")]
@@ -36,6 +30,15 @@ pub type Result<T> = std::result::Result<T, ServiceError>;
 impl ServiceError {
     pub fn invalid(field: &'static str, problem: impl Display) -> Self {
         Self::Invalid { field, problem: problem.to_string() }
+    }
+
+    /// `explain` words a fault of the grammar or the template in `field`.
+    pub(super) fn of_sandbox(error: SandboxError, field: &'static str, explain: fn(SandboxError) -> String) -> Self {
+        match error {
+            SandboxError::Budget(error) => error.into(),
+            SandboxError::Broken(_) => Self::Internal(error.to_string()),
+            fault => Self::invalid(field, explain(fault)),
+        }
     }
 }
 

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::error::check_range;
+use super::prompt::{Tail, prompts_bytes, texts_bytes};
 use super::reply::{PromptInfo, Reply, Style};
 use super::{Constraint, Prompt, Result, Service, ServiceError, Ticket};
 use crate::engine::{Report, Request, Task, Work};
+use crate::memory::{Reservation, heap_bytes};
 use crate::sampling::{MAX_TOP_LOGPROBS, Sampling};
 use crate::text::{END_OF_TEXT, Message};
 
@@ -25,11 +27,14 @@ pub enum Input {
 }
 
 impl Input {
-    /// Bytes to be tokenised.
-    pub fn text_bytes(&self) -> usize {
+    /// What it holds.
+    pub fn bytes(&self) -> usize {
         match self {
-            Self::Prompts(_, prompts) => Prompt::text_bytes(prompts),
-            Self::Chat(messages) => messages.iter().map(|message| message.content.len() + 16).sum(),
+            Self::Prompts(_, prompts) => prompts_bytes(prompts),
+            Self::Chat(messages) => {
+                let contents = messages.iter().map(|message| heap_bytes(message.content.capacity()));
+                messages.capacity() * size_of::<Message>() + contents.sum::<usize>()
+            }
         }
     }
 }
@@ -79,6 +84,15 @@ impl Generation {
         context - max_tokens.min(context / 2)
     }
 
+    /// What it holds, with the copies of its settings that the reply and the worker get.
+    fn bytes(&self) -> usize {
+        let Sampling { logit_bias, stop_tokens, .. } = &self.sampling;
+        let lists = logit_bias.capacity() * size_of::<(u32, f32)>() + 2 * stop_tokens.capacity() * size_of::<u32>();
+        self.input.bytes()
+            + 2 * (lists + texts_bytes(&self.stops))
+            + self.constraint.as_ref().map_or(0, Constraint::bytes)
+    }
+
     fn validate(&self, service: &Service) -> Result<()> {
         let sampling = &self.sampling;
         check_range("n", self.choices, 1, MAX_CHOICES)?;
@@ -119,28 +133,22 @@ impl Generation {
 }
 
 impl Service {
-    pub async fn generate(self: &Arc<Self>, ticket: Ticket, generation: Generation) -> Result<Reply> {
+    pub async fn generate(&self, ticket: Ticket, mut generation: Generation) -> Result<Reply> {
         generation.validate(self)?;
-        let (ticket, mut generation, prompts, style) = self
-            .compute(generation.input.text_bytes(), move |service| {
-                let mut generation = generation;
-                let style = service.style(&generation);
-                let prompts = service.take_prompts(&mut generation)?;
-                Ok((ticket, generation, prompts, style))
-            })
-            .await?;
-        let grammar = match generation.constraint.take() {
-            Some(constraint) => {
-                Some(self.grammars.compile(constraint, generation.choices * prompts.len(), &ticket.memory).await?)
-            }
+        ticket.charge_parsed(generation.bytes())?;
+        let (memory, progress) = (Arc::clone(&ticket.memory), Arc::clone(&ticket.progress));
+        let (style, constraint) = (self.style(&generation), generation.constraint.take());
+        let prompts = self.take_prompts(&mut generation, &memory).await?;
+        memory.grow(prompts.len() * generation.choices * style.choice_bytes())?;
+        let request = self.fan_out(generation, &prompts, &style, constraint.is_some());
+        memory.prepay(style.likely_reply_bytes(&request.tasks))?;
+        let grammar = match constraint {
+            Some(constraint) => Some(self.compile(constraint, &request.tasks, &memory).await?),
             None => None,
         };
-        let request = self.fan_out(generation, &prompts, &style, grammar.is_some());
-        let (memory, counted) = (Arc::clone(&ticket.memory), Arc::clone(&ticket.tokens));
-        memory.prepay(style.likely_reply_bytes(&request.tasks))?;
         let reader = self.submit(request, ticket)?;
-        let grammar_error = grammar.map(|grammar| self.grammars.drive(grammar, reader.share()));
-        Ok(Reply::new(reader, memory, counted, Arc::clone(&self.tokenizer), prompts, style, grammar_error))
+        let grammar_error = grammar.map(|grammar| grammar.drive(reader.share()));
+        Ok(Reply::new(reader, memory, progress, Arc::clone(&self.tokenizer), prompts, style, grammar_error))
     }
 
     fn style(&self, generation: &Generation) -> Style {
@@ -158,30 +166,34 @@ impl Service {
             echo: generation.echo,
             top_logprobs: generation.top_logprobs,
             skip_special_tokens: generation.skip_special_tokens,
+            lists_bytes: matches!(generation.input, Input::Chat(_)) && !generation.streamed,
         }
     }
 
     /// Tokenises the input, and leaves it empty.
-    fn take_prompts(&self, generation: &mut Generation) -> Result<Vec<PromptInfo>> {
+    async fn take_prompts(&self, generation: &mut Generation, memory: &Arc<Reservation>) -> Result<Vec<PromptInfo>> {
         let input = std::mem::replace(&mut generation.input, Input::Chat(Vec::new()));
-        let finish = |field: &'static str, ids: Vec<u32>| {
-            let implicit = ids.is_empty();
-            let kept = generation.truncate_prompt.map_or(ids.len(), |most| most.min(ids.len()));
+        let finish = |field: &'static str, tail: &Tail| -> Result<PromptInfo> {
+            let (implicit, kept) = (tail.count == 0, tail.count.min(generation.truncate_prompt.unwrap_or(usize::MAX)));
             self.check_length(field, kept, generation.max_tokens > 0 && !generation.slide)?;
-            let ids = if implicit { [self.start_token(field)?].into() } else { ids[ids.len() - kept..].into() };
+            let ids = if implicit { [self.start_token(field)?].into() } else { tail.last(kept, memory)? };
             Ok(PromptInfo { ids, implicit })
         };
+        let mut tail = Tail::new(self.context());
         match input {
             Input::Prompts(field, prompts) => {
-                prompts.into_iter().map(|prompt| finish(field, self.prompt_ids(field, prompt)?)).collect()
+                memory.grow(prompts.len() * size_of::<PromptInfo>())?;
+                let mut finished = Vec::with_capacity(prompts.len());
+                for prompt in prompts {
+                    self.read_prompt(&mut tail, field, prompt, memory).await?;
+                    finished.push(finish(field, &tail)?);
+                }
+                Ok(finished)
             }
             Input::Chat(messages) => {
                 let room = Generation::prompt_room(self.context(), generation.max_tokens);
-                let ids = self
-                    .template
-                    .prompt(messages, room, &self.tokenizer)
-                    .map_err(|error| ServiceError::invalid("messages", error))?;
-                Ok(vec![finish("messages", ids)?])
+                self.fit_chat(messages, room, &mut tail, memory).await?;
+                Ok(vec![finish("messages", &tail)?])
             }
         }
     }

@@ -1,6 +1,6 @@
 //! A request's life: admission, tokenising, fan-out into sequences, and text on the way back.
 
-mod budget;
+mod chat;
 mod comparison;
 mod constraint;
 mod embedding;
@@ -9,19 +9,16 @@ mod fingerprint;
 mod generation;
 mod prompt;
 mod reply;
-mod schema_size;
 mod startup;
 mod supervision;
 mod surprisal;
+mod ticket;
 mod tokens;
 mod words;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
-
-pub use self::budget::{Reservation, request_memory};
 pub use self::comparison::Comparison;
 pub use self::constraint::{Constraint, MAX_GRAMMAR_BYTES};
 pub use self::error::{Result, ServiceError};
@@ -29,28 +26,28 @@ pub use self::fingerprint::{Fingerprint, digest};
 pub use self::generation::{Generation, Input, MAX_SEQUENCES};
 pub use self::prompt::Prompt;
 pub use self::reply::{Delta, FinishReason, Reply, ScoredToken, Usage};
-pub use self::startup::OpenModel;
+pub use self::startup::{Caller, OpenModel};
+#[cfg(test)]
+pub use self::supervision::WorkerThread;
 pub use self::surprisal::{Scoring, Surprisals, TextScore, bits};
+pub use self::ticket::{Progress, Ticket};
 pub use self::words::Piece;
 pub use crate::engine::Pooling;
 
-use self::budget::Budget;
 use self::constraint::Grammars;
 use crate::backend::{GpuGauge, Kind};
-use crate::engine::{Count, Engine, Failure, Finish, QueuePlace, Reader, Request, Stats};
-use crate::memory::{Plan, TEXT_THREADS};
-use crate::text::{ChatTemplate, Tokenizer};
+use crate::engine::{Engine, Failure, Finish, Reader, Request, Stats};
+use crate::memory::{Budget, Plan};
+use crate::sandbox::Sandbox;
+use crate::text::{ChatTemplate, Encoder, Tokenizer};
 
-/// The most threads that the service blocks at once: for text, for grammars, and one that waits for the worker.
-const BLOCKING_THREADS: usize = TEXT_THREADS + constraint::GRAMMAR_THREADS + 1;
-
-/// Work on less than this is quicker done on the spot, where it also never waits behind a long text.
-const INLINE_BYTES: usize = 8 * 1024;
+/// One loads the model and then waits for the worker. On Windows, the others wait for the sandbox's pipes.
+const BLOCKING_THREADS: usize = 4;
 
 /// A runtime for the service to be called on.
-pub fn runtime(io_threads: usize) -> std::io::Result<tokio::runtime::Runtime> {
+pub fn runtime(threads: usize) -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(io_threads)
+        .worker_threads(threads)
         // Each new thread brings a stack and caches of its own, so there are few and they stay.
         .max_blocking_threads(BLOCKING_THREADS)
         .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
@@ -62,51 +59,21 @@ pub struct Service {
     /// What the API calls the model.
     pub name: String,
     pub tokenizer: Arc<Tokenizer>,
+    encoder: Arc<Encoder>,
     pub template: ChatTemplate,
     pub plan: Plan,
     kind: Kind,
     weights: Fingerprint,
     pub gpu_gauge: Option<GpuGauge>,
     engine: Engine,
-    budget: Arc<Budget>,
-    grammars: Arc<Grammars>,
-    text_threads: Arc<Semaphore>,
+    pub budget: Arc<Budget>,
+    sandbox: Arc<Sandbox>,
+    grammars: Grammars,
     /// A 1 for each token that begins a word.
     word_starts: Arc<[f32]>,
 }
 
-/// A request's tokens so far, for the log.
-#[derive(Default)]
-pub struct TokenCount {
-    pub prompt: Count,
-    pub completion: Count,
-}
-
-/// A request's leave to proceed, taken before any work is done on it.
-pub struct Ticket {
-    place: QueuePlace,
-    pub memory: Arc<Reservation>,
-    tokens: Arc<TokenCount>,
-}
-
 impl Service {
-    /// Refuses early if the queue is full, but takes no place in it: a sender that stalls must not hold one.
-    pub fn reserve(&self) -> Result<Reservation> {
-        if self.engine.queue_is_full() { Err(ServiceError::QueueFull) } else { Ok(Reservation::new(&self.budget)) }
-    }
-
-    pub fn admit(&self, memory: Reservation, tokens: Arc<TokenCount>) -> Result<Ticket> {
-        let place = self.engine.join_queue().ok_or(ServiceError::QueueFull)?;
-        Ok(Ticket { place, memory: Arc::new(memory), tokens })
-    }
-
-    /// Both steps, for a request whose `bytes` of text are at hand.
-    pub fn admit_text(&self, bytes: usize) -> Result<Ticket> {
-        let memory = self.reserve()?;
-        memory.grow(request_memory(bytes))?;
-        self.admit(memory, Arc::default())
-    }
-
     /// Waits until no request holds memory. The worker lets go of a cancelled one at its next step.
     pub async fn until_idle(&self) {
         while self.request_bytes() > 0 {
@@ -135,24 +102,13 @@ impl Service {
         self.engine.config().width
     }
 
-    /// Runs work on about `bytes` of text without holding up other requests' I/O.
-    pub async fn compute<T: Send + 'static>(
-        self: &Arc<Self>,
-        bytes: usize,
-        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        if bytes <= INLINE_BYTES {
-            return work(self);
-        }
-        let service = Arc::clone(self);
-        run_blocking(&self.text_threads, move || work(&service)).await
-    }
-
     fn submit(&self, request: Request, ticket: Ticket) -> Result<Reader> {
         ticket.memory.grow(request.bytes(self.engine.config()))?;
         let prompts = request.tasks.iter().filter(|task| task.choice == 0);
-        ticket.tokens.prompt.add(prompts.map(|task| task.prompt.len()).sum());
-        Ok(self.engine.submit(request, ticket.place, ticket.memory))
+        ticket.progress.prompt_tokens.add(prompts.map(|task| task.prompt.len()).sum());
+        let reader = self.engine.submit(request, ticket.slot, ticket.memory);
+        ticket.progress.mailbox.get_or_init(|| Arc::downgrade(&reader.share()));
+        Ok(reader)
     }
 
     /// Runs a request that generates nothing, to its end.
@@ -171,17 +127,4 @@ impl Service {
         }
         Ok(reader)
     }
-}
-
-/// The work keeps its place among `threads` even if the caller goes away.
-async fn run_blocking<T: Send + 'static>(
-    threads: &Arc<Semaphore>,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let permit = Arc::clone(threads).acquire_owned().await;
-    let task = tokio::task::spawn_blocking(move || {
-        let _permit = permit;
-        work()
-    });
-    task.await.map_err(|error| ServiceError::Internal(error.to_string()))?
 }

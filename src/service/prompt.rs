@@ -1,6 +1,9 @@
 //! A prompt as the user gave it, and as ids that the model can take.
 
+use std::sync::Arc;
+
 use super::{MAX_SEQUENCES, Result, Service, ServiceError};
+use crate::memory::{Reservation, heap_bytes};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Prompt {
@@ -8,10 +11,49 @@ pub enum Prompt {
     Ids(Vec<u32>),
 }
 
-impl Prompt {
-    /// Bytes to be tokenised.
-    pub(super) fn text_bytes(prompts: &[Self]) -> usize {
-        prompts.iter().map(|prompt| if let Self::Text(text) = prompt { text.len() } else { 0 }).sum()
+/// What a parsed list of prompts holds.
+pub(super) fn prompts_bytes(prompts: &Vec<Prompt>) -> usize {
+    let contents = prompts.iter().map(|prompt| match prompt {
+        Prompt::Text(text) => heap_bytes(text.capacity()),
+        Prompt::Ids(ids) => heap_bytes(ids.capacity() * size_of::<u32>()),
+    });
+    prompts.capacity() * size_of::<Prompt>() + contents.sum::<usize>()
+}
+
+/// What a parsed list of texts holds.
+pub(super) fn texts_bytes(texts: &Vec<String>) -> usize {
+    texts.capacity() * size_of::<String>() + texts.iter().map(|text| heap_bytes(text.capacity())).sum::<usize>()
+}
+
+/// The end of a text's tokens. The model never reads more than one context, so a long text takes no more than that.
+pub(super) struct Tail {
+    pub ids: Vec<u32>,
+    /// Of the whole text.
+    pub count: usize,
+    max_length: usize,
+}
+
+impl Tail {
+    pub fn new(max_length: usize) -> Self {
+        Self { ids: Vec::new(), count: 0, max_length }
+    }
+
+    pub fn clear(&mut self) {
+        self.ids.clear();
+        self.count = 0;
+    }
+
+    pub fn extend(&mut self, ids: &[u32], memory: &Reservation) -> Result<()> {
+        self.count += ids.len();
+        let kept = &ids[ids.len().saturating_sub(self.max_length)..];
+        self.ids.drain(..(self.ids.len() + kept.len()).saturating_sub(self.max_length));
+        Ok(memory.extend(&mut self.ids, kept)?)
+    }
+
+    /// A copy of the last `count` tokens.
+    pub fn last(&self, count: usize, memory: &Reservation) -> Result<Arc<[u32]>> {
+        memory.grow(heap_bytes(count * size_of::<u32>() + size_of::<Arc<[u32]>>()))?;
+        Ok(self.ids[self.ids.len() - count..].into())
     }
 }
 
@@ -24,15 +66,41 @@ pub(super) fn check_text_count(count: usize) -> Result<()> {
 }
 
 impl Service {
-    pub(super) fn prompt_ids(&self, field: &'static str, prompt: Prompt) -> Result<Vec<u32>> {
+    /// Fills `tail` with the prompt's tokens.
+    pub(super) async fn read_prompt(
+        &self,
+        tail: &mut Tail,
+        field: &'static str,
+        prompt: Prompt,
+        memory: &Reservation,
+    ) -> Result<()> {
+        tail.clear();
         match prompt {
-            Prompt::Text(text) => self.encode(field, &text),
-            Prompt::Ids(ids) => self.check_ids(field, ids.iter().copied()).map(|()| ids),
+            Prompt::Text(text) => self.encode_onto(tail, field, &text, usize::MAX, memory).await,
+            Prompt::Ids(ids) => self.check_ids(field, ids.iter().copied()).and_then(|()| tail.extend(&ids, memory)),
         }
     }
 
-    pub(super) fn encode(&self, field: &'static str, text: &str) -> Result<Vec<u32>> {
-        self.tokenizer.encode(text).map_err(|error| ServiceError::invalid(field, error))
+    /// It stops early once `tail` has counted more than `enough` tokens.
+    pub(super) async fn encode_onto(
+        &self,
+        tail: &mut Tail,
+        field: &'static str,
+        mut text: &str,
+        enough: usize,
+        memory: &Reservation,
+    ) -> Result<()> {
+        while !text.is_empty() && tail.count <= enough {
+            let ids = self.encoder.next_ids(&mut text).await.map_err(|error| ServiceError::invalid(field, error))?;
+            tail.extend(&ids, memory)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn encode(&self, field: &'static str, text: &str, memory: &Reservation) -> Result<Vec<u32>> {
+        let mut whole = Tail::new(usize::MAX);
+        self.encode_onto(&mut whole, field, text, usize::MAX, memory).await?;
+        Ok(whole.ids)
     }
 
     pub(super) fn check_ids(&self, field: &'static str, ids: impl IntoIterator<Item = u32>) -> Result<()> {

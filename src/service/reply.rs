@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Reservation, Result, ServiceError, TokenCount};
+use super::{Progress, Result, ServiceError};
 use crate::engine::{Failure, Finish, Output, Reader, Record, Task};
+use crate::memory::{Reservation, heap_bytes};
 use crate::text::{TextStream, Tokenizer, Utf8Decoder};
 
 pub(super) struct PromptInfo {
@@ -19,13 +20,21 @@ pub(super) struct Style {
     pub echo: bool,
     pub top_logprobs: Option<usize>,
     pub skip_special_tokens: bool,
+    /// The reply is whole, and lists the bytes of each alternative, as chat does.
+    pub lists_bytes: bool,
 }
 
 impl Style {
+    /// One choice's structs, and the text that it holds back while that may be the start of a stop string.
+    pub fn choice_bytes(&self) -> usize {
+        let held_back = self.stops.iter().map(String::len).max().unwrap_or(0);
+        2 * size_of::<Task>() + size_of::<Choice>() + size_of::<usize>() + heap_bytes(2 * held_back)
+    }
+
     /// Enough for ordinary text, both as deltas and as JSON. A reply that turns out larger is charged as it grows.
     pub fn likely_reply_bytes(&self, tasks: &[Task]) -> usize {
         let tokens = |task: &Task| task.max_tokens + if self.echo { task.prompt.len() } else { 0 };
-        let token_bytes = 16 + self.top_logprobs.map_or(0, |top| 192 + 56 * top);
+        let token_bytes = 16 + self.top_logprobs.map_or(0, |top| 192 + top * if self.lists_bytes { 76 } else { 56 });
         let total: usize = tasks.iter().map(|task| 512 + tokens(task) * token_bytes).sum();
         // One choice at a time also exists as the structs that become its JSON.
         total + tasks.iter().map(tokens).max().unwrap_or(0) * token_bytes
@@ -59,10 +68,11 @@ pub struct Delta {
 }
 
 impl Delta {
-    fn bytes(&self) -> usize {
+    /// What [`Reply::collect`] charges for it.
+    pub fn bytes(&self) -> usize {
         // Doubled for the slack in a growing string or list.
         2 * (self.text.len() + size_of_val(&*self.tokens))
-            + self.tokens.iter().map(|token| size_of_val(&*token.top)).sum::<usize>()
+            + self.tokens.iter().map(|token| heap_bytes(size_of_val(&*token.top))).sum::<usize>()
     }
 
     fn add_token(&mut self, id: u32, offset: usize, record: Option<Record>) {
@@ -90,7 +100,7 @@ struct Choice {
 pub struct Reply {
     reader: Reader,
     pub memory: Arc<Reservation>,
-    counted: Arc<TokenCount>,
+    progress: Arc<Progress>,
     tokenizer: Arc<Tokenizer>,
     prompts: Vec<PromptInfo>,
     style: Style,
@@ -104,7 +114,7 @@ impl Reply {
     pub(super) fn new(
         reader: Reader,
         memory: Arc<Reservation>,
-        counted: Arc<TokenCount>,
+        progress: Arc<Progress>,
         tokenizer: Arc<Tokenizer>,
         prompts: Vec<PromptInfo>,
         style: Style,
@@ -119,7 +129,12 @@ impl Reply {
         };
         let count = reader.outputs.len();
         let choices = (0..count).map(choice).collect();
-        Self { reader, memory, counted, tokenizer, prompts, style, grammar_error, choices, open: (0..count).collect() }
+        Self { reader, memory, progress, tokenizer, prompts, style, grammar_error, choices, open: (0..count).collect() }
+    }
+
+    /// Resolves when the request has left the queue.
+    pub async fn until_started(&self) {
+        self.reader.until_started().await;
     }
 
     pub fn choices(&self) -> usize {
@@ -184,7 +199,7 @@ impl Reply {
         while is_blank(&delta) && prompt_records + choice.generated < records {
             let record = output.record(prompt_records + choice.generated);
             choice.take_token(record, reader, style, tokenizer, &mut delta);
-            self.counted.completion.add(1);
+            self.progress.completion_tokens.add(1);
         }
         if is_blank(&delta) {
             match finish {

@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
-
-use super::budget::Budget;
 use super::constraint::Grammars;
 use super::supervision::WorkerThread;
 use super::{Service, fingerprint};
@@ -12,8 +9,9 @@ use crate::backend::{Backend, BackendError, Capacity, Kind};
 use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::config::{EngineSettings, ModelSettings};
 use crate::engine::{Engine, EngineConfig};
-use crate::memory::{Demand, Limit, LimitTooSmall, MIB, Mebibytes, PROCESS_BYTES, Plan, TEXT_THREADS};
-use crate::text::{ChatTemplate, SAMPLE_TEXT, Tokenizer};
+use crate::memory::{Budget, Demand, Limit, LimitTooSmall, MIB, Mebibytes, PROCESS_BYTES, Plan, Reservation};
+use crate::sandbox::{Sandbox, SandboxError};
+use crate::text::{ChatTemplate, Encoder, SAMPLE_TEXT, Tokenizer};
 use crate::{platform, text_file};
 
 const MIN_SAMPLE_TOKENS: usize = 256;
@@ -28,6 +26,13 @@ pub enum StartError {
     Memory(#[from] LimitTooSmall),
     #[error(transparent)]
     Backend(#[from] BackendError),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Program,
+    /// Another program's binary cannot be run as the sandbox. The library has no chat or grammars, so it needs none.
+    Library,
 }
 
 /// A checkpoint and its tokenizer, before any weights are read.
@@ -53,7 +58,12 @@ impl OpenModel {
         Ok(kind.load(&mut self.checkpoint, capacity, kv_blocks, &sample)?)
     }
 
-    fn chat_template(&self, settings: &EngineSettings) -> Result<ChatTemplate, StartError> {
+    fn chat_template(
+        &self,
+        settings: &EngineSettings,
+        caller: Caller,
+        budget: &Arc<Budget>,
+    ) -> Result<ChatTemplate, StartError> {
         let (origin, source) = match &settings.chat_template {
             Some(path) => (path.display().to_string(), text_file::read(path).map(Some)),
             None => (
@@ -61,14 +71,27 @@ impl OpenModel {
                 Ok(self.checkpoint.tokenizer_files()?.chat_template.clone()),
             ),
         };
-        let template =
-            source.and_then(|source| ChatTemplate::new(source, &self.tokenizer).map_err(|error| error.to_string()));
-        template.map_err(|problem| StartError::Settings(format!("{origin}: {problem}")))
+        let refuse = |problem: String| StartError::Settings(format!("{origin}: {problem}"));
+        let template = ChatTemplate::new(source.map_err(refuse)?, &self.tokenizer);
+        if caller == Caller::Program && !template.is_built_in() {
+            check_template(&template, budget).map_err(|error| refuse(error.to_string()))?;
+        }
+        Ok(template)
     }
 }
 
-fn memory_limit(chosen: Option<usize>) -> Limit {
-    match (chosen, platform::cgroup_memory_limit()) {
+/// Compiles the template in a sandbox of its own, so that a mistake in it is found before the weights are read.
+fn check_template(template: &ChatTemplate, budget: &Arc<Budget>) -> Result<(), SandboxError> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let sandbox = Sandbox::default();
+        let result = sandbox.render(template.rendering(None), &Arc::new(Reservation::new(budget))).await;
+        sandbox.stop().await;
+        result.map(drop)
+    })
+}
+
+fn memory_limit(chosen: Option<usize>, cgroup: Option<usize>, machine: Option<usize>) -> Limit {
+    match (chosen, cgroup) {
         (Some(chosen), Some(cgroup)) if cgroup < chosen => {
             tracing::warn!(
                 "--memory-limit is above the container's limit of {}, which is used instead",
@@ -77,7 +100,7 @@ fn memory_limit(chosen: Option<usize>) -> Limit {
             Limit::Chosen(cgroup)
         }
         (Some(chosen), _) => Limit::Chosen(chosen),
-        (None, cgroup) => match (cgroup, platform::machine_memory_bytes()) {
+        (None, cgroup) => match (cgroup, machine) {
             (Some(cgroup), machine) if machine.is_none_or(|machine| cgroup <= machine) => Limit::Cgroup(cgroup),
             (_, machine) => machine.map_or(Limit::None, Limit::Machine),
         },
@@ -122,14 +145,19 @@ fn check_driver(plan: &Plan, callers_bytes: usize) -> Result<(), StartError> {
 
 impl Service {
     /// Blocks while it downloads and loads. Also returns the worker's thread, which ends early only if it fails.
-    pub fn start(model: &ModelSettings, settings: &EngineSettings) -> Result<(Self, WorkerThread), StartError> {
-        Self::start_with(model, settings, |backend| backend)
+    pub fn start(
+        model: &ModelSettings,
+        settings: &EngineSettings,
+        caller: Caller,
+    ) -> Result<(Self, WorkerThread), StartError> {
+        Self::start_with(model, settings, caller, |backend| backend)
     }
 
     /// With something around the backend.
     pub fn start_with(
         model: &ModelSettings,
         settings: &EngineSettings,
+        caller: Caller,
         wrap: impl FnOnce(Box<dyn Backend>) -> Box<dyn Backend>,
     ) -> Result<(Self, WorkerThread), StartError> {
         // A program that embeds the library has memory of its own.
@@ -139,7 +167,8 @@ impl Service {
         let (name, shape) = (checkpoint.name.clone(), checkpoint.architecture);
         let EngineSettings { max_batch, max_queue, .. } = *settings;
         let demand = Demand { model: shape, backend: kind, threads: model.threads(), max_batch, max_queue };
-        let limit = memory_limit(settings.memory_limit);
+        let limit =
+            memory_limit(settings.memory_limit, platform::cgroup_memory_limit(), platform::machine_memory_bytes());
         let mut plan = demand.plan(limit, settings.gpu_memory_limit)?;
         let parameters = shape.parameters() as f64 / 1e6;
         tracing::info!("loading {name} ({parameters:.0}M parameters) as {kind}, {} threads", demand.threads);
@@ -149,7 +178,7 @@ impl Service {
         }
 
         let mut open = OpenModel::new(checkpoint)?;
-        let template = open.chat_template(settings)?;
+        let template = open.chat_template(settings, caller, &Budget::new(plan.request_bytes))?;
         let backend = loop {
             match open.load(kind, demand.capacity(), plan.kv_blocks) {
                 Err(StartError::Backend(BackendError::GpuRefused(refusal))) => {
@@ -185,11 +214,27 @@ impl Service {
             kind,
             weights: fingerprint::of_weights(&mut open.checkpoint)?,
             budget: Budget::new(plan.request_bytes),
-            grammars: Arc::new(Grammars::new(Arc::clone(&tokenizer))),
-            text_threads: Arc::new(Semaphore::new(TEXT_THREADS)),
+            sandbox: Arc::default(),
+            grammars: Grammars::default(),
+            encoder: Arc::new(Encoder::new(Arc::clone(&tokenizer))),
             word_starts: (0..vocabulary.len() as u32).map(|id| f32::from(vocabulary.starts_word(id))).collect(),
             tokenizer,
         };
         Ok((service, worker))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_plan_fits_the_tightest_of_the_flag_the_container_and_the_machine() {
+        assert_eq!(memory_limit(Some(5), Some(9), Some(7)), Limit::Chosen(5));
+        assert_eq!(memory_limit(Some(5), Some(3), Some(7)), Limit::Chosen(3));
+        assert_eq!(memory_limit(None, Some(3), Some(7)), Limit::Cgroup(3));
+        assert_eq!(memory_limit(None, Some(9), Some(7)), Limit::Machine(7));
+        assert_eq!(memory_limit(None, None, Some(7)), Limit::Machine(7));
+        assert_eq!(memory_limit(None, None, None), Limit::None);
     }
 }

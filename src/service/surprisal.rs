@@ -4,16 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::error::check_range;
-use super::prompt::check_text_count;
+use super::prompt::{Tail, check_text_count, texts_bytes};
 use super::words::{self, Piece, Placing};
 use super::{MAX_SEQUENCES, Result, Service, ServiceError, Ticket};
 use crate::engine::{Reader, Record, Report, Request, Task, Work};
+use crate::memory::{Reservation, heap_bytes};
 use crate::text::Vocabulary;
 
 /// For one token and its share of a word: as structs while its text is being written out, and as JSON.
 const DETAIL_STRUCT_BYTES: usize = 288;
 const DETAIL_JSON_BYTES: usize = 224;
-const SUMMARY_BYTES: usize = 48;
+const SUMMARY_BYTES: usize = 56;
+/// For one byte of a text while it is being written out: two growing copies, and its characters.
+const DETAIL_TEXT_BYTES: usize = 10;
 
 #[derive(Debug, Clone)]
 pub struct Scoring {
@@ -133,22 +136,23 @@ fn windows(tokens: usize, first: usize, context: usize, stride: usize) -> impl I
 }
 
 impl Service {
-    pub async fn score(self: &Arc<Self>, ticket: Ticket, scoring: Scoring) -> Result<Surprisals> {
+    pub async fn score(&self, ticket: Ticket, scoring: Scoring) -> Result<Surprisals> {
         check_text_count(scoring.texts.len())?;
         if scoring.contexts.len() > 1 && scoring.contexts.len() != scoring.texts.len() {
             return Err(ServiceError::invalid("context", "must be one text, or a list as long as `input`"));
         }
         let (corrected, summary_only) = (scoring.correct_word_boundaries, scoring.summary_only);
-        let repeats = if scoring.contexts.len() == 1 { scoring.texts.len() } else { 1 };
-        let length = |texts: &[String]| texts.iter().map(String::len).sum::<usize>();
-        let separators = scoring.texts.len() * scoring.separator.as_ref().map_or(0, String::len);
-        let text_bytes = length(&scoring.texts) + repeats * length(&scoring.contexts) + separators;
-        let (ticket, passages, tasks, prompt_tokens) = self
-            .compute(text_bytes, move |service| {
-                let (passages, tasks, prompt_tokens) = service.lay_out(&scoring, &ticket)?;
-                Ok((ticket, passages, tasks, prompt_tokens))
-            })
-            .await?;
+        let separator_bytes = scoring.separator.as_ref().map_or(0, String::capacity);
+        ticket.charge_parsed(texts_bytes(&scoring.texts) + texts_bytes(&scoring.contexts) + separator_bytes)?;
+        let (passages, tasks, prompt_tokens) = self.lay_out(&scoring, &ticket.memory).await?;
+        if !summary_only {
+            let vocabulary = &self.tokenizer.vocabulary;
+            let texts = passages.iter().zip(&scoring.texts);
+            let longest = texts.map(|(passage, text)| vocabulary.spelled_bytes(&passage.ids).max(text.len())).max();
+            ticket.memory.grow(longest.unwrap_or(0) * DETAIL_TEXT_BYTES)?;
+        }
+        drop(scoring);
+        ticket.charge_parsed(0)?;
         let lengths = passages.iter().map(|passage| passage.ids.len());
         let (longest, total) = (lengths.clone().max().unwrap_or(0), lengths.sum::<usize>());
         ticket.memory.grow(longest * if summary_only { SUMMARY_BYTES } else { DETAIL_STRUCT_BYTES })?;
@@ -160,42 +164,48 @@ impl Service {
     }
 
     /// Also returns how many tokens the texts have with what comes before them.
-    fn lay_out(&self, scoring: &Scoring, ticket: &Ticket) -> Result<(Vec<Passage>, Vec<Task>, usize)> {
+    async fn lay_out(&self, scoring: &Scoring, memory: &Arc<Reservation>) -> Result<(Vec<Passage>, Vec<Task>, usize)> {
         let context = self.context();
         let stride = scoring.stride.unwrap_or(context / 2);
         check_range("stride", stride, 1, context - 1)?;
-        let (mut passages, mut tasks, mut prompt_tokens) = (Vec::new(), Vec::new(), 0);
-        let mut encoded_context: Option<(&str, Vec<u32>)> = None;
+        let start = if scoring.start_token { Some(self.start_token("add_bos")?) } else { None };
+        memory.grow(scoring.texts.len() * size_of::<Passage>())?;
+        let (mut passages, mut tasks, mut prompt_tokens) = (Vec::with_capacity(scoring.texts.len()), Vec::new(), 0);
+        let mut before = Tail::new(context);
         for (index, text) in scoring.texts.iter().enumerate() {
-            let before = scoring.contexts.get(index).or(scoring.contexts.first()).map_or("", String::as_str);
-            let (before, lead) = join(before, text, scoring.separator.as_deref());
-            let before_ids = match encoded_context.take() {
-                Some((same, ids)) if std::ptr::eq(same, before) => ids,
-                _ => self.encode("context", before)?,
+            let text_context = scoring.contexts.get(index).or(scoring.contexts.first()).map_or("", String::as_str);
+            let (text_context, lead) = join(text_context, text, scoring.separator.as_deref());
+            // A context that all texts share is tokenised once.
+            if index == 0 || index < scoring.contexts.len() {
+                before.clear();
+                before.extend(start.as_slice(), memory)?;
+                self.encode_onto(&mut before, "context", text_context, usize::MAX, memory).await?;
+            }
+            // The separator is tokenised again for each text. Keeping this charge bounds the time that takes.
+            memory.grow(heap_bytes(lead.len()))?;
+            let _joined_loan = memory.borrow(text.len())?;
+            let joined = if text.is_empty() { String::new() } else { [lead, text].concat() };
+            let ids = self.encode("input", &joined, memory).await?;
+            let (first, first_window, total) = (before.count, tasks.len(), before.count + ids.len());
+            let token = |position: usize| match position.checked_sub(first) {
+                Some(index) => ids[index],
+                None => before.ids[before.ids.len() - (first - position)],
             };
-            ticket.memory.grow(size_of::<u32>() * lead.len())?;
-            let ids = if text.is_empty() { Vec::new() } else { self.encode("input", &format!("{lead}{text}"))? };
-            let start = if scoring.start_token { Some(self.start_token("add_bos")?) } else { None };
-            let all: Vec<u32> = start.iter().chain(&before_ids).chain(&ids).copied().collect();
-            let (first, first_window) = (all.len() - ids.len(), tasks.len());
-            for (window, score_from) in windows(all.len(), first.max(1), context, stride) {
+            for (window, score_from) in windows(total, first.max(1), context, stride) {
                 if tasks.len() == MAX_SEQUENCES {
                     let problem =
                         format!("needs more than {MAX_SEQUENCES} windows; send less at once or raise `stride`");
                     return Err(ServiceError::invalid("input", problem));
                 }
-                ticket.memory.grow(size_of::<u32>() * window.len())?;
+                memory.grow(heap_bytes(size_of::<u32>() * window.len()) + 3 * size_of::<Task>())?;
                 // The correction needs the prediction after the last token, so a token that is never run follows it.
-                let extra = (scoring.correct_word_boundaries && window.end == all.len()).then_some(0);
-                let prompt = all[window.clone()].iter().copied().chain(extra).collect();
+                let extra = (scoring.correct_word_boundaries && window.end == total).then_some(0);
+                let prompt = window.clone().map(token).chain(extra).collect();
                 tasks.push(Task { prompt, score_from: score_from - window.start, max_tokens: 0, choice: 0 });
             }
-            let placing = Placing::new(&self.tokenizer, lead, text, &ids)
-                .map_err(|error| ServiceError::invalid("input", error))?;
-            ticket.memory.grow(placing.bytes())?;
-            prompt_tokens += all.len();
+            let placing = Placing::new(&self.encoder, &joined, text, &ids, memory).await?;
+            prompt_tokens += total;
             passages.push(Passage { ids, placing, unprompted: first == 0, windows: first_window..tasks.len() });
-            encoded_context = Some((before, before_ids));
         }
         Ok((passages, tasks, prompt_tokens))
     }

@@ -1,23 +1,21 @@
 //! Tokenising for its own sake, for text of any length.
 
-use std::sync::Arc;
+use std::sync::Weak;
 
 use super::{Result, Service, Ticket};
 
 impl Service {
-    pub async fn tokenize(self: &Arc<Self>, ticket: Ticket, text: String) -> Result<Vec<u32>> {
-        self.compute(text.len(), move |service| {
-            let _ticket = ticket;
-            service.encode("prompt", &text)
-        })
-        .await
+    pub async fn tokenize(&self, ticket: Ticket, text: String) -> Result<Vec<u32>> {
+        ticket.charge_parsed(text.capacity())?;
+        // It does not wait for the model, so it has started.
+        ticket.progress.mailbox.get_or_init(Weak::new);
+        self.encode("prompt", &text, &ticket.memory).await
     }
 
-    pub fn detokenize(&self, ticket: &Ticket, ids: &[u32]) -> Result<String> {
+    pub fn detokenize(&self, ticket: &Ticket, ids: Vec<u32>) -> Result<String> {
         self.check_ids("tokens", ids.iter().copied())?;
         let vocabulary = &self.tokenizer.vocabulary;
-        // The bytes, and a copy in which each stray one has become three.
-        ticket.memory.grow(4 * ids.iter().map(|&id| vocabulary.bytes(id).len()).sum::<usize>())?;
-        Ok(vocabulary.decode(ids))
+        ticket.charge_parsed(ids.capacity() * size_of::<u32>() + vocabulary.decoding_bytes(&ids))?;
+        Ok(vocabulary.decode(&ids))
     }
 }

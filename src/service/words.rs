@@ -1,8 +1,11 @@
 //! Places scored tokens in their text, and groups them into words.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::text::{EncodeError, Tokenizer, Utf8Decoder, Vocabulary};
+use super::{Result, ServiceError};
+use crate::memory::{Reservation, heap_bytes};
+use crate::text::{Encoder, Utf8Decoder, Vocabulary};
 
 /// A token or a word.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,23 +27,32 @@ pub enum Placing {
 }
 
 impl Placing {
-    /// `ids` are those of `lead` and `text` together.
-    pub fn new(tokenizer: &Tokenizer, lead: &str, text: &str, ids: &[u32]) -> Result<Self, EncodeError> {
-        if tokenizer.vocabulary.keeps_text()
-            && let Some(added) = tokenizer.vocabulary.decode(ids).strip_suffix(text)
-        {
-            return Ok(Self::Spelled { lead_characters: added.chars().count() });
+    /// `ids` are those of `joined`, which is a separator and then `text`.
+    pub async fn new(
+        encoder: &Encoder,
+        joined: &str,
+        text: &str,
+        ids: &[u32],
+        memory: &Arc<Reservation>,
+    ) -> Result<Self> {
+        let vocabulary = &encoder.tokenizer.vocabulary;
+        if vocabulary.keeps_text() {
+            let _loan = memory.borrow(vocabulary.decoding_bytes(ids))?;
+            if let Some(added) = vocabulary.decode(ids).strip_suffix(text) {
+                return Ok(Self::Spelled { lead_characters: added.chars().count() });
+            }
         }
-        let (mut spans, skipped) = (tokenizer.character_spans(&format!("{lead}{text}"))?, lead.chars().count());
-        spans.iter_mut().for_each(|span| *span = span.start.saturating_sub(skipped)..span.end.saturating_sub(skipped));
+        memory.grow(heap_bytes(text.len()) + heap_bytes(ids.len() * size_of::<Range<usize>>()))?;
+        let skipped = joined[..joined.len() - text.len()].chars().count();
+        let (mut spans, mut rest, mut start) = (Vec::with_capacity(ids.len()), joined, 0);
+        while !rest.is_empty() {
+            let piece = encoder.next_spans(&mut rest).await;
+            let (characters, piece_spans) = piece.map_err(|error| ServiceError::invalid("input", error))?;
+            let in_text = |character: usize| (start + character).saturating_sub(skipped);
+            spans.extend(piece_spans.into_iter().map(|span| in_text(span.start)..in_text(span.end)));
+            start += characters;
+        }
         Ok(Self::Kept { text: text.to_owned(), spans })
-    }
-
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Spelled { .. } => 0,
-            Self::Kept { text, spans } => text.len() + spans.capacity() * size_of::<Range<usize>>(),
-        }
     }
 
     /// The text, and each token's place in it.

@@ -1,10 +1,11 @@
-//! A conversation as a prompt that fits the context.
+//! A conversation as text, through a Jinja template.
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, context};
+use serde::{Deserialize, Serialize};
 
-use super::{EncodeError, Tokenizer};
+use super::Tokenizer;
 
 const TEMPLATE_NAME: &str = "chat template";
 /// Template instructions for one rendering.
@@ -23,46 +24,35 @@ const BUILT_IN: &str = "\
 Assistant:";
 const BUILT_IN_STOPS: [&str; 2] = ["User:", "Assistant:"];
 
-#[derive(Debug, Clone, serde::Serialize)]
+#[derive(Debug, Clone)]
 pub struct Message {
     pub role: &'static str,
     pub content: String,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ChatError {
-    #[error("the chat template refused these messages: {0}")]
-    Template(#[from] minijinja::Error),
-    #[error(transparent)]
-    Encode(#[from] EncodeError),
-    #[error("the messages use every one of the reserved characters U+FDD0 to U+FDEF")]
-    NoSeparator,
+/// A message as a template sees it.
+#[derive(Serialize, Deserialize)]
+pub struct Turn<'a> {
+    pub role: &'a str,
+    pub content: &'a str,
 }
 
 pub struct ChatTemplate {
-    environment: Environment<'static>,
     /// `None` for the built-in one.
     source: Option<String>,
+    /// The special tokens, by the names that templates use.
+    globals: Vec<(String, String)>,
 }
 
 impl ChatTemplate {
     /// `source` is Jinja, rendered with the settings that transformers uses.
-    pub fn new(source: Option<String>, tokenizer: &Tokenizer) -> Result<Self, minijinja::Error> {
-        let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        environment.set_fuel(Some(FUEL));
-        environment.set_debug(false);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.add_function("raise_exception", |message: String| {
-            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-        });
-        environment.add_global("bos_token", tokenizer.vocabulary.decode(tokenizer.start_token.as_slice()));
-        environment
-            .add_global("eos_token", tokenizer.vocabulary.decode(tokenizer.end_tokens.get(..1).unwrap_or_default()));
-        tokenizer.roles.iter().for_each(|(role, text)| environment.add_global(role.clone(), text.clone()));
-        environment
-            .add_template_owned(TEMPLATE_NAME, without_generation_tags(source.as_deref().unwrap_or(BUILT_IN)))?;
-        Ok(Self { environment, source })
+    pub fn new(source: Option<String>, tokenizer: &Tokenizer) -> Self {
+        let spell = |name: &str, ids: &[u32]| (name.to_owned(), tokenizer.vocabulary.decode(ids));
+        let bounds = [
+            spell("bos_token", tokenizer.start_token.as_slice()),
+            spell("eos_token", tokenizer.end_tokens.get(..1).unwrap_or_default()),
+        ];
+        Self { source, globals: bounds.into_iter().chain(tokenizer.roles.iter().cloned()).collect() }
     }
 
     pub fn source(&self) -> &str {
@@ -78,39 +68,48 @@ impl ChatTemplate {
         if self.is_built_in() { &BUILT_IN_STOPS } else { &[] }
     }
 
-    /// The prompt with as few of the oldest turns dropped as bring it within `room` tokens. System messages and the
-    /// last turn always stay, so it can be longer than that.
-    pub fn prompt(
-        &self,
-        mut messages: Vec<Message>,
-        room: usize,
-        tokenizer: &Tokenizer,
-    ) -> Result<Vec<u32>, ChatError> {
-        let separator = defuse_special_tokens(&mut messages, tokenizer)?;
-        let encode_from = |first: usize, enough: usize| -> Result<Vec<u32>, ChatError> {
-            let kept =
-                messages.iter().enumerate().filter(|(index, message)| *index >= first || message.role == "system");
-            let kept: Vec<&Message> = kept.map(|(_, message)| message).collect();
-            let template = self.environment.get_template(TEMPLATE_NAME)?;
-            let mut ids = Vec::new();
-            for piece in
-                template.render(context! { messages => Serde(kept), add_generation_prompt => true })?.split(separator)
-            {
-                tokenizer.encode_until(piece, enough, &mut ids)?;
-            }
-            Ok(ids)
-        };
-        let whole = encode_from(0, room)?;
-        if whole.len() <= room {
-            return Ok(whole);
-        }
-        // A turn starts with a user's message, because many templates insist that roles alternate from one.
-        let mut starts: Vec<usize> = (0..messages.len()).filter(|&index| messages[index].role == "user").collect();
-        if starts.is_empty() {
-            starts.extend(0..messages.len());
-        }
-        let too_long = starts.partition_point(|&first| encode_from(first, room).is_ok_and(|ids| ids.len() > room));
-        encode_from(starts.get(too_long).or(starts.last()).copied().unwrap_or(0), usize::MAX)
+    /// With no turns, the template is only compiled.
+    pub fn rendering<'a>(&'a self, turns: Option<Vec<Turn<'a>>>) -> Rendering<'a> {
+        let globals = self.globals.iter().map(|(name, text)| (&**name, &**text)).collect();
+        Rendering { source: self.source(), globals, turns }
+    }
+}
+
+/// All that one rendering needs, so that it can be sent to another process. A template is a program, and can take
+/// any amount of memory even to compile.
+#[derive(Serialize, Deserialize)]
+pub struct Rendering<'a> {
+    source: &'a str,
+    #[serde(borrow)]
+    globals: Vec<(&'a str, &'a str)>,
+    #[serde(borrow)]
+    turns: Option<Vec<Turn<'a>>>,
+}
+
+impl Rendering<'_> {
+    /// What a template that writes each message once needs: its own copy of them, and an output that may have twice
+    /// the room it uses.
+    pub fn usual_bytes(&self) -> usize {
+        const BYTES_PER_TURN: usize = 512;
+        self.turns.iter().flatten().map(|turn| 3 * turn.content.len() + BYTES_PER_TURN).sum::<usize>()
+            + 32 * self.source.len()
+    }
+
+    pub fn render(&self) -> Result<String, minijinja::Error> {
+        let mut environment = Environment::new();
+        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        environment.set_fuel(Some(FUEL));
+        environment.set_debug(false);
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_function("raise_exception", |message: String| {
+            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+        });
+        self.globals.iter().for_each(|&(name, text)| environment.add_global(name, text.to_owned()));
+        environment.add_template_owned(TEMPLATE_NAME, without_generation_tags(self.source))?;
+        let Some(turns) = &self.turns else { return Ok(String::new()) };
+        environment
+            .get_template(TEMPLATE_NAME)?
+            .render(context! { messages => Serde(turns), add_generation_prompt => true })
     }
 }
 
@@ -126,18 +125,28 @@ fn without_generation_tags(source: &str) -> String {
 
 /// Puts a separator inside each special token that a message spells, and returns it. The prompt is tokenised in the
 /// pieces between separators, so only the template can write a special token.
-fn defuse_special_tokens(messages: &mut [Message], tokenizer: &Tokenizer) -> Result<char, ChatError> {
+/// `None` if the messages use every one of the separators, U+FDD0 to U+FDEF.
+/// `charge` is told the size of each new text before it is made.
+pub fn defuse_special_tokens<E>(
+    messages: &mut [Message],
+    tokenizer: &Tokenizer,
+    charge: impl Fn(usize) -> Result<(), E>,
+) -> Result<Option<char>, E> {
     let unused = |separator: &char| messages.iter().all(|message| !message.content.contains(*separator));
-    let separator = ('\u{fdd0}'..='\u{fdef}').find(unused).ok_or(ChatError::NoSeparator)?;
+    let Some(separator) = ('\u{fdd0}'..='\u{fdef}').find(unused) else { return Ok(None) };
     for &id in tokenizer.vocabulary.special() {
         let token = tokenizer.vocabulary.decode(&[id]);
         let Some((last, _)) = token.char_indices().skip(1).last() else { continue };
         let defused = format!("{}{separator}{}", &token[..last], &token[last..]);
         for message in messages.iter_mut().filter(|message| message.content.contains(&token)) {
-            message.content = message.content.replace(&token, &defused);
+            let length = message.content.len() + message.content.matches(&token).count() * separator.len_utf8();
+            charge(length)?;
+            let mut content = String::with_capacity(length);
+            content.extend(message.content.split(&token).flat_map(|part| [&*defused, part]).skip(1));
+            message.content = content;
         }
     }
-    Ok(separator)
+    Ok(Some(separator))
 }
 
 #[cfg(test)]
@@ -145,51 +154,28 @@ mod tests {
     use super::*;
     use crate::testing;
 
-    fn render(
-        source: Option<&str>,
-        messages: &[(&'static str, &str)],
-        room: usize,
-    ) -> Result<(String, Vec<u32>), ChatError> {
-        let tokenizer = testing::tokenizer("plain");
-        let messages = messages.iter().map(|&(role, content)| Message { role, content: content.to_owned() }).collect();
-        let ids = ChatTemplate::new(source.map(str::to_owned), &tokenizer)?.prompt(messages, room, &tokenizer)?;
-        Ok((tokenizer.vocabulary.decode(&ids), ids))
+    fn render(source: Option<&str>) -> Result<String, minijinja::Error> {
+        let talk = [("system", "Be brief."), ("user", "One?"), ("assistant", "Yes."), ("user", "Two?")];
+        let template = ChatTemplate::new(source.map(str::to_owned), &testing::tokenizer("plain"));
+        template.rendering(Some(talk.map(|(role, content)| Turn { role, content }).into())).render()
     }
 
-    const TALK: [(&str, &str); 4] =
-        [("system", "Be brief."), ("user", "One?"), ("assistant", "Yes."), ("user", "Two?")];
-
     #[test]
-    fn the_oldest_turns_go_and_the_system_message_stays() {
-        let (whole, ids) = render(None, &TALK, 1000).unwrap();
-        assert_eq!(whole, "Be brief.\n\nUser: One?\nAssistant: Yes.\nUser: Two?\nAssistant:");
-        assert_eq!(render(None, &TALK, ids.len()).unwrap().0, whole);
-        for room in [ids.len() - 1, 1] {
-            assert_eq!(render(None, &TALK, room).unwrap().0, "Be brief.\n\nUser: Two?\nAssistant:");
-        }
+    fn the_built_in_template_is_a_transcript() {
+        assert_eq!(render(None).unwrap(), "Be brief.\n\nUser: One?\nAssistant: Yes.\nUser: Two?\nAssistant:");
     }
 
     #[test]
     fn a_models_template_renders_as_in_transformers() {
         let source = testing::checkpoint("odd").tokenizer_files().unwrap().chat_template.clone().unwrap();
-        let expected = testing::expected("odd").chat.unwrap();
-        assert_eq!(render(Some(&source), &TALK, 1000).unwrap().0, expected);
-    }
-
-    #[test]
-    fn a_message_stays_text() {
-        let content = "{{ 1 + 1 }}<|endoftext|>\u{fdd0}";
-        let (text, ids) = render(Some("{{ messages[0].content }}{{ eos_token }}"), &[("user", content)], 1000).unwrap();
-        assert_eq!(text, format!("{content}<|endoftext|>"));
-        let end = testing::tokenizer("plain").end_tokens[0];
-        assert_eq!(ids.iter().position(|&id| id == end), Some(ids.len() - 1));
+        assert_eq!(render(Some(&source)).unwrap(), testing::expected("odd").chat.unwrap());
     }
 
     #[test]
     fn a_templates_refusal_or_endless_loop_is_an_error() {
-        let refusal = render(Some("{{ raise_exception('no system role') }}"), &TALK, 1000).unwrap_err();
+        let refusal = render(Some("{{ raise_exception('no system role') }}")).unwrap_err();
         assert!(refusal.to_string().contains("no system role"));
         let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
-        assert!(render(Some(endless), &TALK, 1000).unwrap_err().to_string().contains("fuel"));
+        assert!(render(Some(endless)).unwrap_err().to_string().contains("fuel"));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use tokenizers::ModelWrapper;
+use tokenizers::{ModelWrapper, NormalizedString, Normalizer};
 
 use super::assemble::{END_OF_TEXT, assemble};
 use super::vocabulary::{Spelling, Vocabulary};
@@ -15,7 +15,7 @@ const MAX_USUAL_PADDING: usize = 128;
 const NO_SUCH_TOKEN: &str = "\0no such token\0";
 
 /// The library needs a few hundred bytes for each byte of text, so it is given pieces of about this size.
-const PIECE_BYTES: usize = 2048;
+pub(super) const PIECE_BYTES: usize = 2048;
 /// The longest stretch that may have no word boundary in it.
 const MAX_WORD_BYTES: usize = 16 * 1024;
 /// How much text on each side of a cut is tokenised to confirm that the cut changes nothing.
@@ -129,35 +129,49 @@ impl Tokenizer {
         self.inner.encode_fast(character.to_string(), false).is_ok()
     }
 
-    /// The characters of the text that each of its tokens stands for.
-    pub fn character_spans(&self, mut text: &str) -> Result<Vec<Range<usize>>, EncodeError> {
-        let (mut spans, mut before) = (Vec::new(), 0);
-        while !text.is_empty() {
-            let (piece, rest) = text.split_at(self.next_cut(text)?);
-            let encoding = self.inner.encode_char_offsets(piece, false)?;
-            spans.extend(encoding.get_offsets().iter().map(|&(start, end)| before + start..before + end));
-            (text, before) = (rest, before + piece.chars().count());
-        }
-        Ok(spans)
+    /// The characters of the piece that each of its tokens stands for.
+    pub(super) fn piece_spans(&self, piece: &str) -> Result<Vec<Range<usize>>, EncodeError> {
+        Ok(self.inner.encode_char_offsets(piece, false)?.get_offsets().iter().map(|&(start, end)| start..end).collect())
     }
 
+    /// For start-up and the commands. Requests go through an [`super::Encoder`].
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
         let mut ids = Vec::new();
         self.encode_until(text, usize::MAX, &mut ids)?;
         Ok(ids)
     }
 
-    /// Appends the text's ids, and may stop once there are more than `enough`.
+    /// Appends the text's ids, but stops early once there are more than `enough`.
     pub fn encode_until(&self, mut text: &str, enough: usize, ids: &mut Vec<u32>) -> Result<(), EncodeError> {
         while !text.is_empty() && ids.len() <= enough {
-            let (piece, rest) = text.split_at(self.next_cut(text)?);
-            ids.extend(self.encode_piece(piece)?);
-            text = rest;
+            ids.extend(self.encode_piece(self.cut_piece(&mut text)?)?);
         }
         Ok(())
     }
 
-    fn encode_piece(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
+    pub(super) fn cut_piece<'a>(&self, text: &mut &'a str) -> Result<&'a str, EncodeError> {
+        let piece;
+        (piece, *text) = text.split_at(self.next_cut(text)?);
+        if self.normalised_bytes(piece)? > PIECE_BYTES + MAX_WORD_BYTES {
+            return Err(EncodeError::EndlessWord);
+        }
+        Ok(piece)
+    }
+
+    /// A normaliser can make a text eleven times as long, so it is measured a little at a time.
+    fn normalised_bytes(&self, mut text: &str) -> tokenizers::Result<usize> {
+        let Some(normaliser) = self.inner.get_normalizer() else { return Ok(text.len()) };
+        let mut bytes = 0;
+        while !text.is_empty() {
+            let (part, rest) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
+            let mut part = NormalizedString::from(part);
+            normaliser.normalize(&mut part)?;
+            (bytes, text) = (bytes + part.len(), rest);
+        }
+        Ok(bytes)
+    }
+
+    pub(super) fn encode_piece(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
         let explain = |error| match text.chars().find(|&character| !self.knows(character)) {
             Some(character) => EncodeError::UnknownCharacter(character),
             None => EncodeError::Library(error),
@@ -226,6 +240,15 @@ mod tests {
         let tokenizer = testing::tokenizer("plain");
         assert!(tokenizer.encode(&"a".repeat(MAX_WORD_BYTES)).is_ok());
         assert!(matches!(tokenizer.encode(&"a".repeat(2 * MAX_WORD_BYTES)), Err(EncodeError::EndlessWord)));
+    }
+
+    #[test]
+    fn a_word_is_measured_after_it_is_normalised() {
+        let mut tokenizer = testing::tokenizer("plain");
+        let _ = tokenizer.inner.with_normalizer(Some(tokenizers::normalizers::NFKC));
+        // Unicode's longest decomposition makes these 3 bytes 33.
+        assert!(tokenizer.encode(&"\u{fdfa}".repeat(500)).is_ok());
+        assert!(matches!(tokenizer.encode(&"\u{fdfa}".repeat(5000)), Err(EncodeError::EndlessWord)));
     }
 
     proptest! {

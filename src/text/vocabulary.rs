@@ -133,8 +133,18 @@ impl Vocabulary {
         self.bytes(id).starts_with(b" ")
     }
 
+    /// The most that `decode` can take: the bytes, and a growing copy in which each stray one has become three.
+    pub fn decoding_bytes(&self, ids: &[u32]) -> usize {
+        5 * self.spelled_bytes(ids)
+    }
+
+    pub fn spelled_bytes(&self, ids: &[u32]) -> usize {
+        ids.iter().map(|&id| self.bytes(id).len()).sum()
+    }
+
     pub fn decode(&self, ids: &[u32]) -> String {
-        let bytes: Vec<u8> = ids.iter().enumerate().flat_map(|(at, &id)| self.bytes_at(at, id)).copied().collect();
+        let mut bytes = Vec::with_capacity(self.spelled_bytes(ids));
+        ids.iter().enumerate().for_each(|(at, &id)| bytes.extend_from_slice(self.bytes_at(at, id)));
         String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
     }
 

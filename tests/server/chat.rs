@@ -68,3 +68,49 @@ fn old_turns_are_dropped_but_a_last_one_that_cannot_fit_is_refused() {
     let error = server.refusal(CHAT, json!({"messages": [{"role": "user", "content": "word ".repeat(400)}]}), 400);
     assert_eq!((&error["code"], &error["param"]), (&json!("context_length_exceeded"), &json!("messages")));
 }
+
+fn with_template(source: &str) -> (std::process::Command, tempfile::NamedTempFile) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, source).unwrap();
+    (Server::tiny_command("plain", &["--chat-template", file.path().to_str().unwrap()]), file)
+}
+
+#[test]
+fn the_oldest_turns_go_and_the_system_message_stays() {
+    let server = Server::tiny("plain", &[]);
+    let prompt_tokens = |middle: &str, max_tokens: usize| {
+        let mut messages = talk();
+        messages[2]["content"] = json!(middle);
+        server.post(CHAT, json!({"messages": messages, "max_tokens": max_tokens}))["usage"]["prompt_tokens"].take()
+    };
+    let middle = ["Yes."; 40].join(" ");
+    let whole = server.ids(&format!("Be brief.\n\nUser: One?\nAssistant: {middle}\nUser: Two?\nAssistant:")).len();
+    assert_eq!(prompt_tokens(&middle, 256 - whole), whole);
+    assert_eq!(prompt_tokens(&middle, 257 - whole), server.ids("Be brief.\n\nUser: Two?\nAssistant:").len());
+}
+
+#[test]
+fn a_message_stays_text() {
+    let (command, _file) = with_template("{{ messages[0].content }}{{ eos_token }}");
+    let server = Server::start(command);
+    // The message is neither evaluated nor allowed to hold a special token, but the template's own is one.
+    let ids = [server.ids("{{ 1 + 1 }}<|endoftext|"), server.ids(">\u{fdd0}"), server.ids("<|endoftext|>")].concat();
+    let messages = json!([{"role": "user", "content": "{{ 1 + 1 }}<|endoftext|>\u{fdd0}"}]);
+    let reply = server.post(CHAT, json!({"messages": messages, "temperature": 0, "max_tokens": 8}));
+    assert_eq!(reply["usage"]["prompt_tokens"], ids.len());
+    assert_eq!(
+        reply["choices"][0]["message"]["content"],
+        server.choice(json!({"prompt": ids, "max_tokens": 8}))["text"]
+    );
+}
+
+#[test]
+fn a_template_that_is_broken_or_hungry_is_refused() {
+    assert!(failure(&mut with_template("{% if %}").0).contains("syntax error"));
+    let (command, _file) = with_template("{{ 'x' * (messages[0].content | int) }}");
+    let server = Server::start(command);
+    let request = |length: usize| json!({"messages": [{"role": "user", "content": length.to_string()}]});
+    let error = server.refusal(CHAT, request(90_000_000), 400);
+    assert!(error["param"] == "messages" && text(&error["message"]).contains("of memory"), "{error}");
+    server.post(CHAT, request(3));
+}

@@ -142,11 +142,23 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// A figure from Linux's status file, or 0 if the process is gone.
+#[cfg(target_os = "linux")]
+pub fn status_bytes(process: u32, label: &str) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    let line = status.lines().find(|line| line.starts_with(label));
+    line.map_or(0, |line| line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024)
+}
+
 #[cfg(target_os = "linux")]
 pub fn peak_resident_bytes(process: &Child) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024
+    Some(status_bytes(process.id(), "VmHWM:")).filter(|&bytes| bytes > 0).expect("the process is running")
+}
+
+/// The smallest `--memory-limit` that the command accepts, in MiB.
+pub fn least_limit(mut command: Command) -> usize {
+    let refusal = failure(command.args(["--memory-limit", "1MiB"]));
+    refusal.split("works is ").nth(1).unwrap().split("MiB").next().unwrap().parse().unwrap()
 }
 
 pub struct Answer {
@@ -235,7 +247,11 @@ impl Server {
         let request = ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", self.address));
         let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
         let (head, mut body) = agent.run(request.body(body).unwrap()).unwrap().into_parts();
-        Answer { status: head.status.as_u16(), headers: head.headers, body: body.read_to_string().unwrap() }
+        Answer {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body: body.with_config().read_to_string().unwrap(),
+        }
     }
 
     pub fn get(&self, path: &str) -> Answer {
@@ -286,9 +302,13 @@ impl Server {
 
     /// Sends a completion request and leaves the reply unread.
     pub fn open(&self, body: &Value) -> TcpStream {
+        self.open_at(COMPLETIONS, body)
+    }
+
+    pub fn open_at(&self, path: &str, body: &Value) -> TcpStream {
         let (mut stream, body) = (self.connect(), body.to_string());
-        write!(stream, "POST {COMPLETIONS} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len())
-            .unwrap();
+        let request = format!("POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        stream.write_all(request.as_bytes()).unwrap();
         stream
     }
 

@@ -61,15 +61,18 @@ fn stalled_clients_keep_nobody_from_a_connection_or_the_queue() {
 fn busy_connections_make_room_for_a_new_one() {
     let server = Server::tiny("plain", &["--max-batch", "1", "--max-queue", "1"]);
     let mut busy: Vec<_> = (0..226).map(|_| server.connect()).collect();
+    busy.iter_mut().for_each(|client| client.write_all(b"GET /v1/models HTTP/1.1\r\n\r\n").unwrap());
+    busy.iter_mut().for_each(|client| assert!(client.read(&mut [0; 1024]).unwrap() > 0));
     std::thread::scope(|scope| {
-        let newcomer = scope.spawn(|| server.get("/health").status);
+        let newcomer = scope.spawn(|| server.get("/v1/models").status);
         eventually("the newcomer is answered", || {
             for client in &mut busy {
                 // One that has been closed fails, as it should.
-                let _ = client.write_all(b"GET /health HTTP/1.1\r\n\r\n").and_then(|()| client.read(&mut [0; 1024]));
+                let _ = client.write_all(b"GET /v1/models HTTP/1.1\r\n\r\n").and_then(|()| client.read(&mut [0; 1024]));
             }
             newcomer.is_finished()
         });
+        assert_eq!(newcomer.join().unwrap(), 200);
     });
 }
 

@@ -4,10 +4,13 @@ mod access;
 mod bad_files;
 mod bad_input;
 mod batch_command;
+#[cfg(target_os = "linux")]
+mod bounds;
 mod chat;
 mod command_line;
 mod completions;
 mod constraints;
+mod fairness;
 mod formats;
 mod generate_command;
 mod gpt2;

@@ -13,8 +13,9 @@ use crate::api::completions::Completions;
 use crate::api::models::Catalogue;
 use crate::api::{self, ApiError, Json};
 use crate::cli::pipeline::Job;
+use crate::memory::Reservation;
 use crate::records::{Fault, Line, Lines};
-use crate::service::{self, Fingerprint, Reservation, Service};
+use crate::service::{self, Fingerprint, Service};
 
 pub const LINE_START: &str = r#"{"id":"batch_req_"#;
 const ROUTES: [&str; 4] = ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal"];
@@ -153,8 +154,9 @@ impl Job for Request {
         let Call { route, body } = self.call.as_ref().map_err(ApiError::clone)?;
         let body = body.get().as_bytes();
         api::check_depth(body)?;
-        self.catalogue.check(body)?;
         let ticket = service.admit_text(body.len())?;
+        ticket.charge_parsing(body)?;
+        self.catalogue.check(body)?;
         let memory = Arc::clone(&ticket.memory);
         let json = match *route {
             "/v1/completions" => api::answer::<Completions>(service, ticket, body).await,

@@ -1,32 +1,12 @@
 //! A warm step allocates nothing, on any thread.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use super::*;
 use crate::backend::{Kind, Precision};
 use crate::sampling::Sampling;
 use crate::testing;
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it forwards to the system's allocator. The provided `realloc` and `alloc_zeroed` go through `alloc`.
-#[allow(unsafe_code)]
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+use crate::testing::heap::{self, ALLOCATIONS};
 
 /// Between them: every sampling setting, scoring, pooling, masks, sliding, drafts and shared prefixes.
 fn requests(round: u32) -> Vec<(Work, Vec<Task>)> {
@@ -46,6 +26,7 @@ fn requests(round: u32) -> Vec<(Work, Vec<Task>)> {
         seed: round.into(),
     };
     let looping = Sampling { logit_bias: vec![(5, 100.0)], temperature: 0.0, ..Sampling::default() };
+    let sliding = looping.clone();
     let report = Some(Report { top: 20, set: Some([1.0; 384].into()) });
     vec![
         (
@@ -56,6 +37,9 @@ fn requests(round: u32) -> Vec<(Work, Vec<Task>)> {
         (Work { pooling: Some(Pooling::Mean), ..Work::default() }, vec![task(&prompt[9..], 0)]),
         (Work { constrained: true, ..Work::default() }, vec![task(&prompt[..9], 1)]),
         (Work { sampling: looping, slide: true, ..Work::default() }, vec![task(&prompt, 120)]),
+        // These fill the pool, so that sliding sequences have someone to yield to.
+        (Work { sampling: sliding.clone(), slide: true, ..Work::default() }, vec![task(&prompt, 90); 2]),
+        (Work { sampling: sliding, slide: true, ..Work::default() }, vec![task(&prompt, 90); 2]),
     ]
 }
 
@@ -95,17 +79,10 @@ fn count_allocations_in_steps(precision: Precision) -> usize {
     count
 }
 
-/// The count covers the whole process, so the test runs itself again with no other test beside it.
 #[test]
 fn warm_steps_allocate_nothing() {
-    const ALONE: &str = "ALLOCATION_TEST_IS_ALONE";
-    if std::env::var_os(ALONE).is_some() {
+    heap::run_alone(|| {
         assert_eq!([Precision::F32, Precision::F16, Precision::Int8].map(count_allocations_in_steps), [0; 3]);
         assert!(ALLOCATIONS.load(Ordering::Relaxed) > 0, "the counter is not installed");
-        return;
-    }
-    let mut alone = std::process::Command::new(std::env::current_exe().unwrap());
-    let output = alone.args(["warm_steps_allocate_nothing", "--test-threads=1"]).env(ALONE, "1").output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+    });
 }

@@ -4,8 +4,6 @@ mod toy;
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
-
 use super::scheduler::Job;
 use super::worker::Worker;
 use super::*;
@@ -14,22 +12,22 @@ use super::*;
 struct Bench {
     worker: Worker,
     config: EngineConfig,
-    places: Arc<Semaphore>,
+    queue: Arc<Queue>,
 }
 
 impl Bench {
     fn new(config: EngineConfig, backend: Box<dyn Backend>) -> Self {
-        Self { worker: Worker::new(config, backend), config, places: Arc::new(Semaphore::new(config.max_queue)) }
+        Self { worker: Worker::new(config, backend), config, queue: Queue::new(config.max_queue) }
     }
 
     /// `None` when the queue is full.
     fn job(&self, work: Work, tasks: Vec<Task>) -> Option<(Job, Reader)> {
-        let place = QueuePlace(Arc::clone(&self.places).try_acquire_owned().ok()?);
+        let slot = self.queue.join()?;
         Some(Job::new(
             Request { work, tasks },
             &self.config,
             &self.worker.scheduler.stats,
-            place,
+            slot,
             std::thread::current(),
             Box::new(()),
         ))

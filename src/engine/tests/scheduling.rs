@@ -32,11 +32,16 @@ fn distinct(first: u32, length: usize) -> Vec<u32> {
     vec![first; length]
 }
 
+/// The only token that a constrained sequence's mask allows. It changes at each position, so a stale mask shows.
+fn forced_token(choice: usize, generated: usize) -> u32 {
+    ((choice + 5 * generated) % 9) as u32
+}
+
 /// A task's records, worked out with no engine.
-fn expected(task: &Task, work: &Work) -> Vec<u32> {
+fn expected(index: usize, task: &Task, work: &Work) -> Vec<u32> {
     let (mut window, mut records) = (task.prompt.to_vec(), task.prompt[task.score_from..].to_vec());
-    for _ in 0..task.max_tokens {
-        let token = toy::next_token(&window);
+    for generated in 0..task.max_tokens {
+        let token = if work.constrained { forced_token(index, generated) } else { toy::next_token(&window) };
         window.push(token);
         records.push(token);
         if work.sampling.stop_tokens.contains(&token) {
@@ -77,7 +82,8 @@ fn random_request(generator: &mut ChaCha8Rng) -> (Work, Vec<Task>) {
         };
         let mut prompt = distinct(generator.random_range(0..3), length);
         prompt[generator.random_range(0..length)] = generator.random_range(0..9);
-        let max_tokens = generator.random_range(0..60).min(if work.slide { usize::MAX } else { CONTEXT - length });
+        let max_tokens = generator.random_range(0..60);
+        let max_tokens = if work.slide { 3 * max_tokens } else { max_tokens.min(CONTEXT - length) };
         let score_from = if generator.random_ratio(1, 4) { generator.random_range(1..=length) } else { length };
         Task { score_from, ..task(&prompt, max_tokens) }
     });
@@ -99,7 +105,8 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
         for step in 0.. {
             if step < BUSY_STEPS && generator.random_ratio(1, 3) {
                 let (work, tasks) = random_request(&mut generator);
-                let expected: Vec<_> = tasks.iter().map(|task| expected(task, &work)).collect();
+                let expected: Vec<_> =
+                    tasks.iter().enumerate().map(|(index, task)| expected(index, task, &work)).collect();
                 let (masks_given, ended) = (vec![0; tasks.len()], vec![None; tasks.len()]);
                 clients.extend(bench.submit(work, tasks).map(|reader| Client {
                     reader,
@@ -113,11 +120,12 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
                 clients.swap_remove(generator.random_range(0..clients.len()));
             }
             bench.step();
+            assert!(bench.queue.len() <= config.max_queue + config.max_batch, "seed {seed}");
             clients.retain_mut(|client| {
                 for (index, output) in client.reader.outputs.iter().enumerate() {
                     let due = client.masks_given[index] <= output.len().saturating_sub(output.prompt_records());
                     if client.reader.work.constrained && due && generator.random() {
-                        client.reader.allow(index, &[u32::MAX]);
+                        client.reader.allow(index, &[1 << forced_token(index, client.masks_given[index])]);
                         client.masks_given[index] += 1;
                     }
                     let now = output.finish().map(|finish| (finish, output.len()));
@@ -146,7 +154,7 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
         assert_eq!(bench.worker.scheduler.blocks.free(), config.kv_blocks, "seed {seed}");
         let stats = &bench.worker.scheduler.stats;
         assert_eq!([&stats.waiting, &stats.running, &stats.held_blocks].map(Count::get), [0; 3], "seed {seed}");
-        assert_eq!(bench.places.available_permits(), config.max_queue, "seed {seed}");
+        assert_eq!(bench.queue.len(), 0, "seed {seed}");
     }
 }
 
@@ -156,10 +164,10 @@ fn a_client_that_leaves_frees_its_place_within_a_step() {
     let running = bench.submit(Work::default(), vec![task(&[1], 300)]);
     let queued = bench.submit(Work::default(), vec![task(&[2], 300)]);
     bench.step();
-    assert_eq!(bench.places.available_permits(), 5);
+    assert_eq!(bench.queue.len(), 1);
     drop(queued);
     bench.step();
-    assert_eq!(bench.places.available_permits(), 6);
+    assert_eq!(bench.queue.len(), 0);
     drop(running);
     assert!(!bench.step());
     assert_eq!(bench.worker.scheduler.blocks.free(), CONTEXT_BLOCKS);
@@ -243,6 +251,41 @@ fn broken_logits_fail_their_own_sequence_alone() {
     bench.drain();
     let finishes: Vec<_> = reader.outputs.iter().filter_map(Output::finish).collect();
     assert_eq!(finishes, [Finish::Failed(SamplingError::NotFinite.into()), Finish::Length]);
+}
+
+#[test]
+fn a_failed_sequence_leaves_nothing_in_the_prefix_cache() {
+    let mut bench = bench(config(2 * CONTEXT_BLOCKS, 4));
+    // It takes three steps, so blocks are published before the failure is known.
+    let sound = distinct(5, 300);
+    let mut run = |prompt: &[u32]| {
+        let reader = bench.submit(Work::default(), vec![task(prompt, 1)]).unwrap();
+        bench.drain();
+        (reader.outputs[0].finish().unwrap(), reader.outputs[0].cached_tokens())
+    };
+    run(&sound[..40]);
+    assert_eq!(run(&[&sound[..], &[toy::POISON]].concat()), (Finish::Failed(SamplingError::NotFinite.into()), 32));
+    assert_eq!(run(&sound), (Finish::Length, 32));
+    assert_eq!(run(&sound), (Finish::Length, 288));
+}
+
+#[test]
+fn a_sliding_sequence_lets_others_run_at_its_next_slide() {
+    // The others lack blocks in the first case, and a slot in the batch in the second.
+    for (kv_blocks, max_batch) in [(CONTEXT_BLOCKS, 4), (4 * CONTEXT_BLOCKS, 1)] {
+        let mut bench = bench(EngineConfig { draft: false, ..config(kv_blocks, max_batch) });
+        let (work, long) = (Work { slide: true, ..Work::default() }, task(&[1], 10 * CONTEXT));
+        let sliding = bench.submit(work.clone(), vec![long.clone()]).unwrap();
+        for _ in 0..3 {
+            bench.step();
+            let short = bench.submit(Work::default(), vec![task(&distinct(2, 40), 1)]).unwrap();
+            assert!(!short.has_started());
+            (0..=CONTEXT).find(|_| bench.step() && short.has_started()).expect("it waited past a slide");
+        }
+        bench.drain();
+        assert_eq!(tokens(&sliding.outputs[0]), expected(0, &long, &work));
+        assert_eq!(bench.worker.scheduler.stats.prompt_tokens.get(), 1 + 3 * 40);
+    }
 }
 
 #[test]

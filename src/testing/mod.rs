@@ -1,5 +1,7 @@
 //! What the unit tests share. `tests/fixtures/make.py` writes the files that this reads.
 
+pub mod heap;
+
 use std::path::{Path, PathBuf};
 
 use proptest::test_runner::{Config, RngSeed};

@@ -1,9 +1,13 @@
 //! Everything that depends on the operating system. Each item has a fallback for systems other than Linux.
 
+mod child;
+
 use std::io;
 use std::ops::{Deref, DerefMut};
 
 use memmap2::MmapMut;
+
+pub use self::child::{data_bytes, exit_quietly_on_abort, limit_cpu_time, limit_data, ran_out_of_cpu_time, run_self};
 
 const PAGE_BYTES: usize = 4096;
 

@@ -1,0 +1,54 @@
+//! The limit on how many requests may wait.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct Queue {
+    length: AtomicUsize,
+    max_length: usize,
+}
+
+/// A request's slot in the queue, held from when its body has been read until its last sequence starts.
+pub struct QueueSlot {
+    queue: Arc<Queue>,
+    held: bool,
+}
+
+impl Queue {
+    pub fn new(max_length: usize) -> Arc<Self> {
+        Arc::new(Self { length: AtomicUsize::new(0), max_length })
+    }
+
+    pub fn len(&self) -> usize {
+        self.length.load(Relaxed)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.len() >= self.max_length
+    }
+
+    /// `None` when the queue is full.
+    pub fn join(self: &Arc<Self>) -> Option<QueueSlot> {
+        self.length.fetch_update(Relaxed, Relaxed, |length| (length < self.max_length).then_some(length + 1)).ok()?;
+        Some(QueueSlot { queue: Arc::clone(self), held: true })
+    }
+}
+
+impl QueueSlot {
+    /// Gives the slot up, or takes it again. A request that comes back from the batch is let in even when the queue is
+    /// full, so the queue can pass its limit by the size of the batch.
+    pub(super) fn set_held(&mut self, held: bool) {
+        match (std::mem::replace(&mut self.held, held), held) {
+            (false, true) => drop(self.queue.length.fetch_add(1, Relaxed)),
+            (true, false) => drop(self.queue.length.fetch_sub(1, Relaxed)),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for QueueSlot {
+    fn drop(&mut self) {
+        self.set_held(false);
+    }
+}

@@ -1,0 +1,62 @@
+//! Who waits, and for how long, when the test holds up a part of the server.
+
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Barrier};
+
+use serde_json::{Value, json};
+
+use super::{client, start};
+use crate::backend::{Backend, BackendError, Batch, Sink};
+
+/// It waits until the sender is dropped.
+struct Held(Box<dyn Backend>, Receiver<()>);
+
+impl Backend for Held {
+    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
+        let _ = self.1.recv();
+        self.0.step(batch, sink)
+    }
+}
+
+#[test]
+fn a_request_that_does_not_start_in_time_gets_503_and_one_that_did_goes_on() {
+    let (hold, held) = mpsc::channel();
+    let (service, address) = start("plain", &["--queue-timeout=1"], |backend| Box::new(Held(backend, held))).run();
+    let post = |path: &str, body: Value| client().post(format!("http://{address}{path}")).send_json(body).unwrap();
+    std::thread::scope(|scope| {
+        let started = scope.spawn(|| post("/v1/completions", json!({})).status());
+        while service.stats().running.get() == 0 {
+            std::thread::yield_now();
+        }
+        let requests = [
+            ("/v1/completions", json!({})),
+            ("/v1/completions", json!({"stream": true})),
+            ("/v1/embeddings", json!({"input": "a"})),
+        ];
+        let late = requests.map(|(path, body)| scope.spawn(|| post(path, body))).map(|late| late.join().unwrap());
+        drop(hold);
+        for mut answer in late {
+            assert_eq!((answer.status().as_u16(), answer.headers()["retry-after"].to_str().unwrap()), (503, "1"));
+            assert_eq!(answer.body_mut().read_json::<Value>().unwrap()["error"]["code"], "queue_timeout");
+        }
+        assert_eq!(started.join().unwrap(), 200);
+    });
+    assert_eq!(post("/v1/completions", json!({})).status(), 200);
+}
+
+#[test]
+fn probes_are_answered_while_every_other_thread_is_busy() {
+    let parts = start("plain", &[], |backend| backend);
+    let (runtime, (_service, address)) = (parts.runtime.handle().clone(), parts.run());
+    let threads = runtime.metrics().num_workers();
+    let barrier = Arc::new(Barrier::new(threads + 1));
+    for barrier in vec![Arc::clone(&barrier); threads] {
+        runtime.spawn(async move { [barrier.wait(), barrier.wait()] });
+    }
+    barrier.wait();
+    let client = client();
+    let statuses =
+        ["/health", "/health/live", "/health?again"].map(|path| client.get(format!("http://{address}{path}")).call());
+    barrier.wait();
+    assert_eq!(statuses.map(|answer| answer.unwrap().status()), [200; 3]);
+}

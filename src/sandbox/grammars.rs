@@ -1,0 +1,135 @@
+//! Compiles grammars and computes their token masks, inside the sandbox. Parsers are only a cache: one that has been
+//! dropped is compiled again and replays its tokens.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+
+use llguidance::api::{ParserLimits, TopLevelGrammar};
+use llguidance::toktrie::{InferenceCapabilities, SimpleVob, TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
+use llguidance::{Matcher, ParserFactory};
+use serde_json::{Value, json};
+
+use super::protocol::{MAX_FORCED_BYTES, MaskCall, Sharing, Source};
+
+/// Tokens that fit inside any JSON string are allowed all at once, without a walk of the trie. The library's default
+/// of four such slices takes twice the memory.
+const SLICE: &str = r#"[^"\\\x00-\x1F\x7F]{1,16}"#;
+
+/// The shares of the allowance at which other parsers are dropped, and at which the latest one is too.
+const EVICT_OTHERS_AT: f64 = 0.5;
+const EVICT_ALL_AT: f64 = 0.75;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+struct Tokens {
+    trie: TokTrie,
+    tokenize: fn(&str) -> io::Result<Vec<u32>>,
+}
+
+impl TokenizerEnv for Tokens {
+    fn tok_trie(&self) -> &TokTrie {
+        &self.trie
+    }
+
+    fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<u32> {
+        let text = std::str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_FORCED_BYTES);
+        let ids = text.and_then(|text| (self.tokenize)(text).ok());
+        ids.filter(|ids| !ids.is_empty()).unwrap_or_else(|| self.trie.greedy_tokenize(bytes))
+    }
+}
+
+struct Parser {
+    grammar: u64,
+    /// `None` for a compiled grammar that no sequence has taken.
+    sequence: Option<usize>,
+    consumed: usize,
+    matcher: Matcher,
+}
+
+pub struct Grammars {
+    factory: ParserFactory,
+    /// The most recently used is last.
+    parsers: Vec<Parser>,
+}
+
+impl Grammars {
+    pub fn new(
+        words: Vec<&[u8]>,
+        special: &[u32],
+        end_token: u32,
+        tokenize: fn(&str) -> io::Result<Vec<u32>>,
+    ) -> Result<Self> {
+        let mut words: Vec<Vec<u8>> = words.into_iter().map(Vec::from).collect();
+        for &id in special.iter().collect::<BTreeSet<_>>() {
+            words[id as usize].insert(0, TokTrie::SPECIAL_TOKEN_MARKER);
+        }
+        let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, end_token), &words);
+        drop(words);
+        let tokens: TokEnv = Arc::new(Tokens { trie, tokenize });
+        let mut factory = ParserFactory::new(&tokens, InferenceCapabilities::default(), &[SLICE.to_owned()])?;
+        // The lexer's limits count work that its cache saves, so they would make a result depend on eviction. The
+        // sandbox's own limits take their place.
+        *factory.quiet().limits_mut() = ParserLimits {
+            step_lexer_fuel: u32::MAX.into(),
+            max_lexer_states: u32::MAX as usize,
+            verbose_errors: false,
+            ..ParserLimits::default()
+        };
+        Ok(Self { factory, parsers: Vec::new() })
+    }
+
+    pub fn mask(&mut self, call: MaskCall) -> Result<SimpleVob> {
+        let mut parser = self.take_parser(&call)?;
+        call.tokens[parser.consumed..].iter().try_for_each(|&token| parser.matcher.consume_token(token))?;
+        let mask = parser.matcher.compute_mask_or_eos()?;
+        self.parsers.push(Parser { sequence: call.sequence, consumed: call.tokens.len(), ..parser });
+        Ok(mask)
+    }
+
+    fn take_parser(&mut self, &MaskCall { grammar, source, sequence, sharing, .. }: &MaskCall) -> Result<Parser> {
+        let find =
+            |sequence| self.parsers.iter().position(|parser| (parser.grammar, parser.sequence) == (grammar, sequence));
+        let matcher = match (find(sequence), find(None)) {
+            (Some(own), _) => return Ok(self.parsers.remove(own)),
+            (None, Some(compiled)) if sharing == Sharing::Copied => self.parsers[compiled].matcher.clone(),
+            (None, Some(compiled)) => self.parsers.remove(compiled).matcher,
+            (None, None) => {
+                self.parsers.retain(|_| sharing != Sharing::Alone);
+                Matcher::new(self.factory.create_parser(parse(source)?))
+            }
+        };
+        Ok(Parser { grammar, sequence, consumed: 0, matcher })
+    }
+
+    /// Makes room for the next call. `usage` gives the share of the allowance that is in use.
+    pub fn evict(&mut self, usage: impl Fn() -> f64) {
+        let latest = self.parsers.pop();
+        while !self.parsers.is_empty() && usage() > EVICT_OTHERS_AT {
+            // Sequences take turns, so the one that ran most recently is the last to be needed again.
+            let unstarted = self.parsers.iter().rposition(|parser| parser.sequence.is_none());
+            self.parsers.remove(unstarted.unwrap_or(self.parsers.len() - 1));
+        }
+        // A long reply fills its lexer's cache with states that it has left behind. A replay makes few of them.
+        self.parsers.extend(latest.filter(|_| usage() <= EVICT_ALL_AT));
+    }
+
+    /// Says whether no parser is left.
+    pub fn forget(&mut self, grammar: u64, sequence: Option<usize>) -> bool {
+        self.parsers.retain(|parser| parser.grammar != grammar || sequence.is_some() && parser.sequence != sequence);
+        self.parsers.is_empty()
+    }
+}
+
+fn parse(source: Source) -> Result<TopLevelGrammar> {
+    let schema: Value = match source {
+        Source::Regex(pattern) => return Ok(TopLevelGrammar::from_regex(pattern)),
+        Source::JsonSchema(text) => serde_json::from_str(text)?,
+    };
+    let mut schema = if schema == true { json!({}) } else { schema };
+    // Left free to choose, GPT-2 fills a reply with white space.
+    let layout = json!({"whitespace_flexible": false, "item_separator": ", ", "key_separator": ": "});
+    schema.as_object_mut().ok_or("a schema must be a JSON object")?.insert("x-guidance".to_owned(), layout);
+    Ok(TopLevelGrammar::from_json_schema(schema))
+}

@@ -1,0 +1,137 @@
+//! Sees one call through: starts the child if there is none, talks to it, and finds out why it died if it does.
+
+use std::io;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::process::Process;
+use super::protocol::{Call, ReplyHeader};
+use super::{GrammarMemory, Result, SandboxError};
+use crate::memory::{Loan, Reservation, SANDBOX_BYTES_PER_TOKEN, SANDBOX_FREE_BYTES};
+use crate::platform;
+use crate::text::Encoder;
+
+/// For a system that cannot limit CPU time, and for a child that was suspended.
+const WALL_TIME_LIMIT: Duration = Duration::from_secs(60);
+
+/// What a call is for, with the memory that stays reserved until the child is done with it.
+#[expect(dead_code, reason = "the reservations are held for their drop")]
+pub enum Purpose {
+    Mask(Arc<GrammarMemory>, Arc<Encoder>),
+    Forget(Arc<GrammarMemory>),
+    /// The request's memory, from which the text is borrowed too.
+    Render(Arc<Reservation>, Loan),
+}
+
+pub struct Job {
+    payload: Vec<u8>,
+    allowance: usize,
+    purpose: Purpose,
+}
+
+pub struct Answer {
+    pub bytes: Vec<u8>,
+    pub loan: Option<Loan>,
+    pub needed_restart: bool,
+}
+
+pub async fn stop(process: &mut Option<Process>) -> Option<ExitStatus> {
+    process.take()?.stop().await.ok()
+}
+
+impl Job {
+    pub fn new(call: &Call, allowance: usize, purpose: Purpose) -> io::Result<Self> {
+        Ok(Self { payload: call.encode()?, allowance, purpose })
+    }
+
+    /// A call fails only if it fails in a new child, where no other call has left parsers or holes in the heap.
+    pub async fn run(&self, process: &mut Option<Process>) -> Result<Answer> {
+        let may_restart = process.is_some() && !matches!(self.purpose, Purpose::Forget(_));
+        match self.attempt(process).await {
+            Err(SandboxError::OutOfMemory(_) | SandboxError::Broken(_)) if may_restart => {
+                Ok(Answer { needed_restart: true, ..self.attempt(process).await? })
+            }
+            result => result,
+        }
+    }
+
+    async fn attempt(&self, slot: &mut Option<Process>) -> Result<Answer> {
+        let result = tokio::time::timeout(WALL_TIME_LIMIT, async {
+            let process = match slot {
+                Some(process) => process,
+                None => slot.insert(Process::start().await?),
+            };
+            self.converse(process).await
+        });
+        let error = match result.await.unwrap_or(Err(SandboxError::OutOfTime)) {
+            result @ (Ok(_) | Err(SandboxError::Refused(_) | SandboxError::Budget(_))) => return result,
+            Err(error) => error,
+        };
+        Err(match stop(slot).await {
+            Some(status) if platform::ran_out_of_cpu_time(status) => SandboxError::OutOfTime,
+            // The child exits by itself only when it is refused memory or stack.
+            Some(status) if status.code().is_some() && matches!(error, SandboxError::Broken(_)) => {
+                SandboxError::OutOfMemory(self.allowance + SANDBOX_FREE_BYTES)
+            }
+            _ => error,
+        })
+    }
+
+    async fn converse(&self, process: &mut Process) -> Result<Answer> {
+        if let Purpose::Mask(_, encoder) = &self.purpose
+            && !process.has_vocabulary
+        {
+            // No grammar is in this child yet, so their allowance is free for both sides to build the trie with.
+            let allowance = encoder.tokenizer.vocabulary.len() * SANDBOX_BYTES_PER_TOKEN + self.allowance / 2;
+            process.send_call(&vocabulary_call(encoder)?, allowance).await?;
+            self.read_answer(process).await?;
+            process.has_vocabulary = true;
+        }
+        process.send_call(&self.payload, self.allowance).await?;
+        self.read_answer(process).await
+    }
+
+    async fn read_answer(&self, process: &mut Process) -> Result<Answer> {
+        loop {
+            let header = process.read_header().await?;
+            let loan = match &self.purpose {
+                Purpose::Render(memory, _) => Some(memory.borrow(header.length)).transpose(),
+                _ => Ok(None),
+            };
+            if loan.is_err() {
+                process.skip_payload(header).await?;
+            }
+            let (loan, bytes) = (loan?, process.read_payload(header).await?);
+            match (header.kind, &self.purpose) {
+                (ReplyHeader::ANSWER, _) => return Ok(Answer { bytes, loan, needed_restart: false }),
+                (ReplyHeader::TOKENIZE, Purpose::Mask(_, encoder)) => {
+                    process.send_ids(&ordinary_ids(encoder, &bytes).await.unwrap_or_default()).await?;
+                }
+                _ => return Err(SandboxError::Refused(String::from_utf8_lossy(&bytes).into_owned())),
+            }
+        }
+    }
+}
+
+fn vocabulary_call(encoder: &Encoder) -> Result<Vec<u8>> {
+    let (vocabulary, end_tokens) = (&encoder.tokenizer.vocabulary, &encoder.tokenizer.end_tokens);
+    let no_end = || SandboxError::Refused("this model has no end token, so its output cannot be constrained".into());
+    let call = Call::LoadVocabulary {
+        words: (0..vocabulary.len() as u32).map(|id| vocabulary.bytes(id)).collect(),
+        special: [vocabulary.special(), end_tokens].concat(),
+        end_token: *end_tokens.first().ok_or_else(no_end)?,
+    };
+    Ok(call.encode()?)
+}
+
+/// The tokenizer's ids, if they spell exactly these bytes. A special token's spelling is ordinary text to a grammar.
+async fn ordinary_ids(encoder: &Encoder, bytes: &[u8]) -> Option<Vec<u32>> {
+    let (vocabulary, mut text) = (&encoder.tokenizer.vocabulary, std::str::from_utf8(bytes).ok()?);
+    let mut ids = Vec::new();
+    while !text.is_empty() {
+        ids.extend(encoder.next_ids(&mut text).await.ok()?);
+    }
+    let is_exact = ids.iter().flat_map(|&id| vocabulary.bytes(id)).eq(bytes);
+    (is_exact && !ids.iter().any(|&id| vocabulary.is_special(id))).then_some(ids)
+}

@@ -1,0 +1,73 @@
+//! The server's end of the pipes to one sandbox process.
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+
+use bytemuck::Zeroable;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout};
+
+use super::protocol::{ARGUMENT, CallHeader, READY, ReplyHeader};
+use crate::platform;
+
+/// A unit test's binary has no `main` of ours, so one of its tests stands in for it.
+const ARGUMENTS: &[&str] =
+    if cfg!(test) { &["--exact", "sandbox::tests::as_the_sandbox", "--ignored"] } else { &[ARGUMENT] };
+
+pub struct Process {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+    pub has_vocabulary: bool,
+}
+
+impl Process {
+    pub async fn start() -> io::Result<Self> {
+        let mut command = tokio::process::Command::from(platform::run_self()?);
+        // A backtrace would take memory, and become part of an error's text.
+        command.args(ARGUMENTS).env("RUST_BACKTRACE", "0").env("RUST_LIB_BACKTRACE", "0").kill_on_drop(true);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+        let (mut output, mut greeting) = (BufReader::new(output), Vec::new());
+        output.read_until(READY, &mut greeting).await?;
+        if greeting.last() != Some(&READY) {
+            return Err(io::Error::other(format!("it did not start ({})", child.wait().await?)));
+        }
+        Ok(Self { child, input, output, has_vocabulary: false })
+    }
+
+    pub async fn send_call(&mut self, payload: &[u8], allowance: usize) -> io::Result<()> {
+        self.send(bytemuck::bytes_of(&CallHeader { length: payload.len(), allowance }), payload).await
+    }
+
+    pub async fn send_ids(&mut self, ids: &[u32]) -> io::Result<()> {
+        self.send(bytemuck::bytes_of(&ids.len()), bytemuck::cast_slice(ids)).await
+    }
+
+    async fn send(&mut self, header: &[u8], payload: &[u8]) -> io::Result<()> {
+        self.input.write_all_buf(&mut bytes::Buf::chain(header, payload)).await?;
+        self.input.flush().await
+    }
+
+    pub async fn read_header(&mut self) -> io::Result<ReplyHeader> {
+        let mut header = ReplyHeader::zeroed();
+        self.output.read_exact(bytemuck::bytes_of_mut(&mut header)).await?;
+        Ok(header)
+    }
+
+    pub async fn read_payload(&mut self, header: ReplyHeader) -> io::Result<Vec<u8>> {
+        let mut payload = vec![0; header.length];
+        self.output.read_exact(&mut payload).await?;
+        Ok(payload)
+    }
+
+    pub async fn skip_payload(&mut self, header: ReplyHeader) -> io::Result<()> {
+        tokio::io::copy_buf(&mut (&mut self.output).take(header.length as u64), &mut tokio::io::sink()).await.map(drop)
+    }
+
+    /// Returns once the process's memory is free. One that was already exiting keeps its own status.
+    pub async fn stop(mut self) -> io::Result<ExitStatus> {
+        let _ = self.child.start_kill();
+        self.child.wait().await
+    }
+}

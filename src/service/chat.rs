@@ -1,0 +1,90 @@
+//! A conversation as a prompt that fits the context.
+
+use std::sync::Arc;
+
+use super::prompt::Tail;
+use super::{Result, Service, ServiceError};
+use crate::memory::{Loan, Reservation};
+use crate::sandbox::SandboxError;
+use crate::text::{Message, Turn, defuse_special_tokens};
+
+const FIELD: &str = "messages";
+
+struct Conversation<'a> {
+    service: &'a Service,
+    messages: Vec<Message>,
+    /// It marks where the messages spell a special token.
+    separator: char,
+    memory: &'a Arc<Reservation>,
+}
+
+impl Service {
+    /// Fills `tail` with the prompt, less as few of the oldest turns as bring it within `room` tokens. System messages
+    /// and the last turn always stay, so it can be longer than that.
+    pub(super) async fn fit_chat(
+        &self,
+        mut messages: Vec<Message>,
+        room: usize,
+        tail: &mut Tail,
+        memory: &Arc<Reservation>,
+    ) -> Result<()> {
+        let separator =
+            defuse_special_tokens(&mut messages, &self.tokenizer, |bytes| memory.grow(bytes))?.ok_or_else(|| {
+                ServiceError::invalid(FIELD, "the messages use every one of the reserved characters U+FDD0 to U+FDEF")
+            })?;
+        let conversation = Conversation { service: self, messages, separator, memory };
+        conversation.encode_from(0, room, tail).await?;
+        if tail.count <= room {
+            return Ok(());
+        }
+        // A turn starts with a user's message, because many templates insist that roles alternate from one.
+        let messages = &conversation.messages;
+        let _starts_loan = memory.borrow(2 * messages.len() * size_of::<usize>())?;
+        let mut starts: Vec<usize> = (0..messages.len()).filter(|&index| messages[index].role == "user").collect();
+        if starts.is_empty() {
+            starts.extend(0..messages.len());
+        }
+        let mut candidates = 0..starts.len() - 1;
+        while !candidates.is_empty() {
+            let middle = candidates.start.midpoint(candidates.end);
+            match conversation.encode_from(starts[middle], room, tail).await {
+                Ok(()) if tail.count > room => candidates.start = middle + 1,
+                // If the template refuses the turns that are chosen, the last rendering says so.
+                Ok(()) | Err(ServiceError::Invalid { .. }) => candidates.end = middle,
+                Err(error) => return Err(error),
+            }
+        }
+        conversation.encode_from(starts[candidates.start], usize::MAX, tail).await
+    }
+}
+
+impl Conversation<'_> {
+    /// It stops early once there are more than `enough` tokens.
+    async fn encode_from(&self, first: usize, enough: usize, tail: &mut Tail) -> Result<()> {
+        let (text, _loan) = self.render_from(first).await?;
+        tail.clear();
+        for part in text.split(self.separator) {
+            self.service.encode_onto(tail, FIELD, part, enough, self.memory).await?;
+        }
+        Ok(())
+    }
+
+    async fn render_from(&self, first: usize) -> Result<(String, Option<Loan>)> {
+        let Service { template, sandbox, .. } = self.service;
+        let _turns_loan = self.memory.borrow(2 * self.messages.len() * size_of::<Turn>())?;
+        let kept =
+            self.messages.iter().enumerate().filter(|(index, message)| *index >= first || message.role == "system");
+        let rendering =
+            template.rendering(Some(kept.map(|(_, Message { role, content })| Turn { role, content }).collect()));
+        // Our own template's cost is known, so it needs no sandbox.
+        let rendered = if template.is_built_in() {
+            let loan = self.memory.borrow(rendering.usual_bytes())?;
+            let text = rendering.render().map_err(|error| SandboxError::Refused(error.to_string()));
+            text.map(|text| (text, Some(loan)))
+        } else {
+            sandbox.render(rendering, self.memory).await
+        };
+        let explain = |problem| format!("the chat template refused these messages: {problem}");
+        rendered.map_err(|error| ServiceError::of_sandbox(error, FIELD, explain))
+    }
+}
