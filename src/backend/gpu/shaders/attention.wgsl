@@ -50,7 +50,7 @@ fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index
                     }
                 }
             }
-            scores[thread] = sum_quad(sums);
+            scores[thread] = finite_or_nan(sum_quad(sums));
             slots[thread] = slot + HEADS * HEAD_QUADS;
         }
         workgroupBarrier();

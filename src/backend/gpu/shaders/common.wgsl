@@ -63,3 +63,9 @@ fn wanted(index: u32) -> vec2<u32> {
 fn sum_quad(quad: vec4<f32>) -> f32 {
     return (quad.x + quad.y) + (quad.z + quad.w);
 }
+
+// Turns an infinity into NaN. A softmax, a norm or an activation could turn it into zero, and so hide the overflow.
+fn finite_or_nan(value: f32) -> f32 {
+    let bits = bitcast<u32>(value);
+    return bitcast<f32>(bits | select(0u, 0x00400000u, (bits & 0x7f800000u) == 0x7f800000u));
+}

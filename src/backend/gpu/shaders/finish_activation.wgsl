@@ -1,12 +1,13 @@
 // `pipelines.rs` defines `activate` as one of these.
 
 fn finish(row: u32, quad: u32, sums: vec4<f32>) {
-    output[row * op.output_stride + quad] = activate(sums);
+    let x = vec4(finite_or_nan(sums.x), finite_or_nan(sums.y), finite_or_nan(sums.z), finite_or_nan(sums.w));
+    output[row * op.output_stride + quad] = activate(x);
 }
 
 // x / (1 + e^-slope). The exponent is capped, because a device need not have infinity.
 fn gate(x: vec4<f32>, slope: vec4<f32>) -> vec4<f32> {
-    return x / (1.0 + exp(min(-slope, vec4(80.0))));
+    return select(x / (1.0 + exp(min(-slope, vec4(80.0)))), vec4(0.0), slope < vec4(-80.0));
 }
 
 // (1 + tanh u) / 2 = 1 / (1 + e^-2u)

@@ -46,7 +46,7 @@ fn prepare_rows(thread: u32, first: u32, count: u32) {
     }
     workgroupBarrier();
     if thread < count {
-        inverse_deviations[thread] = inverseSqrt(row_average(thread) + NORM_EPSILON);
+        inverse_deviations[thread] = inverseSqrt(finite_or_nan(row_average(thread)) + NORM_EPSILON);
     }
     workgroupBarrier();
 }
