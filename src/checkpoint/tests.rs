@@ -125,7 +125,10 @@ fn set_modified(file: &Path, time: SystemTime) {
 #[track_caller]
 fn assert_changed<T>(outcome: Result<T>, file: &Path) {
     let message = outcome.err().unwrap_or_else(|| panic!("{} was read", file.display())).to_string();
-    assert!(message.starts_with(file.to_str().unwrap()) && message.contains("changed while"), "{message}");
+    let (named, _) = message.split_once(": changed while").unwrap_or_else(|| panic!("{message}"));
+    // An archive's member is named as if the archive were a folder.
+    let on_disk = Path::new(named).ancestors().find_map(|path| path.canonicalize().ok());
+    assert_eq!(on_disk, Some(file.canonicalize().unwrap()), "{message}");
 }
 
 #[test]

@@ -59,3 +59,28 @@ pub fn parse(line: u64, text: &str, wanted: &Wanted) -> Result<Record, String> {
     let doubt = is_padded.then_some("white space around a text is scored as it stands");
     Ok(Record { line, names: names.into(), cells, text_column, context_column, doubt })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn a_member_costs_no_more_in_a_wide_line() {
+        const MEMBERS: usize = 4000;
+        let wanted = Wanted { text: None, context: None };
+        let [narrow, wide] = [MEMBERS / 16, MEMBERS].map(|width| {
+            let members: String = (1..width).map(|number| format!(r#""member {number:04}": 0, "#)).collect();
+            let line = format!(r#"{{{members}"text": "a"}}"#);
+            let time = |_| {
+                let start = Instant::now();
+                (0..MEMBERS / width).for_each(|_| assert_eq!(parse(1, &line, &wanted).unwrap().cells.len(), width));
+                start.elapsed()
+            };
+            // The fastest of many short runs is one that nothing interrupted.
+            (0..50).map(time).min().unwrap()
+        });
+        assert!(wide < 3 * narrow, "{wide:?} against {narrow:?}");
+    }
+}

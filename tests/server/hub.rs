@@ -361,6 +361,15 @@ fn the_proxy_for_the_hub_s_scheme_is_used() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn missing_root_certificates_are_named() {
+    let hub = Hub::start();
+    let mut pull = pull(&hub);
+    pull.env("HF_ENDPOINT", format!("https://{}", hub.address));
+    assert!(failure(pull.env("SSL_CERT_FILE", "/dev/null").env_remove("SSL_CERT_DIR")).contains("set SSL_CERT_FILE"));
+}
+
+#[test]
 fn a_gated_model_says_to_accept_its_terms() {
     let hub = Hub::start();
     hub.misbehave(|request, reply| {

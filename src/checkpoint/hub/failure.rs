@@ -43,9 +43,21 @@ impl Failure {
                 // Each attempt costs a whole timeout.
                 Self { retries: 1, ..Self::permanent(problem) }
             }
-            ureq::Error::Io(error) => Self::download(error, RETRIES),
+            ureq::Error::Rustls(error) => Self::tls(error),
+            // rustls reports a failed handshake inside an I/O error.
+            ureq::Error::Io(error) => match error.downcast() {
+                Ok(error @ rustls::Error::InvalidCertificate(_)) => Self::tls(error),
+                Ok(other) => Self::download(other, RETRIES),
+                Err(other) => Self::download(other, RETRIES),
+            },
             other => Self::download(other, RETRIES),
         }
+    }
+
+    fn tls(error: rustls::Error) -> Self {
+        Self::permanent(format!(
+            "download failed ({error}); check the system's root certificates, or on Linux set SSL_CERT_FILE"
+        ))
     }
 
     pub fn disk(path: &Path, error: io::Error) -> Self {
