@@ -2,15 +2,22 @@
 //! allocates or waits, however slow the reader.
 
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, OnceLock};
-use std::thread::Thread;
+#[cfg(not(loom))]
+use std::{
+    sync::OnceLock,
+    sync::atomic::{AtomicBool, AtomicU32, AtomicUsize},
+    thread::Thread,
+};
 
-use tokio::sync::Notify;
-use tokio::sync::futures::Notified;
+#[cfg(not(loom))]
+use tokio::sync::{Notify, futures::Notified};
 
 use super::{EngineConfig, Report, Request, Task, Work};
+// `tests/loom` compiles this file against models of the same types.
+#[cfg(loom)]
+use crate::modelled::{AtomicBool, AtomicU32, AtomicUsize, Notified, Notify, OnceLock, Thread};
 use crate::sampling::{Logprobs, SamplingError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -145,6 +152,7 @@ pub struct Mailbox {
     pub work: Work,
     /// One for each task, in order.
     pub outputs: Box<[Output]>,
+    started: AtomicBool,
     changed: Notify,
     worker: Thread,
     _keep_alive: Box<dyn Send + Sync>,
@@ -171,7 +179,7 @@ impl Mailbox {
             masks_given: AtomicUsize::new(0),
         };
         let outputs = request.tasks.iter().map(output).collect();
-        Self { work, outputs, changed: Notify::new(), worker, _keep_alive: keep_alive }
+        Self { work, outputs, started: AtomicBool::new(false), changed: Notify::new(), worker, _keep_alive: keep_alive }
     }
 
     /// Resolves at the first change after this call. Call it, then look at the outputs, then await it.
@@ -181,6 +189,40 @@ impl Mailbox {
 
     pub(super) fn wake_readers(&self) {
         self.changed.notify_waiters();
+    }
+
+    /// Whether any sequence has left the queue, to run or because it needed no running.
+    pub fn has_started(&self) -> bool {
+        self.started.load(Relaxed)
+    }
+
+    pub(super) fn mark_started(&self) {
+        if !self.started.swap(true, Relaxed) {
+            self.wake_readers();
+        }
+    }
+
+    /// Also resolves if the request ends without starting.
+    pub async fn until_started(&self) {
+        self.until(|| self.has_started() || self.is_finished()).await;
+    }
+
+    pub async fn until_finished(&self) {
+        self.until(|| self.is_finished()).await;
+    }
+
+    fn is_finished(&self) -> bool {
+        self.outputs.iter().rev().all(|output| output.finish().is_some())
+    }
+
+    async fn until(&self, holds: impl Fn() -> bool) {
+        loop {
+            let changed = self.changed();
+            if holds() {
+                return;
+            }
+            changed.await;
+        }
     }
 
     /// Ends one sequence within a step.

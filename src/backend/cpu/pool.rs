@@ -9,14 +9,23 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+#[cfg(not(loom))]
+use std::{
+    hint::spin_loop,
+    sync::atomic::{AtomicBool, AtomicU64, AtomicUsize},
+    thread::{self, JoinHandle},
+    time::Instant,
+};
+
+// `tests/loom` compiles this file against models of the same types.
+#[cfg(loom)]
+use crate::modelled::{AtomicBool, AtomicU64, AtomicUsize, Instant, JoinHandle, spin_loop, thread};
 
 /// Long enough to bridge the sampling between two steps; after it an idle thread sleeps.
 const SPIN_TIME: Duration = Duration::from_micros(500);
 /// Spins between offers of the core to another thread, which may be the one being waited for.
-const SPINS_PER_YIELD: u32 = 256;
+const SPINS_PER_YIELD: u32 = if cfg!(loom) { 1 } else { 256 };
 
 /// Takes a task's index and the index of the thread that runs it.
 type Job<'a> = dyn Fn(usize, usize) + Sync + 'a;
@@ -89,7 +98,7 @@ fn spin_until(ready: impl Fn() -> bool, give_up: impl Fn() -> bool) -> bool {
             if ready() {
                 return true;
             }
-            std::hint::spin_loop();
+            spin_loop();
         }
         thread::yield_now();
     }
@@ -184,7 +193,7 @@ impl<'a, T> Divided<'a, T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
 
