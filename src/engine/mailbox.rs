@@ -2,15 +2,22 @@
 //! allocates or waits, however slow the reader.
 
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, OnceLock};
-use std::thread::Thread;
+#[cfg(not(loom))]
+use std::{
+    sync::OnceLock,
+    sync::atomic::{AtomicBool, AtomicU32, AtomicUsize},
+    thread::Thread,
+};
 
-use tokio::sync::Notify;
-use tokio::sync::futures::Notified;
+#[cfg(not(loom))]
+use tokio::sync::{Notify, futures::Notified};
 
 use super::{EngineConfig, Report, Request, Task, Work};
+// `tests/loom` compiles this file against models of the same types.
+#[cfg(loom)]
+use crate::modelled::{AtomicBool, AtomicU32, AtomicUsize, Notified, Notify, OnceLock, Thread};
 use crate::sampling::{Logprobs, SamplingError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
