@@ -35,9 +35,10 @@ impl Moments {
         Self { count: 0, sums: vec![0.0; width], squares: vec![0.0; width] }
     }
 
-    /// A text's first position is unlike any other, and would skew so small a sample.
+    /// A text's first position is unlike any other, and would skew so small a sample. A state that overflowed is
+    /// left out too, or it would spoil the logits of every request.
     pub fn add_hidden(&mut self, position: usize, hidden: &[f32]) {
-        if position > 0 {
+        if position > 0 && hidden.iter().all(|value| value.is_finite()) {
             self.add(hidden);
         }
     }

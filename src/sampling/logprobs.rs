@@ -34,8 +34,8 @@ impl Scorer {
         top: usize,
         set: Option<&[f32]>,
     ) -> Result<Logprobs<'_>, SamplingError> {
-        self.row.load(logits);
-        let largest = self.row.survey().map_err(|_| SamplingError::NotFinite)?;
+        self.row.load(logits)?;
+        let largest = self.row.survey()?;
         self.top.clear();
         if top > 0 {
             self.top.extend_from_slice(self.row.best(top));

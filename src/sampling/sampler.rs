@@ -64,7 +64,7 @@ impl Sampler {
     }
 
     fn adjust(&mut self, logits: &[f32], draw: Draw) -> Result<f32, SamplingError> {
-        self.row.load(logits);
+        self.row.load(logits)?;
         penalties::for_each_change(draw.settings, draw.history, draw.generated, &mut self.counts, |token, change| {
             change.apply(&mut self.row.values[token as usize])
         });

@@ -34,9 +34,11 @@ impl Spans {
     }
 
     /// Logits past the row's length belong to padding that has no token.
-    pub fn load(&mut self, logits: &[f32]) {
-        let length = self.values.len();
-        self.values.copy_from_slice(&logits[..length]);
+    ///
+    /// Overflow is looked for here, because later a ban can hide it and minus infinity means a ban.
+    pub fn load(&mut self, logits: &[f32]) -> Result<(), SamplingError> {
+        let finite = vector::copy_finite(&logits[..self.values.len()], &mut self.values);
+        finite.then_some(()).ok_or(SamplingError::NotFinite)
     }
 
     /// Finds the largest value. The methods that look for large values need this done first.

@@ -110,14 +110,30 @@ fn a_draw_depends_on_seed_choice_and_position() {
 }
 
 #[test]
-fn padding_masks_and_broken_logits() {
+fn padding_and_masks_rule_tokens_out() {
     let (mut sampler, greedy) = (Sampler::new(3), Sampling { temperature: 0.0, ..Sampling::default() });
     assert_eq!(sampler.sample(&[1.0, 2.0, 2.0, 9.0], draw(&greedy)), Ok(1));
     let mut masked =
         |bits| sampler.sample(&[1.0, 2.0, 0.0], Draw { allowed: Some(&[AtomicU32::new(bits)]), ..draw(&greedy) });
     assert_eq!((masked(0b101), masked(0)), (Ok(0), Err(SamplingError::NothingAllowed)));
-    for broken in [f32::NAN, f32::INFINITY] {
-        assert_eq!(sampler.sample(&[broken, 2.0, 0.0], draw(&greedy)), Err(SamplingError::NotFinite));
+}
+
+#[test]
+fn a_logit_that_is_not_finite_is_reported_even_where_it_is_banned() {
+    const VOCAB: usize = 300;
+    let (mut sampler, mut scorer) = (Sampler::new(VOCAB), Scorer::new(VOCAB));
+    for broken in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+        for token in 0..VOCAB {
+            let mut logits = [1.0; VOCAB];
+            logits[token] = broken;
+            let banning = Sampling { stop_tokens: vec![token as u32], min_tokens: 1, ..Sampling::default() };
+            for settings in [Sampling { temperature: 0.0, ..Sampling::default() }, banning] {
+                assert_eq!(sampler.sample(&logits, draw(&settings)), Err(SamplingError::NotFinite));
+            }
+            for set in [None, Some(&[1.0][..])] {
+                assert_eq!(scorer.score(&logits, 7, 1, set).err(), Some(SamplingError::NotFinite));
+            }
+        }
     }
 }
 

@@ -18,6 +18,7 @@ mod hub;
 mod library;
 mod load;
 mod operation;
+mod overflow;
 mod playground;
 mod score_command;
 mod scoring;

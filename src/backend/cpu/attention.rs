@@ -201,14 +201,15 @@ impl<T: Float> TileKernel for Attend<'_, T> {
             for (row, sums) in sums.into_iter().enumerate() {
                 let scores = scores[row * stride + first_block * BLOCK_TOKENS..].as_chunks_mut().0;
                 for page in 0..P {
-                    scores[page] = simd.to_array(sums[page]);
+                    // The softmax would take an overflow to minus infinity for a masked position.
+                    scores[page] = simd.to_array(math::if_finite(simd, sums[page], sums[page]));
                 }
             }
         }
 
         let mut totals = [0.0; R];
         for (row, total) in totals.iter_mut().enumerate() {
-            // Masked positions get a weight of exactly zero, which changes no sum.
+            // Masked positions get a weight of exactly zero, whatever their keys hold.
             let scores = &mut scores[row * stride..][..table.len() * BLOCK_TOKENS];
             scores[visible + row..].fill(f32::NEG_INFINITY);
             let largest = math::max(simd, scores);
@@ -219,13 +220,12 @@ impl<T: Float> TileKernel for Attend<'_, T> {
         for first_vector in (0..head_vectors).step_by(P) {
             let columns: [usize; P] = std::array::from_fn(|vector| (first_vector + vector).min(head_vectors - 1));
             let mut sums = [[simd.splat(0.0); P]; R];
-            for (index, &block) in table.iter().enumerate() {
+            for (index, &block) in table[..visible.div_ceil(BLOCK_TOKENS)].iter().enumerate() {
                 let start = index * BLOCK_TOKENS;
                 let weights: [&[f32]; R] = std::array::from_fn(|row| &scores[row * stride + start..][..BLOCK_TOKENS]);
                 let upcoming = pool.as_ptr().wrapping_add(shape.values(head, table[last_block.min(index + 2)]).start);
-                // Slots past `positions` hold another sequence's leftovers, which may not even be numbers.
                 let slots = pool[shape.values(head, block)].chunks_exact(head_vectors);
-                for (slot, values) in (0..BLOCK_TOKENS.min(positions - start)).zip(slots) {
+                for (slot, values) in (0..BLOCK_TOKENS.min(visible - start)).zip(slots) {
                     let mut vectors = [simd.splat(0.0); P];
                     for vector in 0..P {
                         if vector % vectors_per_line == 0 {
@@ -234,6 +234,20 @@ impl<T: Float> TileKernel for Attend<'_, T> {
                         vectors[vector] = T::load(simd, &values[columns[vector]]);
                     }
                     math::add_outer_product(simd, &mut sums, std::array::from_fn(|row| weights[row][slot]), vectors);
+                }
+            }
+            // A row must not touch a later position's values even with a weight of zero, since they may be infinite.
+            for later in 1..R {
+                let position = visible + later - 1;
+                let values = &pool[shape.values(head, table[position / BLOCK_TOKENS])];
+                for vector in 0..P {
+                    let value = T::load(simd, &values[position % BLOCK_TOKENS * head_vectors + columns[vector]]);
+                    for row in 0..R {
+                        if row >= later {
+                            let weight = simd.splat(scores[row * stride + position]);
+                            sums[row][vector] = simd.mul_add(weight, value, sums[row][vector]);
+                        }
+                    }
                 }
             }
             for (row, sums) in sums.into_iter().enumerate() {

@@ -51,8 +51,8 @@ pub trait Block: Pod + Send + Sync {
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>);
     fn weight(&self, input: usize, output: usize) -> f32;
 
-    /// What one unit of this row's `Input`s is worth.
-    fn input_scale<S: Simd>(simd: S, row: &[f32]) -> f32;
+    /// What one unit of this row's `Input`s is worth. Integers cannot hold a NaN or an infinity, so the scale does.
+    fn input_scale(row: &[f32]) -> f32;
     fn encode<S: Simd>(simd: S, x: &Lanes<f32>, inverse_scale: f32) -> Lanes<Self::Input>;
 
     /// Adds the products for `P` panels to their sums.
@@ -88,7 +88,7 @@ impl<T: Float> Block for FloatBlock<T> {
     }
 
     #[inline(always)]
-    fn input_scale<S: Simd>(_: S, _: &[f32]) -> f32 {
+    fn input_scale(_: &[f32]) -> f32 {
         1.0
     }
 
@@ -165,12 +165,9 @@ impl Block for Int8Block {
     }
 
     #[inline(always)]
-    fn input_scale<S: Simd>(simd: S, row: &[f32]) -> f32 {
-        let mut largest = simd.splat(1e-30);
-        for x in row.as_chunks().0 {
-            largest = simd.max(largest, math::abs(simd, simd.load(x)));
-        }
-        math::max_lane(simd, largest) / f32::from(i16::MAX)
+    fn input_scale(row: &[f32]) -> f32 {
+        // `clamp` keeps a NaN, which `max` would drop.
+        math::largest_magnitude(row).clamp(1e-30, f32::INFINITY) / f32::from(i16::MAX)
     }
 
     #[inline(always)]

@@ -95,7 +95,7 @@ impl<B: Block> Kernel for Encode<'_, B> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> f32 {
-        let scale = B::input_scale(simd, self.values);
+        let scale = B::input_scale(self.values);
         for (group, values) in self.values.as_chunks::<GROUP>().0.iter().enumerate() {
             let index = group * self.rows + self.row;
             // SAFETY: each row belongs to one task.

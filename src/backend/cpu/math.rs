@@ -96,6 +96,22 @@ pub fn abs<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
     simd.max(simd.sub(simd.splat(0.0), x), x)
 }
 
+/// `result` where `x` is finite, and NaN elsewhere. It goes before a step that would turn an infinity into a number.
+#[inline(always)]
+pub fn if_finite<S: Simd>(simd: S, x: S::Floats, result: S::Floats) -> S::Floats {
+    simd.mul_add(x, simd.splat(0.0), result)
+}
+
+/// The largest absolute value, or NaN if there is one. Floats without their signs order as their bits do, NaN last.
+#[inline(always)]
+pub fn largest_magnitude(values: &[f32]) -> f32 {
+    let mut largest = 0;
+    for value in values {
+        largest = value.abs().to_bits().max(largest);
+    }
+    f32::from_bits(largest)
+}
+
 /// The polynomial with these coefficients, highest power first.
 #[inline(always)]
 fn polynomial<S: Simd, const N: usize>(simd: S, coefficients: [f32; N], x: S::Floats) -> S::Floats {
@@ -126,12 +142,14 @@ pub fn exp<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
 fn gate<S: Simd>(simd: S, x: S::Floats, exponent: S::Floats) -> S::Floats {
     // Past this the result is as good as zero, and going on would make it subnormal.
     let exponent = simd.min(simd.splat(50.0), exponent);
-    simd.div(x, simd.add(simd.splat(1.0), exp(simd, exponent)))
+    // The capped divisor could not bring a still more negative `x` down to zero.
+    simd.div(simd.max(simd.splat(-1e9), x), simd.add(simd.splat(1.0), exp(simd, exponent)))
 }
 
+/// NaN where `x` is not finite.
 #[inline(always)]
 pub fn activate<S: Simd>(simd: S, activation: Activation, x: S::Floats) -> S::Floats {
-    match activation {
+    let result = match activation {
         Activation::GeluTanh => {
             // (1 + tanh u) / 2 = 1 / (1 + e^-2u), with u = sqrt(2 / pi) (x + 0.044715 x^3)
             const SLOPE: f32 = -2.0 * 0.797_884_6;
@@ -148,10 +166,11 @@ pub fn activate<S: Simd>(simd: S, activation: Activation, x: S::Floats) -> S::Fl
         Activation::QuickGelu => gate(simd, x, simd.mul(x, simd.splat(-1.702))),
         Activation::Silu => gate(simd, x, simd.mul(x, simd.splat(-1.0))),
         Activation::Relu => simd.max(simd.splat(0.0), x),
-    }
+    };
+    if_finite(simd, x, result)
 }
 
-/// The largest value, or minus infinity for none.
+/// The largest value, or minus infinity for none. It may pass over a NaN.
 #[inline(always)]
 pub fn max<S: Simd>(simd: S, values: &[f32]) -> f32 {
     let (vectors, rest) = values.as_chunks();

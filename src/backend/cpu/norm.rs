@@ -47,7 +47,9 @@ impl Kernel for Normalise<'_> {
             let centred = simd.sub(load_padded(simd, x, mean), simd.splat(mean));
             squares = simd.mul_add(centred, centred, squares);
         }
-        let scale = (math::sum_lanes(simd, squares) / x.len() as f32 + epsilon).sqrt().recip();
+        let variance = math::sum_lanes(simd, squares) / x.len() as f32;
+        // An infinite variance would give a scale of zero, and so an ordinary-looking row.
+        let scale = if variance.is_finite() { (variance + epsilon).sqrt().recip() } else { f32::NAN };
         for (((out, &x), &weight), &bias) in out.iter_mut().zip(x).zip(weight).zip(bias) {
             *out = (x - mean) * scale * weight + bias;
         }

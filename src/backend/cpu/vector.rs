@@ -24,6 +24,19 @@ macro_rules! vectorised {
 }
 
 vectorised! {
+    /// Copies `from` into `to`, which is as long, and says whether every value is finite.
+    fn copy_finite(simd, from: &'a [f32], to: &'a mut [f32]) -> bool {
+        let mut check = simd.splat(0.0);
+        for (from, to) in from.chunks(LANES).zip(to.chunks_mut(LANES)) {
+            let x = math::load_padded(simd, from, 0.0);
+            check = simd.add(check, simd.sub(x, x));
+            math::store_clipped(simd, x, to);
+        }
+        math::sum_lanes(simd, check) == 0.0
+    }
+}
+
+vectorised! {
     /// Fills `maxima` with the largest of each `span` values, and says whether every value is a number below infinity.
     fn span_maxima(simd, values: &'a [f32], span: usize, maxima: &'a mut [f32]) -> bool {
         let mut sound = true;

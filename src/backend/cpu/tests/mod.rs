@@ -1,10 +1,12 @@
 //! Each kernel against the plain loop that it stands for, on every instruction set that this CPU has.
 
+mod overflow;
+
 use half::f16;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::arena::Layout;
+use super::arena::{Arena, Layout};
 use super::block::{Block, FloatBlock, GROUP, Int8Block};
 use super::inputs::InputSpans;
 use super::matmul::{Finish, multiply};
@@ -18,29 +20,45 @@ fn random(generator: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
     (0..count).map(|_| generator.random_range(-1.0..1.0)).collect()
 }
 
+fn cpu(isa: Isa) -> Cpu {
+    Cpu { isa, pool: Pool::new(3).unwrap(), prefetch_for_one_row: true }
+}
+
+/// `weights` is `[input][output]`.
+fn packed<B: Block>(isa: Isa, weights: &[f32], bias: &[f32]) -> (Matrix<B>, Arena) {
+    let (mut layout, outputs) = (Layout::default(), bias.len());
+    let matrix = Matrix::<B>::reserve(&mut layout, weights.len() / outputs, outputs);
+    let mut arena = layout.allocate().unwrap();
+    for (group, weights) in weights.chunks(GROUP * outputs).enumerate() {
+        matrix.pack(isa, &mut arena, Slice::Inputs { group }, weights);
+    }
+    arena.get_mut(matrix.bias)[..outputs].copy_from_slice(bias);
+    (matrix, arena)
+}
+
+/// `2 + x * matrix + bias`, as `[row][output]`.
+fn product<B: Block>(cpu: &mut Cpu, matrix: &Matrix<B>, arena: &Arena, x: &[f32]) -> Vec<Vec<f32>> {
+    let (mut layout, width, rows) = (Layout::default(), matrix.inputs, x.len() / matrix.inputs);
+    let spans = InputSpans::<B>::reserve(&mut layout, rows, width, cpu.pool.threads());
+    let mut scratch = layout.allocate().unwrap();
+    let mut inputs = spans.take(&mut scratch.carve());
+    inputs.fill(cpu, rows, width, |row, out| {
+        out.copy_from_slice(&x[row * width..][..width]);
+        0.0
+    });
+    let mut out = vec![2.0; rows * padded(matrix.outputs)];
+    multiply(cpu, &inputs, arena, matrix, Finish::Add, &mut out);
+    out.chunks(padded(matrix.outputs)).map(|row| row[..matrix.outputs].to_vec()).collect()
+}
+
 /// `weight_error` is how far a stored weight may be from the original, and `input_error` likewise.
 fn check_product<B: Block>(weight_error: f32, input_error: f32) {
     let mut generator = ChaCha8Rng::seed_from_u64(1);
     let shapes = [(1, 1, 1), (2, 64, 64), (3, 65, 17), (4, 7, 130), (5, 200, 63), (6, 128, 16), (19, 131, 200)];
     for (isa, (rows, inputs, outputs)) in Isa::available().flat_map(|isa| shapes.map(|shape| (isa, shape))) {
         let [x, weights, bias] = [rows * inputs, inputs * outputs, outputs].map(|count| random(&mut generator, count));
-        let (mut layout, mut scratch) = (Layout::default(), Layout::default());
-        let matrix = Matrix::<B>::reserve(&mut layout, inputs, outputs);
-        let spans = InputSpans::<B>::reserve(&mut scratch, rows, inputs, 3);
-        let (mut arena, mut scratch) = (layout.allocate().unwrap(), scratch.allocate().unwrap());
-        for (group, weights) in weights.chunks(GROUP * outputs).enumerate() {
-            matrix.pack(isa, &mut arena, Slice::Inputs { group }, weights);
-        }
-        arena.get_mut(matrix.bias)[..outputs].copy_from_slice(&bias);
-
-        let (mut cpu, mut packed) =
-            (Cpu { isa, pool: Pool::new(3).unwrap(), prefetch_for_one_row: true }, spans.take(&mut scratch.carve()));
-        packed.fill(&mut cpu, rows, inputs, |row, out| {
-            out.copy_from_slice(&x[row * inputs..][..inputs]);
-            0.0
-        });
-        let mut out = vec![2.0; rows * padded(outputs)];
-        multiply(&mut cpu, &packed, &arena, &matrix, Finish::Add, &mut out);
+        let (matrix, arena) = packed::<B>(isa, &weights, &bias);
+        let out = product(&mut cpu(isa), &matrix, &arena, &x);
 
         let mut stored = vec![0.0; inputs];
         for output in 0..outputs {
@@ -49,7 +67,7 @@ fn check_product<B: Block>(weight_error: f32, input_error: f32) {
             for row in 0..rows {
                 let expected =
                     2.0 + bias[output] + x[row * inputs..].iter().zip(&stored).map(|(x, w)| x * w).sum::<f32>();
-                let got = out[row * padded(outputs) + output];
+                let got = out[row][output];
                 assert!((got - expected).abs() <= 2e-5 + input_error * inputs as f32, "{isa:?}: {got}, not {expected}");
             }
         }
