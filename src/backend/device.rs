@@ -48,7 +48,7 @@ impl Device {
         if info.kind == AdapterKind::Software {
             tracing::warn!("{} is a software adapter, not a GPU; --device cpu is far faster", info.name);
         }
-        Ok(Kind::Gpu(precision, adapter))
+        Ok(Kind::Gpu(precision.on_gpu(), adapter))
     }
 }
 

@@ -30,6 +30,18 @@ pub enum Precision {
     F16,
     /// Weights in int8, KV cache in f16, activations in int16 on a CPU and f32 on a GPU
     Int8,
+    /// As int8, with activations in int8 too: faster on a CPU with VNNI or sdot. On a GPU it means int8
+    W8a8,
+}
+
+impl Precision {
+    /// The most exact first.
+    pub const ALL: [Self; 4] = [Self::F32, Self::F16, Self::Int8, Self::W8a8];
+
+    /// A GPU's activations are always f32.
+    fn on_gpu(self) -> Self {
+        if self == Self::W8a8 { Self::Int8 } else { self }
+    }
 }
 
 impl std::fmt::Display for Precision {
@@ -38,6 +50,7 @@ impl std::fmt::Display for Precision {
             Self::F32 => "f32",
             Self::F16 => "f16",
             Self::Int8 => "int8",
+            Self::W8a8 => "w8a8",
         })
     }
 }
@@ -125,10 +138,10 @@ impl Kind {
 
     /// On the same device, and never the reference.
     pub fn at(self, precision: Precision) -> Self {
-        if let Self::Gpu(_, adapter) = self { Self::Gpu(precision, adapter) } else { Self::Native(precision) }
+        if let Self::Gpu(_, adapter) = self { Self::Gpu(precision.on_gpu(), adapter) } else { Self::Native(precision) }
     }
 
-    /// `sample` is some ordinary text's tokens, from which f16 and int8 learn the range of the last hidden state.
+    /// `sample` is some ordinary text's tokens, from which rounded precisions learn the range of the last hidden state.
     pub fn load(
         self,
         checkpoint: &mut Checkpoint,

@@ -18,6 +18,14 @@ pub enum Target {
     Gpu,
 }
 
+impl Target {
+    fn precisions(self) -> impl Iterator<Item = Precision> {
+        Precision::ALL
+            .into_iter()
+            .filter(move |&precision| matches!(self, Self::Cpu(_)) || precision.on_gpu() == precision)
+    }
+}
+
 /// Each instruction set that this machine has, and its first GPU adapter.
 fn targets() -> impl Iterator<Item = Target> {
     let targets = Isa::available().map(Target::Cpu);
@@ -118,7 +126,7 @@ fn f32_and_the_reference_match_transformers() {
 #[test]
 fn rounded_precisions_stay_near_transformers() {
     for (name, target) in cases() {
-        for (precision, tolerance) in [(Precision::F16, 0.004), (Precision::Int8, 0.1)] {
+        for (precision, tolerance) in [(Precision::F16, 0.004), (Precision::Int8, 0.1), (Precision::W8a8, 0.15)] {
             let (mean, _) = errors(&mut *native(name, precision, target, 2), name);
             assert!(mean < tolerance, "{name} at {precision} on {target:?}: {mean}");
         }
@@ -146,7 +154,7 @@ pub fn bits(logits: Vec<Vec<f32>>) -> Vec<u32> {
 fn logits_are_bit_identical_for_any_company_chunking_and_threads() {
     let texts = prop::collection::vec(prop::collection::vec(0..384u32, 30..90), 1..4);
     let chunks = prop::collection::vec(prop_oneof![1..4usize, 1..50usize], 1..6);
-    let all = cases().flat_map(|(name, target)| PRECISIONS.map(|precision| (name, target, precision)));
+    let all = cases().flat_map(|(name, target)| target.precisions().map(move |precision| (name, target, precision)));
     for ((name, target, precision), threads) in all.zip((2..7).cycle()) {
         let backends = std::cell::RefCell::new([1, threads].map(|threads| native(name, precision, target, threads)));
         let result = TestRunner::new(testing::seeded(6)).run(&(&texts, &chunks), |(texts, chunks)| {

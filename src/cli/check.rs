@@ -12,7 +12,7 @@ use crate::service::{Comparison, OpenModel};
 use crate::text::SAMPLE_TEXT;
 use crate::text_file;
 
-/// A precision passes at this agreement or more, and this error or less. GPT-2 124M at int8 is well inside both.
+/// A precision passes at this agreement or more, and this error or less. GPT-2 124M is inside both at every precision.
 const SAFE_AGREEMENT: f64 = 0.97;
 const SAFE_ERROR: f64 = 0.05;
 
@@ -64,7 +64,9 @@ impl Check {
         )?;
         let mut comparison = Comparison::new(model, ids, self.model.threads())?;
         let mut verdicts = Vec::new();
-        for precision in [Precision::F32, Precision::F16, Precision::Int8] {
+        let mut speeds = Vec::new();
+        // A GPU runs w8a8 as int8, which need not be measured twice.
+        for precision in Precision::ALL.into_iter().filter(|&precision| kind.at(precision).precision() == precision) {
             let found = match comparison.measure(kind.at(precision)) {
                 Ok(found) => found,
                 Err(error) => {
@@ -85,7 +87,13 @@ impl Check {
             )?;
             let safe = found.agreement >= SAFE_AGREEMENT && found.mean_error <= SAFE_ERROR;
             verdicts.push(format!("{precision} {} this model's answers.", if safe { "keeps" } else { "CHANGES" }));
+            // The product weighs a gain in scoring and the same gain in writing alike.
+            speeds.extend(safe.then_some((precision, found.scored_per_second * found.written_per_second)));
         }
+        verdicts.push(match speeds.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)) {
+            Some((fastest, _)) => format!("\nThe fastest that keeps them on this machine is --precision {fastest}"),
+            None => "\nNo precision keeps them.".to_owned(),
+        });
         writeln!(
             out,
             "\nErrors are in each true token's log-probability. \"Same greedy\" counts tokens before the first that differs."

@@ -69,7 +69,7 @@ impl Inspect {
         let mut out = std::io::stdout().lock();
         rows.iter().try_for_each(|(label, value)| writeln!(out, "{label:<14} {value}"))?;
         writeln!(out, "\nprecision    weights  one context  least --memory-limit")?;
-        for precision in [Precision::F32, Precision::F16, Precision::Int8] {
+        for precision in Precision::ALL {
             let (max_batch, max_queue, threads) = (DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE, platform::cpu_quota());
             let plan =
                 Demand { model, backend: Kind::Native(precision), threads, max_batch, max_queue }.smallest_plan();

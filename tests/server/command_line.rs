@@ -56,4 +56,13 @@ fn check_reports_each_precision() {
     let error = |name: &str| row(name)[2].parse::<f64>().unwrap();
     assert_eq!((row("f32")[1], row("f32")[4]), ("100.00%", "48/48"));
     assert!(error("f32") < 1e-4 && error("f32") < error("f16") && error("f16") < error("int8"), "{report}");
+    assert!(error("f16") < error("w8a8") && error("w8a8") < 0.15, "{report}");
+
+    let speed = |name: &str| row(name)[6..].iter().map(|rate| rate.parse::<f64>().unwrap()).product::<f64>();
+    let keeps = |name: &str| report.contains(&format!("\n{name} keeps"));
+    let (_, fastest) = report.trim_end().rsplit_once("on this machine is --precision ").unwrap();
+    assert!(keeps(fastest), "{report}");
+    // The table's rates are rounded.
+    let beats_it = |name: &str| keeps(name) && speed(name) > 1.05 * speed(fastest);
+    assert!(!["f32", "f16", "int8", "w8a8"].into_iter().any(beats_it), "{report}");
 }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-const ROUNDED: [&str; 2] = ["f16", "int8"];
+const ROUNDED: [&str; 3] = ["f16", "int8", "w8a8"];
 /// The width of `plain`.
 const WIDTH: usize = 48;
 const REASON: &str = "not a number";

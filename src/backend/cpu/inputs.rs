@@ -2,7 +2,7 @@
 
 use super::Cpu;
 use super::arena::{Carver, Layout, Span};
-use super::block::{Block, GROUP, Group};
+use super::block::{Block, GROUP};
 use super::matrix::padded;
 use super::pool::Divided;
 use super::simd::{Kernel, Simd};
@@ -20,7 +20,7 @@ pub struct RowTerms {
 
 #[derive(Clone, Copy)]
 pub struct InputSpans<B: Block> {
-    groups: Span<Group<B::Input>>,
+    groups: Span<B::Input>,
     terms: Span<RowTerms>,
     staging: Span<f32>,
 }
@@ -47,7 +47,7 @@ impl<B: Block> InputSpans<B> {
 pub struct Inputs<'a, B: Block> {
     pub rows: usize,
     /// `[group][row]`, so that a tile's rows lie at constant offsets from one another.
-    pub groups: &'a mut [Group<B::Input>],
+    pub groups: &'a mut [B::Input],
     pub terms: &'a mut [RowTerms],
     /// One row for each thread.
     staging: &'a mut [f32],
@@ -84,7 +84,7 @@ impl<B: Block> Inputs<'_, B> {
 
 struct Encode<'a, B: Block> {
     values: &'a [f32],
-    groups: &'a Divided<'a, Group<B::Input>>,
+    groups: &'a Divided<'a, B::Input>,
     row: usize,
     rows: usize,
 }
@@ -100,9 +100,7 @@ impl<B: Block> Kernel for Encode<'_, B> {
             let index = group * self.rows + self.row;
             // SAFETY: each row belongs to one task.
             let out = unsafe { &mut self.groups.part(index..index + 1)[0] };
-            for (out, values) in out.as_chunks_mut().0.iter_mut().zip(values.as_chunks().0) {
-                *out = B::encode(simd, values, 1.0 / scale);
-            }
+            B::encode(simd, values, 1.0 / scale, out);
         }
         scale
     }

@@ -51,9 +51,7 @@ impl<B: Block> Matrix<B> {
     pub fn unpack(&self, arena: &Arena, output: usize, out: &mut [f32]) {
         let strip = &arena.get(self.blocks)[output / STRIP * self.groups()..];
         for (block, out) in strip.iter().zip(out[..self.inputs].chunks_mut(GROUP)) {
-            for (input, weight) in out.iter_mut().enumerate() {
-                *weight = block.weight(input, output % STRIP);
-            }
+            out.copy_from_slice(&block.unpack(output % STRIP)[..out.len()]);
         }
     }
 }

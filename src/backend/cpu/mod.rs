@@ -4,6 +4,7 @@ mod arena;
 #[allow(unsafe_code)]
 mod attention;
 mod block;
+mod hadamard;
 mod head;
 #[allow(unsafe_code)]
 mod inputs;
@@ -26,7 +27,7 @@ use half::f16;
 
 pub use self::simd::Isa;
 
-use self::block::{FloatBlock, Int8Block};
+use self::block::{FloatBlock, Int8Block, W8a8Block};
 use self::model::Model;
 use super::{Backend, BackendError, Capacity, Footprint, Precision};
 use crate::checkpoint::{Architecture, Checkpoint};
@@ -44,6 +45,7 @@ pub fn footprint(precision: Precision, architecture: &Architecture, capacity: Ca
         Precision::F32 => Model::<FloatBlock<f32>>::footprint(architecture, capacity),
         Precision::F16 => Model::<FloatBlock<f16>>::footprint(architecture, capacity),
         Precision::Int8 => Model::<Int8Block>::footprint(architecture, capacity),
+        Precision::W8a8 => Model::<W8a8Block>::footprint(architecture, capacity),
     }
 }
 
@@ -60,5 +62,6 @@ pub fn load(
         Precision::F32 => Box::new(Model::<FloatBlock<f32>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
         Precision::F16 => Box::new(Model::<FloatBlock<f16>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
         Precision::Int8 => Box::new(Model::<Int8Block>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
+        Precision::W8a8 => Box::new(Model::<W8a8Block>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
     })
 }

@@ -32,7 +32,7 @@ pub fn block_bytes(precision: Precision) -> usize {
         * match precision {
             Precision::F32 => 4 * GROUP,
             Precision::F16 => 2 * GROUP,
-            Precision::Int8 => GROUP + size_of::<f32>(),
+            Precision::Int8 | Precision::W8a8 => GROUP + size_of::<f32>(),
         }
 }
 

@@ -29,7 +29,7 @@ fn pack(precision: Precision, block: &Block, packed: &mut Vec<u8>) {
                 halves.convert_from_f32_slice(weights);
                 store(bytemuck::cast_slice(&halves));
             }
-            Precision::Int8 => {
+            Precision::Int8 | Precision::W8a8 => {
                 let scale = weights.iter().fold(1e-30_f32, |largest, weight| largest.max(weight.abs())) / 127.0;
                 let inverse = scale.recip();
                 store(bytemuck::cast_slice(&weights.map(|weight| (weight * inverse + 0.5_f32.copysign(weight)) as i8)));

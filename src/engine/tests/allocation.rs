@@ -100,7 +100,7 @@ fn count_allocations_in_steps(precision: Precision) -> usize {
 fn warm_steps_allocate_nothing() {
     const ALONE: &str = "ALLOCATION_TEST_IS_ALONE";
     if std::env::var_os(ALONE).is_some() {
-        assert_eq!([Precision::F32, Precision::F16, Precision::Int8].map(count_allocations_in_steps), [0; 3]);
+        assert_eq!(Precision::ALL.map(count_allocations_in_steps), [0; 4]);
         assert!(ALLOCATIONS.load(Ordering::Relaxed) > 0, "the counter is not installed");
         return;
     }

@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::{Kernel, Lanes, Simd, per_register};
+use super::{Kernel, LANES, Lanes, Simd, fused_dot, per_register};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Avx512(());
@@ -29,6 +29,8 @@ impl Simd for Avx512 {
     type Floats = [__m512; 1];
     type Ints = [__m512i; 1];
     type Pairs = __m512i;
+    type Quads = __m512i;
+    const BIASED_QUADS: bool = true;
     const WIDE: bool = true;
 
     fn run<K: Kernel>(self, kernel: K) -> K::Output {
@@ -49,7 +51,6 @@ impl Simd for Avx512 {
         fn min(a: Floats, b: Floats) -> Floats = _mm512_min_ps(a, b);
         fn if_less(a: Floats, b: Floats, yes: Floats, no: Floats) -> Floats =
             _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), no, yes);
-        fn zero_ints() -> Ints = _mm512_setzero_si512();
         fn round(x: Floats) -> Ints = _mm512_cvtps_epi32(x);
         fn to_floats(x: Ints) -> Floats = _mm512_cvtepi32_ps(x);
         fn power_of_two(n: Ints) -> Floats =
@@ -87,6 +88,33 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn swap_lanes<const DISTANCE: usize>(self, [x]: Self::Floats) -> Self::Floats {
+        unsafe {
+            [match DISTANCE {
+                1 => _mm512_permute_ps::<0b10_11_00_01>(x),
+                2 => _mm512_permute_ps::<0b01_00_11_10>(x),
+                4 => _mm512_shuffle_f32x4::<0b10_11_00_01>(x, x),
+                _ => _mm512_shuffle_f32x4::<0b01_00_11_10>(x, x),
+            }]
+        }
+    }
+
+    #[inline(always)]
+    fn splat_int(self, value: i32) -> Self::Ints {
+        unsafe { [_mm512_set1_epi32(value)] }
+    }
+
+    #[inline(always)]
+    fn to_i8(self, [[a], [b], [c], [d]]: [Self::Ints; 4]) -> [i8; 4 * LANES] {
+        // Packing interleaves the four vectors' 128-bit quarters; the permutation undoes that.
+        let order = cast([0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]);
+        unsafe {
+            let packed = _mm512_packs_epi16(_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
+            cast(_mm512_permutexvar_epi32(order, packed))
+        }
+    }
+
+    #[inline(always)]
     fn to_i16(self, [x]: Self::Ints) -> Lanes<i16> {
         unsafe { cast(_mm512_cvtsepi32_epi16(x)) }
     }
@@ -98,23 +126,19 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn dot_pairs(self, [sum]: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {
-        unsafe { [dot_pairs_fused(sum, pairs, _mm512_set1_epi32(cast(*x)))] }
+        unsafe { [vpdpwssd(sum, pairs, _mm512_set1_epi32(cast(*x)))] }
+    }
+
+    #[inline(always)]
+    fn load_quads(self, from: &Lanes<[u8; 4]>) -> Self::Quads {
+        cast(*from)
+    }
+
+    #[inline(always)]
+    fn dot_quads(self, [sum]: Self::Ints, quads: Self::Quads, x: &[i8; 4]) -> Self::Ints {
+        unsafe { [vpdpbusd(sum, quads, _mm512_set1_epi32(cast(*x)))] }
     }
 }
 
-/// `_mm512_dpwssd_epi32`, which the compiler would split into a multiplication and an addition to save latency.
-/// A tile has enough sums to hide that latency, and is short of issue slots instead.
-#[inline]
-#[target_feature(enable = "avx512f,avx512vnni")]
-fn dot_pairs_fused(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
-    unsafe {
-        std::arch::asm!(
-            "vpdpwssd {sum}, {a}, {b}",
-            sum = inout(zmm_reg) sum,
-            a = in(zmm_reg) a,
-            b = in(zmm_reg) b,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sum
-}
+fused_dot!(vpdpwssd, "vpdpwssd", "avx512f,avx512vnni", __m512i, zmm_reg);
+fused_dot!(vpdpbusd, "vpdpbusd", "avx512f,avx512vnni", __m512i, zmm_reg);

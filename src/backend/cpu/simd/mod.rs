@@ -16,8 +16,13 @@ mod portable;
 
 use half::{bf16, f16};
 
+pub use self::portable::Portable;
+
 pub const LANES: usize = 16;
 pub type Lanes<T> = [T; LANES];
+
+/// What is added to a signed byte to store it in a quad. x86 multiplies unsigned bytes by signed ones.
+pub const QUAD_BIAS: u8 = 128;
 
 /// Holding a value of an implementing type proves that the CPU has its instructions.
 pub trait Simd: Copy {
@@ -25,6 +30,10 @@ pub trait Simd: Copy {
     type Ints: Copy;
     /// Two small integers in each lane, in whatever form `dot_pairs` needs.
     type Pairs: Copy;
+    /// Four small integers in each lane, in whatever form `dot_quads` needs.
+    type Quads: Copy;
+    /// Whether `load_quads` leaves [`QUAD_BIAS`] in, so that the caller must cancel it.
+    const BIASED_QUADS: bool;
     /// Whether 32 vectors fit in the registers, rather than 8.
     const WIDE: bool = false;
 
@@ -50,19 +59,27 @@ pub trait Simd: Copy {
     fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// `if a < b { yes } else { no }`
     fn if_less(self, a: Self::Floats, b: Self::Floats, yes: Self::Floats, no: Self::Floats) -> Self::Floats;
+    /// Lane `i` takes the value of lane `i ^ DISTANCE`, for a `DISTANCE` of 1, 2, 4 or 8.
+    fn swap_lanes<const DISTANCE: usize>(self, x: Self::Floats) -> Self::Floats;
 
-    fn zero_ints(self) -> Self::Ints;
+    fn splat_int(self, value: i32) -> Self::Ints;
     /// To the nearest integer, ties to even.
     fn round(self, x: Self::Floats) -> Self::Ints;
     fn to_floats(self, x: Self::Ints) -> Self::Floats;
     /// Saturates.
     fn to_i16(self, x: Self::Ints) -> Lanes<i16>;
+    /// Saturates.
+    fn to_i8(self, x: [Self::Ints; 4]) -> [i8; 4 * LANES];
     /// `2^n`, for `n` from -126 to 127.
     fn power_of_two(self, n: Self::Ints) -> Self::Floats;
 
     fn load_pairs(self, from: &Lanes<[i8; 2]>) -> Self::Pairs;
     /// `sum + pairs[0] * x[0] + pairs[1] * x[1]` in each lane, exactly.
     fn dot_pairs(self, sum: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints;
+
+    fn load_quads(self, from: &Lanes<[u8; 4]>) -> Self::Quads;
+    /// `sum + quads[0] * x[0] + ... + quads[3] * x[3]` in each lane. It is exact if neither side holds a -128.
+    fn dot_quads(self, sum: Self::Ints, quads: Self::Quads, x: &[i8; 4]) -> Self::Ints;
 
     /// Asks for the line at `address`, which need not be valid, to be brought into the second-level cache.
     #[inline(always)]
@@ -126,10 +143,14 @@ pub enum Isa {
     #[cfg(target_arch = "x86_64")]
     Avx512(avx512::Avx512),
     #[cfg(target_arch = "x86_64")]
-    Avx2(avx2::Avx2),
+    AvxVnni(avx2::Avx2<true>),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(avx2::Avx2<false>),
     #[cfg(target_arch = "aarch64")]
-    Neon(neon::Neon),
-    Portable(portable::Portable),
+    NeonDot(neon::Neon<true>),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon<false>),
+    Portable(Portable),
 }
 
 macro_rules! with_simd {
@@ -138,7 +159,11 @@ macro_rules! with_simd {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512($simd) => $body,
             #[cfg(target_arch = "x86_64")]
+            Isa::AvxVnni($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
             Isa::Avx2($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            Isa::NeonDot($simd) => $body,
             #[cfg(target_arch = "aarch64")]
             Isa::Neon($simd) => $body,
             Isa::Portable($simd) => $body,
@@ -153,17 +178,21 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             avx512::Avx512::detect().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
+            avx2::Avx2::detect().map(Self::AvxVnni),
+            #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Self::Avx2),
             #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Self::NeonDot),
+            #[cfg(target_arch = "aarch64")]
             neon::Neon::detect().map(Self::Neon),
-            Some(Self::Portable(portable::Portable)),
+            Some(Self::Portable(Portable)),
         ]
         .into_iter()
         .flatten()
     }
 
     pub fn best() -> Self {
-        Self::available().next().unwrap_or(Self::Portable(portable::Portable))
+        Self::available().next().unwrap_or(Self::Portable(Portable))
     }
 
     pub fn name(self) -> &'static str {
@@ -205,3 +234,28 @@ macro_rules! per_register {
 }
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use per_register;
+
+/// Defines a function that is one VNNI instruction. The compiler would split the intrinsic into a multiplication and
+/// an addition to save latency. A tile has enough sums to hide that latency, and is short of issue slots instead.
+#[cfg(target_arch = "x86_64")]
+macro_rules! fused_dot {
+    ($name:ident, $instruction:literal, $features:literal, $vector:ty, $class:ident) => {
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn $name(mut sum: $vector, a: $vector, b: $vector) -> $vector {
+            // SAFETY: the function's features include the instruction, which touches only these registers.
+            unsafe {
+                std::arch::asm!(
+                    concat!($instruction, " {sum}, {a}, {b}"),
+                    sum = inout($class) sum,
+                    a = in($class) a,
+                    b = in($class) b,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sum
+        }
+    };
+}
+#[cfg(target_arch = "x86_64")]
+use fused_dot;

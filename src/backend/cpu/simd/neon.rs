@@ -7,34 +7,43 @@ use std::arch::aarch64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::{Kernel, Lanes, Simd, per_register};
+use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd, per_register};
 
+/// With `DOT` it also has `sdot`, as Apple silicon and Graviton 2 do. That changes only the speed.
 #[derive(Debug, Clone, Copy)]
-pub struct Neon(());
+pub struct Neon<const DOT: bool>(());
 
-impl Neon {
+impl<const DOT: bool> Neon<DOT> {
     pub fn detect() -> Option<Self> {
-        std::arch::is_aarch64_feature_detected!("neon").then_some(Self(()))
+        use std::arch::is_aarch64_feature_detected as detected;
+        (detected!("neon") && (!DOT || detected!("dotprod"))).then_some(Self(()))
     }
 
     pub fn name(self) -> &'static str {
-        "NEON"
+        if DOT { "NEON with sdot" } else { "NEON" }
     }
 }
 
-impl Simd for Neon {
+impl<const DOT: bool> Simd for Neon<DOT> {
     type Floats = [float32x4_t; 4];
     type Ints = [int32x4_t; 4];
     /// Each lane's first weight in two registers, then each lane's second.
     type Pairs = [[int16x8_t; 2]; 2];
+    type Quads = [int8x16_t; 4];
+    const BIASED_QUADS: bool = false;
 
     fn run<K: Kernel>(self, kernel: K) -> K::Output {
         #[target_feature(enable = "neon")]
         #[inline(never)]
-        fn enabled<K: Kernel>(simd: Neon, kernel: K) -> K::Output {
+        fn plain<S: Simd, K: Kernel>(simd: S, kernel: K) -> K::Output {
             kernel.run(simd)
         }
-        unsafe { enabled(self, kernel) }
+        #[target_feature(enable = "neon,dotprod")]
+        #[inline(never)]
+        fn with_dot<S: Simd, K: Kernel>(simd: S, kernel: K) -> K::Output {
+            kernel.run(simd)
+        }
+        unsafe { if DOT { with_dot(self, kernel) } else { plain(self, kernel) } }
     }
 
     per_register! { 4;
@@ -46,7 +55,6 @@ impl Simd for Neon {
         fn max(a: Floats, b: Floats) -> Floats = vmaxq_f32(a, b);
         fn min(a: Floats, b: Floats) -> Floats = vminq_f32(a, b);
         fn if_less(a: Floats, b: Floats, yes: Floats, no: Floats) -> Floats = vbslq_f32(vcltq_f32(a, b), yes, no);
-        fn zero_ints() -> Ints = vdupq_n_s32(0);
         fn round(x: Floats) -> Ints = vcvtnq_s32_f32(x);
         fn to_floats(x: Ints) -> Floats = vcvtq_f32_s32(x);
         fn power_of_two(n: Ints) -> Floats = vreinterpretq_f32_s32(vshlq_n_s32::<23>(vaddq_s32(n, vdupq_n_s32(127))));
@@ -83,6 +91,27 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn swap_lanes<const DISTANCE: usize>(self, x @ [a, b, c, d]: Self::Floats) -> Self::Floats {
+        match DISTANCE {
+            1 => x.map(|register| unsafe { vrev64q_f32(register) }),
+            2 => x.map(|register| unsafe { vextq_f32::<2>(register, register) }),
+            4 => [b, a, d, c],
+            _ => [c, d, a, b],
+        }
+    }
+
+    #[inline(always)]
+    fn splat_int(self, value: i32) -> Self::Ints {
+        unsafe { [vdupq_n_s32(value); 4] }
+    }
+
+    #[inline(always)]
+    fn to_i8(self, x: [Self::Ints; 4]) -> [i8; 4 * LANES] {
+        let words: [int16x8_t; 8] = cast(x.map(|vector| self.to_i16(vector)));
+        cast(words.map(|register| unsafe { vqmovn_s16(register) }))
+    }
+
+    #[inline(always)]
     fn to_i16(self, x: Self::Ints) -> Lanes<i16> {
         cast(x.map(|register| unsafe { vqmovn_s32(register) }))
     }
@@ -113,4 +142,41 @@ impl Simd for Neon {
         }
         sum
     }
+
+    #[inline(always)]
+    fn load_quads(self, from: &Lanes<[u8; 4]>) -> Self::Quads {
+        cast(cast::<_, [uint8x16_t; 4]>(*from).map(|bytes| unsafe { vsubq_u8(bytes, vdupq_n_u8(QUAD_BIAS)) }))
+    }
+
+    #[inline(always)]
+    fn dot_quads(self, mut sum: Self::Ints, quads: Self::Quads, x: &[i8; 4]) -> Self::Ints {
+        unsafe {
+            let x = vreinterpretq_s8_s32(vdupq_n_s32(cast(*x)));
+            for (sum, quads) in sum.iter_mut().zip(quads) {
+                *sum = if DOT {
+                    sdot(*sum, quads, x)
+                } else {
+                    let (low, high) = (vmull_s8(vget_low_s8(quads), vget_low_s8(x)), vmull_high_s8(quads, x));
+                    vpadalq_s16(*sum, vpaddq_s16(low, high))
+                };
+            }
+        }
+        sum
+    }
+}
+
+/// `vdotq_s32`, which is not yet in stable Rust.
+#[inline]
+#[target_feature(enable = "neon,dotprod")]
+fn sdot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+    unsafe {
+        std::arch::asm!(
+            "sdot {sum:v}.4s, {a:v}.16b, {b:v}.16b",
+            sum = inout(vreg) sum,
+            a = in(vreg) a,
+            b = in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
 }

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::{Kernel, LANES, Lanes, Simd};
+use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Portable;
@@ -37,6 +37,8 @@ impl Simd for Portable {
     type Floats = Lanes<f32>;
     type Ints = Lanes<i32>;
     type Pairs = Lanes<[i8; 2]>;
+    type Quads = Lanes<[i8; 4]>;
+    const BIASED_QUADS: bool = false;
 
     #[inline(never)]
     fn run<K: Kernel>(self, kernel: K) -> K::Output {
@@ -84,8 +86,18 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn zero_ints(self) -> Self::Ints {
-        [0; LANES]
+    fn swap_lanes<const DISTANCE: usize>(self, x: Self::Floats) -> Self::Floats {
+        from_fn(|lane| x[lane ^ DISTANCE])
+    }
+
+    #[inline(always)]
+    fn splat_int(self, value: i32) -> Self::Ints {
+        [value; LANES]
+    }
+
+    #[inline(always)]
+    fn to_i8(self, x: [Self::Ints; 4]) -> [i8; 4 * LANES] {
+        from_fn(|index| x.as_flattened()[index].clamp(i8::MIN.into(), i8::MAX.into()) as i8)
     }
 
     #[inline(always)]
@@ -97,5 +109,16 @@ impl Simd for Portable {
     fn dot_pairs(self, sum: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {
         let product = |lane: usize, half: usize| i32::from(pairs[lane][half]) * i32::from(x[half]);
         from_fn(|lane| sum[lane] + product(lane, 0) + product(lane, 1))
+    }
+
+    #[inline(always)]
+    fn load_quads(self, from: &Lanes<[u8; 4]>) -> Self::Quads {
+        from.map(|quad| quad.map(|byte| byte.wrapping_sub(QUAD_BIAS).cast_signed()))
+    }
+
+    #[inline(always)]
+    fn dot_quads(self, sum: Self::Ints, quads: Self::Quads, x: &[i8; 4]) -> Self::Ints {
+        let product = |lane: usize, part: usize| i32::from(quads[lane][part]) * i32::from(x[part]);
+        from_fn(|lane| sum[lane] + product(lane, 0) + product(lane, 1) + product(lane, 2) + product(lane, 3))
     }
 }

@@ -1,13 +1,14 @@
 //! Each kernel against the plain loop that it stands for, on every instruction set that this CPU has.
 
 mod overflow;
+mod w8a8;
 
 use half::f16;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::arena::{Arena, Layout};
-use super::block::{Block, FloatBlock, GROUP, Int8Block};
+use super::block::{Block, FloatBlock, GROUP, Int8Block, W8a8Block};
 use super::inputs::InputSpans;
 use super::matmul::{Finish, multiply};
 use super::matrix::{Matrix, Slice, padded};

@@ -30,6 +30,7 @@ fn a_product_passes_it_on_in_its_own_row() {
     check_product::<FloatBlock<f32>>();
     check_product::<FloatBlock<f16>>();
     check_product::<Int8Block>();
+    check_product::<W8a8Block>();
 }
 
 #[test]

@@ -1,0 +1,66 @@
+//! f32 or f16 weights against f32 activations.
+
+use std::array::from_fn;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Block, Group, Panels, Prefetcher};
+use crate::backend::cpu::math::{self, Float};
+use crate::backend::cpu::simd::{LANES, Lanes, Simd};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct FloatBlock<T>(Group<Panels<Lanes<T>>>);
+
+impl<T: Float> Block for FloatBlock<T> {
+    type Input = Group<f32>;
+    type Kv = T;
+    const LOSSY: bool = size_of::<T>() < size_of::<f32>();
+    const MAX_WEIGHT: f32 = T::MAX;
+
+    #[inline(always)]
+    fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
+        for (stored, weights) in self.0.iter_mut().zip(weights) {
+            stored[panel] = T::store(simd, simd.load(weights));
+        }
+    }
+
+    fn unpack(&self, output: usize) -> Group<f32> {
+        from_fn(|input| self.0[input][output / LANES][output % LANES].to_f32())
+    }
+
+    #[inline(always)]
+    fn input_scale(_: &[f32]) -> f32 {
+        1.0
+    }
+
+    #[inline(always)]
+    fn encode<S: Simd>(_: S, x: &Group<f32>, _: f32, out: &mut Group<f32>) {
+        *out = *x;
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd, const R: usize, const P: usize>(
+        &self,
+        simd: S,
+        first_panel: usize,
+        inputs: &[Group<f32>; R],
+        sums: &mut [Panels<S::Floats>; R],
+        prefetcher: &mut Prefetcher,
+    ) {
+        let mut tile: [[S::Floats; P]; R] = from_fn(|row| from_fn(|panel| sums[row][first_panel + panel]));
+        for (pair, stored) in self.0.as_chunks::<2>().0.iter().enumerate() {
+            prefetcher.advance(simd, 2 * P * size_of::<Lanes<T>>());
+            for half in 0..2 {
+                let mut weights = [simd.splat(0.0); P];
+                for panel in 0..P {
+                    weights[panel] = T::load(simd, &stored[half][first_panel + panel]);
+                }
+                math::add_outer_product(simd, &mut tile, from_fn(|row| inputs[row][2 * pair + half]), weights);
+            }
+        }
+        for (sums, tile) in sums.iter_mut().zip(tile) {
+            sums[first_panel..first_panel + P].copy_from_slice(&tile);
+        }
+    }
+}
