@@ -11,7 +11,7 @@ use super::math::{self, Float};
 use super::matrix::{STRIP, padded};
 use super::pool::Divided;
 use super::simd::{self, Kernel, LANES, Lanes, Simd, TILE_ROWS, TileKernel};
-use crate::backend::{BLOCK_TOKENS, Batch, Segment};
+use crate::backend::{BLOCK_TOKENS, Batch, Segment, Want};
 use crate::checkpoint::Architecture;
 
 const _: () = assert!(BLOCK_TOKENS == LANES, "a block's keys lie one position to a lane");
@@ -73,6 +73,8 @@ pub struct Attention<'a> {
     pub scale: f32,
     /// `[row][padded(3 * width)]`
     pub qkv: &'a [f32],
+    /// Whether to skip each segment's rows before the first that wants an output.
+    pub only_wanted: bool,
 }
 
 impl Attention<'_> {
@@ -82,7 +84,7 @@ impl Attention<'_> {
         let divided = Divided::new(pool);
         cpu.pool.run(heads, |head, _| isa.run(Store { attention: self, pool: &divided, head }));
 
-        let bands = |segment: &Segment| segment.rows.len().div_ceil(ROWS_PER_TASK);
+        let bands = |segment: &Segment| self.attending(segment).len().div_ceil(ROWS_PER_TASK);
         let tasks_per_head: usize = segments.iter().map(bands).sum();
         let thread_floats = scores.len() / cpu.pool.threads();
         let (pool, scores, out) = (&*pool, Divided::new(scores), Divided::new(out));
@@ -96,7 +98,7 @@ impl Attention<'_> {
                 }
                 band -= bands(segment);
             };
-            let first_row = segment.rows.start + band * ROWS_PER_TASK;
+            let first_row = self.attending(segment).start + band * ROWS_PER_TASK;
             for rows in simd::tiles(first_row..segment.rows.end.min(first_row + ROWS_PER_TASK)) {
                 // SAFETY: a thread runs one task at a time.
                 let scores = unsafe { scores.part(thread * thread_floats..(thread + 1) * thread_floats) };
@@ -104,6 +106,12 @@ impl Attention<'_> {
                 isa.run_tile(rows.len(), tile);
             }
         });
+    }
+
+    fn attending(&self, segment: &Segment) -> Range<usize> {
+        let rows = self.batch.rows()[segment.rows.clone()].iter();
+        let skipped = rows.take_while(|row| self.only_wanted && row.want == Want::Nothing).count();
+        segment.rows.start + skipped..segment.rows.end
     }
 
     fn width(&self) -> usize {

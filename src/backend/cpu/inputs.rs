@@ -35,28 +35,36 @@ impl<B: Block> InputSpans<B> {
     }
 
     pub fn take<'a>(self, carver: &mut Carver<'a>) -> Inputs<'a, B> {
-        Inputs {
-            rows: 0,
-            groups: carver.take(self.groups),
-            terms: carver.take(self.terms),
-            staging: carver.take(self.staging),
-        }
+        Inputs { groups: carver.take(self.groups), terms: carver.take(self.terms), staging: carver.take(self.staging) }
     }
 }
 
+/// Rows that are ready to be multiplied.
+#[derive(Clone, Copy)]
+pub struct Encoded<'a, B: Block> {
+    /// `[group][row]`, so that the rows that meet one block lie together.
+    pub groups: &'a [B::Input],
+    /// One for each row.
+    pub terms: &'a [RowTerms],
+}
+
+/// Room for [`Encoded`] rows.
 pub struct Inputs<'a, B: Block> {
-    pub rows: usize,
-    /// `[group][row]`, so that a tile's rows lie at constant offsets from one another.
-    pub groups: &'a mut [B::Input],
-    pub terms: &'a mut [RowTerms],
+    groups: &'a mut [B::Input],
+    terms: &'a mut [RowTerms],
     /// One row for each thread.
     staging: &'a mut [f32],
 }
 
 impl<B: Block> Inputs<'_, B> {
     /// `write(row, out)` provides a row's `width` values and returns its offset.
-    pub fn fill(&mut self, cpu: &mut Cpu, rows: usize, width: usize, write: impl Fn(usize, &mut [f32]) -> f32 + Sync) {
-        self.rows = rows;
+    pub fn fill(
+        &mut self,
+        cpu: &mut Cpu,
+        rows: usize,
+        width: usize,
+        write: impl Fn(usize, &mut [f32]) -> f32 + Sync,
+    ) -> Encoded<'_, B> {
         let (groups, terms, staging) =
             (Divided::new(self.groups), Divided::new(self.terms), Divided::new(self.staging));
         let (isa, stride) = (cpu.isa, padded(width));
@@ -71,14 +79,15 @@ impl<B: Block> Inputs<'_, B> {
                 unsafe { terms.part(row..row + 1)[0] = RowTerms { scale, offset } };
             }
         });
+        Encoded { groups: self.groups, terms: &self.terms[..rows] }
     }
 
     /// Takes the rows as they stand in a padded buffer.
-    pub fn copy(&mut self, cpu: &mut Cpu, rows: usize, width: usize, from: &[f32]) {
+    pub fn copy(&mut self, cpu: &mut Cpu, rows: usize, width: usize, from: &[f32]) -> Encoded<'_, B> {
         self.fill(cpu, rows, width, |row, out| {
             out.copy_from_slice(&from[row * padded(width)..][..width]);
             0.0
-        });
+        })
     }
 }
 

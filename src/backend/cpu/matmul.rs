@@ -1,19 +1,37 @@
 //! The matrix product. Work is split over outputs and rows, never over a sum.
+//!
+//! A task is one strip of weights and a band of rows. It takes the strip's blocks in order, and runs every tile of the
+//! band over one block while that is in the first-level cache.
 
 use std::ops::Range;
 
+use bytemuck::Zeroable;
+
 use super::Cpu;
 use super::arena::Arena;
-use super::block::{Block, CACHE_LINE_BYTES, PANELS, Prefetcher};
-use super::inputs::Inputs;
+use super::block::{Block, CACHE_LINE_BYTES, FloatBlock, Group, Prefetcher};
+use super::inputs::{Encoded, RowTerms};
 use super::math;
 use super::matrix::{Matrix, STRIP, padded};
 use super::pool::Divided;
-use super::simd::{self, Kernel, LANES, Simd, TILE_ROWS, TileKernel};
+use super::simd::{Isa, Kernel, LANES, Simd, TILE_ROWS, TileKernel};
 use crate::checkpoint::Activation;
 
 /// More than one block of any precision, because a narrow tile reads a block in several passes.
 const PREFETCH_BYTES: usize = 18 * 1024;
+/// The most rows in a band.
+const BAND_ROWS: usize = 162;
+/// From this many tiles, converting a block once is cheaper than converting it in each.
+const WIDENING_TILES: usize = 4;
+
+/// One thread's scratch.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C, align(64))]
+pub struct Workspace {
+    /// `[row][output]`
+    sums: [Group<f32>; BAND_ROWS],
+    widened: FloatBlock<f32>,
+}
 
 /// What happens to `inputs * weights + bias`.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,117 +45,192 @@ pub enum Finish {
 /// `out` is `[row][padded(outputs)]`.
 pub fn multiply<B: Block>(
     cpu: &mut Cpu,
-    inputs: &Inputs<B>,
+    inputs: Encoded<B>,
     arena: &Arena,
     matrix: &Matrix<B>,
     finish: Finish,
     out: &mut [f32],
 ) {
-    let out = Output { values: Divided::new(out), stride: padded(matrix.outputs) };
-    let (blocks, bias) = (arena.get(matrix.blocks), arena.get(matrix.bias));
-    let (isa, strips, strip_blocks) = (cpu.isa, out.stride / STRIP, matrix.groups());
+    let (isa, out, strips) = (cpu.isa, Divided::new(out.as_chunks_mut().0), padded(matrix.outputs) / STRIP);
+    for_each_band(cpu, inputs, arena, matrix, &|band| isa.run(Write { band, finish, out: &out, strips }));
+}
+
+/// Activates the product, and encodes it in `space` as the next product's inputs. A strip of outputs is a group of
+/// inputs, so this saves a pass over the rows for any precision that needs no scale for a whole row.
+pub fn multiply_and_encode<'a, B: Block>(
+    cpu: &mut Cpu,
+    inputs: Encoded<'a, B>,
+    arena: &Arena,
+    matrix: &Matrix<B>,
+    activation: Activation,
+    space: &'a mut [f32],
+) -> Encoded<'a, B> {
+    assert!(!B::SCALES_ROWS);
+    let (isa, rows) = (cpu.isa, inputs.terms.len());
+    let bytes = rows * matrix.outputs.div_ceil(STRIP) * size_of::<B::Input>();
+    let groups = bytemuck::cast_slice_mut(&mut space[..bytes / size_of::<f32>()]);
+    let out = Divided::new(&mut *groups);
+    for_each_band(cpu, inputs, arena, matrix, &|band| isa.run(Encode::<B> { band, activation, out: &out, rows }));
+    Encoded { groups, ..inputs }
+}
+
+/// The finished sums of one task.
+struct Band<'a> {
+    strip: usize,
+    rows: Range<usize>,
+    sums: &'a mut [Group<f32>],
+    terms: &'a [RowTerms],
+    bias: &'a Group<f32>,
+}
+
+fn for_each_band<B: Block>(
+    cpu: &mut Cpu,
+    inputs: Encoded<B>,
+    arena: &Arena,
+    matrix: &Matrix<B>,
+    finish: &(dyn Fn(Band) + Sync),
+) {
+    let (blocks, bias) = (arena.get(matrix.blocks), arena.get(matrix.bias).as_chunks().0);
+    let (isa, all_rows, strips, strip_blocks) = (cpu.isa, inputs.terms.len(), bias.len(), matrix.groups());
     // With many threads a narrow matrix has too few strips to go round, so its rows are shared out too.
-    let bands = (2 * cpu.pool.threads()).div_ceil(strips).min(inputs.rows.div_ceil(TILE_ROWS));
-    let prefetches = inputs.rows > 1 || cpu.prefetch_for_one_row;
-    cpu.pool.run(strips * bands, |task, _| {
+    let bands = (2 * cpu.pool.threads()).div_ceil(strips).min(all_rows.div_ceil(TILE_ROWS));
+    let bands = bands.max(all_rows.div_ceil(BAND_ROWS));
+    let prefetches = all_rows > 1 || cpu.prefetch_for_one_row;
+    let workspaces = Divided::new(&mut cpu.workspaces);
+    cpu.pool.run(strips * bands, |task, thread| {
         let (strip, band) = (task / bands, task % bands);
-        let rows = inputs.rows * band / bands..inputs.rows * (band + 1) / bands;
-        let (weights, column) = (&blocks[strip * strip_blocks..][..strip_blocks], strip * STRIP);
-        let tiles = simd::tiles(rows.clone());
-        let tile_count = tiles.len();
-        for (index, rows) in tiles.enumerate() {
-            let prefetcher = prefetcher(weights, prefetches, index, tile_count);
-            let tile = Tile { inputs, weights, bias, out: &out, first_row: rows.start, column, finish, prefetcher };
-            isa.run_tile(rows.len(), tile);
+        let rows = all_rows * band / bands..all_rows * (band + 1) / bands;
+        // SAFETY: a thread runs one task at a time.
+        let Workspace { sums, widened } = unsafe { &mut workspaces.part(thread..thread + 1)[0] };
+        let (sums, tiling) = (&mut sums[..rows.len()], Tiling::new(rows.len()));
+        sums.fill([0.0; STRIP]);
+        for (block, groups) in blocks[strip * strip_blocks..][..strip_blocks].iter().zip(inputs.groups.chunks(all_rows))
+        {
+            let (groups, ahead) =
+                (&groups[rows.clone()], std::ptr::from_ref(block).cast::<u8>().wrapping_add(PREFETCH_BYTES));
+            let ahead_bytes = if prefetches { size_of::<B>() } else { 0 };
+            if tiling.tiles >= WIDENING_TILES {
+                tiling.accumulate(isa, block.widen(isa, widened), groups, sums, ahead, ahead_bytes);
+            } else {
+                tiling.accumulate(isa, block, groups, sums, ahead, ahead_bytes);
+            }
         }
-        if let Finish::Activate(activation) = finish {
-            isa.run(Activate { out: &out, rows, column, activation });
-        }
+        finish(Band { strip, terms: &inputs.terms[rows.clone()], rows, sums, bias: &bias[strip] });
     });
 }
 
-/// For the tile at `index` among the `tiles` that read this strip.
-fn prefetcher<B>(strip: &[B], enabled: bool, index: usize, tiles: usize) -> Prefetcher {
-    let (ahead_bytes, step_bytes) = match tiles {
-        _ if !enabled => (0, 0),
-        1 => (PREFETCH_BYTES, CACHE_LINE_BYTES),
-        // Memory would be idle after the first tile, so each fetches its share of this thread's likely next strip.
-        _ => (size_of_val(strip) + size_of_val(strip) * index / tiles, CACHE_LINE_BYTES.div_ceil(tiles)),
-    };
-    Prefetcher { address: strip.as_ptr().cast::<u8>().wrapping_add(ahead_bytes), step_bytes }
+/// A band's rows as the fewest tiles: some of `height` rows, after some of one row more.
+struct Tiling {
+    tiles: usize,
+    height: usize,
+    rows_in_taller: usize,
 }
 
-struct Output<'a> {
-    values: Divided<'a, f32>,
-    stride: usize,
-}
+impl Tiling {
+    fn new(rows: usize) -> Self {
+        let tiles = rows.div_ceil(TILE_ROWS);
+        Self { tiles, height: rows / tiles, rows_in_taller: rows % tiles * (rows / tiles + 1) }
+    }
 
-impl Output<'_> {
-    /// # Safety
-    /// The calling task must own this row of this strip, and hold no other reference to it.
-    #[allow(clippy::mut_from_ref)]
-    #[inline(always)]
-    unsafe fn strip(&self, row: usize, column: usize) -> &mut [[f32; LANES]] {
-        let start = row * self.stride + column;
-        // SAFETY: passed on to the caller.
-        unsafe { self.values.part(start..start + STRIP).as_chunks_mut().0 }
+    /// Adds one block's products to `sums`, and meanwhile fetches `ahead_bytes` from `ahead`.
+    fn accumulate<B: Block>(
+        &self,
+        isa: Isa,
+        block: &B,
+        inputs: &[B::Input],
+        sums: &mut [Group<f32>],
+        ahead: *const u8,
+        ahead_bytes: usize,
+    ) {
+        let step_bytes = ahead_bytes.div_ceil(self.tiles * size_of::<B>() / CACHE_LINE_BYTES);
+        let prefetcher = &mut Prefetcher { address: ahead, step_bytes };
+        for (height, rows) in
+            [(self.height + 1, 0..self.rows_in_taller), (self.height, self.rows_in_taller..sums.len())]
+        {
+            if !rows.is_empty() {
+                isa.run_tile(height, Tiles { block, inputs: &inputs[rows.clone()], sums: &mut sums[rows], prefetcher });
+            }
+        }
     }
 }
 
-/// A few rows by one strip.
-struct Tile<'a, B: Block> {
-    inputs: &'a Inputs<'a, B>,
-    weights: &'a [B],
-    bias: &'a [f32],
-    out: &'a Output<'a>,
-    first_row: usize,
-    column: usize,
-    finish: Finish,
-    prefetcher: Prefetcher,
+/// Tiles of one height by one block.
+struct Tiles<'a, B: Block> {
+    block: &'a B,
+    inputs: &'a [B::Input],
+    sums: &'a mut [Group<f32>],
+    prefetcher: &'a mut Prefetcher,
 }
 
-impl<B: Block> TileKernel for Tile<'_, B> {
+impl<B: Block> TileKernel for Tiles<'_, B> {
     #[inline(always)]
     fn run<S: Simd, const R: usize, const P: usize>(self, simd: S) {
-        let Self { inputs, weights, bias, out, first_row, column, finish, mut prefetcher } = self;
-        let mut sums = [[simd.splat(0.0); PANELS]; R];
-        for (group, block) in weights.iter().enumerate() {
-            let x = inputs.groups[group * inputs.rows + first_row..].first_chunk().expect("the rows were filled");
-            for part in 0..PANELS / P {
-                block.accumulate::<S, R, P>(simd, part * P, x, &mut sums, &mut prefetcher);
+        // A copy stays in registers.
+        let mut prefetcher = *self.prefetcher;
+        let sums = bytemuck::cast_slice_mut(self.sums).as_chunks_mut().0;
+        for (inputs, sums) in self.inputs.as_chunks().0.iter().zip(sums) {
+            for part in 0..STRIP / LANES / P {
+                self.block.accumulate::<S, R, P>(simd, part * P, inputs, sums, &mut prefetcher);
             }
         }
-        let bias = bias[column..column + STRIP].as_chunks().0;
-        for (row, sums) in (first_row..).zip(sums) {
-            let terms = inputs.terms[row];
-            // SAFETY: tasks have distinct pairs of strip and band.
-            let out = unsafe { out.strip(row, column) };
-            for (panel, sum) in sums.into_iter().enumerate() {
-                let rest = if finish == Finish::Add { simd.load(&out[panel]) } else { simd.splat(terms.offset) };
-                let biased = simd.mul_add(sum, simd.splat(terms.scale), simd.load(&bias[panel]));
-                out[panel] = simd.to_array(simd.add(biased, rest));
-            }
-        }
+        *self.prefetcher = prefetcher;
     }
 }
 
-struct Activate<'a> {
-    out: &'a Output<'a>,
-    rows: Range<usize>,
-    column: usize,
-    activation: Activation,
+struct Write<'a> {
+    band: Band<'a>,
+    finish: Finish,
+    /// `[row][strip]`
+    out: &'a Divided<'a, Group<f32>>,
+    strips: usize,
 }
 
-impl Kernel for Activate<'_> {
+impl Kernel for Write<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        for row in self.rows {
-            // SAFETY: these are the rows that this task has just computed.
-            for lanes in unsafe { self.out.strip(row, self.column) } {
-                *lanes = simd.to_array(math::activate(simd, self.activation, simd.load(lanes)));
+        let Self { band, finish, out, strips } = self;
+        for ((row, sums), terms) in band.rows.zip(&*band.sums).zip(band.terms) {
+            let index = row * strips + band.strip;
+            // SAFETY: tasks have distinct pairs of strip and band.
+            let out = unsafe { out.part(index..index + 1)[0].as_chunks_mut().0 };
+            for ((out, sum), bias) in out.iter_mut().zip(sums.as_chunks().0).zip(band.bias.as_chunks().0) {
+                let biased = simd.mul_add(simd.load(sum), simd.splat(terms.scale), simd.load(bias));
+                *out = simd.to_array(match finish {
+                    Finish::Store => simd.add(biased, simd.splat(terms.offset)),
+                    Finish::Activate(activation) => math::activate(simd, activation, biased),
+                    Finish::Add => simd.add(biased, simd.load(out)),
+                });
             }
+        }
+    }
+}
+
+struct Encode<'a, B: Block> {
+    band: Band<'a>,
+    activation: Activation,
+    /// `[strip][row]`
+    out: &'a Divided<'a, B::Input>,
+    rows: usize,
+}
+
+impl<B: Block> Kernel for Encode<'_, B> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Self { band, activation, out, rows } = self;
+        // Two short loops keep more rows in flight than one long one.
+        for sums in &mut *band.sums {
+            for (sum, bias) in sums.as_chunks_mut().0.iter_mut().zip(band.bias.as_chunks().0) {
+                *sum = simd.to_array(math::activate(simd, activation, simd.add(simd.load(sum), simd.load(bias))));
+            }
+        }
+        // SAFETY: tasks have distinct pairs of strip and band.
+        let out = unsafe { out.part(band.strip * rows + band.rows.start..band.strip * rows + band.rows.end) };
+        for (activated, out) in band.sums.iter().zip(out) {
+            B::encode(simd, activated, 1.0, out);
         }
     }
 }

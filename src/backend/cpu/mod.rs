@@ -28,6 +28,7 @@ use half::f16;
 pub use self::simd::Isa;
 
 use self::block::{FloatBlock, Int8Block, W8a8Block};
+use self::matmul::Workspace;
 use self::model::Model;
 use super::{Backend, BackendError, Capacity, Footprint, Precision};
 use crate::checkpoint::{Architecture, Checkpoint};
@@ -36,8 +37,17 @@ use crate::checkpoint::{Architecture, Checkpoint};
 struct Cpu {
     isa: Isa,
     pool: pool::Pool,
+    /// One for each thread.
+    workspaces: Box<[Workspace]>,
     /// Whether a product with one row prefetches its weights. It changes only the speed.
     prefetch_for_one_row: bool,
+}
+
+impl Cpu {
+    fn new(isa: Isa, threads: usize) -> std::io::Result<Self> {
+        let workspaces = vec![bytemuck::Zeroable::zeroed(); threads].into();
+        Ok(Self { isa, pool: pool::Pool::new(threads)?, workspaces, prefetch_for_one_row: true })
+    }
 }
 
 pub fn footprint(precision: Precision, architecture: &Architecture, capacity: Capacity) -> Footprint {
@@ -57,7 +67,7 @@ pub fn load(
     kv_blocks: usize,
     sample: &[u32],
 ) -> Result<Box<dyn Backend>, BackendError> {
-    let cpu = Cpu { isa, pool: pool::Pool::new(capacity.threads)?, prefetch_for_one_row: true };
+    let cpu = Cpu::new(isa, capacity.threads)?;
     Ok(match precision {
         Precision::F32 => Box::new(Model::<FloatBlock<f32>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
         Precision::F16 => Box::new(Model::<FloatBlock<f16>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),

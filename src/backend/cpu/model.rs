@@ -6,14 +6,14 @@ use super::Cpu;
 use super::arena::{Arena, Layout, Span};
 use super::attention::{self, Attention, KvShape};
 use super::block::{Block, GROUP};
-use super::inputs::{InputSpans, Inputs};
-use super::matmul::{Finish, multiply};
+use super::inputs::{Encoded, InputSpans, Inputs};
+use super::matmul::{Finish, Workspace, multiply, multiply_and_encode};
 use super::matrix::padded;
 use super::norm::Norm;
 use super::simd::Lanes;
 use super::weights::Weights;
 use crate::backend::conditioning::{Moments, SAMPLE_ROWS, sample_batch};
-use crate::backend::{Backend, BackendError, Batch, Capacity, Footprint, Sink, Want};
+use crate::backend::{Backend, BackendError, Batch, Capacity, Footprint, Row, Sink, Want};
 use crate::checkpoint::{Architecture, Checkpoint, TOKEN_TABLE};
 
 /// Rows of logits held at once. A row of GPT-2's takes 200 kB, so a long prompt is scored in slices.
@@ -70,7 +70,7 @@ impl<B: Block> Model<B> {
         let loading_bytes = GROUP * model.mlp_width.max(3 * model.width) * size_of::<f32>();
         Footprint {
             weight_bytes: weights.bytes(),
-            scratch_bytes: scratch.bytes() + loading_bytes,
+            scratch_bytes: scratch.bytes() + capacity.threads * size_of::<Workspace>() + loading_bytes,
             kv_block_bytes: model.layers * KvShape::new(model, 1).layer_vectors() * size_of::<Lanes<B::Kv>>(),
         }
     }
@@ -143,39 +143,43 @@ impl<B: Block> Model<B> {
         }
     }
 
-    /// Takes the residual stream from token embeddings to just before the final norm.
+    /// Takes the residual stream from token embeddings to just before the final norm. By then it holds only the rows
+    /// that want an output.
     fn run_layers(&mut self, batch: &Batch) {
         let Self { cpu, model, weights, weight_arena: arena, scratch, .. } = self;
-        let (rows, width) = (batch.rows().len(), model.width);
+        let (mut rows, width) = (batch.rows().len(), model.width);
         let mut carver = self.scratch_arena.carve();
         let (residual, mut inputs) = (carver.take(scratch.residual), scratch.inputs.take(&mut carver));
         let (wide, attended, scores) =
             (carver.take(scratch.wide), carver.take(scratch.attended), carver.take(scratch.scores));
         let kv_layers = self.kv_arena.get_mut(self.kv_pool).chunks_mut(self.kv_shape.layer_vectors());
-        let normalise = |cpu: &mut Cpu, norm: &Norm, residual: &[f32], inputs: &mut Inputs<B>| {
-            let isa = cpu.isa;
-            inputs.fill(cpu, rows, width, |row, out| {
-                norm.apply(isa, arena, &residual[row * padded(width)..], out);
-                0.0
-            });
-        };
 
         for (row, x) in batch.rows().iter().zip(residual.chunks_mut(padded(width))) {
             let position = &arena.get(weights.positions)[row.position * width..][..width];
             x.iter_mut().zip(position).for_each(|(x, position)| *x += position);
         }
         for (index, (layer, kv)) in weights.layers.iter().zip(kv_layers).enumerate() {
-            normalise(cpu, &layer.attention_norm, residual, &mut inputs);
-            multiply(cpu, &inputs, arena, &layer.qkv, Finish::Store, wide);
-            Attention { batch, shape: self.kv_shape, scale: model.attention_scale(index), qkv: wide }
+            let last = index + 1 == model.layers;
+            let normalised = normalise(cpu, arena, &layer.attention_norm, residual, rows, width, &mut inputs);
+            multiply(cpu, normalised, arena, &layer.qkv, Finish::Store, wide);
+            let scale = model.attention_scale(index);
+            Attention { batch, shape: self.kv_shape, scale, qkv: wide, only_wanted: last }
                 .run(cpu, kv, scores, attended);
-            inputs.copy(cpu, rows, width, attended);
-            multiply(cpu, &inputs, arena, &layer.attention_out, Finish::Add, residual);
+            if last {
+                // The other rows have left their keys and values, and nothing else of them is read.
+                rows = keep_wanted(batch, padded(width), [&mut *residual, &mut *attended]);
+            }
+            let attended = inputs.copy(cpu, rows, width, attended);
+            multiply(cpu, attended, arena, &layer.attention_out, Finish::Add, residual);
 
-            normalise(cpu, &layer.mlp_norm, residual, &mut inputs);
-            multiply(cpu, &inputs, arena, &layer.mlp_in, Finish::Activate(model.activation), wide);
-            inputs.copy(cpu, rows, model.mlp_width, wide);
-            multiply(cpu, &inputs, arena, &layer.mlp_out, Finish::Add, residual);
+            let normalised = normalise(cpu, arena, &layer.mlp_norm, residual, rows, width, &mut inputs);
+            let activated = if B::SCALES_ROWS {
+                multiply(cpu, normalised, arena, &layer.mlp_in, Finish::Activate(model.activation), wide);
+                inputs.copy(cpu, rows, model.mlp_width, wide)
+            } else {
+                multiply_and_encode(cpu, normalised, arena, &layer.mlp_in, model.activation, wide)
+            };
+            multiply(cpu, activated, arena, &layer.mlp_out, Finish::Add, residual);
         }
     }
 
@@ -183,9 +187,7 @@ impl<B: Block> Model<B> {
         let width = self.model.width;
         let mut carver = self.scratch_arena.carve();
         let (residual, hidden) = (carver.take(self.scratch.residual), &mut carver.take(self.scratch.wide)[..width]);
-        for (row, x) in
-            batch.rows().iter().zip(residual.chunks(padded(width))).filter(|(row, _)| row.want == Want::Hidden)
-        {
+        for (row, x) in wanted(batch).zip(residual.chunks(padded(width))).filter(|(row, _)| row.want == Want::Hidden) {
             self.weights.final_norm.apply(self.cpu.isa, &self.weight_arena, x, hidden);
             sink(row.segment, row.position, hidden);
         }
@@ -197,24 +199,57 @@ impl<B: Block> Model<B> {
         let mut carver = self.scratch_arena.carve();
         let (residual, mut inputs) = (&*carver.take(scratch.residual), scratch.inputs.take(&mut carver));
         let logits = carver.take(scratch.wide);
-        let mut wanted = (0..batch.rows().len()).filter(|&index| batch.rows()[index].want == Want::Logits);
-        let mut remaining = wanted.clone().count();
+        let mut rows = wanted(batch).enumerate().filter(|(_, row)| row.want == Want::Logits);
+        let mut remaining = rows.clone().count();
         while remaining > 0 {
             // Even slices: a last one of a few rows would read the whole table for next to nothing.
             let slice = &mut [0; LOGIT_ROWS][..remaining.div_ceil(remaining.div_ceil(LOGIT_ROWS))];
-            slice.iter_mut().zip(&mut wanted).for_each(|(slot, index)| *slot = index);
-            inputs.fill(cpu, slice.len(), width, |row, out| {
+            slice.iter_mut().zip(rows.clone()).for_each(|(slot, (index, _))| *slot = index);
+            let hidden = inputs.fill(cpu, slice.len(), width, |row, out| {
                 weights.final_norm.apply(isa, arena, &residual[slice[row] * padded(width)..], out);
                 weights.head.condition(arena, out)
             });
-            multiply(cpu, &inputs, arena, &weights.head.matrix, Finish::Store, logits);
-            for (&index, logits) in slice.iter().zip(logits.chunks(padded(vocab))) {
-                let row = batch.rows()[index];
+            multiply(cpu, hidden, arena, &weights.head.matrix, Finish::Store, logits);
+            for (logits, (_, row)) in logits.chunks(padded(vocab)).take(slice.len()).zip(&mut rows) {
                 sink(row.segment, row.position, &logits[..vocab]);
             }
             remaining -= slice.len();
         }
     }
+}
+
+fn normalise<'a, B: Block>(
+    cpu: &mut Cpu,
+    arena: &Arena,
+    norm: &Norm,
+    residual: &[f32],
+    rows: usize,
+    width: usize,
+    inputs: &'a mut Inputs<B>,
+) -> Encoded<'a, B> {
+    let isa = cpu.isa;
+    inputs.fill(cpu, rows, width, |row, out| {
+        norm.apply(isa, arena, &residual[row * padded(width)..], out);
+        0.0
+    })
+}
+
+fn wanted(batch: &Batch) -> impl Iterator<Item = &Row> + Clone {
+    batch.rows().iter().filter(|row| row.want != Want::Nothing)
+}
+
+/// Moves the rows that want an output to the front of each buffer, and counts them.
+fn keep_wanted(batch: &Batch, stride: usize, mut buffers: [&mut [f32]; 2]) -> usize {
+    let mut kept = 0;
+    for (index, _) in batch.rows().iter().enumerate().filter(|(_, row)| row.want != Want::Nothing) {
+        if index > kept {
+            buffers
+                .iter_mut()
+                .for_each(|buffer| buffer.copy_within(index * stride..(index + 1) * stride, kept * stride));
+        }
+        kept += 1;
+    }
+    kept
 }
 
 impl<B: Block> Backend for Model<B> {

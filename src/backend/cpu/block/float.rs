@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Block, Group, Panels, Prefetcher};
 use crate::backend::cpu::math::{self, Float};
-use crate::backend::cpu::simd::{LANES, Lanes, Simd};
+use crate::backend::cpu::simd::{Isa, Kernel, LANES, Lanes, Simd};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
@@ -14,6 +14,7 @@ pub struct FloatBlock<T>(Group<Panels<Lanes<T>>>);
 
 impl<T: Float> Block for FloatBlock<T> {
     type Input = Group<f32>;
+    type Widened = FloatBlock<f32>;
     type Kv = T;
     const LOSSY: bool = size_of::<T>() < size_of::<f32>();
     const MAX_WEIGHT: f32 = T::MAX;
@@ -29,9 +30,11 @@ impl<T: Float> Block for FloatBlock<T> {
         from_fn(|input| self.0[input][output / LANES][output % LANES].to_f32())
     }
 
-    #[inline(always)]
-    fn input_scale(_: &[f32]) -> f32 {
-        1.0
+    fn widen<'a>(&'a self, isa: Isa, space: &'a mut FloatBlock<f32>) -> &'a FloatBlock<f32> {
+        bytemuck::try_cast_ref(self).unwrap_or_else(|_| {
+            isa.run(Widen { from: self, to: space });
+            space
+        })
     }
 
     #[inline(always)]
@@ -45,10 +48,15 @@ impl<T: Float> Block for FloatBlock<T> {
         simd: S,
         first_panel: usize,
         inputs: &[Group<f32>; R],
-        sums: &mut [Panels<S::Floats>; R],
+        sums: &mut [Panels<Lanes<f32>>; R],
         prefetcher: &mut Prefetcher,
     ) {
-        let mut tile: [[S::Floats; P]; R] = from_fn(|row| from_fn(|panel| sums[row][first_panel + panel]));
+        let mut tile = [[simd.splat(0.0); P]; R];
+        for row in 0..R {
+            for panel in 0..P {
+                tile[row][panel] = simd.load(&sums[row][first_panel + panel]);
+            }
+        }
         for (pair, stored) in self.0.as_chunks::<2>().0.iter().enumerate() {
             prefetcher.advance(simd, 2 * P * size_of::<Lanes<T>>());
             for half in 0..2 {
@@ -59,8 +67,26 @@ impl<T: Float> Block for FloatBlock<T> {
                 math::add_outer_product(simd, &mut tile, from_fn(|row| inputs[row][2 * pair + half]), weights);
             }
         }
-        for (sums, tile) in sums.iter_mut().zip(tile) {
-            sums[first_panel..first_panel + P].copy_from_slice(&tile);
+        for row in 0..R {
+            for panel in 0..P {
+                sums[row][first_panel + panel] = simd.to_array(tile[row][panel]);
+            }
+        }
+    }
+}
+
+struct Widen<'a, T> {
+    from: &'a FloatBlock<T>,
+    to: &'a mut FloatBlock<f32>,
+}
+
+impl<T: Float> Kernel for Widen<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        for (to, from) in self.to.0.as_flattened_mut().iter_mut().zip(self.from.0.as_flattened()) {
+            *to = simd.to_array(T::load(simd, from));
         }
     }
 }

@@ -5,9 +5,9 @@ use std::array::from_fn;
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
-use super::{Block, GROUP, Group, Panels, Prefetcher, SMALLEST_RANGE, byte_scales};
+use super::{Block, FloatBlock, GROUP, Group, Panels, Prefetcher, SMALLEST_RANGE, byte_scales};
 use crate::backend::cpu::math;
-use crate::backend::cpu::simd::{LANES, Lanes, Simd};
+use crate::backend::cpu::simd::{Isa, LANES, Lanes, Simd};
 
 /// int8 weights with one scale for each output, against int16 activations with one scale for each row.
 ///
@@ -23,9 +23,11 @@ pub struct Int8Block {
 
 impl Block for Int8Block {
     type Input = Group<i16>;
+    type Widened = Self;
     type Kv = f16;
     const LOSSY: bool = true;
     const MAX_WEIGHT: f32 = f32::MAX;
+    const SCALES_ROWS: bool = true;
 
     #[inline(always)]
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
@@ -42,6 +44,10 @@ impl Block for Int8Block {
         let (panel, lane) = (output / LANES, output % LANES);
         let scale = self.scales[panel][lane].to_f32();
         from_fn(|input| f32::from(self.pairs[input / 2][panel][lane][input % 2]) * scale)
+    }
+
+    fn widen<'a>(&'a self, _: Isa, _: &'a mut FloatBlock<f32>) -> &'a Self {
+        self
     }
 
     #[inline(always)]
@@ -63,7 +69,7 @@ impl Block for Int8Block {
         simd: S,
         first_panel: usize,
         inputs: &[Group<i16>; R],
-        sums: &mut [Panels<S::Floats>; R],
+        sums: &mut [Panels<Lanes<f32>>; R],
         prefetcher: &mut Prefetcher,
     ) {
         let mut exact = [[simd.splat_int(0); P]; R];
@@ -86,7 +92,7 @@ impl Block for Int8Block {
             let scales = simd.load_bf16(&self.scales[first_panel + panel]);
             for row in 0..R {
                 let sum = &mut sums[row][first_panel + panel];
-                *sum = simd.mul_add(simd.to_floats(exact[row][panel]), scales, *sum);
+                *sum = simd.to_array(simd.mul_add(simd.to_floats(exact[row][panel]), scales, simd.load(sum)));
             }
         }
     }

@@ -14,7 +14,7 @@ pub use self::float::FloatBlock;
 pub use self::int8::Int8Block;
 pub use self::w8a8::W8a8Block;
 use super::math::{self, Float};
-use super::simd::{Lanes, Simd, TILE_VECTORS};
+use super::simd::{Isa, Lanes, Simd, TILE_VECTORS};
 
 /// Inputs in a block. Matrices and activations are padded with zeros to a multiple of it.
 pub const GROUP: usize = 64;
@@ -30,6 +30,7 @@ pub type Panels<T> = [T; PANELS];
 const SMALLEST_RANGE: f32 = 1e-30;
 
 /// Fetches memory at a steady pace while a tile computes.
+#[derive(Clone, Copy)]
 pub struct Prefetcher {
     pub address: *const u8,
     /// How far the address moves for each cache line of weights that the tile reads.
@@ -39,7 +40,13 @@ pub struct Prefetcher {
 impl Prefetcher {
     #[inline(always)]
     fn advance<S: Simd>(&mut self, simd: S, bytes_read: usize) {
-        for _ in 0..bytes_read / CACHE_LINE_BYTES {
+        let lines = bytes_read / CACHE_LINE_BYTES;
+        if lines * self.step_bytes <= CACHE_LINE_BYTES {
+            simd.prefetch(self.address);
+            self.address = self.address.wrapping_add(lines * self.step_bytes);
+            return;
+        }
+        for _ in 0..lines {
             simd.prefetch(self.address);
             self.address = self.address.wrapping_add(self.step_bytes);
         }
@@ -49,19 +56,27 @@ impl Prefetcher {
 pub trait Block: Pod + Send + Sync {
     /// One group of a row's activations, as a matrix product reads it.
     type Input: Pod + Send + Sync;
+    /// The same weights in the form that is fastest when many tiles read them.
+    type Widened: Block<Input = Self::Input>;
     /// The type of the KV pool that goes with this precision.
     type Kv: Float;
     /// Whether weights are rounded, so that the output head must be conditioned; see `conditioning.rs`.
     const LOSSY: bool;
     const MAX_WEIGHT: f32;
+    /// Whether a row's activations share one scale, so that none can be encoded until all are known.
+    const SCALES_ROWS: bool = false;
 
     /// Stores one panel. `weights` is `[input][output]`.
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>);
     /// The weights that one output really has, after rounding.
     fn unpack(&self, output: usize) -> Group<f32>;
+    fn widen<'a>(&'a self, isa: Isa, space: &'a mut FloatBlock<f32>) -> &'a Self::Widened;
 
     /// What one unit of this row's `Input`s is worth. Integers cannot hold a NaN or an infinity, so the scale does.
-    fn input_scale(row: &[f32]) -> f32;
+    fn input_scale(_row: &[f32]) -> f32 {
+        1.0
+    }
+
     fn encode<S: Simd>(simd: S, x: &Group<f32>, inverse_scale: f32, out: &mut Self::Input);
 
     /// Adds the products for `P` panels to their sums.
@@ -70,7 +85,7 @@ pub trait Block: Pod + Send + Sync {
         simd: S,
         first_panel: usize,
         inputs: &[Self::Input; R],
-        sums: &mut [Panels<S::Floats>; R],
+        sums: &mut [Panels<Lanes<f32>>; R],
         prefetcher: &mut Prefetcher,
     );
 }

@@ -9,10 +9,10 @@ use std::array::from_fn;
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
-use super::{Block, GROUP, Group, Panels, Prefetcher, SMALLEST_RANGE, byte_scales};
+use super::{Block, FloatBlock, GROUP, Group, Panels, Prefetcher, SMALLEST_RANGE, byte_scales};
 use crate::backend::cpu::hadamard;
 use crate::backend::cpu::math;
-use crate::backend::cpu::simd::{LANES, Lanes, QUAD_BIAS, Simd};
+use crate::backend::cpu::simd::{Isa, LANES, Lanes, QUAD_BIAS, Simd};
 
 /// Rotated weights, with one scale for each output. A block's integer sums are below 2^24, so f32 holds them exactly.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -36,6 +36,7 @@ pub struct ByteGroup {
 
 impl Block for W8a8Block {
     type Input = ByteGroup;
+    type Widened = Self;
     type Kv = f16;
     const LOSSY: bool = true;
     const MAX_WEIGHT: f32 = f32::MAX;
@@ -65,10 +66,8 @@ impl Block for W8a8Block {
         hadamard::transform_anywhere(&from_fn(level)).map(|weight| weight * scale)
     }
 
-    /// Each group has a scale of its own instead.
-    #[inline(always)]
-    fn input_scale(_: &[f32]) -> f32 {
-        1.0
+    fn widen<'a>(&'a self, _: Isa, _: &'a mut FloatBlock<f32>) -> &'a Self {
+        self
     }
 
     #[inline(always)]
@@ -96,7 +95,7 @@ impl Block for W8a8Block {
         simd: S,
         first_panel: usize,
         inputs: &[ByteGroup; R],
-        sums: &mut [Panels<S::Floats>; R],
+        sums: &mut [Panels<Lanes<f32>>; R],
         prefetcher: &mut Prefetcher,
     ) {
         let mut exact = [[simd.splat_int(0); P]; R];
@@ -122,7 +121,8 @@ impl Block for W8a8Block {
             let scales = simd.load_bf16(&self.scales[first_panel + panel]);
             for row in 0..R {
                 let (sum, scale) = (&mut sums[row][first_panel + panel], simd.splat(inputs[row].scale));
-                *sum = simd.mul_add(simd.to_floats(exact[row][panel]), simd.mul(scales, scale), *sum);
+                let exact = simd.to_floats(exact[row][panel]);
+                *sum = simd.to_array(simd.mul_add(exact, simd.mul(scales, scale), simd.load(sum)));
             }
         }
     }

@@ -12,7 +12,6 @@ use super::block::{Block, FloatBlock, GROUP, Int8Block, W8a8Block};
 use super::inputs::InputSpans;
 use super::matmul::{Finish, multiply};
 use super::matrix::{Matrix, Slice, padded};
-use super::pool::Pool;
 use super::simd::{Isa, Kernel, LANES, Lanes, Simd};
 use super::{Cpu, math};
 use crate::checkpoint::Activation;
@@ -22,7 +21,7 @@ fn random(generator: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
 }
 
 fn cpu(isa: Isa) -> Cpu {
-    Cpu { isa, pool: Pool::new(3).unwrap(), prefetch_for_one_row: true }
+    Cpu::new(isa, 3).unwrap()
 }
 
 /// `weights` is `[input][output]`.
@@ -43,19 +42,20 @@ fn product<B: Block>(cpu: &mut Cpu, matrix: &Matrix<B>, arena: &Arena, x: &[f32]
     let spans = InputSpans::<B>::reserve(&mut layout, rows, width, cpu.pool.threads());
     let mut scratch = layout.allocate().unwrap();
     let mut inputs = spans.take(&mut scratch.carve());
-    inputs.fill(cpu, rows, width, |row, out| {
+    let inputs = inputs.fill(cpu, rows, width, |row, out| {
         out.copy_from_slice(&x[row * width..][..width]);
         0.0
     });
     let mut out = vec![2.0; rows * padded(matrix.outputs)];
-    multiply(cpu, &inputs, arena, matrix, Finish::Add, &mut out);
+    multiply(cpu, inputs, arena, matrix, Finish::Add, &mut out);
     out.chunks(padded(matrix.outputs)).map(|row| row[..matrix.outputs].to_vec()).collect()
 }
 
 /// `weight_error` is how far a stored weight may be from the original, and `input_error` likewise.
 fn check_product<B: Block>(weight_error: f32, input_error: f32) {
     let mut generator = ChaCha8Rng::seed_from_u64(1);
-    let shapes = [(1, 1, 1), (2, 64, 64), (3, 65, 17), (4, 7, 130), (5, 200, 63), (6, 128, 16), (19, 131, 200)];
+    let shapes =
+        [(1, 1, 1), (2, 64, 64), (3, 65, 17), (4, 7, 130), (5, 200, 63), (6, 128, 16), (19, 131, 200), (331, 70, 400)];
     for (isa, (rows, inputs, outputs)) in Isa::available().flat_map(|isa| shapes.map(|shape| (isa, shape))) {
         let [x, weights, bias] = [rows * inputs, inputs * outputs, outputs].map(|count| random(&mut generator, count));
         let (matrix, arena) = packed::<B>(isa, &weights, &bias);

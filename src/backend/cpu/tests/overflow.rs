@@ -74,7 +74,7 @@ fn attend<T: Float>(cpu: &mut Cpu, qkv: &[f32], stale: T) -> Vec<Vec<f32>> {
     let mut pool = vec![[stale; LANES]; shape.layer_vectors()];
     let mut scores = vec![f32::NAN; cpu.pool.threads() * score_floats(&model)];
     let mut out = vec![0.0; rows * padded(HEAD_SIZE)];
-    Attention { batch: &batch, shape, scale: 0.2, qkv }.run(cpu, &mut pool, &mut scores, &mut out);
+    Attention { batch: &batch, shape, scale: 0.2, qkv, only_wanted: false }.run(cpu, &mut pool, &mut scores, &mut out);
     out.chunks(padded(HEAD_SIZE)).map(|row| row[..HEAD_SIZE].to_vec()).collect()
 }
 
