@@ -3,6 +3,7 @@
 //! Keys and values are always read as the pool stores them, in prefill too, and every sum runs in ascending order of
 //! its index. So a position's result does not depend on how its sequence was cut into steps.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use super::Cpu;
@@ -17,12 +18,15 @@ use crate::checkpoint::Architecture;
 const _: () = assert!(BLOCK_TOKENS == LANES, "a block's keys lie one position to a lane");
 
 /// Rows that one task attends for, so that they reuse one head's keys and values while those are in cache.
-const ROWS_PER_TASK: usize = 4 * TILE_ROWS;
+const ROWS_PER_TASK: usize = 12 * TILE_ROWS;
 
-/// Where things are in one layer's pool, counted in vectors: `[head][keys, values][block][page]`.
+/// 16 channels of one block's keys or values.
+pub type Square<T> = [Lanes<T>; LANES];
+
+/// Where things are in one layer's pool, counted in squares: `[head][keys, values][block][page]`.
 ///
-/// A page of keys is `[channel][position]` and a page of values is `[position][channel]`, so that both products are
-/// sums of whole vectors.
+/// A page has one [`Square`] for each 16 channels. Keys lie in it as `[channel][position]` and values as
+/// `[position][channel]`, so that both products are sums of whole vectors.
 #[derive(Clone, Copy)]
 pub struct KvShape {
     heads: usize,
@@ -35,21 +39,17 @@ impl KvShape {
         Self { heads: model.heads, head_size: model.head_size(), blocks }
     }
 
-    pub fn layer_vectors(&self) -> usize {
-        self.heads * 2 * self.blocks * self.page_vectors()
+    pub fn layer_squares(&self) -> usize {
+        self.heads * 2 * self.blocks * self.head_vectors()
     }
 
     fn head_vectors(&self) -> usize {
         self.head_size.div_ceil(LANES)
     }
 
-    fn page_vectors(&self) -> usize {
-        self.head_vectors() * BLOCK_TOKENS
-    }
-
     fn page(&self, plane: usize, block: u32) -> Range<usize> {
-        let start = (plane * self.blocks + block as usize) * self.page_vectors();
-        start..start + self.page_vectors()
+        let start = (plane * self.blocks + block as usize) * self.head_vectors();
+        start..start + self.head_vectors()
     }
 
     fn keys(&self, head: usize, block: u32) -> Range<usize> {
@@ -63,8 +63,7 @@ impl KvShape {
 
 /// Floats of scratch that each thread needs.
 pub fn score_floats(model: &Architecture) -> usize {
-    // One more vector keeps the rows out of each other's cache sets.
-    TILE_ROWS * (model.context.next_multiple_of(STRIP) + LANES)
+    TILE_ROWS * (model.head_size().next_multiple_of(LANES) + model.context.next_multiple_of(STRIP))
 }
 
 pub struct Attention<'a> {
@@ -79,7 +78,7 @@ pub struct Attention<'a> {
 
 impl Attention<'_> {
     /// Stores the batch's keys and values in `pool`, then writes `out`, `[row][padded(width)]`.
-    pub fn run<T: Float>(&self, cpu: &mut Cpu, pool: &mut [Lanes<T>], scores: &mut [f32], out: &mut [f32]) {
+    pub fn run<T: Float>(&self, cpu: &mut Cpu, pool: &mut [Square<T>], scores: &mut [f32], out: &mut [f32]) {
         let (isa, heads, segments) = (cpu.isa, self.shape.heads, self.batch.segments());
         let divided = Divided::new(pool);
         cpu.pool.run(heads, |head, _| isa.run(Store { attention: self, pool: &divided, head }));
@@ -102,7 +101,9 @@ impl Attention<'_> {
             for rows in simd::tiles(first_row..segment.rows.end.min(first_row + ROWS_PER_TASK)) {
                 // SAFETY: a thread runs one task at a time.
                 let scores = unsafe { scores.part(thread * thread_floats..(thread + 1) * thread_floats) };
-                let tile = Attend { attention: self, pool, segment, head, first_row: rows.start, scores, out: &out };
+                let cold = rows.start == first_row;
+                let tile =
+                    Attend { attention: self, pool, segment, head, first_row: rows.start, cold, scores, out: &out };
                 isa.run_tile(rows.len(), tile);
             }
         });
@@ -128,7 +129,7 @@ impl Attention<'_> {
 
 struct Store<'a, T> {
     attention: &'a Attention<'a>,
-    pool: &'a Divided<'a, Lanes<T>>,
+    pool: &'a Divided<'a, Square<T>>,
     head: usize,
 }
 
@@ -144,15 +145,13 @@ impl<T: Float> Kernel for Store<'_, T> {
             let slot = row.position % BLOCK_TOKENS;
             // SAFETY: each head's pages belong to one task.
             let (keys, values) = unsafe { (pool.part(shape.keys(head, block)), pool.part(shape.values(head, block))) };
-            for (key, channels) in attention.projection(index, 1, head).chunks(LANES).zip(keys.chunks_exact_mut(LANES))
-            {
+            for (key, channels) in attention.projection(index, 1, head).chunks(LANES).zip(keys) {
                 for (channel, value) in channels.iter_mut().zip(T::store(simd, math::load_padded(simd, key, 0.0))) {
                     channel[slot] = value;
                 }
             }
-            let stored = &mut values[slot * shape.head_vectors()..];
-            for (value, stored) in attention.projection(index, 2, head).chunks(LANES).zip(stored) {
-                *stored = T::store(simd, math::load_padded(simd, value, 0.0));
+            for (value, positions) in attention.projection(index, 2, head).chunks(LANES).zip(values) {
+                positions[slot] = T::store(simd, math::load_padded(simd, value, 0.0));
             }
         }
     }
@@ -161,10 +160,12 @@ impl<T: Float> Kernel for Store<'_, T> {
 /// A few consecutive rows of one sequence, for one head.
 struct Attend<'a, T> {
     attention: &'a Attention<'a>,
-    pool: &'a [Lanes<T>],
+    pool: &'a [Square<T>],
     segment: &'a Segment,
     head: usize,
     first_row: usize,
+    /// Whether it is its task's first tile, for which the keys and values have yet to come from memory.
+    cold: bool,
     scores: &'a mut [f32],
     out: &'a Divided<'a, f32>,
 }
@@ -172,88 +173,68 @@ struct Attend<'a, T> {
 impl<T: Float> TileKernel for Attend<'_, T> {
     #[inline(always)]
     fn run<S: Simd, const R: usize, const P: usize>(self, simd: S) {
-        let Self { attention, pool, segment, head, first_row, scores, out } = self;
-        let (shape, stride) = (attention.shape, scores.len() / TILE_ROWS);
+        let Self { attention, pool, segment, head, first_row, cold, scores, out } = self;
+        let (shape, head_vectors) = (attention.shape, attention.shape.head_vectors());
         // The first row sees `visible` positions and each later row one more.
         let visible = segment.first_position + first_row - segment.rows.start + 1;
-        let positions = visible + R - 1;
-        let table = &attention.batch.table(segment)[..positions.div_ceil(BLOCK_TOKENS)];
+        let table = &attention.batch.table(segment)[..(visible + R - 1).div_ceil(BLOCK_TOKENS)];
         let last_block = table.len() - 1;
-        let vectors_per_line = CACHE_LINE_BYTES / size_of::<Lanes<T>>();
+        // `[vector][row]` and `[block][row]`, so that the rows lie at constant offsets from one another.
+        let (queries, scores) = scores.as_chunks_mut().0.as_chunks_mut::<R>().0.split_at_mut(head_vectors);
+        for row in 0..R {
+            for (queries, query) in queries.iter_mut().zip(attention.projection(first_row + row, 0, head).chunks(LANES))
+            {
+                queries[row] = simd.to_array(math::load_padded(simd, query, 0.0));
+            }
+        }
 
-        let queries: [&[f32]; R] = std::array::from_fn(|row| attention.projection(first_row + row, 0, head));
         for first_block in (0..table.len()).step_by(P) {
             // Past the last block a tile repeats it, which is cheaper than a narrower kernel.
-            let block = |offset: usize| table[last_block.min(first_block + offset)];
-            let keys: [_; P] = std::array::from_fn(|page| &pool[shape.keys(head, block(page))][..shape.head_size]);
-            let upcoming: [_; P] = std::array::from_fn(|page| {
-                let more = first_block + P + page <= last_block;
-                let range = if more {
-                    shape.keys(head, block(P + page))
-                } else {
-                    shape.values(head, table[last_block.min(page)])
-                };
-                pool.as_ptr().wrapping_add(range.start)
+            let keys: [_; P] = from_fn(|page| shape.keys(head, table[last_block.min(first_block + page)]).start);
+            let upcoming: [_; P] = from_fn(|page| match table.get(first_block + P + page) {
+                Some(&block) => shape.keys(head, block).start,
+                None => shape.values(head, table[last_block.min(page)]).start,
             });
             let mut sums = [[simd.splat(0.0); P]; R];
-            for channel in 0..shape.head_size {
-                let mut vectors = [simd.splat(0.0); P];
-                for page in 0..P {
-                    if R == 1 || channel % vectors_per_line == 0 {
-                        simd.prefetch(upcoming[page].wrapping_add(channel).cast());
-                    }
-                    vectors[page] = T::load(simd, &keys[page][channel]);
+            for (vector, queries) in queries.iter().enumerate() {
+                if cold {
+                    prefetch(simd, upcoming.map(|page| &pool[page + vector]));
                 }
-                math::add_outer_product(simd, &mut sums, std::array::from_fn(|row| queries[row][channel]), vectors);
+                add_products(simd, &mut sums, queries, keys.map(|page| &pool[page + vector]), LANES);
             }
-            for (row, sums) in sums.into_iter().enumerate() {
-                let scores = scores[row * stride + first_block * BLOCK_TOKENS..].as_chunks_mut().0;
-                for page in 0..P {
+            for (page, scores) in scores[first_block..][..P].iter_mut().enumerate() {
+                for row in 0..R {
                     // The softmax would take an overflow to minus infinity for a masked position.
-                    scores[page] = simd.to_array(math::if_finite(simd, sums[page], sums[page]));
+                    scores[row] = simd.to_array(math::if_finite(simd, sums[row][page], sums[row][page]));
                 }
             }
         }
 
-        let mut totals = [0.0; R];
-        for (row, total) in totals.iter_mut().enumerate() {
-            // Masked positions get a weight of exactly zero, whatever their keys hold.
-            let scores = &mut scores[row * stride..][..table.len() * BLOCK_TOKENS];
-            scores[visible + row..].fill(f32::NEG_INFINITY);
-            let largest = math::max(simd, scores);
-            *total = math::exponentiate(simd, scores, largest, attention.scale);
-        }
+        let weights = &mut scores[..table.len()];
+        let totals = masked_exponentials(simd, weights, visible, attention.scale);
 
-        let head_vectors = shape.head_vectors();
         for first_vector in (0..head_vectors).step_by(P) {
-            let columns: [usize; P] = std::array::from_fn(|vector| (first_vector + vector).min(head_vectors - 1));
+            let columns: [usize; P] = from_fn(|vector| (first_vector + vector).min(head_vectors - 1));
+            let values = |block: usize| {
+                let page = shape.values(head, table[last_block.min(block)]).start;
+                columns.map(|column| &pool[page + column])
+            };
             let mut sums = [[simd.splat(0.0); P]; R];
-            for (index, &block) in table[..visible.div_ceil(BLOCK_TOKENS)].iter().enumerate() {
-                let start = index * BLOCK_TOKENS;
-                let weights: [&[f32]; R] = std::array::from_fn(|row| &scores[row * stride + start..][..BLOCK_TOKENS]);
-                let upcoming = pool.as_ptr().wrapping_add(shape.values(head, table[last_block.min(index + 2)]).start);
-                let slots = pool[shape.values(head, block)].chunks_exact(head_vectors);
-                for (slot, values) in (0..BLOCK_TOKENS.min(visible - start)).zip(slots) {
-                    let mut vectors = [simd.splat(0.0); P];
-                    for vector in 0..P {
-                        if vector % vectors_per_line == 0 {
-                            simd.prefetch(upcoming.wrapping_add(slot * head_vectors + columns[vector]).cast());
-                        }
-                        vectors[vector] = T::load(simd, &values[columns[vector]]);
-                    }
-                    math::add_outer_product(simd, &mut sums, std::array::from_fn(|row| weights[row][slot]), vectors);
+            for (block, weights) in weights[..visible.div_ceil(BLOCK_TOKENS)].iter().enumerate() {
+                if cold {
+                    prefetch(simd, values(block + P));
                 }
+                add_products(simd, &mut sums, weights, values(block), visible - block * BLOCK_TOKENS);
             }
             // A row must not touch a later position's values even with a weight of zero, since they may be infinite.
             for later in 1..R {
-                let position = visible + later - 1;
-                let values = &pool[shape.values(head, table[position / BLOCK_TOKENS])];
+                let (block, slot) = ((visible + later - 1) / BLOCK_TOKENS, (visible + later - 1) % BLOCK_TOKENS);
+                let (squares, weights) = (values(block), &weights[block]);
                 for vector in 0..P {
-                    let value = T::load(simd, &values[position % BLOCK_TOKENS * head_vectors + columns[vector]]);
+                    let value = T::load(simd, &squares[vector][slot]);
                     for row in 0..R {
                         if row >= later {
-                            let weight = simd.splat(scores[row * stride + position]);
-                            sums[row][vector] = simd.mul_add(weight, value, sums[row][vector]);
+                            sums[row][vector] = simd.mul_add(simd.splat(weights[row][slot]), value, sums[row][vector]);
                         }
                     }
                 }
@@ -268,4 +249,70 @@ impl<T: Float> TileKernel for Attend<'_, T> {
             }
         }
     }
+}
+
+#[inline(always)]
+fn prefetch<S: Simd, T, const P: usize>(simd: S, squares: [&Square<T>; P]) {
+    for square in squares {
+        for offset in (0..size_of::<Square<T>>()).step_by(CACHE_LINE_BYTES) {
+            simd.prefetch(square.as_ptr().cast::<u8>().wrapping_add(offset));
+        }
+    }
+}
+
+/// `sums[r][p] += x[r][i] * squares[p][i]`, for each `i` below `count` in turn.
+#[inline(always)]
+fn add_products<S: Simd, T: Float, const R: usize, const P: usize>(
+    simd: S,
+    sums: &mut [[S::Floats; P]; R],
+    x: &[Lanes<f32>; R],
+    squares: [&Square<T>; P],
+    count: usize,
+) {
+    for index in 0..count.min(LANES) {
+        let mut vectors = [simd.splat(0.0); P];
+        for square in 0..P {
+            vectors[square] = T::load(simd, &squares[square][index]);
+        }
+        math::add_outer_product(simd, sums, from_fn(|row| x[row][index]), vectors);
+    }
+}
+
+/// Turns `[block][row]` scores into softmax weights, and returns each row's total, by which they are not yet divided.
+/// Row `r` sees `visible + r` positions, and the others get a weight of exactly zero whatever their scores were.
+#[inline(always)]
+fn masked_exponentials<S: Simd, const R: usize>(
+    simd: S,
+    scores: &mut [[Lanes<f32>; R]],
+    visible: usize,
+    scale: f32,
+) -> [f32; R] {
+    let (slots, masked) = (simd.load(&from_fn(|slot| slot as f32)), simd.splat(f32::NEG_INFINITY));
+    for (block, scores) in scores.iter_mut().enumerate().skip(visible / BLOCK_TOKENS) {
+        for (row, scores) in scores.iter_mut().enumerate() {
+            let seen = simd.splat((visible + row) as f32 - (block * BLOCK_TOKENS) as f32);
+            *scores = simd.to_array(simd.if_less(slots, seen, simd.load(scores), masked));
+        }
+    }
+    let mut largest = [masked; R];
+    for scores in &*scores {
+        for row in 0..R {
+            largest[row] = simd.max(largest[row], simd.load(&scores[row]));
+        }
+    }
+    for largest in &mut largest {
+        *largest = simd.splat(math::max_lane(simd, *largest));
+    }
+    let mut sums = [simd.splat(0.0); R];
+    for scores in scores {
+        for row in 0..R {
+            let weights = math::weigh(simd, simd.load(&scores[row]), largest[row], scale);
+            (scores[row], sums[row]) = (simd.to_array(weights), simd.add(sums[row], weights));
+        }
+    }
+    let mut totals = [0.0; R];
+    for row in 0..R {
+        totals[row] = math::sum_lanes(simd, sums[row]);
+    }
+    totals
 }

@@ -72,23 +72,20 @@ pub fn store_clipped<S: Simd>(simd: S, x: S::Floats, out: &mut [f32]) {
 }
 
 #[inline(always)]
-fn reduce(mut lanes: Lanes<f32>, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-        }
-    }
-    lanes[0]
-}
-
-#[inline(always)]
 pub fn sum_lanes<S: Simd>(simd: S, x: S::Floats) -> f32 {
-    reduce(simd.to_array(x), |a, b| a + b)
+    let x = simd.add(x, simd.swap_lanes::<8>(x));
+    let x = simd.add(x, simd.swap_lanes::<4>(x));
+    let x = simd.add(x, simd.swap_lanes::<2>(x));
+    simd.to_array(simd.add(x, simd.swap_lanes::<1>(x)))[0]
 }
 
+/// It may pass over a NaN.
 #[inline(always)]
 pub fn max_lane<S: Simd>(simd: S, x: S::Floats) -> f32 {
-    reduce(simd.to_array(x), |a, b| if a > b { a } else { b })
+    let x = simd.max(x, simd.swap_lanes::<8>(x));
+    let x = simd.max(x, simd.swap_lanes::<4>(x));
+    let x = simd.max(x, simd.swap_lanes::<2>(x));
+    simd.to_array(simd.max(x, simd.swap_lanes::<1>(x)))[0]
 }
 
 #[inline(always)]
@@ -170,28 +167,10 @@ pub fn activate<S: Simd>(simd: S, activation: Activation, x: S::Floats) -> S::Fl
     if_finite(simd, x, result)
 }
 
-/// The largest value, or minus infinity for none. It may pass over a NaN.
+/// `e^((x - shift) * scale)`
 #[inline(always)]
-pub fn max<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    let (vectors, rest) = values.as_chunks();
-    let mut largest = load_padded(simd, rest, f32::NEG_INFINITY);
-    for vector in vectors {
-        largest = simd.max(largest, simd.load(vector));
-    }
-    max_lane(simd, largest)
-}
-
-/// Replaces each value by `e^((value - shift) * scale)` and returns their sum.
-#[inline(always)]
-pub fn exponentiate<S: Simd>(simd: S, values: &mut [f32], shift: f32, scale: f32) -> f32 {
-    let mut sum = simd.splat(0.0);
-    for chunk in values.chunks_mut(LANES) {
-        let shifted = simd.sub(load_padded(simd, chunk, f32::NEG_INFINITY), simd.splat(shift));
-        let weights = exp(simd, simd.mul(shifted, simd.splat(scale)));
-        sum = simd.add(sum, weights);
-        store_clipped(simd, weights, chunk);
-    }
-    sum_lanes(simd, sum)
+pub fn weigh<S: Simd>(simd: S, x: S::Floats, shift: S::Floats, scale: f32) -> S::Floats {
+    exp(simd, simd.mul(simd.sub(x, shift), simd.splat(scale)))
 }
 
 #[inline(always)]

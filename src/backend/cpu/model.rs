@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use super::Cpu;
 use super::arena::{Arena, Layout, Span};
-use super::attention::{self, Attention, KvShape};
+use super::attention::{self, Attention, KvShape, Square};
 use super::block::{Block, GROUP};
 use super::inputs::{Encoded, InputSpans, Inputs};
 use super::matmul::{Finish, Workspace, multiply, multiply_and_encode};
 use super::matrix::padded;
 use super::norm::Norm;
-use super::simd::Lanes;
 use super::weights::Weights;
 use crate::backend::conditioning::{Moments, SAMPLE_ROWS, sample_batch};
 use crate::backend::{Backend, BackendError, Batch, Capacity, Footprint, Row, Sink, Want};
@@ -32,7 +31,7 @@ struct Scratch<B: Block> {
     wide: Span<f32>,
     /// `[row][width]`
     attended: Span<f32>,
-    /// `[thread][tile row][context]`
+    /// `[thread]`: a tile's queries and scores.
     scores: Span<f32>,
 }
 
@@ -58,7 +57,7 @@ pub struct Model<B: Block> {
     scratch: Scratch<B>,
     scratch_arena: Arena,
     kv_shape: KvShape,
-    kv_pool: Span<Lanes<B::Kv>>,
+    kv_pool: Span<Square<B::Kv>>,
     kv_arena: Arena,
 }
 
@@ -71,7 +70,7 @@ impl<B: Block> Model<B> {
         Footprint {
             weight_bytes: weights.bytes(),
             scratch_bytes: scratch.bytes() + capacity.threads * size_of::<Workspace>() + loading_bytes,
-            kv_block_bytes: model.layers * KvShape::new(model, 1).layer_vectors() * size_of::<Lanes<B::Kv>>(),
+            kv_block_bytes: model.layers * KvShape::new(model, 1).layer_squares() * size_of::<Square<B::Kv>>(),
         }
     }
 
@@ -93,7 +92,7 @@ impl<B: Block> Model<B> {
             scratch: Scratch::reserve(&mut scratch, &model, capacity),
             scratch_arena: scratch.allocate()?,
             kv_shape,
-            kv_pool: kv.reserve(model.layers * kv_shape.layer_vectors()),
+            kv_pool: kv.reserve(model.layers * kv_shape.layer_squares()),
             kv_arena: kv.allocate()?,
         };
         this.weights.load_layers(this.cpu.isa, &mut this.weight_arena, checkpoint)?;
@@ -152,7 +151,7 @@ impl<B: Block> Model<B> {
         let (residual, mut inputs) = (carver.take(scratch.residual), scratch.inputs.take(&mut carver));
         let (wide, attended, scores) =
             (carver.take(scratch.wide), carver.take(scratch.attended), carver.take(scratch.scores));
-        let kv_layers = self.kv_arena.get_mut(self.kv_pool).chunks_mut(self.kv_shape.layer_vectors());
+        let kv_layers = self.kv_arena.get_mut(self.kv_pool).chunks_mut(self.kv_shape.layer_squares());
 
         for (row, x) in batch.rows().iter().zip(residual.chunks_mut(padded(width))) {
             let position = &arena.get(weights.positions)[row.position * width..][..width];

@@ -26,11 +26,12 @@ macro_rules! vectorised {
 vectorised! {
     /// Copies `from` into `to`, which is as long, and says whether every value is finite.
     fn copy_finite(simd, from: &'a [f32], to: &'a mut [f32]) -> bool {
-        let mut check = simd.splat(0.0);
-        for (from, to) in from.chunks(LANES).zip(to.chunks_mut(LANES)) {
-            let x = math::load_padded(simd, from, 0.0);
-            check = simd.add(check, simd.sub(x, x));
-            math::store_clipped(simd, x, to);
+        let ((vectors, rest), (copies, rest_copy)) = (from.as_chunks(), to.as_chunks_mut());
+        rest_copy.copy_from_slice(rest);
+        let mut check = simd.mul(math::load_padded(simd, rest, 0.0), simd.splat(0.0));
+        for (vector, copy) in vectors.iter().zip(copies) {
+            let x = simd.load(vector);
+            (*copy, check) = (simd.to_array(x), simd.add(check, simd.sub(x, x)));
         }
         math::sum_lanes(simd, check) == 0.0
     }
@@ -39,12 +40,18 @@ vectorised! {
 vectorised! {
     /// Fills `maxima` with the largest of each `span` values, and says whether every value is a number below infinity.
     fn span_maxima(simd, values: &'a [f32], span: usize, maxima: &'a mut [f32]) -> bool {
-        let mut sound = true;
-        for (values, largest) in values.chunks(span).zip(maxima) {
-            *largest = math::max(simd, values);
-            for &value in values {
-                sound &= value < f32::INFINITY;
+        let (zero, mut sound) = (simd.splat(0.0), true);
+        for (values, maximum) in values.chunks(span).zip(maxima) {
+            let (vectors, rest) = values.as_chunks();
+            let mut largest = math::load_padded(simd, rest, f32::NEG_INFINITY);
+            // Unlike a maximum, a sum keeps a NaN, and with no negative terms it cannot make one.
+            let mut check = simd.max(zero, largest);
+            for vector in vectors {
+                let x = simd.load(vector);
+                (largest, check) = (simd.max(largest, x), simd.add(check, simd.max(zero, x)));
             }
+            *maximum = math::max_lane(simd, largest);
+            sound &= *maximum < f32::INFINITY && !math::sum_lanes(simd, check).is_nan();
         }
         sound
     }
@@ -53,8 +60,18 @@ vectorised! {
 vectorised! {
     /// Replaces each value by `e^((value - shift) * scale)`, and fills `sums` with the sum of each `span` of them.
     fn exponentiate(simd, values: &'a mut [f32], shift: f32, scale: f32, span: usize, sums: &'a mut [f32]) -> () {
-        for (values, sum) in values.chunks_mut(span).zip(sums) {
-            *sum = math::exponentiate(simd, values, shift, scale);
+        for (values, total) in values.chunks_mut(span).zip(sums) {
+            let ((vectors, rest), mut sum) = (values.as_chunks_mut(), simd.splat(0.0));
+            for vector in vectors {
+                let weights = math::weigh(simd, simd.load(vector), simd.splat(shift), scale);
+                (*vector, sum) = (simd.to_array(weights), simd.add(sum, weights));
+            }
+            if !rest.is_empty() {
+                let weights = math::weigh(simd, math::load_padded(simd, rest, f32::NEG_INFINITY), simd.splat(shift), scale);
+                math::store_clipped(simd, weights, rest);
+                sum = simd.add(sum, weights);
+            }
+            *total = math::sum_lanes(simd, sum);
         }
     }
 }

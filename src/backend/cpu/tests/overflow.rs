@@ -71,7 +71,7 @@ fn attend<T: Float>(cpu: &mut Cpu, qkv: &[f32], stale: T) -> Vec<Vec<f32>> {
     let (shape, mut batch) = (KvShape::new(&model, 4), Batch::new(rows, 2, model.context));
     batch.push(0, &[3, 0, 2], [(0, Want::Hidden); LENGTHS[0]]);
     batch.push(0, &[1], [(0, Want::Hidden); LENGTHS[1]]);
-    let mut pool = vec![[stale; LANES]; shape.layer_vectors()];
+    let mut pool = vec![[[stale; LANES]; LANES]; shape.layer_squares()];
     let mut scores = vec![f32::NAN; cpu.pool.threads() * score_floats(&model)];
     let mut out = vec![0.0; rows * padded(HEAD_SIZE)];
     Attention { batch: &batch, shape, scale: 0.2, qkv, only_wanted: false }.run(cpu, &mut pool, &mut scores, &mut out);
