@@ -1,7 +1,7 @@
 //! The matrix product. Work is split over outputs and rows, never over a sum.
 //!
-//! A task is one strip of weights and a band of rows. It takes the strip's blocks in order, and runs every tile of the
-//! band over one block while that is in the first-level cache.
+//! A task is one strip of weights and a band of rows. It takes the strip's blocks in order, a short run at a time, and
+//! passes every tile of the band over one run while that is in the first-level cache.
 
 use std::ops::Range;
 
@@ -9,12 +9,12 @@ use bytemuck::Zeroable;
 
 use super::Cpu;
 use super::arena::Arena;
-use super::block::{Block, CACHE_LINE_BYTES, FloatBlock, Group, Prefetcher};
+use super::block::{Block, CACHE_LINE_BYTES, FloatBlock, Group, PANELS, Panels, Prefetcher};
 use super::inputs::{Encoded, RowTerms};
 use super::math;
 use super::matrix::{Matrix, STRIP, padded};
 use super::pool::Divided;
-use super::simd::{Isa, Kernel, LANES, Simd, TILE_ROWS, TileKernel};
+use super::simd::{Isa, Kernel, Lanes, Simd, TILE_ROWS, TileKernel};
 use crate::checkpoint::Activation;
 
 /// More than one block of any precision, because a narrow tile reads a block in several passes.
@@ -104,15 +104,15 @@ fn for_each_band<B: Block>(
         let Workspace { sums, widened } = unsafe { &mut workspaces.part(thread..thread + 1)[0] };
         let (sums, tiling) = (&mut sums[..rows.len()], Tiling::new(rows.len()));
         sums.fill([0.0; STRIP]);
-        for (block, groups) in blocks[strip * strip_blocks..][..strip_blocks].iter().zip(inputs.groups.chunks(all_rows))
-        {
-            let (groups, ahead) =
-                (&groups[rows.clone()], std::ptr::from_ref(block).cast::<u8>().wrapping_add(PREFETCH_BYTES));
-            let ahead_bytes = if prefetches { size_of::<B>() } else { 0 };
+        let runs = blocks[strip * strip_blocks..][..strip_blocks].chunks(B::RUN);
+        for (run, groups) in runs.zip(inputs.groups.chunks(B::RUN * all_rows)) {
+            let inputs = Groups { values: &groups[rows.start..], stride: all_rows };
+            let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES);
+            let block_bytes = if prefetches { size_of::<B>() } else { 0 };
             if tiling.tiles >= WIDENING_TILES {
-                tiling.accumulate(isa, block.widen(isa, widened), groups, sums, ahead, ahead_bytes);
+                tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, ahead, block_bytes);
             } else {
-                tiling.accumulate(isa, block, groups, sums, ahead, ahead_bytes);
+                tiling.accumulate(isa, run, inputs, sums, ahead, block_bytes);
             }
         }
         finish(Band { strip, terms: &inputs.terms[rows.clone()], rows, sums, bias: &bias[strip] });
@@ -132,45 +132,71 @@ impl Tiling {
         Self { tiles, height: rows / tiles, rows_in_taller: rows % tiles * (rows / tiles + 1) }
     }
 
-    /// Adds one block's products to `sums`, and meanwhile fetches `ahead_bytes` from `ahead`.
+    /// Adds a run's products to `sums`, and meanwhile fetches `block_bytes` for each block, from `ahead` on.
     fn accumulate<B: Block>(
         &self,
         isa: Isa,
-        block: &B,
-        inputs: &[B::Input],
+        run: &[B],
+        inputs: Groups<B::Input>,
         sums: &mut [Group<f32>],
         ahead: *const u8,
-        ahead_bytes: usize,
+        block_bytes: usize,
     ) {
-        let step_bytes = ahead_bytes.div_ceil(self.tiles * size_of::<B>() / CACHE_LINE_BYTES);
+        let step_bytes = block_bytes.div_ceil(self.tiles * size_of::<B>() / CACHE_LINE_BYTES);
         let prefetcher = &mut Prefetcher { address: ahead, step_bytes };
         for (height, rows) in
             [(self.height + 1, 0..self.rows_in_taller), (self.height, self.rows_in_taller..sums.len())]
         {
             if !rows.is_empty() {
-                isa.run_tile(height, Tiles { block, inputs: &inputs[rows.clone()], sums: &mut sums[rows], prefetcher });
+                let inputs = Groups { values: &inputs.values[rows.start..], ..inputs };
+                isa.run_tile(height, Tiles { run, inputs, sums: &mut sums[rows], prefetcher });
             }
         }
     }
 }
 
-/// Tiles of one height by one block.
+/// The inputs that meet a run's block `b` in row `r` are `values[b * stride + r]`.
+#[derive(Clone, Copy)]
+struct Groups<'a, T> {
+    values: &'a [T],
+    stride: usize,
+}
+
+/// Tiles of one height by one run of blocks.
 struct Tiles<'a, B: Block> {
-    block: &'a B,
-    inputs: &'a [B::Input],
+    run: &'a [B],
+    inputs: Groups<'a, B::Input>,
     sums: &'a mut [Group<f32>],
     prefetcher: &'a mut Prefetcher,
 }
 
 impl<B: Block> TileKernel for Tiles<'_, B> {
+    const TWO_SUMS: bool = B::INTEGER;
+
     #[inline(always)]
     fn run<S: Simd, const R: usize, const P: usize>(self, simd: S) {
+        let Self { run, inputs, sums, .. } = self;
         // A copy stays in registers.
         let mut prefetcher = *self.prefetcher;
-        let sums = bytemuck::cast_slice_mut(self.sums).as_chunks_mut().0;
-        for (inputs, sums) in self.inputs.as_chunks().0.iter().zip(sums) {
-            for part in 0..STRIP / LANES / P {
-                self.block.accumulate::<S, R, P>(simd, part * P, inputs, sums, &mut prefetcher);
+        let tiles: &mut [[Panels<Lanes<f32>>; R]] = bytemuck::cast_slice_mut(sums).as_chunks_mut().0;
+        for (tile, stored) in tiles.iter_mut().enumerate() {
+            for part in 0..PANELS / P {
+                let mut sums = [[simd.splat(0.0); P]; R];
+                for row in 0..R {
+                    for panel in 0..P {
+                        sums[row][panel] = simd.load(&stored[row][part * P + panel]);
+                    }
+                }
+                for (index, block) in run.iter().enumerate() {
+                    let x =
+                        inputs.values[index * inputs.stride + tile * R..].first_chunk().expect("the rows were filled");
+                    block.accumulate::<S, R, P>(simd, part * P, x, &mut sums, &mut prefetcher);
+                }
+                for row in 0..R {
+                    for panel in 0..P {
+                        stored[row][part * P + panel] = simd.to_array(sums[row][panel]);
+                    }
+                }
             }
         }
         *self.prefetcher = prefetcher;

@@ -16,6 +16,7 @@ impl<T: Float> Block for FloatBlock<T> {
     type Input = Group<f32>;
     type Widened = FloatBlock<f32>;
     type Kv = T;
+    const INTEGER: bool = false;
     const LOSSY: bool = size_of::<T>() < size_of::<f32>();
     const MAX_WEIGHT: f32 = T::MAX;
 
@@ -30,11 +31,13 @@ impl<T: Float> Block for FloatBlock<T> {
         from_fn(|input| self.0[input][output / LANES][output % LANES].to_f32())
     }
 
-    fn widen<'a>(&'a self, isa: Isa, space: &'a mut FloatBlock<f32>) -> &'a FloatBlock<f32> {
-        bytemuck::try_cast_ref(self).unwrap_or_else(|_| {
-            isa.run(Widen { from: self, to: space });
-            space
-        })
+    fn widen<'a>(isa: Isa, run: &'a [Self], space: &'a mut FloatBlock<f32>) -> &'a [FloatBlock<f32>] {
+        if size_of::<T>() == size_of::<f32>() {
+            return bytemuck::cast_slice(run);
+        }
+        let [block] = run else { unreachable!("a run of floats is one block") };
+        isa.run(Widen { from: block, to: space });
+        std::slice::from_ref(space)
     }
 
     #[inline(always)]
@@ -48,15 +51,9 @@ impl<T: Float> Block for FloatBlock<T> {
         simd: S,
         first_panel: usize,
         inputs: &[Group<f32>; R],
-        sums: &mut [Panels<Lanes<f32>>; R],
+        sums: &mut [[S::Floats; P]; R],
         prefetcher: &mut Prefetcher,
     ) {
-        let mut tile = [[simd.splat(0.0); P]; R];
-        for row in 0..R {
-            for panel in 0..P {
-                tile[row][panel] = simd.load(&sums[row][first_panel + panel]);
-            }
-        }
         for (pair, stored) in self.0.as_chunks::<2>().0.iter().enumerate() {
             prefetcher.advance(simd, 2 * P * size_of::<Lanes<T>>());
             for half in 0..2 {
@@ -64,12 +61,7 @@ impl<T: Float> Block for FloatBlock<T> {
                 for panel in 0..P {
                     weights[panel] = T::load(simd, &stored[half][first_panel + panel]);
                 }
-                math::add_outer_product(simd, &mut tile, from_fn(|row| inputs[row][2 * pair + half]), weights);
-            }
-        }
-        for row in 0..R {
-            for panel in 0..P {
-                sums[row][first_panel + panel] = simd.to_array(tile[row][panel]);
+                math::add_outer_product(simd, sums, from_fn(|row| inputs[row][2 * pair + half]), weights);
             }
         }
     }

@@ -25,6 +25,7 @@ impl Block for Int8Block {
     type Input = Group<i16>;
     type Widened = Self;
     type Kv = f16;
+    const INTEGER: bool = true;
     const LOSSY: bool = true;
     const MAX_WEIGHT: f32 = f32::MAX;
     const SCALES_ROWS: bool = true;
@@ -46,8 +47,8 @@ impl Block for Int8Block {
         from_fn(|input| f32::from(self.pairs[input / 2][panel][lane][input % 2]) * scale)
     }
 
-    fn widen<'a>(&'a self, _: Isa, _: &'a mut FloatBlock<f32>) -> &'a Self {
-        self
+    fn widen<'a>(_: Isa, run: &'a [Self], _: &'a mut FloatBlock<f32>) -> &'a [Self] {
+        run
     }
 
     #[inline(always)]
@@ -69,7 +70,7 @@ impl Block for Int8Block {
         simd: S,
         first_panel: usize,
         inputs: &[Group<i16>; R],
-        sums: &mut [Panels<Lanes<f32>>; R],
+        sums: &mut [[S::Floats; P]; R],
         prefetcher: &mut Prefetcher,
     ) {
         let mut exact = [[simd.splat_int(0); P]; R];
@@ -91,8 +92,8 @@ impl Block for Int8Block {
         for panel in 0..P {
             let scales = simd.load_bf16(&self.scales[first_panel + panel]);
             for row in 0..R {
-                let sum = &mut sums[row][first_panel + panel];
-                *sum = simd.to_array(simd.mul_add(simd.to_floats(exact[row][panel]), scales, simd.load(sum)));
+                let sum = &mut sums[row][panel];
+                *sum = simd.mul_add(simd.to_floats(exact[row][panel]), scales, *sum);
             }
         }
     }

@@ -60,6 +60,10 @@ pub trait Block: Pod + Send + Sync {
     type Widened: Block<Input = Self::Input>;
     /// The type of the KV pool that goes with this precision.
     type Kv: Float;
+    /// Whether a block's products are summed as integers before they join the sums in floats.
+    const INTEGER: bool;
+    /// How many blocks a tile reads before it stores its sums: 16 KiB of widened ones, for the first-level cache.
+    const RUN: usize = if Self::INTEGER { 4 } else { 1 };
     /// Whether weights are rounded, so that the output head must be conditioned; see `conditioning.rs`.
     const LOSSY: bool;
     const MAX_WEIGHT: f32;
@@ -70,7 +74,7 @@ pub trait Block: Pod + Send + Sync {
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>);
     /// The weights that one output really has, after rounding.
     fn unpack(&self, output: usize) -> Group<f32>;
-    fn widen<'a>(&'a self, isa: Isa, space: &'a mut FloatBlock<f32>) -> &'a Self::Widened;
+    fn widen<'a>(isa: Isa, run: &'a [Self], space: &'a mut FloatBlock<f32>) -> &'a [Self::Widened];
 
     /// What one unit of this row's `Input`s is worth. Integers cannot hold a NaN or an infinity, so the scale does.
     fn input_scale(_row: &[f32]) -> f32 {
@@ -85,7 +89,7 @@ pub trait Block: Pod + Send + Sync {
         simd: S,
         first_panel: usize,
         inputs: &[Self::Input; R],
-        sums: &mut [Panels<Lanes<f32>>; R],
+        sums: &mut [[S::Floats; P]; R],
         prefetcher: &mut Prefetcher,
     );
 }

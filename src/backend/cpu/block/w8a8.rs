@@ -38,6 +38,7 @@ impl Block for W8a8Block {
     type Input = ByteGroup;
     type Widened = Self;
     type Kv = f16;
+    const INTEGER: bool = true;
     const LOSSY: bool = true;
     const MAX_WEIGHT: f32 = f32::MAX;
 
@@ -66,8 +67,8 @@ impl Block for W8a8Block {
         hadamard::transform_anywhere(&from_fn(level)).map(|weight| weight * scale)
     }
 
-    fn widen<'a>(&'a self, _: Isa, _: &'a mut FloatBlock<f32>) -> &'a Self {
-        self
+    fn widen<'a>(_: Isa, run: &'a [Self], _: &'a mut FloatBlock<f32>) -> &'a [Self] {
+        run
     }
 
     #[inline(always)]
@@ -95,7 +96,7 @@ impl Block for W8a8Block {
         simd: S,
         first_panel: usize,
         inputs: &[ByteGroup; R],
-        sums: &mut [Panels<Lanes<f32>>; R],
+        sums: &mut [[S::Floats; P]; R],
         prefetcher: &mut Prefetcher,
     ) {
         let mut exact = [[simd.splat_int(0); P]; R];
@@ -120,9 +121,9 @@ impl Block for W8a8Block {
         for panel in 0..P {
             let scales = simd.load_bf16(&self.scales[first_panel + panel]);
             for row in 0..R {
-                let (sum, scale) = (&mut sums[row][first_panel + panel], simd.splat(inputs[row].scale));
+                let (sum, scale) = (&mut sums[row][panel], simd.splat(inputs[row].scale));
                 let exact = simd.to_floats(exact[row][panel]);
-                *sum = simd.to_array(simd.mul_add(exact, simd.mul(scales, scale), simd.load(sum)));
+                *sum = simd.mul_add(exact, simd.mul(scales, scale), *sum);
             }
         }
     }
