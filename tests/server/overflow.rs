@@ -47,7 +47,7 @@ fn a_key_too_large_for_f16_is_refused_wherever_keys_are_f16() {
         assert_refused(&server, COMPLETIONS, json!({"prompt": "The keys are", "max_tokens": 2}));
         assert_refused(&server, "/v1/surprisal", json!({"input": "The keys are"}));
         assert_refused(&server, "/v1/embeddings", json!({"input": "The keys are"}));
-        let ended = piped(&mut command("score", &model, precision), "The keys are\n");
+        let ended = piped(command("score", &model, precision).arg("-"), "The keys are\n");
         assert!(ended.code != Some(0) && ended.errors.contains(REASON), "{precision}: {}", ended.errors);
     }
     // A key's bias adds the same to all of a row's scores, so at f32 the answer is still transformers'.
