@@ -7,6 +7,7 @@ use super::cpu::Isa;
 use super::*;
 use crate::testing::{self, FIXTURES};
 
+/// Those that every backend has.
 pub const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F16, Precision::Int8];
 pub const BLOCKS: usize = 24;
 const STEP_ROWS: usize = 160;
@@ -20,9 +21,7 @@ pub enum Target {
 
 impl Target {
     fn precisions(self) -> impl Iterator<Item = Precision> {
-        Precision::ALL
-            .into_iter()
-            .filter(move |&precision| matches!(self, Self::Cpu(_)) || precision.on_gpu() == precision)
+        PRECISIONS.into_iter().chain(matches!(self, Self::Cpu(_)).then_some(Precision::W8a8))
     }
 }
 
@@ -166,4 +165,48 @@ fn logits_are_bit_identical_for_any_company_chunking_and_threads() {
         });
         result.unwrap_or_else(|failure| panic!("{name} at {precision} on {target:?}: {failure}"));
     }
+}
+
+/// The last layer drops the rows that want nothing, and moves the others up.
+#[test]
+fn an_output_is_the_same_whatever_the_other_rows_want() {
+    const WANTS: [Want; 3] = [Want::Nothing, Want::Hidden, Want::Logits];
+    // Runs of rows with one want, so that whole tiles, segments and steps want nothing.
+    let runs = prop::collection::vec((prop::sample::select(&WANTS[..]), 1..40usize), 1..6);
+    for (name, precision) in FIXTURES.into_iter().cycle().zip(Precision::ALL) {
+        let (mut backend, ids) = (native(name, precision, Target::Cpu(Isa::best()), 3), testing::expected(name).ids);
+        let [hidden, logits] = [Want::Hidden, Want::Logits].map(|want| run(&mut *backend, &[&ids], &[50], want));
+        let backend = std::cell::RefCell::new(backend);
+        let result = TestRunner::new(testing::seeded(24)).run(&runs, |runs| {
+            let mut wants = runs.iter().flat_map(|&(want, rows)| std::iter::repeat_n(want, rows)).cycle();
+            let mut batch = Batch::new(STEP_ROWS, 2, 256);
+            for rows in [0..20, 20..ids.len().min(70)] {
+                batch.clear();
+                for table in [[0, 1, 2, 3, 4], [9, 8, 7, 6, 5]] {
+                    batch.push(rows.start, &table, ids[rows.clone()].iter().copied().zip(&mut wants));
+                }
+                let mut got = std::collections::BTreeMap::new();
+                let mut keep =
+                    |segment, position, values: &[f32]| drop(got.insert((segment, position), values.to_vec()));
+                backend.borrow_mut().step(&batch, &mut keep).unwrap();
+                for row in batch.rows() {
+                    let expected = match row.want {
+                        Want::Hidden => Some(&hidden[row.position]),
+                        Want::Logits => Some(&logits[row.position]),
+                        _ => None,
+                    };
+                    prop_assert!(got.get(&(row.segment, row.position)) == expected, "{row:?}");
+                }
+            }
+            Ok(())
+        });
+        result.unwrap_or_else(|failure| panic!("{name} at {precision}: {failure}"));
+    }
+}
+
+#[cfg(feature = "gpu")]
+#[test]
+fn w8a8_means_int8_on_a_gpu() {
+    let kind = Device::Gpu(None).kind(Precision::W8a8).unwrap();
+    assert_eq!([kind, kind.at(Precision::W8a8)].map(Kind::precision), [Precision::Int8; 2]);
 }

@@ -91,6 +91,13 @@ impl<B: Block> Inputs<'_, B> {
     }
 }
 
+/// Calls `job(index, row)` on the pool for each `stride` values of `buffer`.
+pub fn for_each_row(cpu: &mut Cpu, buffer: &mut [f32], stride: usize, job: impl Fn(usize, &mut [f32]) + Sync) {
+    let (rows, buffer) = (buffer.len() / stride, Divided::new(buffer));
+    // SAFETY: each row belongs to one task.
+    cpu.pool.run(rows, |row, _| job(row, unsafe { buffer.part(row * stride..(row + 1) * stride) }));
+}
+
 struct Encode<'a, B: Block> {
     values: &'a [f32],
     groups: &'a Divided<'a, B::Input>,

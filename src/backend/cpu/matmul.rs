@@ -17,7 +17,8 @@ use super::pool::Divided;
 use super::simd::{Isa, Kernel, Lanes, Simd, TILE_ROWS, TileKernel};
 use crate::checkpoint::Activation;
 
-/// More than one block of any precision, because a narrow tile reads a block in several passes.
+/// How far ahead one tile prefetches: more than a run of any precision, which a narrow tile reads in several passes.
+/// Several tiles look twice as far, since the first of them needs all of the next run at once.
 const PREFETCH_BYTES: usize = 18 * 1024;
 /// The most rows in a band.
 const BAND_ROWS: usize = 162;
@@ -107,7 +108,7 @@ fn for_each_band<B: Block>(
         let runs = blocks[strip * strip_blocks..][..strip_blocks].chunks(B::RUN);
         for (run, groups) in runs.zip(inputs.groups.chunks(B::RUN * all_rows)) {
             let inputs = Groups { values: &groups[rows.start..], stride: all_rows };
-            let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES);
+            let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES * tiling.tiles.min(2));
             let block_bytes = if prefetches { size_of::<B>() } else { 0 };
             if tiling.tiles >= WIDENING_TILES {
                 tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, ahead, block_bytes);

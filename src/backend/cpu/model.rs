@@ -6,7 +6,7 @@ use super::Cpu;
 use super::arena::{Arena, Layout, Span};
 use super::attention::{self, Attention, KvShape, Square};
 use super::block::{Block, GROUP};
-use super::inputs::{Encoded, InputSpans, Inputs};
+use super::inputs::{Encoded, InputSpans, Inputs, for_each_row};
 use super::matmul::{Finish, Workspace, multiply, multiply_and_encode};
 use super::matrix::padded;
 use super::norm::Norm;
@@ -136,10 +136,10 @@ impl<B: Block> Model<B> {
     }
 
     fn embed_tokens(&mut self, batch: &Batch) {
-        let residual = self.scratch_arena.get_mut(self.scratch.residual);
-        for (row, x) in batch.rows().iter().zip(residual.chunks_mut(padded(self.model.width))) {
-            self.weights.tokens.embed(&self.weight_arena, row.token, x);
-        }
+        let Self { cpu, weights, weight_arena: arena, .. } = self;
+        let (rows, stride) = (batch.rows(), padded(self.model.width));
+        let residual = &mut self.scratch_arena.get_mut(self.scratch.residual)[..rows.len() * stride];
+        for_each_row(cpu, residual, stride, |row, x| weights.tokens.embed(arena, rows[row].token, x));
     }
 
     /// Takes the residual stream from token embeddings to just before the final norm. By then it holds only the rows
