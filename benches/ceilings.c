@@ -5,7 +5,11 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#ifdef __AVX512F__
+typedef float lanes __attribute__((vector_size(64)));
+#else
 typedef float lanes __attribute__((vector_size(32)));
+#endif
 enum { LANES = sizeof(lanes) / sizeof(float), CHAINS = 12, TRIES = 20, STEPS = 20000000, BYTES = 256 << 20 };
 volatile float opaque;
 

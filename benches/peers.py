@@ -6,6 +6,8 @@ They run in-process with no HTTP, and llama.cpp draws no tokens at all, which ca
 import ctypes
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,13 @@ THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 
 MAX_STREAMS, MAX_ROWS = 16, 1024
 
 
+def converted(model: str, name: str) -> Path:
+    """Where one form of a model is kept between runs."""
+    folder = CONVERTED / model.replace("/", "--")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / name
+
+
 def summarise(logits: Any, ids: list[int]) -> list[tuple[int, float]]:
     """For each position but the last: the most likely token, and the true one's log-probability."""
     summary = []
@@ -28,13 +37,13 @@ def summarise(logits: Any, ids: list[int]) -> list[tuple[int, float]]:
 
 
 class Transformers:
-    def __init__(self, _precision: str) -> None:
+    def __init__(self, model: str, _precision: str) -> None:
         import torch
         import transformers
 
         torch.set_grad_enabled(False)
         self.tensor = torch.tensor
-        self.model: Any = transformers.GPT2LMHeadModel.from_pretrained(MODEL)
+        self.model: Any = transformers.GPT2LMHeadModel.from_pretrained(model)
 
     def generate(self, prompts: list[list[int]], count: int) -> None:
         self.model.generate(self.tensor(prompts), max_new_tokens=count, min_new_tokens=count, pad_token_id=50256)
@@ -44,12 +53,12 @@ class Transformers:
 
 
 class CTranslate2:
-    def __init__(self, precision: str) -> None:
+    def __init__(self, model: str, precision: str) -> None:
         import ctranslate2
 
-        folder, kind = CONVERTED / f"ctranslate2-{precision}", {"f32": "float32"}.get(precision, precision)
+        folder, kind = converted(model, f"ctranslate2-{precision}"), {"f32": "float32"}.get(precision, precision)
         if not folder.exists():
-            ctranslate2.converters.TransformersConverter(MODEL).convert(str(folder), quantization=kind)
+            ctranslate2.converters.TransformersConverter(model).convert(str(folder), quantization=kind)
         self.generator = ctranslate2.Generator(str(folder), compute_type=kind, intra_threads=THREADS)
         self.spellings = json.loads((folder / "vocabulary.json").read_text(encoding="utf-8"))
 
@@ -61,11 +70,11 @@ class CTranslate2:
         return summarise(np.asarray(self.generator.forward_batch([ids]))[0], ids)
 
 
-def write_gguf(path: Path) -> None:
+def write_gguf(name: str, path: Path) -> None:
     """In f32 and with no tokenizer, since the benchmark passes ids."""
     import gguf
 
-    model = Transformers("f32").model
+    model = Transformers(name, "f32").model
     config, writer = model.config, gguf.GGUFWriter(path, "gpt2")
     sizes = {
         "vocab_size": config.vocab_size,
@@ -89,24 +98,24 @@ def write_gguf(path: Path) -> None:
 
 
 class LlamaCpp:
-    def __init__(self, precision: str) -> None:
+    def __init__(self, model: str, precision: str) -> None:
         import llama_cpp
 
         self.api: Any = llama_cpp
         llama_cpp.llama_backend_init()
-        exact, path = CONVERTED / "f32.gguf", CONVERTED / f"{precision}.gguf"
+        exact, path = converted(model, "f32.gguf"), converted(model, f"{precision}.gguf")
         if not exact.exists():
-            write_gguf(exact)
+            write_gguf(model, exact)
         if not path.exists():
             rounding = self.api.llama_model_quantize_default_params()
             rounding.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{precision.upper()}")
             self.api.llama_model_quantize(bytes(exact), bytes(path), ctypes.byref(rounding))
-        model = self.api.llama_model_load_from_file(bytes(path), self.api.llama_model_default_params())
-        self.vocab = self.api.llama_vocab_n_tokens(self.api.llama_model_get_vocab(model))
+        loaded = self.api.llama_model_load_from_file(bytes(path), self.api.llama_model_default_params())
+        self.vocab = self.api.llama_vocab_n_tokens(self.api.llama_model_get_vocab(loaded))
         settings = self.api.llama_context_default_params()
         settings.n_seq_max, settings.n_ctx = MAX_STREAMS, MAX_STREAMS * MAX_ROWS
         settings.n_threads = settings.n_threads_batch = THREADS
-        self.context = self.api.llama_init_from_model(model, settings)
+        self.context = self.api.llama_init_from_model(loaded, settings)
         self.batch = self.api.llama_batch_init(MAX_ROWS, 0, 1)
 
     def run(self, texts: list[list[int]], start: int, every_row: bool = False) -> None:
@@ -134,4 +143,96 @@ class LlamaCpp:
         return summarise(np.ctypeslib.as_array(self.api.llama_get_logits(self.context), (len(ids), self.vocab)), ids)
 
 
-PEERS: dict[str, Any] = {"llama.cpp": LlamaCpp, "CTranslate2": CTranslate2, "transformers": Transformers}
+def export(model: str, name: str, runtime: str, *flags: str) -> Path:
+    """The folder that Hugging Face's Optimum writes for a runtime."""
+    folder = converted(model, name)
+    if not folder.exists():
+        command = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", runtime, "--model", model]
+        subprocess.run([*command, "--task", "text-generation-with-past", *flags, folder], check=True, stdout=sys.stderr)
+    return folder
+
+
+class OpenVino:
+    """`default` and `int8` leave the arithmetic to OpenVINO, which takes bf16 on a CPU that has it."""
+
+    def __init__(self, model: str, precision: str) -> None:
+        # Turns OpenVINO's telemetry off, here and in its exporter.
+        os.environ["CI"] = "true"
+        import openvino
+        import openvino_genai
+
+        weights = "int8" if precision == "int8" else "fp32"
+        folder = export(model, f"openvino-{weights}", "openvino", "--weight-format", weights)
+        settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": THREADS}
+        if precision == "f32":
+            settings.update(INFERENCE_PRECISION_HINT="f32", KV_CACHE_PRECISION="f32")
+        self.tensor, self.inputs = openvino.Tensor, openvino_genai.TokenizedInputs
+        self.pipeline = openvino_genai.LLMPipeline(folder, "CPU", **settings)
+        # The pipeline gives no logits, so scoring needs the bare model.
+        network = openvino.Core().compile_model(folder / "openvino_model.xml", "CPU", settings)
+        self.scorer = network.create_infer_request()
+
+    def generate(self, prompts: list[list[int]], count: int) -> None:
+        ids = np.array(prompts, np.int64)
+        inputs = self.inputs(self.tensor(ids), self.tensor(np.ones_like(ids)))
+        written = self.pipeline.generate(inputs, max_new_tokens=count, ignore_eos=True).tokens
+        assert all(len(tokens) == count for tokens in written)
+
+    def score(self, ids: list[int]) -> list[tuple[int, float]]:
+        self.scorer.reset_state()
+        inputs = {**graph_inputs(np.array([ids]), 0), "beam_idx": np.zeros(1, np.int32)}
+        return summarise(self.scorer.infer(inputs, share_outputs=True)["logits"][0], ids)
+
+
+def graph_inputs(ids: Any, start: int) -> dict[str, Any]:
+    """What an exported model needs to run `[stream][token]` ids from position `start`."""
+    streams, length = ids.shape
+    return {
+        "input_ids": ids.astype(np.int64),
+        "attention_mask": np.ones((streams, start + length), np.int64),
+        "position_ids": np.arange(start, start + length, dtype=np.int64)[None].repeat(streams, 0),
+    }
+
+
+class OnnxRuntime:
+    """The exported graph computes logits for every token of a prompt, which slows its reading of prompts."""
+
+    def __init__(self, model: str, precision: str) -> None:
+        import onnxruntime
+        from onnxruntime.quantization import quantize_dynamic
+
+        exact = export(model, "onnx", "onnx") / "model.onnx"
+        path = exact if precision == "f32" else exact.with_name("int8.onnx")
+        if not path.exists():
+            quantize_dynamic(exact, path, per_channel=True)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = THREADS
+        self.session = onnxruntime.InferenceSession(path, options)
+        self.cache_inputs = [given for given in self.session.get_inputs() if given.name.startswith("past")]
+
+    def run(self, ids: Any, cache: list[Any]) -> tuple[Any, list[Any]]:
+        """The logits and the new KV cache, of which each tensor is `[stream][head][position][channel]`."""
+        if not cache:
+            _, heads, _, head_size = self.cache_inputs[0].shape
+            cache = [np.empty((len(ids), heads, 0, head_size), np.float32) for _ in self.cache_inputs]
+        named = {given.name: tensor for given, tensor in zip(self.cache_inputs, cache, strict=True)}
+        outputs = self.session.run(None, graph_inputs(ids, cache[0].shape[2]) | named)
+        return outputs[0], outputs[1:]
+
+    def generate(self, prompts: list[list[int]], count: int) -> None:
+        logits, cache = self.run(np.array(prompts), [])
+        for _ in range(count - 1):
+            logits, cache = self.run(logits[:, -1:].argmax(-1), cache)
+
+    def score(self, ids: list[int]) -> list[tuple[int, float]]:
+        logits, _ = self.run(np.array([ids]), [])
+        return summarise(logits[0], ids)
+
+
+PEERS: dict[str, Any] = {
+    "OpenVINO": OpenVino,
+    "ONNXRuntime": OnnxRuntime,
+    "llama.cpp": LlamaCpp,
+    "CTranslate2": CTranslate2,
+    "transformers": Transformers,
+}

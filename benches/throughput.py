@@ -1,4 +1,4 @@
-"""Speed and fidelity on GPT-2 124M beside the peers, as a Markdown table and a chart.
+"""Speed and fidelity on GPT-2 beside the peers, as a Markdown table and a chart.
 
 Engines take turns within each round, so that a noisy machine treats them alike. Figures are medians.
 """
@@ -6,6 +6,7 @@ Engines take turns within each round, so that a noisy machine treats them alike.
 import argparse
 import multiprocessing
 import os
+import platform
 import subprocess
 import time
 from collections import defaultdict
@@ -15,12 +16,14 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from peers import CONVERTED, MODEL, PEERS
+from peers import CONVERTED, MODEL, PEERS, THREADS
 from server import ROOT, Server
 
 OURS, REFERENCE = "gpt2-server", "transformers:f32"
 ENGINES = [
-    *(f"{OURS}:{precision}" for precision in ("int8", "f16", "f32")),
+    *(f"{OURS}:{precision}" for precision in ("w8a8", "int8", "f16", "f32")),
+    *(f"OpenVINO:{precision}" for precision in ("f32", "default", "int8")),
+    *(f"ONNXRuntime:{precision}" for precision in ("f32", "int8")),
     *(f"llama.cpp:{precision}" for precision in ("f16", "q8_0", "q4_0")),
     *(f"CTranslate2:{precision}" for precision in ("f32", "int8")),
     REFERENCE,
@@ -33,10 +36,10 @@ SPEEDS = [*GENERATION, "score"]
 peer: Any = None
 
 
-def load_peer(family: str, precision: str) -> None:
+def load_peer(family: str, model: str, precision: str) -> None:
     global peer
     os.dup2(os.open(CONVERTED / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
-    peer = PEERS[family](precision)
+    peer = PEERS[family](model, precision)
 
 
 def timed(engine: Any, method: str, *arguments: Any) -> tuple[float, Any]:
@@ -45,22 +48,24 @@ def timed(engine: Any, method: str, *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-def start(name: str, stack: ExitStack) -> Any:
+def start(name: str, model: str, stack: ExitStack) -> Any:
     """A function that times one call. Each peer gets a process, since their thread pools disturb one another."""
     family, precision = name.split(":")
     if family == OURS:
-        server = stack.enter_context(Server("--precision", precision, "--no-prefix-cache", "--no-draft"))
+        server = stack.enter_context(
+            Server("--model", model, "--precision", precision, "--no-prefix-cache", "--no-draft")
+        )
         return lambda *call: timed(server, *call)
     spawn = multiprocessing.get_context("spawn")
-    process = stack.enter_context(ProcessPoolExecutor(1, spawn, load_peer, (family, precision)))
+    process = stack.enter_context(ProcessPoolExecutor(1, spawn, load_peer, (family, model, precision)))
     return lambda *call: process.submit(timed, None, *call).result()
 
 
-def measure(names: list[str], ids: list[int], rounds: int) -> dict[str, dict[str, float]]:
+def measure(names: list[str], model: str, ids: list[int], rounds: int) -> dict[str, dict[str, float]]:
     speeds: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in names}
     scores: dict[str, list[tuple[int, float]]] = defaultdict(list)
     with ExitStack() as stack:
-        engines = {name: start(name, stack) for name in names}
+        engines = {name: start(name, model, stack) for name in names}
         for call in engines.values():
             call("generate", [ids[:8]], 2)
         for first in range(0, len(ids) - PASSAGE + 1, PASSAGE):
@@ -89,11 +94,23 @@ def ceilings() -> list[float]:
     return [float(rate) for rate in subprocess.check_output([program]).split()]
 
 
+def cpu_name() -> str:
+    """With the family and model numbers where Linux gives them, since a virtual CPU's name says little."""
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    if "cpu family" not in fields:
+        return platform.processor() or platform.machine()
+    return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
+
+
 def draw(table: dict[str, dict[str, float]], path: Path) -> None:
     from matplotlib import pyplot
 
     pyplot.rcParams["svg.fonttype"] = "none"
-    figure, panels = pyplot.subplots(1, len(SPEEDS) + 1, sharey=True, figsize=(12, 3.4), layout="constrained")
+    figure, panels = pyplot.subplots(
+        1, len(SPEEDS) + 1, sharey=True, figsize=(12, 0.6 + 0.3 * len(table)), layout="constrained"
+    )
     colours = ["#1f6fb2" if name.startswith(OURS) else "#a9b0b8" for name in table]
     for panel, column in zip(panels, [*SPEEDS, "agreement"], strict=True):
         bars = panel.barh(
@@ -112,18 +129,20 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engines", nargs="*", default=ENGINES, help=f"any of {' '.join(ENGINES)}")
+    parser.add_argument("--model", default=MODEL, help="its name on the Hugging Face hub")
     parser.add_argument("--text", type=Path, default=ROOT / "src/text/sample.txt", help="at least 512 tokens")
     parser.add_argument("--passages", type=int, default=6, help="the most 512-token passages to score")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="where to write the chart")
     options = parser.parse_args()
-    tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer: Any = AutoTokenizer.from_pretrained(options.model)
     ids = tokenizer.encode(options.text.read_text(encoding="utf-8"), verbose=False)[: options.passages * PASSAGE]
     if len(ids) < PASSAGE:
         parser.error(f"the text has {len(ids)} tokens, but needs {PASSAGE}")
 
     CONVERTED.mkdir(parents=True, exist_ok=True)
-    table = measure(list(dict.fromkeys([*options.engines, REFERENCE])), ids, options.rounds)
+    table = measure(list(dict.fromkeys([*options.engines, REFERENCE])), options.model, ids, options.rounds)
+    print(f"{options.model} on {THREADS} cores of {cpu_name()}\n")
     print(f"| engine | {' | '.join(SPEEDS)} | same top token | mean error |\n|---|{'--:|' * 6}")
     for name, row in table.items():
         speeds = " | ".join(f"{row[column]:.0f}" for column in SPEEDS)
