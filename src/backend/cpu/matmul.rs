@@ -22,8 +22,8 @@ use crate::checkpoint::Activation;
 const PREFETCH_BYTES: usize = 18 * 1024;
 /// The most rows in a band.
 const BAND_ROWS: usize = 162;
-/// From this many tiles, converting a block once is cheaper than converting it in each.
-const WIDENING_TILES: usize = 4;
+/// From this many tiles, arithmetic sets the pace rather than memory, and converting a block once for all of them pays.
+const MANY_TILES: usize = 4;
 
 /// One thread's scratch.
 #[derive(Clone, Copy, Zeroable)]
@@ -110,7 +110,7 @@ fn for_each_band<B: Block>(
             let inputs = Groups { values: &groups[rows.start..], stride: all_rows };
             let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES * tiling.tiles.min(2));
             let block_bytes = if prefetches { size_of::<B>() } else { 0 };
-            if tiling.tiles >= WIDENING_TILES {
+            if tiling.tiles >= MANY_TILES {
                 tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, ahead, block_bytes);
             } else {
                 tiling.accumulate(isa, run, inputs, sums, ahead, block_bytes);
@@ -172,7 +172,10 @@ struct Tiles<'a, B: Block> {
 }
 
 impl<B: Block> TileKernel for Tiles<'_, B> {
-    const TWO_SUMS: bool = B::INTEGER;
+    /// A narrow tile reads each block twice, which pays only when many tiles share the wait for memory.
+    fn needs_spare_registers(&self) -> bool {
+        B::SHORT_SUMS && self.sums.len() >= MANY_TILES * TILE_ROWS
+    }
 
     #[inline(always)]
     fn run<S: Simd, const R: usize, const P: usize>(self, simd: S) {

@@ -16,7 +16,7 @@ impl<T: Float> Block for FloatBlock<T> {
     type Input = Group<f32>;
     type Widened = FloatBlock<f32>;
     type Kv = T;
-    const INTEGER: bool = false;
+    const RUN: usize = 1;
     const LOSSY: bool = size_of::<T>() < size_of::<f32>();
     const MAX_WEIGHT: f32 = T::MAX;
 

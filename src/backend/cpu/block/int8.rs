@@ -25,7 +25,7 @@ impl Block for Int8Block {
     type Input = Group<i16>;
     type Widened = Self;
     type Kv = f16;
-    const INTEGER: bool = true;
+    const RUN: usize = 4;
     const LOSSY: bool = true;
     const MAX_WEIGHT: f32 = f32::MAX;
     const SCALES_ROWS: bool = true;
@@ -88,6 +88,9 @@ impl Block for Int8Block {
                     }
                 }
             }
+        }
+        if first_panel == 0 {
+            prefetcher.advance(simd, size_of_val(&self.scales));
         }
         for panel in 0..P {
             let scales = simd.load_bf16(&self.scales[first_panel + panel]);

@@ -60,10 +60,10 @@ pub trait Block: Pod + Send + Sync {
     type Widened: Block<Input = Self::Input>;
     /// The type of the KV pool that goes with this precision.
     type Kv: Float;
-    /// Whether a block's products are summed as integers before they join the sums in floats.
-    const INTEGER: bool;
     /// How many blocks a tile reads before it stores its sums: 16 KiB of widened ones, for the first-level cache.
-    const RUN: usize = if Self::INTEGER { 4 } else { 1 };
+    const RUN: usize;
+    /// Whether a block takes so few instructions that a tile gains by keeping its float sums in registers too.
+    const SHORT_SUMS: bool = false;
     /// Whether weights are rounded, so that the output head must be conditioned; see `conditioning.rs`.
     const LOSSY: bool;
     const MAX_WEIGHT: f32;

@@ -38,7 +38,8 @@ impl Block for W8a8Block {
     type Input = ByteGroup;
     type Widened = Self;
     type Kv = f16;
-    const INTEGER: bool = true;
+    const RUN: usize = 4;
+    const SHORT_SUMS: bool = true;
     const LOSSY: bool = true;
     const MAX_WEIGHT: f32 = f32::MAX;
 
@@ -117,6 +118,9 @@ impl Block for W8a8Block {
                     exact[row][panel] = simd.dot_quads(exact[row][panel], weights[panel], x);
                 }
             }
+        }
+        if first_panel == 0 {
+            prefetcher.advance(simd, size_of_val(&self.scales));
         }
         for panel in 0..P {
             let scales = simd.load_bf16(&self.scales[first_panel + panel]);

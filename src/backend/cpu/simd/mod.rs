@@ -106,8 +106,10 @@ pub const TILE_VECTORS: usize = 4;
 
 /// A kernel that keeps `R` rows by `P` vectors of sums in registers. Its results must not depend on either.
 pub trait TileKernel {
-    /// Whether it keeps two sums for each output, and so needs twice the registers.
-    const TWO_SUMS: bool = false;
+    /// Whether a full-height tile should leave half the registers free.
+    fn needs_spare_registers(&self) -> bool {
+        false
+    }
 
     fn run<S: Simd, const R: usize, const P: usize>(self, simd: S);
 }
@@ -133,8 +135,8 @@ fn run_shaped<S: Simd, K: TileKernel>(simd: S, rows: usize, kernel: K) {
             }
         };
     }
-    if S::WIDE && K::TWO_SUMS {
-        shapes!(1 x 4, 2 x 4, 3 x 4, 4 x 2, 5 x 2, 6 x 2)
+    if S::WIDE && rows == TILE_ROWS && kernel.needs_spare_registers() {
+        simd.run(Shaped::<K, TILE_ROWS, 2>(kernel))
     } else if S::WIDE {
         shapes!(1 x 4, 2 x 4, 3 x 4, 4 x 4, 5 x 4, 6 x 4)
     } else {

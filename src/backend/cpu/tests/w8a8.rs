@@ -76,7 +76,7 @@ fn a_product_is_exact_where_nothing_is_rounded() {
     let columns = unroundable(&mut generator, outputs * groups, 1.0);
     let weights =
         Vec::from_iter((0..inputs * outputs).map(|index| columns[index % outputs * inputs + index / outputs]));
-    for (isa, rows) in Isa::available().flat_map(|isa| [1, 2, 3, 4, 5, 6, 19].map(|rows| (isa, rows))) {
+    for (isa, rows) in Isa::available().flat_map(|isa| [1, 2, 3, 4, 5, 6, 19, 31].map(|rows| (isa, rows))) {
         let x = unroundable(&mut generator, rows * groups, GROUP as f32);
         let (matrix, arena) = packed::<W8a8Block>(isa, &weights, &vec![0.0; outputs]);
         let (got, mut stored) = (product(&mut cpu(isa), &matrix, &arena, &x), vec![0.0; inputs]);
