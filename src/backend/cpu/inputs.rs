@@ -2,7 +2,7 @@
 
 use super::Cpu;
 use super::arena::{Carver, Layout, Span};
-use super::block::{Block, GROUP, Group};
+use super::block::{Block, GROUP};
 use super::matrix::padded;
 use super::pool::Divided;
 use super::simd::{Kernel, Simd};
@@ -20,7 +20,7 @@ pub struct RowTerms {
 
 #[derive(Clone, Copy)]
 pub struct InputSpans<B: Block> {
-    groups: Span<Group<B::Input>>,
+    groups: Span<B::Input>,
     terms: Span<RowTerms>,
     staging: Span<f32>,
 }
@@ -35,28 +35,36 @@ impl<B: Block> InputSpans<B> {
     }
 
     pub fn take<'a>(self, carver: &mut Carver<'a>) -> Inputs<'a, B> {
-        Inputs {
-            rows: 0,
-            groups: carver.take(self.groups),
-            terms: carver.take(self.terms),
-            staging: carver.take(self.staging),
-        }
+        Inputs { groups: carver.take(self.groups), terms: carver.take(self.terms), staging: carver.take(self.staging) }
     }
 }
 
+/// Rows that are ready to be multiplied.
+#[derive(Clone, Copy)]
+pub struct Encoded<'a, B: Block> {
+    /// `[group][row]`, so that the rows that meet one block lie together.
+    pub groups: &'a [B::Input],
+    /// One for each row.
+    pub terms: &'a [RowTerms],
+}
+
+/// Room for [`Encoded`] rows.
 pub struct Inputs<'a, B: Block> {
-    pub rows: usize,
-    /// `[group][row]`, so that a tile's rows lie at constant offsets from one another.
-    pub groups: &'a mut [Group<B::Input>],
-    pub terms: &'a mut [RowTerms],
+    groups: &'a mut [B::Input],
+    terms: &'a mut [RowTerms],
     /// One row for each thread.
     staging: &'a mut [f32],
 }
 
 impl<B: Block> Inputs<'_, B> {
     /// `write(row, out)` provides a row's `width` values and returns its offset.
-    pub fn fill(&mut self, cpu: &mut Cpu, rows: usize, width: usize, write: impl Fn(usize, &mut [f32]) -> f32 + Sync) {
-        self.rows = rows;
+    pub fn fill(
+        &mut self,
+        cpu: &mut Cpu,
+        rows: usize,
+        width: usize,
+        write: impl Fn(usize, &mut [f32]) -> f32 + Sync,
+    ) -> Encoded<'_, B> {
         let (groups, terms, staging) =
             (Divided::new(self.groups), Divided::new(self.terms), Divided::new(self.staging));
         let (isa, stride) = (cpu.isa, padded(width));
@@ -71,20 +79,28 @@ impl<B: Block> Inputs<'_, B> {
                 unsafe { terms.part(row..row + 1)[0] = RowTerms { scale, offset } };
             }
         });
+        Encoded { groups: self.groups, terms: &self.terms[..rows] }
     }
 
     /// Takes the rows as they stand in a padded buffer.
-    pub fn copy(&mut self, cpu: &mut Cpu, rows: usize, width: usize, from: &[f32]) {
+    pub fn copy(&mut self, cpu: &mut Cpu, rows: usize, width: usize, from: &[f32]) -> Encoded<'_, B> {
         self.fill(cpu, rows, width, |row, out| {
             out.copy_from_slice(&from[row * padded(width)..][..width]);
             0.0
-        });
+        })
     }
+}
+
+/// Calls `job(index, row)` on the pool for each `stride` values of `buffer`.
+pub fn for_each_row(cpu: &mut Cpu, buffer: &mut [f32], stride: usize, job: impl Fn(usize, &mut [f32]) + Sync) {
+    let (rows, buffer) = (buffer.len() / stride, Divided::new(buffer));
+    // SAFETY: each row belongs to one task.
+    cpu.pool.run(rows, |row, _| job(row, unsafe { buffer.part(row * stride..(row + 1) * stride) }));
 }
 
 struct Encode<'a, B: Block> {
     values: &'a [f32],
-    groups: &'a Divided<'a, Group<B::Input>>,
+    groups: &'a Divided<'a, B::Input>,
     row: usize,
     rows: usize,
 }
@@ -95,14 +111,12 @@ impl<B: Block> Kernel for Encode<'_, B> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> f32 {
-        let scale = B::input_scale(simd, self.values);
+        let scale = B::input_scale(self.values);
         for (group, values) in self.values.as_chunks::<GROUP>().0.iter().enumerate() {
             let index = group * self.rows + self.row;
             // SAFETY: each row belongs to one task.
             let out = unsafe { &mut self.groups.part(index..index + 1)[0] };
-            for (out, values) in out.as_chunks_mut().0.iter_mut().zip(values.as_chunks().0) {
-                *out = B::encode(simd, values, 1.0 / scale);
-            }
+            B::encode(simd, values, 1.0 / scale, out);
         }
         scale
     }

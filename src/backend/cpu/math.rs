@@ -72,28 +72,41 @@ pub fn store_clipped<S: Simd>(simd: S, x: S::Floats, out: &mut [f32]) {
 }
 
 #[inline(always)]
-fn reduce(mut lanes: Lanes<f32>, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-        }
-    }
-    lanes[0]
-}
-
-#[inline(always)]
 pub fn sum_lanes<S: Simd>(simd: S, x: S::Floats) -> f32 {
-    reduce(simd.to_array(x), |a, b| a + b)
+    let x = simd.add(x, simd.swap_lanes::<8>(x));
+    let x = simd.add(x, simd.swap_lanes::<4>(x));
+    let x = simd.add(x, simd.swap_lanes::<2>(x));
+    simd.to_array(simd.add(x, simd.swap_lanes::<1>(x)))[0]
 }
 
+/// It may pass over a NaN.
 #[inline(always)]
 pub fn max_lane<S: Simd>(simd: S, x: S::Floats) -> f32 {
-    reduce(simd.to_array(x), |a, b| if a > b { a } else { b })
+    let x = simd.max(x, simd.swap_lanes::<8>(x));
+    let x = simd.max(x, simd.swap_lanes::<4>(x));
+    let x = simd.max(x, simd.swap_lanes::<2>(x));
+    simd.to_array(simd.max(x, simd.swap_lanes::<1>(x)))[0]
 }
 
 #[inline(always)]
 pub fn abs<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
     simd.max(simd.sub(simd.splat(0.0), x), x)
+}
+
+/// `result` where `x` is finite, and NaN elsewhere. It goes before a step that would turn an infinity into a number.
+#[inline(always)]
+pub fn if_finite<S: Simd>(simd: S, x: S::Floats, result: S::Floats) -> S::Floats {
+    simd.mul_add(x, simd.splat(0.0), result)
+}
+
+/// The largest absolute value, or NaN if there is one. Floats without their signs order as their bits do, NaN last.
+#[inline(always)]
+pub fn largest_magnitude(values: &[f32]) -> f32 {
+    let mut largest = 0;
+    for value in values {
+        largest = value.abs().to_bits().max(largest);
+    }
+    f32::from_bits(largest)
 }
 
 /// The polynomial with these coefficients, highest power first.
@@ -126,12 +139,14 @@ pub fn exp<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
 fn gate<S: Simd>(simd: S, x: S::Floats, exponent: S::Floats) -> S::Floats {
     // Past this the result is as good as zero, and going on would make it subnormal.
     let exponent = simd.min(simd.splat(50.0), exponent);
-    simd.div(x, simd.add(simd.splat(1.0), exp(simd, exponent)))
+    // The capped divisor could not bring a still more negative `x` down to zero.
+    simd.div(simd.max(simd.splat(-1e9), x), simd.add(simd.splat(1.0), exp(simd, exponent)))
 }
 
+/// NaN where `x` is not finite.
 #[inline(always)]
 pub fn activate<S: Simd>(simd: S, activation: Activation, x: S::Floats) -> S::Floats {
-    match activation {
+    let result = match activation {
         Activation::GeluTanh => {
             // (1 + tanh u) / 2 = 1 / (1 + e^-2u), with u = sqrt(2 / pi) (x + 0.044715 x^3)
             const SLOPE: f32 = -2.0 * 0.797_884_6;
@@ -148,31 +163,14 @@ pub fn activate<S: Simd>(simd: S, activation: Activation, x: S::Floats) -> S::Fl
         Activation::QuickGelu => gate(simd, x, simd.mul(x, simd.splat(-1.702))),
         Activation::Silu => gate(simd, x, simd.mul(x, simd.splat(-1.0))),
         Activation::Relu => simd.max(simd.splat(0.0), x),
-    }
+    };
+    if_finite(simd, x, result)
 }
 
-/// The largest value, or minus infinity for none.
+/// `e^((x - shift) * scale)`
 #[inline(always)]
-pub fn max<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    let (vectors, rest) = values.as_chunks();
-    let mut largest = load_padded(simd, rest, f32::NEG_INFINITY);
-    for vector in vectors {
-        largest = simd.max(largest, simd.load(vector));
-    }
-    max_lane(simd, largest)
-}
-
-/// Replaces each value by `e^((value - shift) * scale)` and returns their sum.
-#[inline(always)]
-pub fn exponentiate<S: Simd>(simd: S, values: &mut [f32], shift: f32, scale: f32) -> f32 {
-    let mut sum = simd.splat(0.0);
-    for chunk in values.chunks_mut(LANES) {
-        let shifted = simd.sub(load_padded(simd, chunk, f32::NEG_INFINITY), simd.splat(shift));
-        let weights = exp(simd, simd.mul(shifted, simd.splat(scale)));
-        sum = simd.add(sum, weights);
-        store_clipped(simd, weights, chunk);
-    }
-    sum_lanes(simd, sum)
+pub fn weigh<S: Simd>(simd: S, x: S::Floats, shift: S::Floats, scale: f32) -> S::Floats {
+    exp(simd, simd.mul(simd.sub(x, shift), simd.splat(scale)))
 }
 
 #[inline(always)]

@@ -4,6 +4,7 @@ mod arena;
 #[allow(unsafe_code)]
 mod attention;
 mod block;
+mod hadamard;
 mod head;
 #[allow(unsafe_code)]
 mod inputs;
@@ -26,7 +27,8 @@ use half::f16;
 
 pub use self::simd::Isa;
 
-use self::block::{FloatBlock, Int8Block};
+use self::block::{FloatBlock, Int8Block, W8a8Block};
+use self::matmul::Workspace;
 use self::model::Model;
 use super::{Backend, BackendError, Capacity, Footprint, Precision};
 use crate::checkpoint::{Architecture, Checkpoint};
@@ -35,8 +37,17 @@ use crate::checkpoint::{Architecture, Checkpoint};
 struct Cpu {
     isa: Isa,
     pool: pool::Pool,
+    /// One for each thread.
+    workspaces: Box<[Workspace]>,
     /// Whether a product with one row prefetches its weights. It changes only the speed.
     prefetch_for_one_row: bool,
+}
+
+impl Cpu {
+    fn new(isa: Isa, threads: usize) -> std::io::Result<Self> {
+        let workspaces = vec![bytemuck::Zeroable::zeroed(); threads].into();
+        Ok(Self { isa, pool: pool::Pool::new(threads)?, workspaces, prefetch_for_one_row: true })
+    }
 }
 
 pub fn footprint(precision: Precision, architecture: &Architecture, capacity: Capacity) -> Footprint {
@@ -44,6 +55,7 @@ pub fn footprint(precision: Precision, architecture: &Architecture, capacity: Ca
         Precision::F32 => Model::<FloatBlock<f32>>::footprint(architecture, capacity),
         Precision::F16 => Model::<FloatBlock<f16>>::footprint(architecture, capacity),
         Precision::Int8 => Model::<Int8Block>::footprint(architecture, capacity),
+        Precision::W8a8 => Model::<W8a8Block>::footprint(architecture, capacity),
     }
 }
 
@@ -55,10 +67,11 @@ pub fn load(
     kv_blocks: usize,
     sample: &[u32],
 ) -> Result<Box<dyn Backend>, BackendError> {
-    let cpu = Cpu { isa, pool: pool::Pool::new(capacity.threads)?, prefetch_for_one_row: true };
+    let cpu = Cpu::new(isa, capacity.threads)?;
     Ok(match precision {
         Precision::F32 => Box::new(Model::<FloatBlock<f32>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
         Precision::F16 => Box::new(Model::<FloatBlock<f16>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
         Precision::Int8 => Box::new(Model::<Int8Block>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
+        Precision::W8a8 => Box::new(Model::<W8a8Block>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
     })
 }
