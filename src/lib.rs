@@ -24,7 +24,6 @@ mod service;
 mod sandbox;
 
 mod config;
-mod export;
 mod memory;
 
 mod engine;
@@ -37,7 +36,6 @@ mod text;
 mod checkpoint;
 
 mod platform;
-mod records;
 mod text_file;
 
 #[cfg(test)]

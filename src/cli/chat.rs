@@ -11,7 +11,7 @@ use super::sampling::SamplingFlags;
 use super::terminal::{self, Keyboard};
 use super::{Error, reply};
 use crate::api;
-use crate::records::Lines;
+use crate::cli::records::Lines;
 use crate::service::Service;
 
 const HELP: &str = "Ctrl-C stops a reply, /reset starts again, and Ctrl-D leaves.\n";

@@ -10,10 +10,12 @@ mod models;
 mod score;
 mod serve;
 
+mod export;
 mod files;
 mod logging;
 mod pipeline;
 mod progress;
+mod records;
 mod reply;
 mod sampling;
 

@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::Error;
+use super::{Error, export};
 use crate::backend::{Kind, Precision};
 use crate::checkpoint::{Architecture, Checkpoint, CheckpointError, Freshness, quoted};
 use crate::config::{DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE, SourceSettings};
 use crate::memory::{Demand, MIB};
+use crate::platform;
 use crate::text::Tokenizer;
-use crate::{export, platform};
 
 #[derive(clap::Args)]
 struct Subject {

@@ -12,8 +12,8 @@ use super::local::Local;
 use super::progress::Progress;
 use super::{Error, Status, files, local, pipeline};
 use crate::api::models::Catalogue;
+use crate::cli::records::{Encoding, Lines, is_rereadable, parse_encoding};
 use crate::config::Aliases;
-use crate::records::{Encoding, Lines, is_rereadable, parse_encoding};
 
 #[derive(clap::Args)]
 #[command(

@@ -13,8 +13,8 @@ use crate::api::completions::Completions;
 use crate::api::models::Catalogue;
 use crate::api::{self, ApiError, Json};
 use crate::cli::pipeline::Job;
+use crate::cli::records::{Fault, Line, Lines};
 use crate::memory::Reservation;
-use crate::records::{Fault, Line, Lines};
 use crate::service::{self, Fingerprint, Service};
 
 pub const LINE_START: &str = r#"{"id":"batch_req_"#;

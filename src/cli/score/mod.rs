@@ -15,7 +15,7 @@ use super::progress::Progress;
 use super::status::refusal;
 use super::{Error, Status, files, local};
 use crate::api::ApiError;
-use crate::records::{Format, Input, Layout, Output, OutputFormat, Record, is_rereadable};
+use crate::cli::records::{Format, Input, Layout, Output, OutputFormat, Record, is_rereadable};
 use crate::service::{Scoring, Service, Surprisals};
 
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 
 use crate::cli::Error;
-use crate::records::{Field, MAX_COLUMNS, Output, Record};
+use crate::cli::records::{Field, MAX_COLUMNS, Output, Record};
 use crate::service::{Piece, TextScore, bits};
 use crate::text::Vocabulary;
 
