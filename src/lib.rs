@@ -10,7 +10,8 @@
 //! # Ok::<(), gpt2_server::Error>(())
 //! ```
 
-// Each module imports only those that are declared after it. `docs/architecture.md` explains the design.
+// Each module imports only those that are declared after it. `tests/server/layering.rs` checks that, and
+// `docs/architecture.md` explains the design.
 
 mod cli;
 mod library;
@@ -19,12 +20,14 @@ mod http;
 
 mod api;
 
+mod host;
+
 mod service;
 
 mod sandbox;
 
-mod config;
 mod memory;
+mod settings;
 
 mod engine;
 

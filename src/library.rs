@@ -1,14 +1,15 @@
 //! The engine as a Rust library. Its calls block, and may come from any number of threads, which are batched.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use clap::{Arg, ArgAction, Args, FromArgMatches};
 use tokio::runtime::Runtime;
 
-use crate::config::{EngineSettings, ModelSettings};
+use crate::host::{self, Caller, Host};
 use crate::memory::BudgetError;
 use crate::sampling::Sampling;
-use crate::service::{self, Caller, Generation, Input, Prompt, Reply, Scoring, Service, ServiceError, Ticket};
+use crate::service::{self, Generation, Input, Prompt, Reply, Scoring, ServedModel, ServiceError, Ticket};
+use crate::settings::HostSettings;
 
 /// Why a model could not be loaded, or a request was refused or failed. Its text names the cause.
 #[derive(Debug, thiserror::Error)]
@@ -38,65 +39,52 @@ impl Error {
 
 /// A loaded model and its worker. Dropping it, and every [`Stream`] of it, frees them.
 pub struct Model {
-    service: Arc<Service>,
-    /// Its own, so that callers need none and may have any. It is there until the model is dropped.
+    host: Arc<Host>,
+    /// The model has its own runtime, so callers need none and may have any. It is there until the model is dropped.
     runtime: Option<Runtime>,
-}
-
-/// Makes a switch take `true` or `false`, and keeps every flag from reading the environment.
-fn with_value(flag: Arg) -> Arg {
-    match flag.get_action() {
-        ArgAction::SetTrue => flag.action(ArgAction::Set).default_value("false").env(None),
-        _ => flag.env(None),
-    }
 }
 
 impl Model {
     /// Loads a folder, a file or a hub id, as `--model` does. `settings` are the command line's model and engine flags
     /// without their dashes, such as `("precision", "int8")` or `("no-draft", "true")`. No `GPT2_*` variable is read.
     pub fn load(model: &str, settings: &[(&str, &str)]) -> Result<Self, Error> {
-        let command = EngineSettings::augment_args(ModelSettings::augment_args(clap::Command::new("settings")));
-        let command = command.no_binary_name(true).mut_args(with_value);
-        let flags = settings
-            .iter()
-            .copied()
-            .chain([("model", model)])
-            .map(|(name, value)| format!("--{}={value}", name.replace('_', "-")));
-        let matches =
-            command.try_get_matches_from(flags).map_err(|error| Error::new(crate::config::first_paragraph(&error)))?;
-        let model = ModelSettings::from_arg_matches(&matches).map_err(Error::new)?;
-        if model.source.config.is_some() {
-            return Err(Error::new("`config` is for the command line; give each setting by itself"));
+        let (mut chosen, mut flags) = (HostSettings::new(model), HashSet::new());
+        for (name, value) in settings {
+            let flag = name.replace('_', "-");
+            chosen.set(&flag, value).map_err(|problem| Error::new(format_args!("--{flag}={value}: {problem}")))?;
+            if let Some(flag) = flags.replace(flag) {
+                return Err(Error::new(format_args!("--{flag} is given twice")));
+            }
         }
-        let engine = EngineSettings::from_arg_matches(&matches).map_err(Error::new)?;
-        let (service, _worker) = Service::start(&model, &engine, Caller::Library).map_err(Error::new)?;
-        Ok(Self { service: Arc::new(service), runtime: Some(service::runtime(1).map_err(Error::new)?) })
+        if model.is_empty() {
+            return Err(Error::new("the model's name is empty"));
+        }
+        let (host, _worker) = Host::start(&chosen, Caller::Library).map_err(Error::new)?;
+        Ok(Self { host, runtime: Some(host::runtime(1).map_err(Error::new)?) })
     }
 
     /// Starts to continue a text. Dropping the stream stops that.
     pub fn generate(&self, request: Request) -> Result<Stream, Error> {
-        let (service, ticket) = (Arc::clone(&self.service), self.admit(request.generation.input.bytes())?);
-        let reply = self.wait(async move { service.generate(ticket, request.generation).await })?;
-        Ok(Stream { reply: Some(reply), _service: Arc::clone(&self.service) })
+        let (model, ticket) = (Arc::clone(self.host.default_model()), self.admit(request.generation.input.bytes())?);
+        let reply = self.wait(async move { model.generate(ticket, request.generation).await })?;
+        Ok(Stream { reply: Some(reply), _model: Arc::clone(self.host.default_model()) })
     }
 
     /// Each word's surprisal in a text of any length, as `/v1/surprisal` gives it by default.
     pub fn score(&self, text: &str) -> Result<Vec<Word>, Error> {
-        let (service, ticket) = (Arc::clone(&self.service), self.admit(text.len())?);
-        let scoring = Scoring { start_token: self.service.tokenizer.start_token.is_some(), ..Scoring::of(text) };
-        let surprisals = self.wait(async move { service.score(ticket, scoring).await })?;
-        let detail = surprisals.texts(&self.service.tokenizer.vocabulary).find_map(|score| score.detail);
+        let (model, ticket) = (Arc::clone(self.host.default_model()), self.admit(text.len())?);
+        let scoring = Scoring { start_token: model.tokenizer.start_token.is_some(), ..Scoring::of(text) };
+        let surprisals = self.wait(async move { model.score(ticket, scoring).await })?;
+        let detail = surprisals.texts(&self.host.default_model().tokenizer.vocabulary).find_map(|score| score.detail);
         let (text, _, words) = detail.unwrap_or_default();
         let characters: Vec<char> = text.chars().collect();
-        let word = |word: service::Piece| Word {
-            text: characters[word.characters].iter().collect(),
-            surprisal: word.logprob.map(service::bits),
-        };
+        let word =
+            |word: service::Piece| Word { text: word.text(&characters), surprisal: word.logprob.map(service::bits) };
         Ok(words.into_iter().map(word).collect())
     }
 
     fn admit(&self, bytes: usize) -> Result<Ticket, Error> {
-        self.service.admit_text(bytes).map_err(Error::of_request)
+        self.host.admit_text(bytes).map_err(Error::of_request)
     }
 
     /// The work runs on our runtime, because on a caller's it would yield to a scheduler that this call has blocked.
@@ -178,7 +166,8 @@ impl Request {
 /// The pieces of a continuation, as they are written. It ends after an error.
 pub struct Stream {
     reply: Option<Reply>,
-    _service: Arc<Service>,
+    /// It keeps the worker alive.
+    _model: Arc<ServedModel>,
 }
 
 impl Iterator for Stream {

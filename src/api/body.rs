@@ -1,16 +1,35 @@
-//! The limits on a request's body, wherever it comes from.
+//! Checks a request's body, routes it to a model and admits it, wherever the body comes from.
 
+use std::sync::Arc;
+
+use super::json::object;
 use super::{ApiError, Result};
+use crate::host::Host;
+use crate::memory::{Reservation, parsing_bytes, quoting_bytes};
+use crate::service::{RequestProgress, ServedModel, Ticket};
 
 pub const MAX_BODY_BYTES: usize = 2 << 20;
-/// Below the 128 at which the parser gives up, which it does not apply to the values that it skips.
 const MAX_JSON_DEPTH: usize = 100;
 
-pub fn check_depth(body: &[u8]) -> Result<()> {
+/// Finds the model that a body asks for.
+pub type Router = fn(&Host, &[u8]) -> Result<Arc<ServedModel>>;
+
+/// Call it just before parsing, so that only the few requests that are being parsed hold the worst case of that.
+pub fn admit(
+    host: &Host,
+    route: Router,
+    body: &[u8],
+    memory: Reservation,
+    progress: Arc<RequestProgress>,
+) -> Result<(Arc<ServedModel>, Ticket)> {
     // A form may hold any brackets.
-    if !body.trim_ascii_start().starts_with(b"{") {
-        return Ok(());
-    }
+    object(body).map_or(Ok(()), check_depth)?;
+    memory.set_parsed(parsing_bytes(body.len()) + quoting_bytes(body))?;
+    Ok((route(host, body)?, host.admit(memory, progress)?))
+}
+
+/// serde_json limits the depth of what it parses, but not of the values that it skips or keeps as text.
+fn check_depth(body: &[u8]) -> Result<()> {
     let (mut bytes, mut depth, mut in_string) = (body.iter(), 0usize, false);
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {

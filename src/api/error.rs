@@ -1,9 +1,6 @@
-//! Errors in OpenAI's shape.
+//! An error with its HTTP status, before a protocol gives it a shape.
 
 use std::fmt::{self, Display, Write};
-
-use serde::Serialize;
-use utoipa::ToSchema;
 
 use crate::memory::BudgetError;
 use crate::service::ServiceError;
@@ -26,52 +23,36 @@ pub(super) fn shortened(text: impl Display) -> String {
     if write!(start, "{text}").is_ok() { start.0 } else { start.0 + "..." }
 }
 
-#[derive(Debug, Clone, Serialize, ToSchema)]
-pub struct ErrorBody {
-    error: ErrorDetail,
-}
-
-#[derive(Debug, Clone, Serialize, ToSchema)]
-struct ErrorDetail {
-    message: String,
-    r#type: &'static str,
-    /// The field at fault, if one is.
-    param: Option<String>,
-    code: Option<&'static str>,
-}
-
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
 pub struct ApiError {
     pub status: u16,
-    pub body: ErrorBody,
+    pub(super) code: Option<&'static str>,
+    pub(super) message: String,
+    /// The field at fault, if one is.
+    pub(super) field: Option<String>,
 }
 
 impl ApiError {
     pub fn new(status: u16, code: Option<&'static str>, message: impl Display) -> Self {
-        let r#type = match status {
+        Self { status, code, message: shortened(message), field: None }
+    }
+
+    pub(super) fn class(&self) -> &'static str {
+        match self.status {
             429 => "rate_limit_error",
             500.. => "server_error",
             _ => "invalid_request_error",
-        };
-        let message = shortened(message);
-        Self { status, body: ErrorBody { error: ErrorDetail { message, r#type, param: None, code } } }
+        }
     }
 
-    /// What a log may say of it, since the message can quote the request.
+    /// What the log says of the error. The message stays out of the log, because it can quote the request.
     pub fn code(&self) -> &'static str {
-        self.body.error.code.unwrap_or(self.body.error.r#type)
+        self.code.unwrap_or(self.class())
     }
 
-    pub fn message(&self) -> &str {
-        &self.body.error.message
-    }
-
-    pub fn field(&self) -> Option<&str> {
-        self.body.error.param.as_deref()
-    }
-
-    /// Whether it was only other requests that stood in the way.
-    pub fn is_crowding(&self) -> bool {
+    /// Whether the request failed only because of other requests.
+    pub fn is_overload(&self) -> bool {
         self.status == 429
     }
 
@@ -80,22 +61,12 @@ impl ApiError {
     }
 
     pub fn about(mut self, field: &str) -> Self {
-        self.body.error.param = Some(shortened(field));
+        self.field = Some(shortened(field));
         self
     }
 
     pub fn invalid(field: &str, problem: impl Display) -> Self {
         Self::new(400, None, format_args!("{field}: {problem}")).about(field)
-    }
-
-    /// For a route that has its own name for one of the service's fields.
-    pub fn renaming(mut self, from: &str, to: &str) -> Self {
-        let error = &mut self.body.error;
-        if error.param.as_deref() == Some(from) {
-            error.message = error.message.replacen(from, to, 1);
-            error.param = Some(to.to_owned());
-        }
-        self
     }
 }
 

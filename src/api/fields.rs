@@ -1,5 +1,7 @@
-//! Field types that take several JSON forms or have a limit. They are visitors because `#[serde(untagged)]` would
-//! buffer the value many times over and hide the cause of an error.
+//! Field types that take several JSON forms or have a limit.
+//!
+//! They are plain serde visitors. `#[serde(untagged)]` would buffer the value many times over and hide the cause of an
+//! error, and serde-untagged would allocate for each token id and copy a mistyped string into its error.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -37,6 +39,12 @@ pub(super) use visited;
 /// A whole number, which JSON may also spell `16.0`.
 #[derive(Debug, Clone, Copy)]
 pub struct Integer(pub i128);
+
+impl From<Integer> for i128 {
+    fn from(integer: Integer) -> Self {
+        integer.0
+    }
+}
 
 visited!(Integer, "a whole number", {
     fn visit_i64<E>(self, value: i64) -> Result<Integer, E> {
@@ -184,7 +192,7 @@ pub enum PromptsSchema {
     IdLists(Vec<Vec<u32>>),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct LogitBias(pub Vec<(u32, f32)>);
 
 visited!(LogitBias, "an object from token ids to biases", {

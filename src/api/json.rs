@@ -14,16 +14,19 @@ use crate::service::ServiceError;
 
 const CHUNK_BYTES: usize = 32 * 1024;
 
+/// The body without any byte-order mark, if it starts as a JSON object does.
+pub(super) fn object(body: &[u8]) -> Option<&[u8]> {
+    Some(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
+        .filter(|body| body.trim_ascii_start().starts_with(b"{"))
+}
+
 /// A body may be parsed into several types in turn, each taking its own fields. That keeps field names in errors
 /// and memory flat, both of which `#[serde(flatten)]` would lose.
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     let malformed = |problem: &dyn std::fmt::Display| {
         ApiError::new(400, Some("invalid_json"), format_args!("the body is not a valid JSON object: {problem}"))
     };
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    if !body.trim_ascii_start().starts_with(b"{") {
-        return Err(malformed(&"it must start with `{`"));
-    }
+    let body = object(body).ok_or_else(|| malformed(&"it must start with `{`"))?;
     let mut deserializer = serde_json::Deserializer::from_slice(body);
     let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
         let message = shortened(error.inner());

@@ -1,25 +1,31 @@
-//! The wire format: JSON bodies to the service's requests, and its results back to JSON.
+//! The protocols. Each parses bodies into the service's requests, and encodes its results, streams and errors.
+
+pub mod gpt2_simple;
+pub mod native;
+pub mod openai;
 
 mod body;
-pub mod chat;
-pub mod completions;
-pub mod embeddings;
-mod envelope;
 mod error;
 mod fields;
-mod format;
-pub mod generate;
 mod json;
-pub mod models;
-mod sampling;
-pub mod surprisal;
-pub mod tokens;
-mod unsupported;
 
-pub use body::{MAX_BODY_BYTES, check_depth};
-pub use envelope::{Dialect, Envelope, answer};
-pub use error::{ApiError, ErrorBody};
+pub use body::{MAX_BODY_BYTES, Router, admit};
+pub use error::ApiError;
+pub use fields::{Integer, LogitBias};
 pub use json::Json;
 use json::parse;
 
 pub type Result<T> = std::result::Result<T, ApiError>;
+
+/// One server-sent event, framed and ready to send.
+pub struct Frame {
+    pub bytes: Vec<u8>,
+    /// The code of the error that it reports, if it reports one.
+    pub error: Option<&'static str>,
+}
+
+/// A streamed reply in one protocol's framing. Frames are made only as the client takes them.
+pub trait FrameStream: Send + 'static {
+    /// If `interrupt` resolves first, the stream ends with that error.
+    fn next(&mut self, interrupt: impl Future<Output = ApiError> + Send) -> impl Future<Output = Option<Frame>> + Send;
+}

@@ -1,17 +1,35 @@
-//! One step's work, as plain data that is refilled without allocating.
+//! The input of one forward step. It is plain data, and is refilled without allocating.
 
 use std::ops::Range;
 
-use super::{BLOCK_TOKENS, Edit, Query};
+use super::{BLOCK_TOKENS, DeviceSample, Edit, Query};
 
+/// The output that a row asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Want {
     Nothing,
     /// The last hidden state, after the final norm.
     Hidden,
     Logits,
-    /// The answer to the batch's query at this index. Only for a backend that makes digests.
-    Digest(usize),
+    /// The result of the batch's query at this index. Only for a backend that samples on its device.
+    Sample(usize),
+}
+
+/// What a row asked for, as the backend delivers it.
+#[derive(Clone, Copy)]
+pub enum RowOutput<'a> {
+    Hidden(&'a [f32]),
+    Logits(&'a [f32]),
+    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
+    Sample(&'a DeviceSample),
+}
+
+#[cfg(test)]
+impl<'a> RowOutput<'a> {
+    pub fn values(self) -> &'a [f32] {
+        let (Self::Hidden(values) | Self::Logits(values)) = self else { panic!("a sample has no values") };
+        values
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +58,7 @@ pub struct Batch {
     rows: Vec<Row>,
     segments: Vec<Segment>,
     blocks: Vec<u32>,
-    /// Each with the index of its first edit. These two stay empty, and so unallocated, on the CPU.
+    /// Each query has the index of its first edit. Both lists stay empty, and so unallocated, on the CPU.
     queries: Vec<(Query, usize)>,
     edits: Vec<Edit>,
 }
@@ -64,21 +82,30 @@ impl Batch {
         self.edits.clear();
     }
 
-    /// Adds a segment. Block `table[i]` holds the sequence's positions from `i * BLOCK_TOKENS`.
+    /// Adds a whole segment, whose rows are at consecutive positions.
     pub fn push(&mut self, first_position: usize, table: &[u32], rows: impl IntoIterator<Item = (u32, Want)>) {
-        let (first_row, first_block, segment) = (self.rows.len(), self.blocks.len(), self.segments.len());
-        let placed = rows.into_iter().zip(first_position..);
-        self.rows.extend(placed.map(|((token, want), position)| Row { token, position, segment, want }));
-        let rows = first_row..self.rows.len();
+        (first_position..).zip(rows).for_each(|(position, (token, want))| self.push_row(token, position, want));
+        self.end_segment(first_position, table);
+    }
+
+    pub fn push_row(&mut self, token: u32, position: usize, want: Want) {
+        self.rows.push(Row { token, position, segment: self.segments.len(), want });
+    }
+
+    /// Makes a segment of the rows pushed since the last one. Block `table[i]` holds the sequence's positions from
+    /// `i * BLOCK_TOKENS`.
+    pub fn end_segment(&mut self, first_position: usize, table: &[u32]) {
+        let rows = self.segments.last().map_or(0, |last| last.rows.end)..self.rows.len();
+        let first_block = self.blocks.len();
         self.blocks.extend_from_slice(&table[..(first_position + rows.len()).div_ceil(BLOCK_TOKENS)]);
         self.segments.push(Segment { rows, first_position, blocks: first_block..self.blocks.len() });
     }
 
-    /// Makes a row want a digest.
-    pub fn ask(&mut self, row: usize, query: Query, edits: &[Edit]) {
-        self.rows[row].want = Want::Digest(self.queries.len());
+    /// Stores a query, and returns what a row must want to have it answered.
+    pub fn add_query(&mut self, query: Query, edits: &[Edit]) -> Want {
         self.queries.push((Query { edits: edits.len() as u32, ..query }, self.edits.len()));
         self.edits.extend_from_slice(edits);
+        Want::Sample(self.queries.len() - 1)
     }
 
     #[cfg_attr(not(feature = "gpu"), allow(dead_code))]

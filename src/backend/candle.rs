@@ -4,7 +4,7 @@ use candle_core::{D, DType, Device, Module, Result, Tensor};
 use candle_nn::{Embedding, LayerNorm, Linear, ops};
 use candle_transformers::utils::build_causal_mask;
 
-use super::{BLOCK_TOKENS, Backend, BackendError, Batch, Capacity, Footprint, Row, Segment, Sink, Want};
+use super::{BLOCK_TOKENS, Backend, BackendError, Batch, Capacity, Footprint, Row, RowOutput, Segment, Sink, Want};
 use crate::checkpoint::{Activation, Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 
 const CPU: &Device = &Device::Cpu;
@@ -141,7 +141,8 @@ impl Backend for Gpt2 {
             let outputs = if want == Want::Logits { chosen.apply(&self.head)? } else { chosen };
             for (index, row) in rows.into_iter().enumerate() {
                 let values: Vec<f32> = outputs.get(index)?.to_vec1()?;
-                sink(row.segment, row.position, &values);
+                let output = if want == Want::Logits { RowOutput::Logits(&values) } else { RowOutput::Hidden(&values) };
+                sink(row.segment, row.position, output);
             }
         }
         Ok(())

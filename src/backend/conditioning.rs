@@ -8,7 +8,7 @@
 //! Only the first term goes through the stored matrix. The second is an f32 bias for each token and the third an f32
 //! offset for each row. `s` is, for each channel, the square root of the ratio of the two sides' spreads.
 
-use super::{BLOCK_TOKENS, Batch, Want, vector};
+use super::{BLOCK_TOKENS, Batch, RowOutput, Want, vector};
 use crate::checkpoint::{Architecture, Checkpoint, Result};
 
 /// The most tokens from which the head is conditioned.
@@ -37,8 +37,11 @@ impl Moments {
 
     /// A text's first position is unlike any other, and would skew so small a sample. A state that overflowed is
     /// left out too, or it would spoil the logits of every request.
-    pub fn add_hidden(&mut self, position: usize, hidden: &[f32]) {
-        if position > 0 && hidden.iter().all(|value| value.is_finite()) {
+    pub fn add_hidden(&mut self, position: usize, output: RowOutput) {
+        if let RowOutput::Hidden(hidden) = output
+            && position > 0
+            && hidden.iter().all(|value| value.is_finite())
+        {
             self.add(hidden);
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Adapter, BackendError, Footprint, Kind, Precision};
+use super::{Adapter, BackendChoice, BackendError, Footprint, Precision};
 
 /// For the graphics driver's code, compiler and command buffers. Mesa's software driver needs under half of it.
 const DRIVER_BYTES: usize = 320 << 20;
@@ -11,7 +11,7 @@ const DRIVER_BYTES: usize = 320 << 20;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Device {
     Cpu,
-    /// With its place among the adapters, if one was named.
+    /// The adapter's index, if one was named.
     Gpu(Option<usize>),
 }
 
@@ -34,9 +34,9 @@ pub const NO_ADAPTER: &str = "no GPU adapter was found. On Linux, install the ca
     container also needs the device passed in";
 
 impl Device {
-    /// The CPU's never touches a graphics driver.
-    pub fn kind(self, precision: Precision) -> Result<Kind, BackendError> {
-        let Self::Gpu(index) = self else { return Ok(Kind::Native(precision)) };
+    /// Choosing the CPU never touches a graphics driver.
+    pub fn backend(self, precision: Precision) -> Result<BackendChoice, BackendError> {
+        let Self::Gpu(index) = self else { return Ok(BackendChoice::Native(precision)) };
         let adapters = Adapter::all()?;
         let adapter = *adapters.get(index.unwrap_or(0)).ok_or_else(|| {
             BackendError::Gpu(match adapters.len().checked_sub(1) {
@@ -48,11 +48,11 @@ impl Device {
         if info.kind == AdapterKind::Software {
             tracing::warn!("{} is a software adapter, not a GPU; --device cpu is far faster", info.name);
         }
-        Ok(Kind::Gpu(precision.on_gpu(), adapter))
+        Ok(BackendChoice::Gpu(precision.on_gpu(), adapter))
     }
 }
 
-/// Most wanted first.
+/// In order of preference.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
 pub enum AdapterKind {

@@ -5,16 +5,16 @@ mod candle;
 mod conditioning;
 mod cpu;
 mod device;
-mod digest;
+mod device_sample;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{Batch, Row, Segment, Want};
+pub use batch::{Batch, Row, RowOutput, Segment, Want};
 pub use cpu::vector;
 pub use device::{AdapterInfo, Device, GpuFootprint, GpuGauge, GpuUsage, NO_ADAPTER};
-pub use digest::{DIGEST_TOP, Digest, Edit, MAX_EDITS, Query};
+pub use device_sample::{DeviceSample, Edit, MAX_DEVICE_TOP_LOGPROBS, MAX_EDITS, Query};
 pub use gpu::Adapter;
 
 use crate::checkpoint::{Architecture, Checkpoint, CheckpointError};
@@ -22,21 +22,28 @@ use crate::checkpoint::{Architecture, Checkpoint, CheckpointError};
 /// Positions in one block of the KV pool.
 pub const BLOCK_TOKENS: usize = 16;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Precision {
-    /// Weights and KV cache in f32
     F32,
-    /// Weights and KV cache in f16, arithmetic in f32
     F16,
-    /// Weights in int8, KV cache in f16, activations in int16 on a CPU and f32 on a GPU
     Int8,
-    /// As int8, with activations in int8 too: faster on a CPU with VNNI or sdot. On a GPU it means int8
     W8a8,
 }
 
 impl Precision {
     /// The most exact first.
     pub const ALL: [Self; 4] = [Self::F32, Self::F16, Self::Int8, Self::W8a8];
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::F32 => "Weights and KV cache in f32",
+            Self::F16 => "Weights and KV cache in f16, arithmetic in f32",
+            Self::Int8 => "Weights in int8, KV cache in f16, activations in int16 on a CPU and f32 on a GPU",
+            Self::W8a8 => {
+                "As int8, with activations in int8 too: faster on a CPU with VNNI or sdot. On a GPU it means int8"
+            }
+        }
+    }
 
     /// A GPU's activations are always f32.
     fn on_gpu(self) -> Self {
@@ -55,8 +62,9 @@ impl std::fmt::Display for Precision {
     }
 }
 
+/// Which backend runs the model, and at what precision.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum BackendChoice {
     Native(Precision),
     Gpu(Precision, Adapter),
     /// The readable reference, always in f32.
@@ -78,15 +86,15 @@ pub enum BackendError {
     GpuRefused(String),
 }
 
-/// Receives what a row asked for: `(segment, position, values)`. A segment's rows arrive in order.
-pub type Sink<'a> = dyn FnMut(usize, usize, &[f32]) + 'a;
+/// Receives what a row asked for: `(segment, position, output)`. A segment's rows arrive in order.
+pub type Sink<'a> = dyn FnMut(usize, usize, RowOutput) + 'a;
 
 pub trait Backend: Send {
     /// Runs every row, stores its K and V in its segment's blocks, and hands the wanted outputs to `sink`.
     fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError>;
 
-    /// Whether rows may want a [`Digest`] in place of their logits.
-    fn makes_digests(&self) -> bool {
+    /// Whether rows may want a [`DeviceSample`] in place of their logits.
+    fn samples_on_device(&self) -> bool {
         false
     }
 
@@ -113,7 +121,7 @@ pub struct Footprint {
     pub kv_block_bytes: usize,
 }
 
-impl Kind {
+impl BackendChoice {
     pub fn precision(self) -> Precision {
         match self {
             Self::Native(precision) | Self::Gpu(precision, _) => precision,
@@ -136,7 +144,7 @@ impl Kind {
         Some(adapter.footprint(precision, architecture, capacity))
     }
 
-    /// On the same device, and never the reference.
+    /// The same device at another precision. For candle, that is the native backend.
     pub fn at(self, precision: Precision) -> Self {
         if let Self::Gpu(_, adapter) = self { Self::Gpu(precision.on_gpu(), adapter) } else { Self::Native(precision) }
     }
@@ -157,7 +165,7 @@ impl Kind {
     }
 }
 
-impl std::fmt::Display for Kind {
+impl std::fmt::Display for BackendChoice {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Native(precision) => write!(formatter, "{precision} on {}", cpu::Isa::best().name()),

@@ -77,10 +77,10 @@ pub fn run(backend: &mut dyn Backend, texts: &[&[u32]], chunks: &[usize], want: 
             }
         }
         let first = batch.segments().len() - 1;
-        let mut keep_first = |segment, position, values: &[f32]| {
+        let mut keep_first = |segment, position, output: RowOutput| {
             if segment == first {
                 assert_eq!(position, outputs.len());
-                outputs.push(values.to_vec());
+                outputs.push(output.values().to_vec());
             }
         };
         backend.step(&batch, &mut keep_first).unwrap();
@@ -186,8 +186,9 @@ fn an_output_is_the_same_whatever_the_other_rows_want() {
                     batch.push(rows.start, &table, ids[rows.clone()].iter().copied().zip(&mut wants));
                 }
                 let mut got = std::collections::BTreeMap::new();
-                let mut keep =
-                    |segment, position, values: &[f32]| drop(got.insert((segment, position), values.to_vec()));
+                let mut keep = |segment, position, output: RowOutput| {
+                    drop(got.insert((segment, position), output.values().to_vec()))
+                };
                 backend.borrow_mut().step(&batch, &mut keep).unwrap();
                 for row in batch.rows() {
                     let expected = match row.want {
@@ -207,6 +208,6 @@ fn an_output_is_the_same_whatever_the_other_rows_want() {
 #[cfg(feature = "gpu")]
 #[test]
 fn w8a8_means_int8_on_a_gpu() {
-    let kind = Device::Gpu(None).kind(Precision::W8a8).unwrap();
-    assert_eq!([kind, kind.at(Precision::W8a8)].map(Kind::precision), [Precision::Int8; 2]);
+    let kind = Device::Gpu(None).backend(Precision::W8a8).unwrap();
+    assert_eq!([kind, kind.at(Precision::W8a8)].map(BackendChoice::precision), [Precision::Int8; 2]);
 }

@@ -2,17 +2,15 @@
 
 use std::collections::VecDeque;
 use std::io::IsTerminal;
-use std::sync::Arc;
-
-use serde_json::{Value, json};
 
 use super::local::Local;
 use super::sampling::SamplingFlags;
 use super::terminal::{self, Keyboard};
 use super::{Error, reply};
-use crate::api;
 use crate::cli::records::Lines;
-use crate::service::Service;
+use crate::host::Host;
+use crate::service::{Generation, Input};
+use crate::text::Message;
 
 const HELP: &str = "Ctrl-C stops a reply, /reset starts again, and Ctrl-D leaves.\n";
 
@@ -39,15 +37,20 @@ pub struct Chat {
     local: Local,
 }
 
-struct Conversation {
-    body: Value,
-    system: Option<String>,
+struct Conversation<'a> {
+    command: &'a Chat,
+    settings: Generation,
     /// What was said, and the reply.
     turns: VecDeque<(String, String)>,
 }
 
-impl Conversation {
-    async fn say(&mut self, service: &Arc<Service>, line: &str) -> Result<(), Error> {
+impl Conversation<'_> {
+    fn request<'a>(&self, messages: impl IntoIterator<Item = (&'static str, &'a str)>) -> Generation {
+        let messages = messages.into_iter().map(|(role, content)| Message { role, content: content.to_owned() });
+        self.command.sampling.request(&self.settings, Input::Chat(messages.collect()))
+    }
+
+    async fn say(&mut self, host: &Host, line: &str) -> Result<(), Error> {
         match line.trim() {
             "" => return Ok(()),
             "/reset" => {
@@ -62,10 +65,15 @@ impl Conversation {
             _ => self.forget_oldest(),
         }
         let earlier = self.turns.iter().flat_map(|(said, reply)| [("user", &**said), ("assistant", reply)]);
-        let messages =
-            self.system.as_deref().map(|text| ("system", text)).into_iter().chain(earlier).chain([("user", line)]);
-        self.body["messages"] = messages.map(|(role, content)| json!({"role": role, "content": content})).collect();
-        let mut reply = reply::start::<api::chat::Chat>(service, &self.body).await?;
+        let messages = self
+            .command
+            .system
+            .as_deref()
+            .map(|text| ("system", text))
+            .into_iter()
+            .chain(earlier)
+            .chain([("user", line)]);
+        let mut reply = reply::start(host, self.request(messages)).await?;
         // A reply that is stopped stays as far as it was shown.
         let turn = self.turns.len();
         self.turns.push_back((line.to_owned(), String::new()));
@@ -88,24 +96,26 @@ impl Conversation {
 
 impl Chat {
     pub fn run(self) -> Result<(), Error> {
-        let mut talk = Conversation { body: self.sampling.body()?, system: self.system, turns: VecDeque::new() };
+        let constraint = self.sampling.constraint()?;
         let stays = |line: &String| !matches!(line.trim(), "/exit" | "/quit");
-        self.local.run(async |service| {
+        self.local.run(&[], async |host| {
+            let settings = self.sampling.generation(constraint, host.default_model().context())?;
+            let mut talk = Conversation { command: &self, settings, turns: VecDeque::new() };
             if !std::io::stdin().is_terminal() {
                 let mut lines = Lines::open("-".as_ref(), None)?;
                 while let Some(line) = lines.next_text()?.map(|line| line.text).filter(stays) {
-                    talk.say(service, &line).await?;
+                    talk.say(host, &line).await?;
                 }
                 return Ok(());
             }
-            reply::check_flags::<api::chat::Chat>(service, &talk.body).await?;
+            reply::check_flags(host, talk.request([("user", "")])).await?;
             let mut keyboard = Keyboard::new()?;
-            if service.template.is_built_in() {
+            if host.default_model().template.is_built_in() {
                 terminal::remark("A base GPT-2 is not an assistant: it only continues a transcript.\n");
             }
             terminal::remark(HELP);
             while let Some(line) = keyboard.line("you> ")?.filter(stays) {
-                terminal::interruptible(talk.say(service, &line)).await?;
+                terminal::interruptible(talk.say(host, &line)).await?;
             }
             Ok(())
         })

@@ -3,15 +3,16 @@
 use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
-use super::local::Local;
+use super::local::{self, Local};
 use super::sampling::SamplingFlags;
 use super::terminal::{self, Keyboard};
 use super::{Error, reply};
-use crate::api::completions::Completions;
-use crate::service::Service;
-use crate::{api, text_file};
+use crate::api::ApiError;
+use crate::api::openai::completions::Completions;
+use crate::api::openai::{Envelope, Presentation};
+use crate::host::Host;
+use crate::service::{Generation, Input, Prompt, Reply};
+use crate::text_file;
 
 /// The line between two samples.
 const SEPARATOR: &str = "====================\n";
@@ -51,38 +52,49 @@ pub struct Generate {
 
 impl Generate {
     pub fn run(self) -> Result<(), Error> {
-        let mut body = self.sampling.body()?;
-        (body["n"], body["echo"], body["logprobs"]) = (json!(self.n), json!(self.echo), json!(self.logprobs));
+        let constraint = self.sampling.constraint()?;
         let prompt = match self.prompt.as_deref() {
             None if std::io::stdin().is_terminal() => None,
             None | Some("-") => Some(read_prompt()?),
             Some(prompt) => Some(prompt.to_owned()),
         };
-        self.local.run(async |service| {
+        self.local.run(&[], async |host| {
+            let settings = Generation {
+                choices: self.n as usize,
+                echo: self.echo,
+                top_logprobs: self.logprobs.map(|count| count as usize),
+                streamed: !self.json,
+                ..self.sampling.generation(constraint, host.default_model().context())?
+            };
+            let request = |prompt| self.sampling.request(&settings, Input::Prompts("prompt", vec![prompt]));
+            let answer = async |prompt: &str| {
+                let reply = reply::start(host, request(Prompt::Text(prompt.to_owned()))).await?;
+                if self.json { self.write_json(host, reply).await } else { self.stream(reply, prompt).await }
+            };
             if let Some(prompt) = prompt {
-                return self.answer(service, body, &prompt).await;
+                return answer(&prompt).await;
             }
-            reply::check_flags::<Completions>(service, &body).await?;
-            let mut keyboard = Keyboard::new()?;
-            terminal::remark(&format!(
-                "Type a text for {} to continue. Ctrl-C stops it; Ctrl-D leaves.\n",
-                service.name
-            ));
+            reply::check_flags(host, request(Prompt::Ids(vec![0]))).await?;
+            let (mut keyboard, name) = (Keyboard::new()?, &host.default_model().identity.name);
+            terminal::remark(&format!("Type a text for {name} to continue. Ctrl-C stops it; Ctrl-D leaves.\n"));
             while let Some(prompt) = keyboard.line("> ")? {
-                terminal::interruptible(self.answer(service, body.clone(), &prompt)).await?;
+                terminal::interruptible(answer(&prompt)).await?;
             }
             Ok(())
         })
     }
 
-    async fn answer(&self, service: &Arc<Service>, mut body: Value, prompt: &str) -> Result<(), Error> {
-        body["prompt"] = json!(prompt);
-        if self.json { write_json(service, &body).await } else { self.stream(service, &body, prompt).await }
+    async fn write_json(&self, host: &Host, mut reply: Reply) -> Result<(), Error> {
+        let presentation = Presentation { logprobs: self.logprobs.is_some(), ..Presentation::default() };
+        let json = Envelope::<Completions>::new(Arc::clone(host.default_model()), presentation).whole(&mut reply).await;
+        local::wait_if(json.as_ref().is_err_and(ApiError::is_worker_gone)).await;
+        let mut out = std::io::stdout().lock();
+        json?.copy_to(&mut out)?;
+        Ok(writeln!(out)?)
     }
 
     /// The samples run side by side, and each waits its turn to be written.
-    async fn stream(&self, service: &Arc<Service>, body: &Value, prompt: &str) -> Result<(), Error> {
-        let mut reply = reply::start::<Completions>(service, body).await?;
+    async fn stream(&self, mut reply: Reply, prompt: &str) -> Result<(), Error> {
         let mut samples = vec![(String::new(), false); reply.choices()];
         for index in 0..samples.len() {
             terminal::print(if index > 0 { SEPARATOR } else { "" })?;
@@ -109,17 +121,4 @@ fn read_prompt() -> Result<String, Error> {
     let text = text_file::read_from(std::io::stdin()).map_err(|problem| format!("standard input: {problem}"))?;
     // `echo` and editors add it, and GPT-2 would start a new paragraph.
     Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
-}
-
-async fn write_json(service: &Arc<Service>, body: &Value) -> Result<(), Error> {
-    let body = serde_json::to_vec(body)?;
-    let ticket = reply::admit(service, &body).await?;
-    let _memory = Arc::clone(&ticket.memory);
-    let json = match api::answer::<Completions>(service, ticket, &body).await {
-        Ok(json) => json,
-        Err(error) => return Err(reply::explain(error).await),
-    };
-    let mut out = std::io::stdout().lock();
-    json.copy_to(&mut out)?;
-    Ok(writeln!(out)?)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Error;
-use crate::config::Address;
+use super::flags::Address;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 

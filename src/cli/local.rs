@@ -2,31 +2,33 @@
 
 use std::sync::Arc;
 
+use super::flags::{HostFlags, StepTimeout};
 use super::{Error, Status, terminal};
-use crate::api::ApiError;
-use crate::config::{EngineSettings, ModelSettings, Patience};
+use crate::host::{self, Caller, Host};
 use crate::platform;
-use crate::service::{self, Caller, Service};
 
 #[derive(clap::Args)]
 pub struct Local {
     #[command(flatten)]
-    pub model: ModelSettings,
+    host: HostFlags,
     #[command(flatten)]
-    pub engine: EngineSettings,
-    #[command(flatten)]
-    patience: Patience,
+    step_timeout: StepTimeout,
 }
 
 impl Local {
     /// Loads the model and runs `work`, unless the worker dies or hangs first.
-    pub fn run(&self, work: impl AsyncFnOnce(&Arc<Service>) -> Result<(), Error>) -> Result<(), Error> {
-        let (service, worker) = Service::start(&self.model, &self.engine, Caller::Program)?;
-        let (service, runtime) = (Arc::new(service), service::runtime(1)?);
+    pub fn run(
+        &self,
+        aliases: &[String],
+        work: impl AsyncFnOnce(&Arc<Host>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut settings = self.host.settings();
+        settings.model.aliases = aliases.to_vec();
+        let ((host, worker), runtime) = (Host::start(&settings, Caller::Program)?, host::runtime(1)?);
         let result = runtime.block_on(async {
             tokio::select! {
-                fault = service.supervise(worker, self.patience.step_timeout) => Err(fault.into()),
-                result = work(&service) => result,
+                fault = host.supervise(worker, self.step_timeout.seconds) => Err(fault.into()),
+                result = work(&host) => result,
             }
         });
         runtime.shutdown_background();
@@ -46,6 +48,8 @@ pub fn exit_when_stopped(consequence: &'static str) -> Result<(), Error> {
 }
 
 /// A dead worker is no fault of the request's. This never returns for one, so that [`Local::run`] reports the cause.
-pub async fn unless_worker_died(error: ApiError) -> ApiError {
-    if error.is_worker_gone() { std::future::pending().await } else { error }
+pub async fn wait_if(worker_is_gone: bool) {
+    if worker_is_gone {
+        std::future::pending().await
+    }
 }

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 
-use crate::config::LogFormat;
+use super::flags::LogFormat;
 
 /// Lines that may wait for a slow reader of the log. Further ones are dropped, so that it never holds up a request.
 const MAX_WAITING_LINES: usize = 2048;
@@ -26,7 +26,7 @@ impl Log {
 
 /// `brief` leaves out times and the memory plan, which would bury a short result.
 pub fn start(format: LogFormat, brief: bool) -> Log {
-    let default = format!("warn,gpt2_server=info{}", if brief { ",gpt2_server::service::startup=warn" } else { "" });
+    let default = format!("warn,gpt2_server=info{}", if brief { ",gpt2_server::host::startup=warn" } else { "" });
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     // At its finest levels that library logs the text that it is given.
     let filter = filter.add_directive("tokenizers=warn".parse().expect("the directive is valid"));

@@ -10,8 +10,10 @@ mod models;
 mod score;
 mod serve;
 
+mod config_file;
 mod export;
 mod files;
+mod flags;
 mod logging;
 mod pipeline;
 mod progress;
@@ -31,8 +33,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::config_file::ConfigFile;
+use self::flags::{LogFormat, with_port_variable};
 use self::status::{Error, Status};
-use crate::config::{ConfigFile, LogFormat, with_port_variable};
 
 const NAME: &str = "gpt2-server";
 
@@ -123,7 +126,7 @@ pub fn run() -> ExitCode {
             return ExitCode::from(Status::Usage as u8);
         }
     };
-    let format = if let Command::Serve(serve) = &command { serve.http.log_format } else { LogFormat::Text };
+    let format = if let Command::Serve(serve) = &command { serve.flags.log_format } else { LogFormat::Text };
     let log = logging::start(format, !matches!(command, Command::Serve(_)));
     let result = match command {
         Command::Serve(serve) => serve.run(),

@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use super::flags::SourceFlags;
 use super::{Error, export};
-use crate::backend::{Kind, Precision};
+use crate::backend::{BackendChoice, Precision};
 use crate::checkpoint::{Architecture, Checkpoint, CheckpointError, Freshness, quoted};
-use crate::config::{DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE, SourceSettings};
-use crate::memory::{Demand, MIB};
+use crate::memory::{MIB, PlanInputs};
 use crate::platform;
+use crate::settings::{DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE};
 use crate::text::Tokenizer;
 
 #[derive(clap::Args)]
@@ -18,12 +19,12 @@ struct Subject {
     named: Option<String>,
 
     #[command(flatten)]
-    source: SourceSettings,
+    source: SourceFlags,
 }
 
 impl Subject {
     fn open(self, freshness: Freshness) -> Result<Checkpoint, CheckpointError> {
-        SourceSettings { model: self.named.unwrap_or(self.source.model), ..self.source }.open(freshness)
+        SourceFlags { model: self.named.unwrap_or(self.source.model), ..self.source }.settings().open(freshness)
     }
 }
 
@@ -71,8 +72,8 @@ impl Inspect {
         writeln!(out, "\nprecision    weights  one context  least --memory-limit")?;
         for precision in Precision::ALL {
             let (max_batch, max_queue, threads) = (DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE, platform::cpu_quota());
-            let plan =
-                Demand { model, backend: Kind::Native(precision), threads, max_batch, max_queue }.smallest_plan();
+            let plan = PlanInputs { model, backend: BackendChoice::Native(precision), threads, max_batch, max_queue }
+                .smallest_plan();
             let [weights, kv, total] =
                 [plan.weight_bytes, plan.kv_bytes(), plan.total_bytes()].map(|bytes| bytes.div_ceil(MIB));
             writeln!(out, "{precision:<9}  {weights:>6}MiB  {kv:>8}MiB  {total:>17}MiB")?;

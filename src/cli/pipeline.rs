@@ -6,10 +6,9 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::Error;
-use super::local::unless_worker_died;
+use super::{Error, local};
 use crate::api::ApiError;
-use crate::service::Service;
+use crate::host::Host;
 
 /// The most input that is read ahead, beside one item. It fits in what the plan keeps for a server's connections.
 const MAX_WAITING_BYTES: usize = 1 << 20;
@@ -19,13 +18,13 @@ pub trait Job: Send + Sync + 'static {
     type Output: Send + 'static;
 
     fn bytes(&self) -> usize;
-    fn run(&self, service: &Arc<Service>) -> impl Future<Output = Result<Self::Output, ApiError>> + Send;
+    fn run(&self, host: &Arc<Host>) -> impl Future<Output = Result<Self::Output, ApiError>> + Send;
 }
 
 type Task<J> = JoinHandle<Result<<J as Job>::Output, ApiError>>;
 
 struct Window<'a, J: Job> {
-    service: &'a Arc<Service>,
+    host: &'a Arc<Host>,
     jobs: VecDeque<Arc<J>>,
     /// For the first of `jobs`.
     tasks: VecDeque<Task<J>>,
@@ -41,8 +40,8 @@ impl<J: Job> Window<'_, J> {
 
     fn start(&mut self) {
         for job in self.jobs.iter().take(self.width as usize).skip(self.tasks.len()) {
-            let (job, service) = (Arc::clone(job), Arc::clone(self.service));
-            self.tasks.push_back(tokio::spawn(async move { job.run(&service).await }));
+            let (job, host) = (Arc::clone(job), Arc::clone(self.host));
+            self.tasks.push_back(tokio::spawn(async move { job.run(&host).await }));
         }
     }
 
@@ -51,9 +50,9 @@ impl<J: Job> Window<'_, J> {
         self.width = (self.tasks.len() as f64 / 2.0).max(1.0);
         self.tasks.drain(..).for_each(|task| task.abort());
         loop {
-            self.service.until_idle().await;
-            match self.jobs[0].run(self.service).await {
-                Err(error) if error.is_crowding() => tokio::task::yield_now().await,
+            self.host.until_idle().await;
+            match self.jobs[0].run(self.host).await {
+                Err(error) if error.is_overload() => tokio::task::yield_now().await,
                 result => return result,
             }
         }
@@ -63,15 +62,15 @@ impl<J: Job> Window<'_, J> {
 /// `jobs` is read on a thread of its own, so that a slow pipe holds back no result. If it fails, the jobs before the
 /// fault are still delivered.
 pub async fn run<J: Job>(
-    service: &Arc<Service>,
+    host: &Arc<Host>,
     jobs: impl Iterator<Item = Result<J, Error>> + Send + 'static,
     mut deliver: impl FnMut(&J, Result<J::Output, ApiError>) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let (sender, mut receiver) = mpsc::channel(1);
     let read = move || jobs.map_while(|job| sender.blocking_send(job).ok()).count();
     std::thread::Builder::new().name("reader".to_owned()).spawn(read)?;
-    let widest = service.max_queue() as f64;
-    let mut window = Window { service, jobs: VecDeque::new(), tasks: VecDeque::new(), width: widest };
+    let widest = host.max_queue() as f64;
+    let mut window = Window { host, jobs: VecDeque::new(), tasks: VecDeque::new(), width: widest };
     let mut ending = None;
     loop {
         window.start();
@@ -91,13 +90,10 @@ pub async fn run<J: Job>(
             else => return ending.unwrap_or(Ok(())),
         };
         let result = match result {
-            Err(error) if error.is_crowding() => window.run_first_alone().await,
+            Err(error) if error.is_overload() => window.run_first_alone().await,
             result => result,
         };
-        let result = match result {
-            Err(error) => Err(unless_worker_died(error).await),
-            result => result,
-        };
+        local::wait_if(result.as_ref().is_err_and(ApiError::is_worker_gone)).await;
         deliver(&window.jobs[0], result)?;
         window.jobs.pop_front();
         window.tasks.pop_front();

@@ -2,17 +2,17 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 
 use super::Error;
-use crate::api::models::Catalogue;
-use crate::config::{Address, EngineSettings, HttpSettings, ModelSettings};
-use crate::http::{self, Access, App, Limits, Ready};
-use crate::memory::{MAX_SILENT_CONNECTIONS, MAX_WAITING_CONNECTIONS};
+use super::flags::{Address, ServeFlags};
+use crate::host::{self, Caller, Host};
+use crate::http::{self, Access, App, Limits};
+use crate::memory::{MAX_SILENT_CONNECTIONS, MAX_WAITING_CONNECTIONS, PlanInputs};
 use crate::platform;
-use crate::service::{self, Caller, Service};
+use crate::settings::HostSettings;
 
 /// Enough to keep up with the model's threads, whose cores these share.
 const MODEL_THREADS_PER_IO_THREAD: usize = 8;
@@ -25,27 +25,26 @@ const OTHER_OPEN_FILES: usize = 128;
 #[derive(clap::Args)]
 pub struct Serve {
     #[command(flatten)]
-    model: ModelSettings,
-    #[command(flatten)]
-    engine: EngineSettings,
-    #[command(flatten)]
-    pub http: HttpSettings,
+    pub flags: ServeFlags,
 }
 
 impl Serve {
     pub fn run(self) -> Result<(), Error> {
-        let io_threads = self.model.threads().div_ceil(MODEL_THREADS_PER_IO_THREAD).min(MAX_IO_THREADS);
-        let (runtime, handlers) = (service::runtime(io_threads)?, service::runtime(HANDLER_THREADS)?);
-        let result = runtime.block_on(self.serve(handlers.handle().clone()));
+        let mut settings = self.flags.host.settings();
+        settings.model.aliases.clone_from(&self.flags.aliases.alias);
+        let io_threads = settings.threads.div_ceil(MODEL_THREADS_PER_IO_THREAD).min(MAX_IO_THREADS);
+        let (runtime, handlers) = (host::runtime(io_threads)?, host::runtime(HANDLER_THREADS)?);
+        let result = runtime.block_on(self.serve(settings, handlers.handle().clone()));
         // A download or the worker may still be going, and neither has anything to save.
         runtime.shutdown_background();
         handlers.shutdown_background();
         result
     }
 
-    async fn serve(&self, handlers: Handle) -> Result<(), Error> {
-        let (stop, access) = (platform::stop_requests()?, Access::new(&self.http)?);
-        let Address { host, port } = &self.http.address;
+    async fn serve(&self, settings: HostSettings, handlers: Handle) -> Result<(), Error> {
+        let (flags, stop) = (&self.flags, platform::stop_requests()?);
+        let access = Access::new(&flags.api_key, flags.api_key_file.as_deref(), &flags.cors_origin)?;
+        let Address { host, port } = &flags.address;
         let listener =
             http::listen(host, *port).await.map_err(|error| format!("cannot listen on {host} port {port}: {error}"))?;
         let address = listener.local_addr()?;
@@ -54,29 +53,31 @@ impl Serve {
         if !address.ip().is_loopback() && !access.needs_key() {
             tracing::warn!("anyone who can reach this address can use the server; set --api-key to prevent that");
         }
-        let limits = Limits::new(&self.http, &self.engine);
+        let limits = Limits {
+            connections: PlanInputs::max_connections(settings.max_queue, settings.max_batch),
+            client_timeout: Duration::from_secs(flags.client_timeout),
+            queue_timeout: Duration::from_secs(flags.queue_timeout),
+            drain_timeout: Duration::from_secs(flags.drain_timeout),
+        };
         platform::allow_open_files(
             limits.connections + MAX_WAITING_CONNECTIONS + MAX_SILENT_CONNECTIONS + OTHER_OPEN_FILES,
         );
         let app = App::new(limits, access, handlers);
         let model = async {
-            let Err(error) = self.load_and_supervise(&app, &url).await;
+            let Err(error) = self.load_and_supervise(settings, &app, &url).await;
             error
         };
         app.run(listener, model, stop).await
     }
 
-    async fn load_and_supervise(&self, app: &App, url: &str) -> Result<Infallible, Error> {
-        let (started, model, engine) = (Instant::now(), self.model.clone(), self.engine.clone());
-        let (service, worker) =
-            tokio::task::spawn_blocking(move || Service::start(&model, &engine, Caller::Program)).await??;
-        let service = Arc::new(service);
-        let catalogue = Catalogue::new(&service, &self.model.source.model, &self.http.aliases.alias);
-        app.set_ready(Ready { service: Arc::clone(&service), catalogue });
+    async fn load_and_supervise(&self, settings: HostSettings, app: &App, url: &str) -> Result<Infallible, Error> {
+        let started = Instant::now();
+        let (host, worker) = tokio::task::spawn_blocking(move || Host::start(&settings, Caller::Program)).await??;
+        app.set_ready(Arc::clone(&host));
         tracing::info!(
             "ready after {:.2} s at {url}/v1, with the playground at {url}/",
             started.elapsed().as_secs_f64()
         );
-        Err(service.supervise(worker, self.http.patience.step_timeout).await.into())
+        Err(host.supervise(worker, self.flags.step_timeout.seconds).await.into())
     }
 }

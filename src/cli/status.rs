@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::api::ApiError;
+use crate::service::ServiceError;
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -40,17 +40,16 @@ impl Status {
     }
 }
 
-/// A refusal in the command line's words, where each of the API's fields is a flag.
-pub fn refusal(error: impl Into<ApiError>) -> Error {
-    let error: ApiError = error.into();
-    match error.field().map(str::to_owned) {
-        Some(field) if !["prompt", "messages", "input"].contains(&&*field) => {
-            let flag = format!("{}{}", if field.len() == 1 { "-" } else { "--" }, field.replace('_', "-"));
-            Status::Usage.error(error.renaming(&field, &flag).message())
+/// A refusal in the command line's words, where each of a request's fields, apart from its text, is a flag.
+pub fn refusal(error: ServiceError) -> Error {
+    match &error {
+        ServiceError::Invalid { field, problem } if !["prompt", "messages", "input"].contains(field) => {
+            let dashes = if field.len() == 1 { "-" } else { "--" };
+            Status::Usage.error(format_args!("{dashes}{}: {problem}", field.replace('_', "-")))
         }
-        _ if error.code() == "context_length_exceeded" && error.field() == Some("prompt") => {
-            Status::Failure.error(format!("{}; --truncate-prompt-tokens -1 keeps its end", error.message()))
+        ServiceError::ContextExceeded { field: "prompt", problem } => {
+            Status::Failure.error(format_args!("{problem}; --truncate-prompt-tokens -1 keeps its end"))
         }
-        _ => Status::Failure.error(error.message()),
+        _ => Status::Failure.error(error),
     }
 }

@@ -15,7 +15,7 @@ pub struct PrefixId(u64);
 type Key = (PrefixId, [u32; BLOCK_TOKENS]);
 
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct BlockState {
     holders: u32,
     key: Option<Key>,
     /// Neighbours in the free list.
@@ -26,7 +26,7 @@ struct Slot {
 /// The free list is the eviction order: blocks with nothing to reuse, then the least recently used.
 pub struct BlockPool {
     /// One for each block, and a last one that closes the free list's ring.
-    slots: Vec<Slot>,
+    states: Vec<BlockState>,
     free: usize,
     cached: HashMap<Key, (u32, PrefixId)>,
     last_id: u64,
@@ -36,7 +36,7 @@ impl BlockPool {
     pub fn new(blocks: usize) -> Self {
         let ring = blocks as u32;
         let mut pool = Self {
-            slots: vec![Slot { previous: ring, next: ring, ..Slot::default() }; blocks + 1],
+            states: vec![BlockState { previous: ring, next: ring, ..BlockState::default() }; blocks + 1],
             free: 0,
             // While the table is at most half full it clears out deleted entries in place, and never grows.
             cached: HashMap::with_capacity(2 * blocks + 2),
@@ -61,24 +61,25 @@ impl BlockPool {
 
     /// How many free blocks `acquire` would take.
     pub fn cost(&self, reusable: &[u32], count: usize) -> usize {
-        count - self.matches(reusable).filter(|&(block, _)| self.slots[block as usize].holders > 0).count()
+        count - self.held_among(self.matches(reusable).map(|(block, _)| block))
+    }
+
+    fn held_among(&self, blocks: impl Iterator<Item = u32>) -> usize {
+        blocks.filter(|&block| self.states[block as usize].holders > 0).count()
     }
 
     /// Fills the empty `table` with `count` blocks, starting with those that hold `reusable`'s first tokens.
     /// Returns how many were reused and what they hold, or changes nothing if too few are free.
     pub fn acquire(&mut self, reusable: &[u32], count: usize, table: &mut Vec<u32>) -> Option<(usize, PrefixId)> {
-        if self.cost(reusable, count) > self.free {
+        let prefix = self.matches(reusable).inspect(|&(block, _)| table.push(block)).last().unwrap_or_default().1;
+        if count - self.held_among(table.iter().copied()) > self.free {
+            table.clear();
             return None;
-        }
-        let mut prefix = PrefixId::default();
-        for (block, id) in self.matches(reusable) {
-            table.push(block);
-            prefix = id;
         }
         let reused = table.len();
         table.iter().for_each(|&block| self.hold(block));
         while table.len() < count {
-            let block = self.slots[self.ring() as usize].next;
+            let block = self.states[self.ring() as usize].next;
             self.withdraw(&[block]);
             self.hold(block);
             table.push(block);
@@ -90,7 +91,7 @@ impl BlockPool {
     pub fn publish(&mut self, block: u32, before: PrefixId, tokens: [u32; BLOCK_TOKENS]) -> PrefixId {
         let key = (before, tokens);
         let entry = self.cached.entry(key).or_insert_with(|| {
-            self.slots[block as usize].key = Some(key);
+            self.states[block as usize].key = Some(key);
             self.last_id += 1;
             (block, PrefixId(self.last_id))
         });
@@ -99,7 +100,7 @@ impl BlockPool {
 
     /// Takes blocks out of the prefix cache.
     pub fn withdraw(&mut self, blocks: &[u32]) {
-        for key in blocks.iter().filter_map(|&block| self.slots[block as usize].key.take()) {
+        for key in blocks.iter().filter_map(|&block| self.states[block as usize].key.take()) {
             self.cached.remove(&key);
         }
     }
@@ -107,35 +108,35 @@ impl BlockPool {
     /// Last block first, so that a prefix is evicted from its end.
     pub fn release(&mut self, table: &[u32]) {
         for &block in table.iter().rev() {
-            let slot = &mut self.slots[block as usize];
-            slot.holders -= 1;
-            if slot.holders == 0 {
-                let worth_keeping = slot.key.is_some();
-                let after = if worth_keeping { self.slots[self.ring() as usize].previous } else { self.ring() };
+            let state = &mut self.states[block as usize];
+            state.holders -= 1;
+            if state.holders == 0 {
+                let worth_keeping = state.key.is_some();
+                let after = if worth_keeping { self.states[self.ring() as usize].previous } else { self.ring() };
                 self.link_after(after, block);
             }
         }
     }
 
     fn ring(&self) -> u32 {
-        self.slots.len() as u32 - 1
+        self.states.len() as u32 - 1
     }
 
     fn hold(&mut self, block: u32) {
-        let Slot { holders, previous, next, .. } = self.slots[block as usize];
+        let BlockState { holders, previous, next, .. } = self.states[block as usize];
         if holders == 0 {
-            self.slots[previous as usize].next = next;
-            self.slots[next as usize].previous = previous;
+            self.states[previous as usize].next = next;
+            self.states[next as usize].previous = previous;
             self.free -= 1;
         }
-        self.slots[block as usize].holders += 1;
+        self.states[block as usize].holders += 1;
     }
 
     fn link_after(&mut self, previous: u32, block: u32) {
-        let next = std::mem::replace(&mut self.slots[previous as usize].next, block);
-        self.slots[next as usize].previous = block;
-        let slot = &mut self.slots[block as usize];
-        (slot.previous, slot.next) = (previous, next);
+        let next = std::mem::replace(&mut self.states[previous as usize].next, block);
+        self.states[next as usize].previous = block;
+        let state = &mut self.states[block as usize];
+        (state.previous, state.next) = (previous, next);
         self.free += 1;
     }
 }

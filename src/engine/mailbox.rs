@@ -1,5 +1,5 @@
-//! Where the worker leaves a request's results. It is allocated whole and takes no locks, so the worker never
-//! allocates or waits, however slow the reader.
+//! Where the worker leaves a request's results. The requester allocates it whole and the worker fills it with atomic
+//! stores, so a slow reader never holds the worker up. The only lock is the brief one inside waking a reader.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use std::{
 #[cfg(not(loom))]
 use tokio::sync::{Notify, futures::Notified};
 
-use super::{EngineConfig, Report, Request, Task, Work};
+use super::{EngineConfig, Operation, Request, Task};
 // `tests/loom` compiles this file against models of the same types.
 #[cfg(loom)]
 use crate::modelled::{AtomicBool, AtomicU32, AtomicUsize, Notified, Notify, OnceLock, Thread};
@@ -38,22 +38,23 @@ pub enum Finish {
 
 /// One scored or generated token, as the words `token, logprob, set's logprob, (id, logprob)...`.
 #[derive(Clone, Copy)]
-pub struct Record<'a>(&'a [AtomicU32]);
+pub struct TokenRecord<'a>(&'a [AtomicU32]);
 
 fn float(word: &AtomicU32) -> f32 {
     f32::from_bits(word.load(Relaxed))
 }
 
-impl<'a> Record<'a> {
-    pub(super) fn words(report: Option<&Report>) -> usize {
-        report.map_or(1, |report| 3 + 2 * report.top)
+impl<'a> TokenRecord<'a> {
+    /// `top` is the number of alternatives, or `None` for no log-probabilities at all.
+    pub(super) fn words(top: Option<usize>) -> usize {
+        top.map_or(1, |top| 3 + 2 * top)
     }
 
     pub fn token(self) -> u32 {
         self.0[0].load(Relaxed)
     }
 
-    /// `None` unless the request has a report.
+    /// `None` unless the request asked for log-probabilities.
     pub fn logprob(self) -> Option<f32> {
         self.0.get(1).map(float)
     }
@@ -68,7 +69,7 @@ impl<'a> Record<'a> {
 }
 
 /// One sequence's results.
-pub struct Output {
+pub struct SequenceOutput {
     words: Box<[AtomicU32]>,
     record_words: usize,
     prompt_records: usize,
@@ -82,7 +83,7 @@ pub struct Output {
     masks_given: AtomicUsize,
 }
 
-impl Output {
+impl SequenceOutput {
     /// Read this before `len`: once it is set, no more records come.
     pub fn finish(&self) -> Option<Finish> {
         self.finish.get().copied()
@@ -97,8 +98,8 @@ impl Output {
         self.prompt_records
     }
 
-    pub fn record(&self, index: usize) -> Record<'_> {
-        Record(&self.words[index * self.record_words..][..self.record_words])
+    pub fn record(&self, index: usize) -> TokenRecord<'_> {
+        TokenRecord(&self.words[index * self.record_words..][..self.record_words])
     }
 
     /// The pooled hidden state, once finished.
@@ -149,9 +150,9 @@ impl Output {
 }
 
 pub struct Mailbox {
-    pub work: Work,
+    pub operation: Operation,
     /// One for each task, in order.
-    pub outputs: Box<[Output]>,
+    pub outputs: Box<[SequenceOutput]>,
     started: AtomicBool,
     changed: Notify,
     worker: Thread,
@@ -165,21 +166,28 @@ impl Mailbox {
         worker: Thread,
         keep_alive: Box<dyn Send + Sync>,
     ) -> Self {
-        let work = request.work.clone();
+        let operation = request.operation.clone();
         let zeros = |words: usize| (0..words).map(|_| AtomicU32::new(0)).collect();
-        let output = |task: &Task| Output {
-            words: zeros(work.output_words(task, config)),
-            record_words: Record::words(work.report.as_ref()),
+        let output = |task: &Task| SequenceOutput {
+            words: zeros(operation.output_words(task, config)),
+            record_words: operation.record_words(),
             prompt_records: task.prompt.len() - task.score_from,
             records: AtomicUsize::new(0),
             finish: OnceLock::new(),
             cached_tokens: AtomicUsize::new(0),
             cancelled: AtomicBool::new(false),
-            mask: zeros(work.mask_words(config)),
+            mask: zeros(operation.mask_words(config)),
             masks_given: AtomicUsize::new(0),
         };
         let outputs = request.tasks.iter().map(output).collect();
-        Self { work, outputs, started: AtomicBool::new(false), changed: Notify::new(), worker, _keep_alive: keep_alive }
+        Self {
+            operation,
+            outputs,
+            started: AtomicBool::new(false),
+            changed: Notify::new(),
+            worker,
+            _keep_alive: keep_alive,
+        }
     }
 
     /// Resolves at the first change after this call. Call it, then look at the outputs, then await it.
@@ -241,17 +249,17 @@ impl Mailbox {
     }
 }
 
-/// The requester's hold on a mailbox. Dropping it cancels whatever has not finished.
-pub struct Reader(pub(super) Arc<Mailbox>);
+/// The requester's handle to a mailbox. Dropping it cancels every sequence that has not finished.
+pub struct MailboxReader(pub(super) Arc<Mailbox>);
 
-impl Reader {
-    /// A hold that does not keep the request going.
+impl MailboxReader {
+    /// A handle whose drop cancels nothing.
     pub fn share(&self) -> Arc<Mailbox> {
         Arc::clone(&self.0)
     }
 }
 
-impl Deref for Reader {
+impl Deref for MailboxReader {
     type Target = Mailbox;
 
     fn deref(&self) -> &Mailbox {
@@ -259,7 +267,7 @@ impl Deref for Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for MailboxReader {
     fn drop(&mut self) {
         (0..self.outputs.len()).for_each(|index| self.cancel(index));
     }

@@ -1,12 +1,12 @@
 //! The worker thread and its scheduler. Tokens go in and tokens come out: there is no text and no I/O here.
 
 mod blocks;
-mod draft;
 mod mailbox;
 mod queue;
 mod request;
 mod scheduler;
 mod sequence;
+mod speculation;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -16,12 +16,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle, Thread};
 
-pub use self::mailbox::{Failure, Finish, Mailbox, Output, Reader, Record};
+pub use self::mailbox::{Failure, Finish, Mailbox, MailboxReader, SequenceOutput, TokenRecord};
 pub use self::queue::{Queue, QueueSlot};
-pub use self::request::{Pooling, Report, Request, Task, Work};
-pub use self::stats::{Count, Stats};
+pub use self::request::{DecodeParams, LogprobParams, Operation, Pooling, Request, Task};
+pub use self::stats::{Counter, Stats};
 
-use self::scheduler::Job;
+use self::scheduler::WaitingRequest;
 use self::worker::Worker;
 use crate::backend::{BLOCK_TOKENS, Backend, BackendError, Capacity};
 use crate::sampling::{Sampler, Scorer};
@@ -38,11 +38,12 @@ pub struct EngineConfig {
     pub max_batch: usize,
     pub max_queue: usize,
     pub prefix_cache: bool,
-    pub draft: bool,
+    pub speculation: bool,
+    pub samples_on_device: bool,
 }
 
 pub fn capacity(max_batch: usize, threads: usize) -> Capacity {
-    Capacity { step_rows: step_rows(max_batch), draws: max_batch + draft::MAX_DRAFT_TOKENS, threads }
+    Capacity { step_rows: step_rows(max_batch), draws: max_batch + speculation::MAX_DRAFT_TOKENS, threads }
 }
 
 /// The most rows in one step.
@@ -53,14 +54,14 @@ fn step_rows(max_batch: usize) -> usize {
 /// What the engine itself allocates, beside the backend, with the largest pool that its batch could use.
 pub fn scratch_bytes(vocab: usize, context: usize, max_batch: usize, max_queue: usize) -> usize {
     let most_blocks = max_batch * context.div_ceil(BLOCK_TOKENS);
-    let lists = (2 * max_queue + max_batch) * size_of::<Job>() + max_batch * 512 + step_rows(max_batch) * 64;
+    let lists = (2 * max_queue + max_batch) * size_of::<WaitingRequest>() + max_batch * 512 + step_rows(max_batch) * 64;
     Sampler::bytes(vocab) + Scorer::bytes(vocab) + most_blocks * blocks::BYTES_PER_BLOCK + lists
 }
 
 /// A handle to the worker, which ends when the handle is dropped.
 pub struct Engine {
     config: EngineConfig,
-    jobs: Option<SyncSender<Job>>,
+    requests: Option<SyncSender<WaitingRequest>>,
     pub queue: Arc<Queue>,
     worker: Thread,
     pub stats: Arc<Stats>,
@@ -72,21 +73,20 @@ impl Engine {
         config: EngineConfig,
         backend: Box<dyn Backend>,
     ) -> std::io::Result<(Self, JoinHandle<Result<(), BackendError>>)> {
-        let (jobs, inbox) = mpsc::sync_channel(config.max_queue);
+        let (requests, inbox) = mpsc::sync_channel(config.max_queue);
         let worker = Worker::new(config, backend);
         let stats = Arc::clone(&worker.scheduler.stats);
         let thread = thread::Builder::new().name("worker".to_owned()).spawn(move || worker.run(&inbox))?;
         let queue = Queue::new(config.max_queue);
-        Ok((Self { config, jobs: Some(jobs), queue, worker: thread.thread().clone(), stats }, thread))
+        Ok((Self { config, requests: Some(requests), queue, worker: thread.thread().clone(), stats }, thread))
     }
 
     pub fn config(&self) -> &EngineConfig {
         &self.config
     }
 
-    /// `None` if the worker has nothing to do. Otherwise a number that will have changed when next asked, if the
-    /// worker is alive and has had time for a step.
-    pub fn pulse(&self) -> Option<u64> {
+    /// A counter that rises while the worker is alive, or `None` if the worker has nothing to do.
+    pub fn heartbeat(&self) -> Option<u64> {
         (self.stats.waiting.get() + self.stats.running.get() > 0).then(|| {
             let rounds = self.stats.rounds.get();
             self.worker.unpark();
@@ -95,12 +95,12 @@ impl Engine {
     }
 
     /// Allocates the request's buffers and queues it. `keep_alive` is dropped when those buffers are.
-    pub fn submit(&self, request: Request, slot: QueueSlot, keep_alive: impl Send + Sync + 'static) -> Reader {
-        let (job, reader) =
-            Job::new(request, &self.config, &self.stats, slot, self.worker.clone(), Box::new(keep_alive));
-        // The slot guarantees room. If the worker is gone, dropping the job tells the reader so.
-        if let Some(jobs) = &self.jobs {
-            let _ = jobs.try_send(job);
+    pub fn submit(&self, request: Request, slot: QueueSlot, keep_alive: impl Send + Sync + 'static) -> MailboxReader {
+        let (request, reader) =
+            WaitingRequest::new(request, &self.config, &self.stats, slot, self.worker.clone(), Box::new(keep_alive));
+        // The slot guarantees room. If the worker is gone, dropping the request tells the reader so.
+        if let Some(requests) = &self.requests {
+            let _ = requests.try_send(request);
         }
         self.worker.unpark();
         reader
@@ -109,7 +109,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.jobs = None;
+        self.requests = None;
         self.worker.unpark();
     }
 }

@@ -3,12 +3,21 @@
 use std::sync::Arc;
 
 use super::EngineConfig;
-use super::mailbox::Record;
+use super::mailbox::TokenRecord;
 use crate::backend::BLOCK_TOKENS;
 use crate::sampling::Sampling;
 
 /// What a sequence costs beside its buffers: its structs and the allocator's headers.
 const SEQUENCE_OVERHEAD_BYTES: usize = 512;
+
+/// What all of a request's sequences do.
+#[derive(Debug, Clone)]
+pub enum Operation {
+    /// Score prompt tokens, generate new ones, or both.
+    Decode(DecodeParams),
+    /// Pool the last hidden states into one vector.
+    Embed(Pooling),
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Pooling {
@@ -16,64 +25,78 @@ pub enum Pooling {
     Last,
 }
 
-/// The log-probabilities to record with each token.
 #[derive(Debug, Clone, Default)]
-pub struct Report {
-    pub top: usize,
-    /// A 1 for each token whose probability is to be summed at each position, a 0 for the others.
-    pub set: Option<Arc<[f32]>>,
-}
-
-/// What a request's sequences have in common.
-#[derive(Debug, Clone, Default)]
-pub struct Work {
+pub struct DecodeParams {
     pub sampling: Sampling,
-    pub report: Option<Report>,
-    /// If set, a sequence gives its pooled hidden states and no tokens.
-    pub pooling: Option<Pooling>,
+    pub logprobs: Option<LogprobParams>,
     /// When the context is full, drop its older half and go on.
     pub slide: bool,
-    /// Each token waits for a mask; see [`super::Mailbox::allow`].
+    /// Each token waits for a grammar's mask; see [`super::Mailbox::allow`].
     pub constrained: bool,
     /// Wake the reader at each token, not only when a sequence ends.
     pub incremental: bool,
 }
 
-/// One sequence.
-#[derive(Debug, Clone)]
-pub struct Task {
-    /// Not empty. It fits in the context, but for a last token that is only scored.
-    pub prompt: Arc<[u32]>,
-    /// The first prompt token to score, from 1; the prompt's length for none.
-    pub score_from: usize,
-    pub max_tokens: usize,
-    /// Which of its prompt's choices this is.
-    pub choice: usize,
+/// The log-probabilities to record with each token.
+#[derive(Debug, Clone, Default)]
+pub struct LogprobParams {
+    pub top: usize,
+    /// A 1 for each token whose probability is to be summed at each position, and a 0 for the others.
+    pub set: Option<Arc<[f32]>>,
 }
 
-impl Task {
-    pub(super) fn records(&self) -> usize {
-        self.prompt.len() - self.score_from + self.max_tokens
+impl Operation {
+    pub fn decoding(&self) -> Option<&DecodeParams> {
+        if let Self::Decode(params) = self { Some(params) } else { None }
     }
 
-    /// The last token of a text is never run, unless for its hidden state.
-    pub(super) fn positions(&self, work: &Work) -> usize {
-        self.prompt.len() + self.max_tokens - usize::from(work.pooling.is_none())
+    pub fn stops_at(&self, token: u32) -> bool {
+        self.decoding().is_some_and(|params| params.sampling.stop_tokens.contains(&token))
     }
-}
 
-impl Work {
+    pub(super) fn slides(&self) -> bool {
+        self.decoding().is_some_and(|params| params.slide)
+    }
+
+    pub(super) fn is_constrained(&self) -> bool {
+        self.decoding().is_some_and(|params| params.constrained)
+    }
+
+    /// How many rows the task runs. Its last token is run only for its hidden state.
+    pub(super) fn positions(&self, task: &Task) -> usize {
+        task.prompt.len() + task.max_tokens - usize::from(self.decoding().is_some())
+    }
+
+    pub(super) fn record_words(&self) -> usize {
+        TokenRecord::words(self.decoding().and_then(|params| Some(params.logprobs.as_ref()?.top)))
+    }
+
     pub(super) fn output_words(&self, task: &Task, config: &EngineConfig) -> usize {
-        if self.pooling.is_some() { config.width } else { task.records() * Record::words(self.report.as_ref()) }
+        match self {
+            Self::Decode(_) => (task.prompt.len() - task.score_from + task.max_tokens) * self.record_words(),
+            Self::Embed(_) => config.width,
+        }
     }
 
     pub(super) fn mask_words(&self, config: &EngineConfig) -> usize {
-        if self.constrained { config.tokens.div_ceil(32) } else { 0 }
+        if self.is_constrained() { config.tokens.div_ceil(32) } else { 0 }
     }
 }
 
+/// The input of one sequence.
+#[derive(Debug, Clone)]
+pub struct Task {
+    /// It is never empty. It fits in the context, except for a last token that is only scored.
+    pub prompt: Arc<[u32]>,
+    /// The index of the first prompt token to score. It is at least 1, and the prompt's length scores none.
+    pub score_from: usize,
+    pub max_tokens: usize,
+    /// Which of its prompt's `n` choices this is.
+    pub choice: usize,
+}
+
 pub struct Request {
-    pub work: Work,
+    pub operation: Operation,
     pub tasks: Vec<Task>,
 }
 
@@ -81,8 +104,8 @@ impl Request {
     /// What submitting this request allocates.
     pub fn bytes(&self, config: &EngineConfig) -> usize {
         let words = |task: &Task| {
-            let tokens = task.prompt.len() + task.max_tokens;
-            tokens + tokens.div_ceil(BLOCK_TOKENS) + self.work.output_words(task, config) + self.work.mask_words(config)
+            let (tokens, operation) = (task.prompt.len() + task.max_tokens, &self.operation);
+            tokens + tokens.div_ceil(BLOCK_TOKENS) + operation.output_words(task, config) + operation.mask_words(config)
         };
         self.tasks.iter().map(|task| words(task) * size_of::<u32>() + SEQUENCE_OVERHEAD_BYTES).sum()
     }

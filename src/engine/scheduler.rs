@@ -6,23 +6,23 @@ use std::thread::Thread;
 use std::time::Instant;
 
 use super::blocks::BlockPool;
-use super::draft::MAX_DRAFT_TOKENS;
-use super::mailbox::{Mailbox, Reader};
-use super::sequence::Sequence;
+use super::mailbox::{Mailbox, MailboxReader};
+use super::sequence::{Samplers, Sequence};
+use super::speculation::MAX_DRAFT_TOKENS;
 use super::{EngineConfig, QueueSlot, Request, Stats};
 use crate::backend::Batch;
 
-/// Prompt rows in one step. Beside running streams it is half this, which halves the gap between their tokens.
+/// A step prefills up to this many prompt tokens, or half as many while other sequences are decoding.
 pub const PREFILL_ROWS: usize = 144;
-/// Up to this many rows, a step's time goes on reading the weights, so guessed rows are nearly free.
+/// Up to this many rows, a step's time goes on reading the weights, so draft rows are nearly free.
 const CHEAP_ROWS: usize = 1 + MAX_DRAFT_TOKENS;
 /// How many sequences may start ahead of the oldest waiting one while it does not fit.
 pub const MAX_OVERTAKES: usize = 8;
-/// A request that has a sequence running leaves this fraction of the pool to others, and one place in the batch.
+/// A request that has a sequence running leaves this fraction of the KV pool to others, and one slot in the batch.
 const SPARED_SHARE: usize = 8;
 
 /// A request's sequences that are waiting to run.
-pub struct Job {
+pub struct WaitingRequest {
     mailbox: Arc<Mailbox>,
     /// It has room for all of the request's sequences, so one can come back without allocating.
     sequences: VecDeque<Sequence>,
@@ -31,7 +31,7 @@ pub struct Job {
     slot: QueueSlot,
 }
 
-impl Job {
+impl WaitingRequest {
     pub fn new(
         request: Request,
         config: &EngineConfig,
@@ -39,14 +39,13 @@ impl Job {
         slot: QueueSlot,
         worker: Thread,
         keep_alive: Box<dyn Send + Sync>,
-    ) -> (Self, Reader) {
+    ) -> (Self, MailboxReader) {
         let mailbox = Arc::new(Mailbox::new(&request, config, worker, keep_alive));
-        let sequence =
-            |(index, task)| Sequence::new(Arc::clone(&mailbox), index, task, config.context, config.prefix_cache);
+        let sequence = |(index, task)| Sequence::new(Arc::clone(&mailbox), index, task, config);
         stats.waiting.add(request.tasks.len());
         let sequences = request.tasks.into_iter().enumerate().map(sequence).collect();
-        let job = Self { mailbox: Arc::clone(&mailbox), sequences, overtaken: 0, stats: Arc::clone(stats), slot };
-        (job, Reader(mailbox))
+        let request = Self { mailbox: Arc::clone(&mailbox), sequences, overtaken: 0, stats: Arc::clone(stats), slot };
+        (request, MailboxReader(mailbox))
     }
 
     /// Drops sequences from the front that need no running. Says whether any is left, or may come back at a slide.
@@ -54,7 +53,7 @@ impl Job {
         while self.sequences.front().is_some_and(Sequence::is_over) {
             self.pop();
         }
-        !self.sequences.is_empty() || self.mailbox.work.slide && self.is_running(running)
+        !self.sequences.is_empty() || self.mailbox.operation.slides() && self.is_running(running)
     }
 
     fn is_running(&self, running: &[Sequence]) -> bool {
@@ -74,7 +73,7 @@ impl Job {
         self.slot.set_held(true);
     }
 
-    /// Whether it has a sequence that would not take the room that is kept for short requests. One may always run.
+    /// Whether the next sequence may start. A request's first always may, but later ones leave room for others.
     fn wants_to_start(&self, running: &[Sequence], blocks: &BlockPool, config: &EngineConfig) -> bool {
         self.sequences.front().is_some_and(|next| {
             !self.is_running(running)
@@ -84,7 +83,7 @@ impl Job {
     }
 }
 
-impl Drop for Job {
+impl Drop for WaitingRequest {
     fn drop(&mut self) {
         self.stats.waiting.subtract(self.sequences.len());
     }
@@ -94,10 +93,10 @@ pub struct Scheduler {
     config: EngineConfig,
     pub blocks: BlockPool,
     pub stats: Arc<Stats>,
-    waiting: VecDeque<Job>,
+    waiting: VecDeque<WaitingRequest>,
     /// Oldest first.
     running: Vec<Sequence>,
-    /// For each segment of the planned batch, its place in `running`.
+    /// For each segment of the planned batch, its sequence's index in `running`.
     planned: Vec<usize>,
 }
 
@@ -113,16 +112,16 @@ impl Scheduler {
         }
     }
 
-    pub fn enqueue(&mut self, job: Job) {
-        self.waiting.push_back(job);
+    pub fn enqueue(&mut self, request: WaitingRequest) {
+        self.waiting.push_back(request);
     }
 
     /// Fills `batch` with the next step. It stays empty if nothing can run until a requester acts.
-    pub fn plan(&mut self, batch: &mut Batch) {
+    pub fn plan(&mut self, batch: &mut Batch, samplers: &mut Samplers) {
         for mut sequence in self.running.extract_if(.., |sequence| sequence.is_over()) {
             sequence.release(&mut self.blocks);
         }
-        self.waiting.retain_mut(|job| job.is_needed(&self.running));
+        self.waiting.retain_mut(|request| request.is_needed(&self.running));
         self.yield_at_slides();
         while self.running.len() < self.config.max_batch && self.start_one() {}
         self.stats.running.set(self.running.len());
@@ -131,8 +130,8 @@ impl Scheduler {
         self.share_rows();
         batch.clear();
         self.planned.clear();
-        for (index, sequence) in self.running.iter().enumerate().filter(|(_, sequence)| sequence.rows > 0) {
-            sequence.push_rows(batch);
+        for (index, sequence) in self.running.iter_mut().enumerate().filter(|(_, sequence)| sequence.rows > 0) {
+            sequence.push_rows(batch, samplers);
             self.planned.push(index);
         }
     }
@@ -144,8 +143,7 @@ impl Scheduler {
     pub fn advance(&mut self) {
         let now = Instant::now();
         for &index in &self.planned {
-            self.running[index].count_tokens(&self.stats, now);
-            self.running[index].advance(&mut self.blocks);
+            self.running[index].advance(&mut self.blocks, &self.stats, now);
         }
     }
 
@@ -154,15 +152,15 @@ impl Scheduler {
     fn yield_at_slides(&mut self) {
         for index in (0..self.running.len()).rev() {
             let sequence = &self.running[index];
-            let is_own = |job: &Job| sequence.belongs_to(&job.mailbox);
+            let is_own = |request: &WaitingRequest| sequence.belongs_to(&request.mailbox);
             if sequence.has_just_slid()
-                && self.waiting.iter().any(|job| !is_own(job) && !job.sequences.is_empty())
-                && let Some(mut job) = self.waiting.iter().position(is_own).and_then(|own| self.waiting.remove(own))
+                && self.waiting.iter().any(|request| !is_own(request) && !request.sequences.is_empty())
+                && let Some(mut request) = self.waiting.iter().position(is_own).and_then(|own| self.waiting.remove(own))
             {
                 let mut sequence = self.running.remove(index);
                 sequence.release(&mut self.blocks);
-                job.take_back(sequence);
-                self.waiting.push_back(job);
+                request.take_back(sequence);
+                self.waiting.push_back(request);
             }
         }
     }
@@ -170,39 +168,39 @@ impl Scheduler {
     /// Requests take turns: one that starts a sequence goes to the back of the queue.
     fn start_one(&mut self) -> bool {
         let Self { config, blocks, waiting, running, stats, .. } = self;
-        // A job that is leaving room is not waiting for any, so it is not overtaken.
-        let Some(oldest) = waiting.iter().position(|job| job.wants_to_start(running, blocks, config)) else {
+        // A request that is leaving room for others is not waiting for memory, so it is not counted as overtaken.
+        let Some(oldest) = waiting.iter().position(|request| request.wants_to_start(running, blocks, config)) else {
             return false;
         };
         let end = if waiting[oldest].overtaken < MAX_OVERTAKES { waiting.len() } else { oldest + 1 };
         let started = (oldest..end).find(|&index| {
-            let job = &mut waiting[index];
-            (index == oldest || job.wants_to_start(running, blocks, config))
-                && !job.sequences[0].should_wait_for(running, blocks)
-                && job.sequences[0].try_start(blocks, stats)
+            let request = &mut waiting[index];
+            (index == oldest || request.wants_to_start(running, blocks, config))
+                && !request.sequences[0].should_wait_for(running, blocks)
+                && request.sequences[0].try_start(blocks, stats)
         });
-        let Some(mut job) = started.and_then(|index| waiting.remove(index)) else { return false };
+        let Some(mut request) = started.and_then(|index| waiting.remove(index)) else { return false };
         if started != Some(oldest) {
             waiting[oldest].overtaken += 1;
         }
-        running.extend(job.pop());
-        job.overtaken = 0;
-        if job.is_needed(running) {
-            self.waiting.push_back(job);
+        running.extend(request.pop());
+        request.overtaken = 0;
+        if request.is_needed(running) {
+            self.waiting.push_back(request);
         }
         true
     }
 
     fn share_rows(&mut self) {
-        // Running streams go first.
-        let mut streams = 0;
+        // Decoding sequences go first.
+        let mut decoding = 0;
         for sequence in self.running.iter_mut().filter(|sequence| sequence.ready_rows() == 1) {
             sequence.rows = 1;
-            streams += 1;
+            decoding += 1;
         }
         // Half the prompt rows go to the oldest prompt, so none starves; the rest to the shortest, so none of those
         // waits behind a long one.
-        let budget = if streams > 0 { PREFILL_ROWS / 2 } else { PREFILL_ROWS };
+        let budget = if decoding > 0 { PREFILL_ROWS / 2 } else { PREFILL_ROWS };
         let unplanned = |sequence: &Sequence| sequence.ready_rows() - sequence.rows;
         let mut left = budget;
         if let Some(oldest) = self.running.iter_mut().find(|sequence| unplanned(sequence) > 0) {
@@ -217,8 +215,8 @@ impl Scheduler {
             shortest.rows += rows;
             left -= rows;
         }
-        if self.config.draft {
-            let mut spare = CHEAP_ROWS.saturating_sub(streams + budget - left);
+        if self.config.speculation {
+            let mut spare = CHEAP_ROWS.saturating_sub(decoding + budget - left);
             self.running
                 .iter_mut()
                 .filter(|sequence| sequence.rows > 0)

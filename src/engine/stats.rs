@@ -1,17 +1,17 @@
-//! What the worker tells onlookers. It is all atomics, so neither side ever waits for the other.
+//! The worker's counters, for metrics. They are atomics, so a scrape never blocks the worker.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Upper bounds in seconds: from the gap between a small model's tokens to the wait in a long queue.
 const BOUNDS: [f64; 17] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, f64::INFINITY];
 
 #[derive(Debug, Default)]
-pub struct Count(AtomicU64);
+pub struct Counter(AtomicU64);
 
-impl Count {
+impl Counter {
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -30,12 +30,12 @@ impl Count {
 }
 
 #[derive(Debug, Default)]
-pub struct Timings {
-    buckets: [Count; BOUNDS.len()],
-    microseconds: Count,
+pub struct TimeHistogram {
+    buckets: [Counter; BOUNDS.len()],
+    microseconds: Counter,
 }
 
-impl Timings {
+impl TimeHistogram {
     pub fn observe(&self, time: Duration) {
         self.buckets[BOUNDS.partition_point(|&bound| bound < time.as_secs_f64())].add(1);
         self.microseconds.add(time.as_micros() as usize);
@@ -51,19 +51,47 @@ impl Timings {
     }
 }
 
-/// Everything counts sequences: a request has one for each prompt and choice.
+/// These count sequences, of which a request has one for each prompt and choice.
 #[derive(Debug, Default)]
 pub struct Stats {
-    pub waiting: Count,
-    pub running: Count,
-    /// Blocks that only cache a prefix are not held.
-    pub held_blocks: Count,
-    pub prompt_tokens: Count,
-    pub cached_tokens: Count,
-    pub generated_tokens: Count,
-    pub queue_time: Timings,
-    pub first_token_time: Timings,
-    pub token_gap: Timings,
+    pub waiting: Counter,
+    pub running: Counter,
+    /// The KV blocks of running sequences. Blocks that only cache a prefix do not count.
+    pub held_blocks: Counter,
+    pub prompt_tokens: Counter,
+    pub cached_tokens: Counter,
+    pub generated_tokens: Counter,
+    pub queue_time: TimeHistogram,
+    pub first_token_time: TimeHistogram,
+    pub token_gap: TimeHistogram,
     /// Rises each time the worker comes round, whether or not it finds anything to run.
-    pub(super) rounds: Count,
+    pub(super) rounds: Counter,
+}
+
+/// When a sequence joined the queue or last drew a token, and how many tokens it had drawn by then.
+pub(super) struct TokenClock {
+    since: Instant,
+    counted: usize,
+}
+
+impl TokenClock {
+    pub fn start() -> Self {
+        Self { since: Instant::now(), counted: 0 }
+    }
+}
+
+impl Stats {
+    pub(super) fn count_start(&self, clock: &TokenClock, prompt_tokens: usize, cached_tokens: usize) {
+        self.prompt_tokens.add(prompt_tokens);
+        self.cached_tokens.add(cached_tokens);
+        self.queue_time.observe(clock.since.elapsed());
+    }
+
+    pub(super) fn count_tokens(&self, clock: &mut TokenClock, generated: usize, now: Instant) {
+        if generated > clock.counted {
+            self.generated_tokens.add(generated - clock.counted);
+            if clock.counted == 0 { &self.first_token_time } else { &self.token_gap }.observe(now - clock.since);
+            *clock = TokenClock { since: now, counted: generated };
+        }
+    }
 }

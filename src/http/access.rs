@@ -1,5 +1,6 @@
 //! Who may call: API keys, and the origins of pages.
 
+use std::path::Path;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, header};
@@ -7,7 +8,6 @@ use subtle::{Choice, ConstantTimeEq};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::api::{ApiError, Result};
-use crate::config::HttpSettings;
 use crate::text_file;
 
 const MAX_KEY_BYTES: usize = 256;
@@ -36,13 +36,17 @@ pub struct Access {
 
 impl Access {
     /// A key that is asked for but unusable is an error, lest the server run open. No error quotes a key.
-    pub fn new(settings: &HttpSettings) -> std::result::Result<Self, String> {
+    pub fn new(
+        given_keys: &[String],
+        key_file: Option<&Path>,
+        origins: &[String],
+    ) -> std::result::Result<Self, String> {
         let rule = format!("a key must be 1 to {MAX_KEY_BYTES} ASCII characters with no spaces");
         let mut keys = Vec::new();
-        for text in &settings.api_key {
-            keys.push(key(text.0.trim().as_bytes()).ok_or_else(|| format!("--api-key: {rule}"))?);
+        for text in given_keys {
+            keys.push(key(text.trim().as_bytes()).ok_or_else(|| format!("--api-key: {rule}"))?);
         }
-        if let Some(path) = &settings.api_key_file {
+        if let Some(path) = key_file {
             let fail = |problem: String| format!("{}: {problem}", path.display());
             let (text, before) = (text_file::read(path).map_err(fail)?, keys.len());
             let lines = (1..).zip(text.lines().map(str::trim));
@@ -58,10 +62,7 @@ impl Access {
         if keys.len() > MAX_KEYS {
             return Err(format!("there may be at most {MAX_KEYS} API keys"));
         }
-        Ok(Self {
-            keys,
-            origins: settings.cors_origin.iter().map(|text| origin(text)).collect::<std::result::Result<_, _>>()?,
-        })
+        Ok(Self { keys, origins: origins.iter().map(|text| origin(text)).collect::<std::result::Result<_, _>>()? })
     }
 
     pub fn needs_key(&self) -> bool {

@@ -94,7 +94,7 @@ pub async fn surround(State(app): State<Arc<App>>, mut request: Request, next: N
     entry.outcome.note(&response);
     entry.status = response.status().as_u16();
     response.headers_mut().extend(HeaderValue::from_str(&entry.id).map(|id| (REQUEST_ID, id)));
-    // A client should not keep a place that it cannot use or another needs, nor come back to a server that is going.
+    // A client should not keep a connection slot that it cannot use or another needs, nor come back to a server that is going.
     let turned_away = matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::UNAUTHORIZED);
     if turned_away || app.crowded.load(Relaxed) || app.lifecycle.check_serving().is_err() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));

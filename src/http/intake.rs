@@ -1,4 +1,4 @@
-//! Reads a request's body within the memory budget, admits it, and hands it to its handler.
+//! Reads a request's body within the memory budget, and hands it, routed and admitted, to its handler.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,11 +11,12 @@ use http_body_util::BodyExt;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::App;
 use super::response::Outcome;
-use super::{App, Ready};
-use crate::api::{ApiError, MAX_BODY_BYTES, Result, check_depth};
-use crate::memory::Reservation;
-use crate::service::Ticket;
+use crate::api::{self, ApiError, MAX_BODY_BYTES, Result, Router};
+use crate::host::Host;
+use crate::memory::{REQUEST_BYTES, Reservation};
+use crate::service::{ServedModel, Ticket};
 
 const MAX_DISCARD_BYTES: usize = 64 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,24 +38,28 @@ impl FromRequest<Arc<App>> for Arrival {
 }
 
 pub struct Admitted {
-    pub ready: Arc<Ready>,
+    pub model: Arc<ServedModel>,
     pub ticket: Ticket,
     pub body: Vec<u8>,
 }
 
 impl Arrival {
     /// Runs `handler` on the handlers' threads. It is stopped if the client leaves, or if it has not started in time.
-    pub async fn handle<F>(mut self, handler: impl FnOnce(Admitted) -> F + Send + 'static) -> Result<Response>
+    pub async fn handle<F>(
+        mut self,
+        route: Router,
+        handler: impl FnOnce(Admitted) -> F + Send + 'static,
+    ) -> Result<Response>
     where
         F: Future<Output = Result<Response>> + Send,
     {
-        let admitted = self.admit().await?;
+        let (host, body, memory) = self.read_body().await?;
+        let progress = Arc::clone(&self.outcome.progress);
         // Dropping the set aborts its task.
         let mut task = JoinSet::new();
         let work = async move {
-            check_depth(&admitted.body)?;
-            admitted.ticket.charge_parsing(&admitted.body)?;
-            handler(admitted).await
+            let (model, ticket) = api::admit(&host, route, &body, memory, progress)?;
+            handler(Admitted { model, ticket, body }).await
         };
         task.spawn_on(work, &self.app.handlers);
         let (limit, progress) = (self.app.limits.queue_timeout, &self.outcome.progress);
@@ -72,16 +77,15 @@ impl Arrival {
         }
     }
 
-    async fn admit(&mut self) -> Result<Admitted> {
-        let (mut body, app, outcome) = (std::mem::take(&mut self.body), &self.app, &self.outcome);
+    async fn read_body(&mut self) -> Result<(Arc<Host>, Vec<u8>, Reservation)> {
+        let (mut body, limit) = (std::mem::take(&mut self.body), self.app.limits.client_timeout);
         let result = async {
-            let (ready, patience) = (app.ready()?, app.limits.client_timeout);
-            let memory = ready.service.reserve()?;
+            let host = self.app.host()?;
+            let memory = host.reserve()?;
             let too_slow =
-                |_| ApiError::new(408, Some("request_timeout"), format!("the body did not arrive within {patience:?}"));
-            let body = timeout(patience, read(&mut body, &memory)).await.map_err(too_slow)??;
-            let ticket = ready.service.admit(memory, body.len(), Arc::clone(&outcome.progress))?;
-            Ok(Admitted { ready: Arc::clone(ready), ticket, body })
+                |_| ApiError::new(408, Some("request_timeout"), format!("the body did not arrive within {limit:?}"));
+            let bytes = timeout(limit, read(&mut body, &memory)).await.map_err(too_slow)??;
+            Ok((Arc::clone(host), bytes, memory))
         }
         .await;
         if result.as_ref().is_err_and(|error: &ApiError| error.status != 408) {
@@ -106,10 +110,11 @@ async fn read(body: &mut Body, memory: &Reservation) -> Result<Vec<u8>> {
             return Err(too_large());
         }
         // A growing list may hold twice its length.
-        memory.set_input(2 * (bytes.len() + data.len()))?;
+        memory.set_body(2 * (bytes.len() + data.len()))?;
         bytes.extend_from_slice(data);
     }
     bytes.shrink_to_fit();
+    memory.set_body(REQUEST_BYTES + bytes.len())?;
     Ok(bytes)
 }
 

@@ -14,9 +14,9 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use crate::backend::{BLOCK_TOKENS, GpuUsage};
+use crate::host::Host;
 use crate::memory::GpuPlan;
 use crate::platform;
-use crate::service::Service;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -54,8 +54,8 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn add_service(&self, service: &Arc<Service>) {
-        let collector = Box::new(ServiceMetrics(Arc::clone(service)));
+    pub fn add_host(&self, host: &Arc<Host>) {
+        let collector = Box::new(HostMetrics(Arc::clone(host)));
         self.registry.write().unwrap_or_else(PoisonError::into_inner).register_collector(collector);
     }
 
@@ -120,15 +120,15 @@ impl Collector for ProcessMetrics {
     }
 }
 
-struct ServiceMetrics(Arc<Service>);
+struct HostMetrics(Arc<Host>);
 
-impl fmt::Debug for ServiceMetrics {
+impl fmt::Debug for HostMetrics {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("ServiceMetrics")
+        formatter.write_str("HostMetrics")
     }
 }
 
-impl Collector for ServiceMetrics {
+impl Collector for HostMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let (stats, plan) = (self.0.stats(), &self.0.plan);
         let kv_usage = stats.held_blocks.get() as f64 / plan.kv_blocks as f64;
@@ -136,11 +136,7 @@ impl Collector for ServiceMetrics {
             ("vllm:num_requests_waiting", "Sequences that have not started", stats.waiting.get() as f64),
             ("vllm:num_requests_running", "Sequences in the batch", stats.running.get() as f64),
             ("vllm:kv_cache_usage_perc", "The share of KV blocks that running sequences hold, from 0 to 1", kv_usage),
-            (
-                "gpt2_request_memory_bytes",
-                "What requests in flight hold of their budget",
-                self.0.request_bytes() as f64,
-            ),
+            ("gpt2_request_memory_bytes", "What requests in flight hold of their budget", self.0.budget.used() as f64),
         ] {
             gauge(&mut encoder, name, help, value)?;
         }

@@ -7,7 +7,6 @@ mod acceptor;
 mod access;
 mod exchange;
 mod intake;
-mod stream;
 
 mod activity;
 mod lifecycle;
@@ -31,19 +30,11 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout_at};
 
-use crate::api::models::Catalogue;
 use crate::api::{ApiError, Result};
-use crate::config::{EngineSettings, HttpSettings};
-use crate::memory::Demand;
-use crate::service::Service;
+use crate::host::Host;
 
 /// How long the errors of interrupted requests get to reach their clients.
-const FAREWELL: Duration = Duration::from_secs(1);
-
-pub struct Ready {
-    pub service: Arc<Service>,
-    pub catalogue: Catalogue,
-}
+const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
@@ -53,43 +44,32 @@ pub struct Limits {
     pub drain_timeout: Duration,
 }
 
-impl Limits {
-    pub fn new(http: &HttpSettings, engine: &EngineSettings) -> Self {
-        Self {
-            connections: Demand::max_connections(engine.max_queue, engine.max_batch),
-            client_timeout: Duration::from_secs(http.client_timeout),
-            queue_timeout: Duration::from_secs(http.queue_timeout),
-            drain_timeout: Duration::from_secs(http.drain_timeout),
-        }
-    }
-}
-
 /// The server listens before the model is loaded, so that probes get an answer from the start.
 pub struct App {
-    ready: OnceLock<Arc<Ready>>,
+    host: OnceLock<Arc<Host>>,
     /// Parses, tokenises and serialises, so that the threads that move bytes never wait for that.
     handlers: Handle,
     limits: Limits,
     access: Access,
     lifecycle: Lifecycle,
     metrics: Metrics,
-    /// A connection is waiting for a place, so others should not be kept alive.
+    /// A connection is waiting for a slot, so others should not be kept alive.
     crowded: AtomicBool,
 }
 
 impl App {
     pub fn new(limits: Limits, access: Access, handlers: Handle) -> Arc<Self> {
-        let (ready, lifecycle, metrics, crowded) = Default::default();
-        Arc::new(Self { ready, handlers, limits, access, lifecycle, metrics, crowded })
+        let (host, lifecycle, metrics, crowded) = Default::default();
+        Arc::new(Self { host, handlers, limits, access, lifecycle, metrics, crowded })
     }
 
-    pub fn set_ready(&self, ready: Ready) {
-        self.metrics.add_service(&self.ready.get_or_init(|| Arc::new(ready)).service);
+    pub fn set_ready(&self, host: Arc<Host>) {
+        self.metrics.add_host(self.host.get_or_init(|| host));
     }
 
-    fn ready(&self) -> Result<&Arc<Ready>> {
+    fn host(&self) -> Result<&Arc<Host>> {
         self.lifecycle.check_serving()?;
-        self.ready.get().ok_or_else(|| ApiError::new(503, Some("model_loading"), "the model is still loading"))
+        self.host.get().ok_or_else(|| ApiError::new(503, Some("model_loading"), "the model is still loading"))
     }
 
     /// Serves until `stop` is answered and open requests have drained, or until `model` fails. A second answer from
@@ -118,7 +98,7 @@ impl App {
         };
         self.lifecycle.enter(phase);
         // What is left of a reply may still be on its way to a slow reader.
-        let _ = timeout_at(deadline.max(Instant::now() + FAREWELL), connections).await;
+        let _ = timeout_at(deadline.max(Instant::now() + INTERRUPT_GRACE), connections).await;
         result
     }
 }

@@ -1,4 +1,4 @@
-//! Errors and whole replies as HTTP responses.
+//! Errors, whole replies and streams as HTTP responses.
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
@@ -7,16 +7,18 @@ use axum::body::{Body, Bytes};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
-use crate::api::{ApiError, Json};
+use super::App;
+use crate::api::openai::ErrorBody;
+use crate::api::{ApiError, FrameStream, Json};
 use crate::memory::Reservation;
-use crate::service::Progress;
+use crate::service::RequestProgress;
 
 const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
 
 /// What a request's line in the log learns while it is being answered.
 #[derive(Default)]
 pub struct Outcome {
-    pub progress: Arc<Progress>,
+    pub progress: Arc<RequestProgress>,
     pub error: OnceLock<&'static str>,
 }
 
@@ -34,7 +36,8 @@ impl Outcome {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, axum::Extension(ErrorCode(self.code())), axum::Json(self.body)).into_response();
+        let mut response =
+            (status, axum::Extension(ErrorCode(self.code())), axum::Json(ErrorBody::from(&self))).into_response();
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(header::RETRY_AFTER, RETRY_AFTER_SECONDS);
         }
@@ -64,4 +67,15 @@ pub fn json(Json(chunks): Json, memory: Arc<Reservation>) -> Response {
     let headers =
         [(header::CONTENT_TYPE, HeaderValue::from_static("application/json")), (header::CONTENT_LENGTH, length.into())];
     (headers, Body::from_stream(futures_util::stream::iter(chunks))).into_response()
+}
+
+pub fn events(frames: impl FrameStream, app: Arc<App>, outcome: Arc<Outcome>) -> Response {
+    let body = futures_util::stream::unfold((frames, app, outcome), |(mut frames, app, outcome)| async {
+        let frame = frames.next(app.lifecycle.ended()).await?;
+        frame.error.map(|code| outcome.error.set(code));
+        Some((Ok::<_, Infallible>(frame.bytes), (frames, app, outcome)))
+    });
+    // The last header tells nginx not to hold events back.
+    let headers = [("content-type", "text/event-stream"), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];
+    (headers, Body::from_stream(body)).into_response()
 }

@@ -9,38 +9,50 @@ use axum::extract::{MatchedPath, Path, RawQuery, Request, State};
 use axum::http::{Method, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::get;
 use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use super::intake::{Admitted, Arrival, discard};
-use super::{App, access, exchange, metrics, playground, response, stream};
-use crate::api::chat::{Chat, ChatChunk, ChatCompletion, ChatRequest};
-use crate::api::completions::{Completion, CompletionRequest, Completions};
-use crate::api::embeddings::{EmbeddingList, EmbeddingRequest};
-use crate::api::generate::{GenerateRequest, Generated};
-use crate::api::models::{Model, ModelList};
-use crate::api::surprisal::{SurprisalList, SurprisalRequest};
-use crate::api::tokens::{DetokenizeRequest, Detokenized, TokenizeRequest, Tokenized, TokenizerInfo};
-use crate::api::{self, ApiError, Dialect, Envelope, ErrorBody, Json, Result};
-use crate::service::{Service, Ticket};
+use super::{App, access, exchange, metrics, playground, response};
+use crate::api::gpt2_simple::{self, GenerateRequest, Generated};
+use crate::api::native::surprisal::{self, SurprisalList, SurprisalRequest};
+use crate::api::native::tokens::{self, DetokenizeRequest, Detokenized, TokenizeRequest, Tokenized, TokenizerInfo};
+use crate::api::openai::chat::{Chat, ChatChunk, ChatCompletion, ChatRequest};
+use crate::api::openai::completions::{Completion, CompletionRequest, Completions};
+use crate::api::openai::embeddings::{self, EmbeddingList, EmbeddingRequest};
+use crate::api::openai::models::{self, ModelCard, ModelList};
+use crate::api::openai::{self, ChunkStream, Dialect, ErrorBody};
+use crate::api::{ApiError, Json, Result};
+use crate::service::{ServedModel, Ticket};
+
+fn documented_routes() -> OpenApiRouter<Arc<App>> {
+    // A model's name may hold slashes, and OpenAPI has no way to write such a path.
+    #[derive(OpenApi)]
+    #[openapi(paths(model))]
+    struct Document;
+
+    OpenApiRouter::with_openapi(Document::openapi())
+        .route("/v1/models/{*model}", get(model))
+        .routes(routes!(health))
+        .routes(routes!(live))
+        .routes(routes!(metrics))
+        .routes(routes!(models))
+        .routes(routes!(completions))
+        .routes(routes!(chat))
+        .routes(routes!(embeddings))
+        .routes(routes!(surprisal))
+        .routes(routes!(tokenize))
+        .routes(routes!(detokenize))
+        .routes(routes!(tokenizer_info))
+        .routes(routes!(generate_from_query, generate))
+}
 
 pub fn router(app: &Arc<App>) -> Router {
-    let mut router = Router::new()
-        .route("/health", get(health))
-        .route("/health/live", get(live))
-        .route("/metrics", get(metrics))
+    let mut router = Router::from(documented_routes())
         .route("/openapi.json", get(openapi))
-        .route("/v1/models", get(models))
-        .route("/v1/models/{*model}", get(model))
-        .route("/v1/completions", post(completions))
-        .route("/v1/chat/completions", post(chat))
-        .route("/v1/embeddings", post(embeddings))
-        .route("/v1/surprisal", post(surprisal))
-        .route("/tokenize", post(tokenize))
-        .route("/detokenize", post(detokenize))
-        .route("/tokenizer_info", get(tokenizer_info))
-        .route("/generate", get(generate_from_query).post(generate))
         .merge(playground::router())
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
@@ -61,39 +73,20 @@ async fn require_key(State(app): State<Arc<App>>, request: Request, next: Next) 
     next.run(request).await
 }
 
-#[derive(OpenApi)]
-#[openapi(paths(
-    health,
-    live,
-    metrics,
-    models,
-    model,
-    completions,
-    chat,
-    embeddings,
-    surprisal,
-    tokenize,
-    detokenize,
-    tokenizer_info,
-    generate_from_query,
-    generate
-))]
-struct Document;
-
 #[derive(utoipa::IntoResponses)]
 #[expect(dead_code, reason = "describes every route's errors in the OpenAPI document")]
 enum Refusals {
     /// The request is at fault (400, 401, 404, 408, 413), or the server is busy (429, with `Retry-After`).
     #[response(status = "4XX")]
-    Refused(ErrorBody),
+    Refused(ErrorBody<'static>),
     /// The server is starting, stopping or past `--queue-timeout` (503), or the model failed (500).
     #[response(status = "5XX")]
-    Failed(ErrorBody),
+    Failed(ErrorBody<'static>),
 }
 
 async fn openapi() -> Response {
     static DOCUMENT: LazyLock<String> =
-        LazyLock::new(|| Document::openapi().to_json().expect("the document has only string keys"));
+        LazyLock::new(|| documented_routes().into_openapi().to_json().expect("the document has only string keys"));
     ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str()).into_response()
 }
 
@@ -105,7 +98,7 @@ struct Health {
 /// Readiness: whether the server takes requests
 #[utoipa::path(get, path = "/health", responses((status = 200, body = Health), Refusals))]
 async fn health(State(app): State<Arc<App>>) -> Result<Response> {
-    app.ready().map(|_| axum::Json(Health { status: "ok" }).into_response())
+    app.host().map(|_| axum::Json(Health { status: "ok" }).into_response())
 }
 
 /// Liveness: answers while the server loads and drains too
@@ -123,17 +116,17 @@ async fn metrics(State(app): State<Arc<App>>) -> Response {
 /// The served model and its aliases
 #[utoipa::path(get, path = "/v1/models", responses((status = 200, body = ModelList), Refusals))]
 async fn models(State(app): State<Arc<App>>) -> Result<Response> {
-    Ok(axum::Json(app.ready()?.catalogue.list()).into_response())
+    Ok(axum::Json(models::list(&app.host()?.catalogue)).into_response())
 }
 
 /// One model, by any of its names
-#[utoipa::path(get, path = "/v1/models/{model}", params(("model" = String, Path)), responses((status = 200, body = Model), Refusals))]
+#[utoipa::path(get, path = "/v1/models/{model}", params(("model" = String, Path)), responses((status = 200, body = ModelCard), Refusals))]
 async fn model(
     State(app): State<Arc<App>>,
     name: std::result::Result<Path<String>, PathRejection>,
 ) -> Result<Response> {
     let Path(name) = name.map_err(|rejection| ApiError::invalid("model", rejection))?;
-    Ok(axum::Json(app.ready()?.catalogue.get(&name)?).into_response())
+    Ok(axum::Json(models::describe(&app.host()?.catalogue, &name)?).into_response())
 }
 
 /// Continue or score prompts
@@ -152,69 +145,58 @@ async fn chat(arrival: Arrival) -> Result<Response> {
 
 async fn complete<D: Dialect>(arrival: Arrival) -> Result<Response> {
     let (app, outcome) = (Arc::clone(&arrival.app), Arc::clone(&arrival.outcome));
-    let handler = async |Admitted { ready, ticket, body }| {
-        ready.catalogue.check(&body)?;
-        let (generation, presentation) = D::request(&body, ready.service.context())?;
+    let handler = async |Admitted { model, ticket, body }| {
+        let request = D::request(&body, model.context())?;
         drop(body);
-        let streamed = generation.streamed;
-        let mut reply = ready.service.generate(ticket, generation).await.map_err(|error| D::explain(error.into()))?;
-        let envelope = Envelope::<D>::new(Arc::clone(&ready.service), presentation);
-        if streamed {
-            // Until the status has gone out, the queue's timeout can still answer 503.
-            reply.until_started().await;
-            return Ok(stream::respond(envelope, reply, app, outcome));
+        let streamed = request.0.streamed;
+        let (envelope, mut reply) = openai::start::<D>(model, ticket, request).await?;
+        if !streamed {
+            return Ok(response::json(envelope.whole(&mut reply).await?, reply.memory));
         }
-        let choices = reply.collect().await?;
-        Ok(response::json(envelope.whole(choices, reply.usage(), &reply.memory)?, reply.memory))
+        // Until the status has gone out, the queue's timeout can still answer 503.
+        reply.until_started().await;
+        Ok(response::events(ChunkStream::new(envelope, reply), app, outcome))
     };
-    arrival.handle(handler).await
+    arrival.handle(models::route, handler).await
 }
 
-/// For a route that takes JSON with a `model` field and never streams.
+/// For a route that never streams.
 async fn whole(
-    admitted: Admitted,
-    answer: impl AsyncFnOnce(&Arc<Service>, Ticket, &[u8]) -> Result<Json>,
-) -> Result<Response> {
-    admitted.ready.catalogue.check(&admitted.body)?;
-    respond(admitted, answer).await
-}
-
-async fn respond(
-    Admitted { ready, ticket, body }: Admitted,
-    answer: impl AsyncFnOnce(&Arc<Service>, Ticket, &[u8]) -> Result<Json>,
+    Admitted { model, ticket, body }: Admitted,
+    answer: impl AsyncFnOnce(&Arc<ServedModel>, Ticket, &[u8]) -> Result<Json>,
 ) -> Result<Response> {
     let memory = Arc::clone(&ticket.memory);
-    Ok(response::json(answer(&ready.service, ticket, &body).await?, memory))
+    Ok(response::json(answer(&model, ticket, &body).await?, memory))
 }
 
 /// Pooled last hidden states
 #[utoipa::path(post, path = "/v1/embeddings", request_body = EmbeddingRequest, responses((status = 200, body = EmbeddingList), Refusals))]
 async fn embeddings(arrival: Arrival) -> Result<Response> {
-    arrival.handle(|admitted| whole(admitted, api::embeddings::answer)).await
+    arrival.handle(models::route, |admitted| whole(admitted, embeddings::answer)).await
 }
 
 /// Log-probability and surprisal by token and by word
 #[utoipa::path(post, path = "/v1/surprisal", request_body = SurprisalRequest, responses((status = 200, body = SurprisalList), Refusals))]
 async fn surprisal(arrival: Arrival) -> Result<Response> {
-    arrival.handle(|admitted| whole(admitted, api::surprisal::answer)).await
+    arrival.handle(models::route, |admitted| whole(admitted, surprisal::answer)).await
 }
 
 /// Text to token ids
 #[utoipa::path(post, path = "/tokenize", request_body = TokenizeRequest, responses((status = 200, body = Tokenized), Refusals))]
 async fn tokenize(arrival: Arrival) -> Result<Response> {
-    arrival.handle(|admitted| whole(admitted, api::tokens::tokenize)).await
+    arrival.handle(models::route, |admitted| whole(admitted, tokens::tokenize)).await
 }
 
 /// Token ids to text
 #[utoipa::path(post, path = "/detokenize", request_body = DetokenizeRequest, responses((status = 200, body = Detokenized), Refusals))]
 async fn detokenize(arrival: Arrival) -> Result<Response> {
-    arrival.handle(|admitted| whole(admitted, api::tokens::detokenize)).await
+    arrival.handle(models::route, |admitted| whole(admitted, tokens::detokenize)).await
 }
 
 /// Special tokens and the chat template
 #[utoipa::path(get, path = "/tokenizer_info", responses((status = 200, body = TokenizerInfo), Refusals))]
 async fn tokenizer_info(State(app): State<Arc<App>>) -> Result<Response> {
-    Ok(axum::Json(TokenizerInfo::new(&app.ready()?.service)).into_response())
+    Ok(axum::Json(TokenizerInfo::new(app.host()?.default_model())).into_response())
 }
 
 /// Generate as gpt-2-cloud-run does, from a query string
@@ -227,7 +209,7 @@ async fn generate_from_query(RawQuery(query): RawQuery, arrival: Arrival) -> Res
 /// Generate as gpt-2-cloud-run does, from JSON or a form
 #[utoipa::path(post, path = "/generate", request_body = GenerateRequest, responses((status = 200, body = Generated), Refusals))]
 async fn generate(arrival: Arrival) -> Result<Response> {
-    arrival.handle(|admitted| respond(admitted, api::generate::answer)).await
+    arrival.handle(gpt2_simple::route, |admitted| whole(admitted, gpt2_simple::answer)).await
 }
 
 async fn no_such_route(uri: Uri, body: Body) -> ApiError {

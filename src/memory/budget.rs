@@ -94,16 +94,17 @@ impl Budget {
 pub struct Reservation {
     budget: Arc<Budget>,
     held: AtomicUsize,
-    /// The part of `held` that is for the body and what it is parsed into.
-    input: AtomicUsize,
+    /// The parts of `held` that are for the body, and for what it is parsed into.
+    body: AtomicUsize,
+    parsed: AtomicUsize,
     /// The part of `held` that is set aside for the reply and not yet used.
     prepaid: AtomicUsize,
 }
 
 impl Reservation {
     pub fn new(budget: &Arc<Budget>) -> Self {
-        let [held, input, prepaid] = Default::default();
-        Self { budget: Arc::clone(budget), held, input, prepaid }
+        let [held, body, parsed, prepaid] = Default::default();
+        Self { budget: Arc::clone(budget), held, body, parsed, prepaid }
     }
 
     pub fn grow(&self, bytes: usize) -> Result<()> {
@@ -122,12 +123,21 @@ impl Reservation {
         self.budget.give_back(bytes);
     }
 
-    /// Sets what the request's input takes now, as it arrives, is parsed and is freed.
-    pub fn set_input(&self, bytes: usize) -> Result<()> {
-        let before = self.input.load(Relaxed);
+    /// Sets what the body takes now, as it arrives.
+    pub fn set_body(&self, bytes: usize) -> Result<()> {
+        self.resize(&self.body, bytes)
+    }
+
+    /// Sets what the parsed body takes now: the worst case while it is being parsed, and then its real size.
+    pub fn set_parsed(&self, bytes: usize) -> Result<()> {
+        self.resize(&self.parsed, bytes)
+    }
+
+    fn resize(&self, part: &AtomicUsize, bytes: usize) -> Result<()> {
+        let before = part.load(Relaxed);
         self.grow(bytes.saturating_sub(before))?;
         self.shrink(before.saturating_sub(bytes));
-        self.input.store(bytes, Relaxed);
+        part.store(bytes, Relaxed);
         Ok(())
     }
 
@@ -208,9 +218,9 @@ mod tests {
     fn input_and_loans_are_returned_before_the_request_ends() {
         let budget = Budget::new(100);
         let request = Arc::new(Reservation::new(&budget));
-        request.set_input(70).unwrap();
-        assert!(request.borrow(31).is_err() && request.set_input(101).is_err());
-        request.set_input(10).unwrap();
+        request.set_body(70).unwrap();
+        assert!(request.borrow(31).is_err() && request.set_body(101).is_err());
+        request.set_body(10).unwrap();
         let loan = request.borrow(90).unwrap();
         assert_eq!(budget.used(), 100);
         drop(loan);

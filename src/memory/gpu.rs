@@ -1,8 +1,8 @@
-//! The same for the GPU's memory, which has a limit of its own.
+//! The plan for the GPU's memory, which has a limit of its own.
 
 use std::fmt;
 
-use super::{DEFAULT_CONTEXTS, Demand, LimitTooSmall, Mebibytes, write_rows};
+use super::{DEFAULT_CONTEXTS, LimitTooSmall, Mebibytes, PlanInputs, write_rows};
 use crate::backend::{BLOCK_TOKENS, GpuFootprint};
 
 #[derive(Debug, Clone, Copy)]
@@ -12,7 +12,7 @@ pub struct GpuPlan {
     pub limit: Option<usize>,
 }
 
-impl Demand {
+impl PlanInputs {
     fn smallest_gpu_plan(&self) -> Option<GpuPlan> {
         let footprint = self.backend.gpu_footprint(&self.model, self.capacity())?;
         Some(GpuPlan { footprint, kv_blocks: self.context_blocks(), limit: None })

@@ -2,6 +2,7 @@
 
 mod budget;
 mod gpu;
+mod limit;
 
 use std::fmt;
 
@@ -9,7 +10,8 @@ pub use self::budget::{
     Budget, BudgetError, Loan, REQUEST_BYTES, Reservation, heap_bytes, parsing_bytes, quoting_bytes,
 };
 pub use self::gpu::GpuPlan;
-use crate::backend::{BLOCK_TOKENS, Capacity, Kind, Precision};
+pub use self::limit::Limit;
+use crate::backend::{BLOCK_TOKENS, BackendChoice, Capacity, Precision};
 use crate::checkpoint::Architecture;
 use crate::engine;
 
@@ -53,24 +55,14 @@ const KERNEL_THREAD_BYTES: usize = 128 * 1024;
 /// The tokenizer's maps, for each entry of the vocabulary. Measured, with a margin.
 const TOKENIZER_BYTES_PER_TOKEN: usize = 240;
 
+/// Everything that a plan depends on, apart from the limit.
 #[derive(Debug, Clone, Copy)]
-pub struct Demand {
+pub struct PlanInputs {
     pub model: Architecture,
-    pub backend: Kind,
+    pub backend: BackendChoice,
     pub threads: usize,
     pub max_batch: usize,
     pub max_queue: usize,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Limit {
-    None,
-    /// `--memory-limit`: the KV pool takes what is left.
-    Chosen(usize),
-    /// The container's: the default plan shrinks to fit it.
-    Cgroup(usize),
-    /// No limit, but the plan is still no use if the machine cannot hold it.
-    Machine(usize),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -90,7 +82,7 @@ pub struct Plan {
 #[error("{0}")]
 pub struct LimitTooSmall(String);
 
-impl Demand {
+impl PlanInputs {
     pub fn capacity(&self) -> Capacity {
         engine::capacity(self.max_batch, self.threads)
     }
@@ -135,7 +127,7 @@ impl Demand {
             Limit::Cgroup(bytes) => (bytes, "this container's memory limit"),
             Limit::Machine(bytes) => (bytes, "this machine's memory"),
         };
-        let too_small = || self.too_small(source, bytes, |demand| demand.smallest_plan().total_bytes());
+        let too_small = || self.too_small(source, bytes, |inputs| inputs.smallest_plan().total_bytes());
         let spare = bytes.checked_sub(plan.total_bytes()).ok_or_else(too_small)?;
         let (spare, contexts) = match limit {
             Limit::Chosen(_) => (spare, self.max_batch),
@@ -154,12 +146,12 @@ impl Demand {
     }
 
     fn too_small(&self, source: &str, bytes: usize, least_bytes: impl Fn(&Self) -> usize) -> LimitTooSmall {
-        let needed = |demand: Demand| least_bytes(&demand).div_ceil(MIB);
+        let needed = |inputs: PlanInputs| least_bytes(&inputs).div_ceil(MIB);
         let mut ways = Vec::new();
         for precision in [Precision::F16, Precision::Int8] {
             let smaller = needed(Self { backend: self.backend.at(precision), ..*self });
             if smaller < needed(*self) {
-                let native = if self.backend == Kind::Candle { "--backend native " } else { "" };
+                let native = if self.backend == BackendChoice::Candle { "--backend native " } else { "" };
                 ways.push(format!("{native}--precision {precision} ({smaller}MiB)"));
             }
         }
@@ -240,24 +232,24 @@ mod tests {
     use super::*;
     use crate::testing;
 
-    fn demand(precision: Precision, (layers, width, heads): (usize, usize, usize)) -> Demand {
+    fn inputs(precision: Precision, (layers, width, heads): (usize, usize, usize)) -> PlanInputs {
         let shape = testing::checkpoint("plain").architecture;
         let model = Architecture { vocab: 50257, context: 1024, width, mlp_width: 4 * width, layers, heads, ..shape };
-        Demand { model, backend: Kind::Native(precision), threads: 2, max_batch: 32, max_queue: 256 }
+        PlanInputs { model, backend: BackendChoice::Native(precision), threads: 2, max_batch: 32, max_queue: 256 }
     }
 
     const SMALL: (usize, usize, usize) = (12, 768, 12);
 
     #[test]
     fn the_promised_limits_hold_their_models() {
-        assert!(demand(Precision::F16, SMALL).plan(Limit::Chosen(448 * MIB), None).is_ok());
-        assert!(demand(Precision::Int8, SMALL).plan(Limit::Chosen(256 * MIB), None).is_ok());
-        assert!(demand(Precision::Int8, (48, 1600, 25)).plan(Limit::Chosen(2048 * MIB), None).is_ok());
+        assert!(inputs(Precision::F16, SMALL).plan(Limit::Chosen(448 * MIB), None).is_ok());
+        assert!(inputs(Precision::Int8, SMALL).plan(Limit::Chosen(256 * MIB), None).is_ok());
+        assert!(inputs(Precision::Int8, (48, 1600, 25)).plan(Limit::Chosen(2048 * MIB), None).is_ok());
     }
 
     #[test]
     fn the_pool_grows_only_for_a_chosen_limit() {
-        let contexts = |limit| demand(Precision::F16, SMALL).plan(limit, None).unwrap().kv_blocks / 64;
+        let contexts = |limit| inputs(Precision::F16, SMALL).plan(limit, None).unwrap().kv_blocks / 64;
         assert_eq!(contexts(Limit::None), 8);
         assert_eq!(contexts(Limit::Cgroup(8192 * MIB)), 8);
         assert_eq!(contexts(Limit::Cgroup(512 * MIB)), 2);
@@ -267,11 +259,11 @@ mod tests {
 
     #[test]
     fn a_refusal_names_the_smallest_limit_that_works() {
-        let demand = demand(Precision::F32, SMALL);
-        let message = demand.plan(Limit::Chosen(100 * MIB), None).unwrap_err().to_string();
+        let inputs = inputs(Precision::F32, SMALL);
+        let message = inputs.plan(Limit::Chosen(100 * MIB), None).unwrap_err().to_string();
         let smallest: usize = message.split("works is ").nth(1).unwrap().split("MiB").next().unwrap().parse().unwrap();
-        assert!(demand.plan(Limit::Chosen(smallest * MIB), None).is_ok());
-        assert!(demand.plan(Limit::Chosen((smallest - 1) * MIB), None).is_err());
+        assert!(inputs.plan(Limit::Chosen(smallest * MIB), None).is_ok());
+        assert!(inputs.plan(Limit::Chosen((smallest - 1) * MIB), None).is_err());
         assert!(message.contains("--precision f16") && message.contains("--precision int8"), "{message}");
     }
 
@@ -280,7 +272,7 @@ mod tests {
 
         #[test]
         fn a_plan_never_passes_its_limit(bytes in 380 * MIB..4096 * MIB) {
-            let plan = demand(Precision::F16, SMALL).plan(Limit::Chosen(bytes), None).unwrap();
+            let plan = inputs(Precision::F16, SMALL).plan(Limit::Chosen(bytes), None).unwrap();
             prop_assert!(plan.total_bytes() <= bytes && plan.kv_blocks >= 64);
         }
     }

@@ -1,19 +1,19 @@
 //! From one row of logits to a token, and to log-probabilities. The sampler and the scorer never allocate once built.
 
+mod device;
 mod logprobs;
 mod penalties;
-mod remote;
 mod sampler;
 mod spans;
 #[cfg(test)]
 mod tests;
 
+pub use device::DeviceSampler;
 pub use logprobs::{Logprobs, Scorer};
-pub use remote::Remote;
 pub use sampler::{Draw, Sampler};
 
 /// The most alternatives that can be reported for one position.
-pub const MAX_TOP_LOGPROBS: usize = crate::backend::DIGEST_TOP;
+pub const MAX_TOP_LOGPROBS: usize = crate::backend::MAX_DEVICE_TOP_LOGPROBS;
 /// Below this, a temperature is as good as zero and its reciprocal could overflow.
 const GREEDY_TEMPERATURE: f32 = 1e-6;
 

@@ -24,7 +24,7 @@ pub enum Purpose {
     Render(Arc<Reservation>, Loan),
 }
 
-pub struct Job {
+pub struct PendingCall {
     payload: Vec<u8>,
     allowance: usize,
     purpose: Purpose,
@@ -40,7 +40,7 @@ pub async fn stop(process: &mut Option<Process>) -> Option<ExitStatus> {
     process.take()?.stop().await.ok()
 }
 
-impl Job {
+impl PendingCall {
     pub fn new(call: &Call, allowance: usize, purpose: Purpose) -> io::Result<Self> {
         Ok(Self { payload: call.encode()?, allowance, purpose })
     }

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
-use self::job::{Job, Purpose};
+use self::job::{PendingCall, Purpose};
 use self::process::Process;
 use self::protocol::Call;
 pub use self::protocol::{ARGUMENT, MaskCall, Sharing, Source};
@@ -85,7 +85,7 @@ impl Sandbox {
     pub async fn mask(&self, call: MaskCall<'_>, memory: &Arc<GrammarMemory>, encoder: &Arc<Encoder>) -> Result<Mask> {
         let process = self.take_turn().await;
         let purpose = Purpose::Mask(Arc::clone(memory), Arc::clone(encoder));
-        let answer = run(process, Job::new(&Call::Mask(call), memory.allowance, purpose)?).await?;
+        let answer = run(process, PendingCall::new(&Call::Mask(call), memory.allowance, purpose)?).await?;
         Ok(Mask { words: bytemuck::pod_collect_to_vec(&answer.bytes), needed_restart: answer.needed_restart })
     }
 
@@ -93,7 +93,8 @@ impl Sandbox {
     pub async fn forget(&self, grammar: u64, sequence: Option<usize>, memory: &Arc<GrammarMemory>) {
         let process = self.take_turn().await;
         if process.is_some()
-            && let Ok(job) = Job::new(&Call::Forget { grammar, sequence }, 0, Purpose::Forget(Arc::clone(memory)))
+            && let Ok(job) =
+                PendingCall::new(&Call::Forget { grammar, sequence }, 0, Purpose::Forget(Arc::clone(memory)))
         {
             let _ = run(process, job).await;
         }
@@ -105,7 +106,8 @@ impl Sandbox {
         let (allowance, call) = (rendering.usual_bytes(), Call::Render(rendering));
         // There is a copy of the call on each side of the pipe.
         let loan = memory.borrow(allowance + 2 * call.length()?)?;
-        let answer = run(process, Job::new(&call, allowance, Purpose::Render(Arc::clone(memory), loan))?).await?;
+        let answer =
+            run(process, PendingCall::new(&call, allowance, Purpose::Render(Arc::clone(memory), loan))?).await?;
         Ok((String::from_utf8(answer.bytes).map_err(io::Error::other)?, answer.loan))
     }
 
@@ -120,7 +122,7 @@ impl Sandbox {
 }
 
 /// The job has a task of its own, so that a caller who leaves does not leave the child in the middle of a call.
-async fn run(mut process: OwnedMutexGuard<Option<Process>>, job: Job) -> Result<job::Answer> {
+async fn run(mut process: OwnedMutexGuard<Option<Process>>, job: PendingCall) -> Result<job::Answer> {
     let (mut sender, receiver) = oneshot::channel();
     tokio::spawn(async move {
         let abandoned = async {

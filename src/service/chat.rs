@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::prompt::Tail;
-use super::{Result, Service, ServiceError};
+use super::{Result, ServedModel, ServiceError};
 use crate::memory::{Loan, Reservation};
 use crate::sandbox::SandboxError;
 use crate::text::{Message, Turn, defuse_special_tokens};
@@ -11,14 +11,14 @@ use crate::text::{Message, Turn, defuse_special_tokens};
 const FIELD: &str = "messages";
 
 struct Conversation<'a> {
-    service: &'a Service,
+    service: &'a ServedModel,
     messages: Vec<Message>,
     /// It marks where the messages spell a special token.
     separator: char,
     memory: &'a Arc<Reservation>,
 }
 
-impl Service {
+impl ServedModel {
     /// Fills `tail` with the prompt, less as few of the oldest turns as bring it within `room` tokens. System messages
     /// and the last turn always stay, so it can be longer than that.
     pub(super) async fn fit_chat(
@@ -70,7 +70,7 @@ impl Conversation<'_> {
     }
 
     async fn render_from(&self, first: usize) -> Result<(String, Option<Loan>)> {
-        let Service { template, sandbox, .. } = self.service;
+        let ServedModel { template, sandbox, .. } = self.service;
         let _turns_loan = self.memory.borrow(2 * self.messages.len() * size_of::<Turn>())?;
         let kept =
             self.messages.iter().enumerate().filter(|(index, message)| *index >= first || message.role == "system");

@@ -1,14 +1,14 @@
 //! Pooled last hidden states.
 
 use super::prompt::{Tail, check_text_count, prompts_bytes};
-use super::{Prompt, Result, Service, ServiceError, Ticket};
-use crate::engine::{Pooling, Reader, Request, Task, Work};
+use super::{Prompt, Result, ServedModel, ServiceError, Ticket};
+use crate::engine::{MailboxReader, Operation, Pooling, Request, Task};
 
 /// A float's usual length in JSON.
 const FLOAT_TEXT_BYTES: usize = 14;
 
 pub struct Embeddings {
-    reader: Reader,
+    reader: MailboxReader,
     pub prompt_tokens: usize,
 }
 
@@ -18,7 +18,7 @@ impl Embeddings {
     }
 }
 
-impl Service {
+impl ServedModel {
     /// `truncate` keeps only that many tokens from the end of each input.
     pub async fn embed(
         &self,
@@ -28,7 +28,7 @@ impl Service {
         truncate: Option<usize>,
     ) -> Result<Embeddings> {
         check_text_count(inputs.len())?;
-        ticket.charge_parsed(prompts_bytes(&inputs) + inputs.len() * size_of::<Task>())?;
+        ticket.memory.set_parsed(prompts_bytes(&inputs) + inputs.len() * size_of::<Task>())?;
         let (mut tasks, mut tail) = (Vec::with_capacity(inputs.len()), Tail::new(self.context()));
         for input in inputs {
             self.read_prompt(&mut tail, "input", input, &ticket.memory).await?;
@@ -46,7 +46,7 @@ impl Service {
         }
         ticket.memory.prepay(tasks.len() * self.width() * FLOAT_TEXT_BYTES)?;
         let prompt_tokens = tasks.iter().map(|task| task.prompt.len()).sum();
-        let request = Request { work: Work { pooling: Some(pooling), ..Work::default() }, tasks };
+        let request = Request { operation: Operation::Embed(pooling), tasks };
         Ok(Embeddings { reader: self.run_whole(request, ticket).await?, prompt_tokens })
     }
 }

@@ -32,6 +32,14 @@ impl ServiceError {
         Self::Invalid { field, problem: problem.to_string() }
     }
 
+    /// For a protocol that calls the field `name` by the name `own`.
+    pub fn with_field_name(self, name: &str, own: &'static str) -> Self {
+        match self {
+            Self::Invalid { field, problem } if field == name => Self::Invalid { field: own, problem },
+            other => other,
+        }
+    }
+
     /// `explain` words a fault of the grammar or the template in `field`.
     pub(super) fn of_sandbox(error: SandboxError, field: &'static str, explain: fn(SandboxError) -> String) -> Self {
         match error {

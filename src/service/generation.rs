@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::error::check_range;
 use super::prompt::{Tail, prompts_bytes, texts_bytes};
 use super::reply::{PromptInfo, Reply, Style};
-use super::{Constraint, Prompt, Result, Service, ServiceError, Ticket};
-use crate::engine::{Report, Request, Task, Work};
+use super::{Constraint, Prompt, Result, ServedModel, ServiceError, Ticket};
+use crate::engine::{DecodeParams, LogprobParams, Operation, Request, Task};
 use crate::memory::{Reservation, heap_bytes};
 use crate::sampling::{MAX_TOP_LOGPROBS, Sampling};
 use crate::text::{END_OF_TEXT, Message};
@@ -21,13 +21,13 @@ const MAX_SLIDING_TOKENS: usize = 16_384;
 
 #[derive(Debug, Clone)]
 pub enum Input {
-    /// With the name of the field they came from.
+    /// The name of the field that they came from, and the prompts.
     Prompts(&'static str, Vec<Prompt>),
     Chat(Vec<Message>),
 }
 
 impl Input {
-    /// What it holds.
+    /// The heap memory that the input holds.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Prompts(_, prompts) => prompts_bytes(prompts),
@@ -44,7 +44,7 @@ pub struct Generation {
     pub input: Input,
     pub choices: usize,
     pub max_tokens: usize,
-    /// Its stop tokens are the request's own; the model's end tokens are added to them.
+    /// `sampling.stop_tokens` are the request's own. The model's end tokens are added later.
     pub sampling: Sampling,
     pub ignore_eos: bool,
     pub stops: Vec<String>,
@@ -84,7 +84,7 @@ impl Generation {
         context - max_tokens.min(context / 2)
     }
 
-    /// What it holds, with the copies of its settings that the reply and the worker get.
+    /// The heap memory that the request holds, with the copies of its settings that the reply and the worker get.
     fn bytes(&self) -> usize {
         let Sampling { logit_bias, stop_tokens, .. } = &self.sampling;
         let lists = logit_bias.capacity() * size_of::<(u32, f32)>() + 2 * stop_tokens.capacity() * size_of::<u32>();
@@ -93,7 +93,7 @@ impl Generation {
             + self.constraint.as_ref().map_or(0, Constraint::bytes)
     }
 
-    fn validate(&self, service: &Service) -> Result<()> {
+    fn validate(&self, service: &ServedModel) -> Result<()> {
         let sampling = &self.sampling;
         check_range("n", self.choices, 1, MAX_CHOICES)?;
         check_range("temperature", sampling.temperature, 0.0, 100.0)?;
@@ -132,10 +132,10 @@ impl Generation {
     }
 }
 
-impl Service {
+impl ServedModel {
     pub async fn generate(&self, ticket: Ticket, mut generation: Generation) -> Result<Reply> {
         generation.validate(self)?;
-        ticket.charge_parsed(generation.bytes())?;
+        ticket.memory.set_parsed(generation.bytes())?;
         let (memory, progress) = (Arc::clone(&ticket.memory), Arc::clone(&ticket.progress));
         let (style, constraint) = (self.style(&generation), generation.constraint.take());
         let prompts = self.take_prompts(&mut generation, &memory).await?;
@@ -203,8 +203,9 @@ impl Service {
         if !generation.ignore_eos {
             sampling.stop_tokens.extend(&self.tokenizer.end_tokens);
         }
-        let report = style.top_logprobs.map(|top| Report { top: top.min(self.tokenizer.vocabulary.len()), set: None });
-        let scores_prompt = style.echo && report.is_some();
+        let logprobs =
+            style.top_logprobs.map(|top| LogprobParams { top: top.min(self.tokenizer.vocabulary.len()), set: None });
+        let scores_prompt = style.echo && logprobs.is_some();
         let task = |prompt: &PromptInfo, choice: usize| Task {
             prompt: Arc::clone(&prompt.ids),
             score_from: if scores_prompt { 1 } else { prompt.ids.len() },
@@ -214,7 +215,7 @@ impl Service {
         let incremental = generation.streamed || constrained || !style.stops.is_empty();
         Request {
             tasks: prompts.iter().flat_map(|prompt| (0..choices).map(|choice| task(prompt, choice))).collect(),
-            work: Work { sampling, report, pooling: None, slide, constrained, incremental },
+            operation: Operation::Decode(DecodeParams { sampling, logprobs, slide, constrained, incremental }),
         }
     }
 }

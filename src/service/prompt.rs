@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{MAX_SEQUENCES, Result, Service, ServiceError};
+use super::{MAX_SEQUENCES, Result, ServedModel, ServiceError};
 use crate::memory::{Reservation, heap_bytes};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -65,7 +65,7 @@ pub(super) fn check_text_count(count: usize) -> Result<()> {
     }
 }
 
-impl Service {
+impl ServedModel {
     /// Fills `tail` with the prompt's tokens.
     pub(super) async fn read_prompt(
         &self,

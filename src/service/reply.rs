@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Progress, Result, ServiceError};
-use crate::engine::{Failure, Finish, Output, Reader, Record, Task};
+use super::{RequestProgress, Result, ServiceError};
+use crate::engine::{Failure, Finish, MailboxReader, SequenceOutput, Task, TokenRecord};
 use crate::memory::{Reservation, heap_bytes};
 use crate::text::{TextStream, Tokenizer, Utf8Decoder};
 
@@ -75,9 +75,9 @@ impl Delta {
             + self.tokens.iter().map(|token| heap_bytes(size_of_val(&*token.top))).sum::<usize>()
     }
 
-    fn add_token(&mut self, id: u32, offset: usize, record: Option<Record>) {
-        let top = record.into_iter().flat_map(Record::top).collect();
-        self.tokens.push(ScoredToken { id, offset, logprob: record.and_then(Record::logprob), top });
+    fn add_token(&mut self, id: u32, offset: usize, record: Option<TokenRecord>) {
+        let top = record.into_iter().flat_map(TokenRecord::top).collect();
+        self.tokens.push(ScoredToken { id, offset, logprob: record.and_then(TokenRecord::logprob), top });
     }
 }
 
@@ -98,9 +98,9 @@ struct Choice {
 }
 
 pub struct Reply {
-    reader: Reader,
+    reader: MailboxReader,
     pub memory: Arc<Reservation>,
-    progress: Arc<Progress>,
+    progress: Arc<RequestProgress>,
     tokenizer: Arc<Tokenizer>,
     prompts: Vec<PromptInfo>,
     style: Style,
@@ -112,9 +112,9 @@ pub struct Reply {
 
 impl Reply {
     pub(super) fn new(
-        reader: Reader,
+        reader: MailboxReader,
         memory: Arc<Reservation>,
-        progress: Arc<Progress>,
+        progress: Arc<RequestProgress>,
         tokenizer: Arc<Tokenizer>,
         prompts: Vec<PromptInfo>,
         style: Style,
@@ -145,7 +145,13 @@ impl Reply {
     pub fn usage(&self) -> Usage {
         Usage {
             prompt_tokens: self.prompts.iter().map(|prompt| prompt.ids.len()).sum(),
-            cached_tokens: self.reader.outputs.iter().step_by(self.style.choices).map(Output::cached_tokens).sum(),
+            cached_tokens: self
+                .reader
+                .outputs
+                .iter()
+                .step_by(self.style.choices)
+                .map(SequenceOutput::cached_tokens)
+                .sum(),
             completion_tokens: self.choices.iter().map(|choice| choice.generated).sum(),
         }
     }
@@ -221,7 +227,7 @@ impl Choice {
     fn take_prompt(
         &mut self,
         prompt: &PromptInfo,
-        output: &Output,
+        output: &SequenceOutput,
         style: &Style,
         tokenizer: &Tokenizer,
         delta: &mut Delta,
@@ -242,10 +248,17 @@ impl Choice {
         }
     }
 
-    fn take_token(&mut self, record: Record, reader: &Reader, style: &Style, tokenizer: &Tokenizer, delta: &mut Delta) {
-        let (id, sampling) = (record.token(), &reader.work.sampling);
+    fn take_token(
+        &mut self,
+        record: TokenRecord,
+        reader: &MailboxReader,
+        style: &Style,
+        tokenizer: &Tokenizer,
+        delta: &mut Delta,
+    ) {
+        let (id, operation) = (record.token(), &reader.operation);
         let silent = tokenizer.end_tokens.contains(&id)
-            || sampling.stop_tokens.contains(&id)
+            || operation.stops_at(id)
             || (style.skip_special_tokens && tokenizer.vocabulary.is_special(id));
         let mut text = String::new();
         let offset = if silent {
@@ -257,7 +270,8 @@ impl Choice {
             delta.add_token(id, self.hidden_characters + offset, Some(record));
         }
         self.generated += 1;
-        if self.stream.push(&text, self.generated > sampling.min_tokens, &mut delta.text) {
+        let min_tokens = operation.decoding().map_or(0, |params| params.sampling.min_tokens);
+        if self.stream.push(&text, self.generated > min_tokens, &mut delta.text) {
             delta.finish = Some(FinishReason::Stop);
             reader.cancel(delta.index);
         }

@@ -2,11 +2,11 @@
 
 use std::sync::Weak;
 
-use super::{Result, Service, Ticket};
+use super::{Result, ServedModel, Ticket};
 
-impl Service {
+impl ServedModel {
     pub async fn tokenize(&self, ticket: Ticket, text: String) -> Result<Vec<u32>> {
-        ticket.charge_parsed(text.capacity())?;
+        ticket.memory.set_parsed(text.capacity())?;
         // It does not wait for the model, so it has started.
         ticket.progress.mailbox.get_or_init(Weak::new);
         self.encode("prompt", &text, &ticket.memory).await
@@ -15,7 +15,7 @@ impl Service {
     pub fn detokenize(&self, ticket: &Ticket, ids: Vec<u32>) -> Result<String> {
         self.check_ids("tokens", ids.iter().copied())?;
         let vocabulary = &self.tokenizer.vocabulary;
-        ticket.charge_parsed(ids.capacity() * size_of::<u32>() + vocabulary.decoding_bytes(&ids))?;
+        ticket.memory.set_parsed(ids.capacity() * size_of::<u32>() + vocabulary.decoding_bytes(&ids))?;
         Ok(vocabulary.decode(&ids))
     }
 }

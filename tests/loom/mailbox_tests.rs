@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::explore;
-use crate::mailbox::{Finish, Mailbox, Reader};
+use crate::mailbox::{Finish, Mailbox, MailboxReader};
 use crate::modelled::{block_on, thread};
-use crate::request::{EngineConfig, Logprobs, Report, Request, Task, Work};
+use crate::request::{EngineConfig, Logprobs, Operation, Request, Task};
 
 const TOKENS: [u32; 2] = [7, 9];
 
-fn converse(report: Option<Report>, worker: impl FnOnce(&Mailbox), reader: fn(Reader)) {
+fn converse(top: Option<usize>, worker: impl FnOnce(&Mailbox), reader: fn(MailboxReader)) {
     let task = Task { prompt: vec![0], score_from: 1, max_tokens: TOKENS.len() };
-    let request = Request { work: Work { report }, tasks: vec![task] };
+    let request = Request { operation: Operation { top }, tasks: vec![task] };
     let mailbox = Arc::new(Mailbox::new(&request, &EngineConfig, thread::current(), Box::new(())));
-    let held = Reader(Arc::clone(&mailbox));
+    let held = MailboxReader(Arc::clone(&mailbox));
     let reading = loom::thread::spawn(move || reader(held));
     worker(&mailbox);
     reading.join().unwrap();
@@ -43,7 +43,7 @@ fn a_reader_sees_whole_records_and_all_of_them_once_it_sees_the_finish() {
         assert!(output.end(Finish::Length) && !output.end(Finish::Cancelled));
         mailbox.wake_readers();
     };
-    let reader = |reader: Reader| {
+    let reader = |reader: MailboxReader| {
         let (output, mut tokens) = (&reader.outputs[0], Vec::new());
         wait_until(&reader, || {
             let finish = output.finish();
@@ -57,7 +57,7 @@ fn a_reader_sees_whole_records_and_all_of_them_once_it_sees_the_finish() {
         });
         assert_eq!((&tokens[..], output.finish()), (&TOKENS[..], Some(Finish::Length)));
     };
-    explore(3, move || converse(Some(Report { top: 1 }), worker, reader));
+    explore(3, move || converse(Some(1), worker, reader));
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn each_token_is_drawn_under_its_own_mask() {
             mailbox.wake_readers();
         }
     };
-    let reader = |reader: Reader| {
+    let reader = |reader: MailboxReader| {
         for (index, token) in TOKENS.into_iter().enumerate() {
             reader.allow(0, &[1 << token]);
             wait_until(&reader, || reader.outputs[0].len() > index);
@@ -100,7 +100,7 @@ fn a_reader_that_waits_for_the_finish_gets_every_token() {
         mailbox.outputs[0].end(Finish::StopToken);
         mailbox.wake_readers();
     };
-    let reader = |reader: Reader| {
+    let reader = |reader: MailboxReader| {
         block_on(reader.until_finished());
         let output = &reader.outputs[0];
         assert_eq!(Vec::from_iter((0..output.len()).map(|index| output.record(index).token())), TOKENS);

@@ -3,18 +3,17 @@
 pub struct EngineConfig;
 
 #[derive(Clone)]
-pub struct Report {
-    pub top: usize,
+pub struct Operation {
+    pub top: Option<usize>,
 }
 
-#[derive(Clone)]
-pub struct Work {
-    pub report: Option<Report>,
-}
+impl Operation {
+    pub fn record_words(&self) -> usize {
+        crate::mailbox::TokenRecord::words(self.top)
+    }
 
-impl Work {
     pub fn output_words(&self, task: &Task, _: &EngineConfig) -> usize {
-        task.max_tokens * crate::mailbox::Record::words(self.report.as_ref())
+        task.max_tokens * self.record_words()
     }
 
     pub fn mask_words(&self, _: &EngineConfig) -> usize {
@@ -29,7 +28,7 @@ pub struct Task {
 }
 
 pub struct Request {
-    pub work: Work,
+    pub operation: Operation,
     pub tasks: Vec<Task>,
 }
 

@@ -18,6 +18,7 @@ mod gpt2;
 mod gpu;
 mod harness;
 mod hub;
+mod layering;
 mod library;
 mod load;
 mod operation;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::block::CACHE_LINE_BYTES;
+use super::slab::CACHE_LINE_BYTES;
 use crate::platform::Pages;
 
 /// A place for some `T`s in an [`Arena`].
@@ -23,11 +23,11 @@ impl<T> Span<T> {
 }
 
 #[derive(Default)]
-pub struct Layout {
+pub struct ArenaPlan {
     bytes: usize,
 }
 
-impl Layout {
+impl ArenaPlan {
     pub fn reserve<T>(&mut self, length: usize) -> Span<T> {
         let span = Span { start_byte: self.bytes, length, element: PhantomData };
         self.bytes = span.bytes().end.next_multiple_of(CACHE_LINE_BYTES);

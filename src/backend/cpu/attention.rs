@@ -7,11 +7,11 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::Cpu;
-use super::block::CACHE_LINE_BYTES;
 use super::math::{self, Float};
 use super::matrix::{STRIP, padded};
 use super::pool::Divided;
 use super::simd::{self, Kernel, LANES, Lanes, Simd, TILE_ROWS, TileKernel};
+use super::slab::CACHE_LINE_BYTES;
 use crate::backend::{BLOCK_TOKENS, Batch, Segment, Want};
 use crate::checkpoint::Architecture;
 

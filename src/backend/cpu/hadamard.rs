@@ -3,8 +3,8 @@
 
 use std::array::from_fn;
 
-use super::block::{GROUP, Group};
 use super::simd::{LANES, Lanes, Portable, Simd};
+use super::slab::{GROUP, Group};
 
 #[inline(always)]
 pub fn transform<S: Simd>(simd: S, x: &Group<f32>) -> Group<f32> {

@@ -1,23 +1,23 @@
 //! A table of token vectors, which serves as the input embedding, the output head or both.
 
-use super::arena::{Arena, Layout, Span};
-use super::block::Block;
+use super::arena::{Arena, ArenaPlan, Span};
 use super::matrix::{Matrix, Slice};
 use super::simd::{Isa, LANES};
+use super::slab::Slab;
 use super::vector;
 use crate::backend::conditioning::{Conditioning, Moments, read_storable};
 use crate::checkpoint::{Architecture, Checkpoint, Result};
 
 #[derive(Clone, Copy)]
-pub struct Table<B> {
+pub struct TokenTable<B> {
     pub matrix: Matrix<B>,
     mean_row: Span<f32>,
     mean_hidden: Span<f32>,
     inverse_scales: Span<f32>,
 }
 
-impl<B: Block> Table<B> {
-    pub fn reserve(layout: &mut Layout, model: &Architecture) -> Self {
+impl<B: Slab> TokenTable<B> {
+    pub fn reserve(layout: &mut ArenaPlan, model: &Architecture) -> Self {
         Self {
             matrix: Matrix::reserve(layout, model.width, model.vocab),
             mean_row: layout.reserve(model.width),

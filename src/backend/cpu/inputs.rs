@@ -1,11 +1,11 @@
 //! Rows of activations, in the form and order in which a matrix product reads them.
 
 use super::Cpu;
-use super::arena::{Carver, Layout, Span};
-use super::block::{Block, GROUP};
+use super::arena::{ArenaPlan, Carver, Span};
 use super::matrix::padded;
 use super::pool::Divided;
 use super::simd::{Kernel, Simd};
+use super::slab::{GROUP, Slab};
 
 /// Fewer rows than this are not worth handing to another thread.
 const ROWS_PER_TASK: usize = 4;
@@ -19,14 +19,14 @@ pub struct RowTerms {
 }
 
 #[derive(Clone, Copy)]
-pub struct InputSpans<B: Block> {
+pub struct InputSpans<B: Slab> {
     groups: Span<B::Input>,
     terms: Span<RowTerms>,
     staging: Span<f32>,
 }
 
-impl<B: Block> InputSpans<B> {
-    pub fn reserve(layout: &mut Layout, rows: usize, width: usize, threads: usize) -> Self {
+impl<B: Slab> InputSpans<B> {
+    pub fn reserve(layout: &mut ArenaPlan, rows: usize, width: usize, threads: usize) -> Self {
         Self {
             groups: layout.reserve(rows * width.div_ceil(GROUP)),
             terms: layout.reserve(rows),
@@ -41,22 +41,22 @@ impl<B: Block> InputSpans<B> {
 
 /// Rows that are ready to be multiplied.
 #[derive(Clone, Copy)]
-pub struct Encoded<'a, B: Block> {
-    /// `[group][row]`, so that the rows that meet one block lie together.
+pub struct Encoded<'a, B: Slab> {
+    /// `[group][row]`, so that the rows that meet one slab lie together.
     pub groups: &'a [B::Input],
     /// One for each row.
     pub terms: &'a [RowTerms],
 }
 
 /// Room for [`Encoded`] rows.
-pub struct Inputs<'a, B: Block> {
+pub struct Inputs<'a, B: Slab> {
     groups: &'a mut [B::Input],
     terms: &'a mut [RowTerms],
     /// One row for each thread.
     staging: &'a mut [f32],
 }
 
-impl<B: Block> Inputs<'_, B> {
+impl<B: Slab> Inputs<'_, B> {
     /// `write(row, out)` provides a row's `width` values and returns its offset.
     pub fn fill(
         &mut self,
@@ -98,14 +98,14 @@ pub fn for_each_row(cpu: &mut Cpu, buffer: &mut [f32], stride: usize, job: impl 
     cpu.pool.run(rows, |row, _| job(row, unsafe { buffer.part(row * stride..(row + 1) * stride) }));
 }
 
-struct Encode<'a, B: Block> {
+struct Encode<'a, B: Slab> {
     values: &'a [f32],
     groups: &'a Divided<'a, B::Input>,
     row: usize,
     rows: usize,
 }
 
-impl<B: Block> Kernel for Encode<'_, B> {
+impl<B: Slab> Kernel for Encode<'_, B> {
     /// The row's scale.
     type Output = f32;
 

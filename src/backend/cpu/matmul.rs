@@ -1,6 +1,6 @@
 //! The matrix product. Work is split over outputs and rows, never over a sum.
 //!
-//! A task is one strip of weights and a band of rows. It takes the strip's blocks in order, a short run at a time, and
+//! A task is one strip of weights and a band of rows. It takes the strip's slabs in order, a short run at a time, and
 //! passes every tile of the band over one run while that is in the first-level cache.
 
 use std::ops::Range;
@@ -9,12 +9,12 @@ use bytemuck::Zeroable;
 
 use super::Cpu;
 use super::arena::Arena;
-use super::block::{Block, CACHE_LINE_BYTES, FloatBlock, Group, PANELS, Panels, Prefetcher};
 use super::inputs::{Encoded, RowTerms};
 use super::math;
 use super::matrix::{Matrix, STRIP, padded};
 use super::pool::Divided;
 use super::simd::{Isa, Kernel, Lanes, Simd, TILE_ROWS, TileKernel};
+use super::slab::{CACHE_LINE_BYTES, FloatSlab, Group, PANELS, Panels, Prefetcher, Slab};
 use crate::checkpoint::Activation;
 
 /// How far ahead one tile prefetches: more than a run of any precision, which a narrow tile reads in several passes.
@@ -22,7 +22,7 @@ use crate::checkpoint::Activation;
 const PREFETCH_BYTES: usize = 18 * 1024;
 /// The most rows in a band.
 const BAND_ROWS: usize = 162;
-/// From this many tiles, arithmetic sets the pace rather than memory, and converting a block once for all of them pays.
+/// From this many tiles, arithmetic sets the pace rather than memory, and converting a slab once for all of them pays.
 const MANY_TILES: usize = 4;
 
 /// One thread's scratch.
@@ -31,12 +31,12 @@ const MANY_TILES: usize = 4;
 pub struct Workspace {
     /// `[row][output]`
     sums: [Group<f32>; BAND_ROWS],
-    widened: FloatBlock<f32>,
+    widened: FloatSlab<f32>,
 }
 
 /// What happens to `inputs * weights + bias`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Finish {
+pub enum Epilogue {
     Store,
     Activate(Activation),
     /// A residual connection.
@@ -44,21 +44,21 @@ pub enum Finish {
 }
 
 /// `out` is `[row][padded(outputs)]`.
-pub fn multiply<B: Block>(
+pub fn multiply<B: Slab>(
     cpu: &mut Cpu,
     inputs: Encoded<B>,
     arena: &Arena,
     matrix: &Matrix<B>,
-    finish: Finish,
+    epilogue: Epilogue,
     out: &mut [f32],
 ) {
     let (isa, out, strips) = (cpu.isa, Divided::new(out.as_chunks_mut().0), padded(matrix.outputs) / STRIP);
-    for_each_band(cpu, inputs, arena, matrix, &|band| isa.run(Write { band, finish, out: &out, strips }));
+    for_each_band(cpu, inputs, arena, matrix, &|band| isa.run(Write { band, epilogue, out: &out, strips }));
 }
 
 /// Activates the product, and encodes it in `space` as the next product's inputs. A strip of outputs is a group of
 /// inputs, so this saves a pass over the rows for any precision that needs no scale for a whole row.
-pub fn multiply_and_encode<'a, B: Block>(
+pub fn multiply_and_encode<'a, B: Slab>(
     cpu: &mut Cpu,
     inputs: Encoded<'a, B>,
     arena: &Arena,
@@ -84,15 +84,15 @@ struct Band<'a> {
     bias: &'a Group<f32>,
 }
 
-fn for_each_band<B: Block>(
+fn for_each_band<B: Slab>(
     cpu: &mut Cpu,
     inputs: Encoded<B>,
     arena: &Arena,
     matrix: &Matrix<B>,
-    finish: &(dyn Fn(Band) + Sync),
+    epilogue: &(dyn Fn(Band) + Sync),
 ) {
-    let (blocks, bias) = (arena.get(matrix.blocks), arena.get(matrix.bias).as_chunks().0);
-    let (isa, all_rows, strips, strip_blocks) = (cpu.isa, inputs.terms.len(), bias.len(), matrix.groups());
+    let (slabs, bias) = (arena.get(matrix.slabs), arena.get(matrix.bias).as_chunks().0);
+    let (isa, all_rows, strips, strip_slabs) = (cpu.isa, inputs.terms.len(), bias.len(), matrix.groups());
     // With many threads a narrow matrix has too few strips to go round, so its rows are shared out too.
     let bands = (2 * cpu.pool.threads()).div_ceil(strips).min(all_rows.div_ceil(TILE_ROWS));
     let bands = bands.max(all_rows.div_ceil(BAND_ROWS));
@@ -105,18 +105,18 @@ fn for_each_band<B: Block>(
         let Workspace { sums, widened } = unsafe { &mut workspaces.part(thread..thread + 1)[0] };
         let (sums, tiling) = (&mut sums[..rows.len()], Tiling::new(rows.len()));
         sums.fill([0.0; STRIP]);
-        let runs = blocks[strip * strip_blocks..][..strip_blocks].chunks(B::RUN);
+        let runs = slabs[strip * strip_slabs..][..strip_slabs].chunks(B::RUN);
         for (run, groups) in runs.zip(inputs.groups.chunks(B::RUN * all_rows)) {
             let inputs = Groups { values: &groups[rows.start..], stride: all_rows };
             let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES * tiling.tiles.min(2));
-            let block_bytes = if prefetches { size_of::<B>() } else { 0 };
+            let slab_bytes = if prefetches { size_of::<B>() } else { 0 };
             if tiling.tiles >= MANY_TILES {
-                tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, ahead, block_bytes);
+                tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, ahead, slab_bytes);
             } else {
-                tiling.accumulate(isa, run, inputs, sums, ahead, block_bytes);
+                tiling.accumulate(isa, run, inputs, sums, ahead, slab_bytes);
             }
         }
-        finish(Band { strip, terms: &inputs.terms[rows.clone()], rows, sums, bias: &bias[strip] });
+        epilogue(Band { strip, terms: &inputs.terms[rows.clone()], rows, sums, bias: &bias[strip] });
     });
 }
 
@@ -133,17 +133,17 @@ impl Tiling {
         Self { tiles, height: rows / tiles, rows_in_taller: rows % tiles * (rows / tiles + 1) }
     }
 
-    /// Adds a run's products to `sums`, and meanwhile fetches `block_bytes` for each block, from `ahead` on.
-    fn accumulate<B: Block>(
+    /// Adds a run's products to `sums`, and meanwhile fetches `slab_bytes` for each slab, from `ahead` on.
+    fn accumulate<B: Slab>(
         &self,
         isa: Isa,
         run: &[B],
         inputs: Groups<B::Input>,
         sums: &mut [Group<f32>],
         ahead: *const u8,
-        block_bytes: usize,
+        slab_bytes: usize,
     ) {
-        let step_bytes = block_bytes.div_ceil(self.tiles * size_of::<B>() / CACHE_LINE_BYTES);
+        let step_bytes = slab_bytes.div_ceil(self.tiles * size_of::<B>() / CACHE_LINE_BYTES);
         let prefetcher = &mut Prefetcher { address: ahead, step_bytes };
         for (height, rows) in
             [(self.height + 1, 0..self.rows_in_taller), (self.height, self.rows_in_taller..sums.len())]
@@ -156,23 +156,23 @@ impl Tiling {
     }
 }
 
-/// The inputs that meet a run's block `b` in row `r` are `values[b * stride + r]`.
+/// The inputs that meet a run's slab `b` in row `r` are `values[b * stride + r]`.
 #[derive(Clone, Copy)]
 struct Groups<'a, T> {
     values: &'a [T],
     stride: usize,
 }
 
-/// Tiles of one height by one run of blocks.
-struct Tiles<'a, B: Block> {
+/// Tiles of one height by one run of slabs.
+struct Tiles<'a, B: Slab> {
     run: &'a [B],
     inputs: Groups<'a, B::Input>,
     sums: &'a mut [Group<f32>],
     prefetcher: &'a mut Prefetcher,
 }
 
-impl<B: Block> TileKernel for Tiles<'_, B> {
-    /// A narrow tile reads each block twice, which pays only when many tiles share the wait for memory.
+impl<B: Slab> TileKernel for Tiles<'_, B> {
+    /// A narrow tile reads each slab twice, which pays only when many tiles share the wait for memory.
     fn needs_spare_registers(&self) -> bool {
         B::SHORT_SUMS && self.sums.len() >= MANY_TILES * TILE_ROWS
     }
@@ -191,10 +191,10 @@ impl<B: Block> TileKernel for Tiles<'_, B> {
                         sums[row][panel] = simd.load(&stored[row][part * P + panel]);
                     }
                 }
-                for (index, block) in run.iter().enumerate() {
+                for (index, slab) in run.iter().enumerate() {
                     let x =
                         inputs.values[index * inputs.stride + tile * R..].first_chunk().expect("the rows were filled");
-                    block.accumulate::<S, R, P>(simd, part * P, x, &mut sums, &mut prefetcher);
+                    slab.accumulate::<S, R, P>(simd, part * P, x, &mut sums, &mut prefetcher);
                 }
                 for row in 0..R {
                     for panel in 0..P {
@@ -209,7 +209,7 @@ impl<B: Block> TileKernel for Tiles<'_, B> {
 
 struct Write<'a> {
     band: Band<'a>,
-    finish: Finish,
+    epilogue: Epilogue,
     /// `[row][strip]`
     out: &'a Divided<'a, Group<f32>>,
     strips: usize,
@@ -220,24 +220,24 @@ impl Kernel for Write<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { band, finish, out, strips } = self;
+        let Self { band, epilogue, out, strips } = self;
         for ((row, sums), terms) in band.rows.zip(&*band.sums).zip(band.terms) {
             let index = row * strips + band.strip;
             // SAFETY: tasks have distinct pairs of strip and band.
             let out = unsafe { out.part(index..index + 1)[0].as_chunks_mut().0 };
             for ((out, sum), bias) in out.iter_mut().zip(sums.as_chunks().0).zip(band.bias.as_chunks().0) {
                 let biased = simd.mul_add(simd.load(sum), simd.splat(terms.scale), simd.load(bias));
-                *out = simd.to_array(match finish {
-                    Finish::Store => simd.add(biased, simd.splat(terms.offset)),
-                    Finish::Activate(activation) => math::activate(simd, activation, biased),
-                    Finish::Add => simd.add(biased, simd.load(out)),
+                *out = simd.to_array(match epilogue {
+                    Epilogue::Store => simd.add(biased, simd.splat(terms.offset)),
+                    Epilogue::Activate(activation) => math::activate(simd, activation, biased),
+                    Epilogue::Add => simd.add(biased, simd.load(out)),
                 });
             }
         }
     }
 }
 
-struct Encode<'a, B: Block> {
+struct Encode<'a, B: Slab> {
     band: Band<'a>,
     activation: Activation,
     /// `[strip][row]`
@@ -245,7 +245,7 @@ struct Encode<'a, B: Block> {
     rows: usize,
 }
 
-impl<B: Block> Kernel for Encode<'_, B> {
+impl<B: Slab> Kernel for Encode<'_, B> {
     type Output = ();
 
     #[inline(always)]

@@ -3,7 +3,6 @@
 mod arena;
 #[allow(unsafe_code)]
 mod attention;
-mod block;
 mod hadamard;
 mod head;
 #[allow(unsafe_code)]
@@ -18,6 +17,7 @@ mod norm;
 mod pool;
 #[allow(unsafe_code)]
 mod simd;
+mod slab;
 #[cfg(test)]
 mod tests;
 pub mod vector;
@@ -27,9 +27,9 @@ use half::f16;
 
 pub use self::simd::Isa;
 
-use self::block::{FloatBlock, Int8Block, W8a8Block};
 use self::matmul::Workspace;
-use self::model::Model;
+use self::model::CpuBackend;
+use self::slab::{FloatSlab, Int8Slab, W8a8Slab};
 use super::{Backend, BackendError, Capacity, Footprint, Precision};
 use crate::checkpoint::{Architecture, Checkpoint};
 
@@ -52,10 +52,10 @@ impl Cpu {
 
 pub fn footprint(precision: Precision, architecture: &Architecture, capacity: Capacity) -> Footprint {
     match precision {
-        Precision::F32 => Model::<FloatBlock<f32>>::footprint(architecture, capacity),
-        Precision::F16 => Model::<FloatBlock<f16>>::footprint(architecture, capacity),
-        Precision::Int8 => Model::<Int8Block>::footprint(architecture, capacity),
-        Precision::W8a8 => Model::<W8a8Block>::footprint(architecture, capacity),
+        Precision::F32 => CpuBackend::<FloatSlab<f32>>::footprint(architecture, capacity),
+        Precision::F16 => CpuBackend::<FloatSlab<f16>>::footprint(architecture, capacity),
+        Precision::Int8 => CpuBackend::<Int8Slab>::footprint(architecture, capacity),
+        Precision::W8a8 => CpuBackend::<W8a8Slab>::footprint(architecture, capacity),
     }
 }
 
@@ -69,9 +69,9 @@ pub fn load(
 ) -> Result<Box<dyn Backend>, BackendError> {
     let cpu = Cpu::new(isa, capacity.threads)?;
     Ok(match precision {
-        Precision::F32 => Box::new(Model::<FloatBlock<f32>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
-        Precision::F16 => Box::new(Model::<FloatBlock<f16>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
-        Precision::Int8 => Box::new(Model::<Int8Block>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
-        Precision::W8a8 => Box::new(Model::<W8a8Block>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
+        Precision::F32 => Box::new(CpuBackend::<FloatSlab<f32>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
+        Precision::F16 => Box::new(CpuBackend::<FloatSlab<f16>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
+        Precision::Int8 => Box::new(CpuBackend::<Int8Slab>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
+        Precision::W8a8 => Box::new(CpuBackend::<W8a8Slab>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
     })
 }

@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use super::Cpu;
-use super::arena::{Arena, Layout, Span};
+use super::arena::{Arena, ArenaPlan, Span};
 use super::attention::{self, Attention, KvShape, Square};
-use super::block::{Block, GROUP};
 use super::inputs::{Encoded, InputSpans, Inputs, for_each_row};
-use super::matmul::{Finish, Workspace, multiply, multiply_and_encode};
+use super::matmul::{Epilogue, Workspace, multiply, multiply_and_encode};
 use super::matrix::padded;
 use super::norm::Norm;
+use super::slab::{GROUP, Slab};
 use super::weights::Weights;
 use crate::backend::conditioning::{Moments, SAMPLE_ROWS, sample_batch};
-use crate::backend::{Backend, BackendError, Batch, Capacity, Footprint, Row, Sink, Want};
+use crate::backend::{Backend, BackendError, Batch, Capacity, Footprint, Row, RowOutput, Sink, Want};
 use crate::checkpoint::{Architecture, Checkpoint, TOKEN_TABLE};
 
 /// Rows of logits held at once. A row of GPT-2's takes 200 kB, so a long prompt is scored in slices.
@@ -23,7 +23,7 @@ const TRIAL_TIME: Duration = Duration::from_millis(150);
 
 /// Every buffer of rows is padded to a whole number of groups.
 #[derive(Clone, Copy)]
-struct Scratch<B: Block> {
+struct Scratch<B: Slab> {
     /// `[row][width]`
     residual: Span<f32>,
     inputs: InputSpans<B>,
@@ -35,8 +35,8 @@ struct Scratch<B: Block> {
     scores: Span<f32>,
 }
 
-impl<B: Block> Scratch<B> {
-    fn reserve(layout: &mut Layout, model: &Architecture, capacity: Capacity) -> Self {
+impl<B: Slab> Scratch<B> {
+    fn reserve(layout: &mut ArenaPlan, model: &Architecture, capacity: Capacity) -> Self {
         let rows = capacity.step_rows.max(SAMPLE_ROWS);
         let widest = padded(model.mlp_width.max(3 * model.width));
         Self {
@@ -49,7 +49,7 @@ impl<B: Block> Scratch<B> {
     }
 }
 
-pub struct Model<B: Block> {
+pub struct CpuBackend<B: Slab> {
     cpu: Cpu,
     model: Architecture,
     weights: Weights<B>,
@@ -61,9 +61,9 @@ pub struct Model<B: Block> {
     kv_arena: Arena,
 }
 
-impl<B: Block> Model<B> {
+impl<B: Slab> CpuBackend<B> {
     pub fn footprint(model: &Architecture, capacity: Capacity) -> Footprint {
-        let (mut weights, mut scratch) = (Layout::default(), Layout::default());
+        let (mut weights, mut scratch) = (ArenaPlan::default(), ArenaPlan::default());
         Weights::<B>::reserve(&mut weights, model);
         Scratch::<B>::reserve(&mut scratch, model, capacity);
         let loading_bytes = GROUP * model.mlp_width.max(3 * model.width) * size_of::<f32>();
@@ -83,7 +83,7 @@ impl<B: Block> Model<B> {
     ) -> Result<Self, BackendError> {
         let model = checkpoint.architecture;
         let kv_shape = KvShape::new(&model, kv_blocks);
-        let (mut weights, mut scratch, mut kv) = <(Layout, Layout, Layout)>::default();
+        let (mut weights, mut scratch, mut kv) = <(ArenaPlan, ArenaPlan, ArenaPlan)>::default();
         let mut this = Self {
             cpu,
             model,
@@ -131,7 +131,7 @@ impl<B: Block> Model<B> {
         }
         self.run_layers(&batch);
         let mut moments = Moments::new(width);
-        self.deliver_hidden(&batch, &mut |_, position, hidden| moments.add_hidden(position, hidden));
+        self.deliver_hidden(&batch, &mut |_, position, output| moments.add_hidden(position, output));
         Ok(moments)
     }
 
@@ -160,7 +160,7 @@ impl<B: Block> Model<B> {
         for (index, (layer, kv)) in weights.layers.iter().zip(kv_layers).enumerate() {
             let last = index + 1 == model.layers;
             let normalised = normalise(cpu, arena, &layer.attention_norm, residual, rows, width, &mut inputs);
-            multiply(cpu, normalised, arena, &layer.qkv, Finish::Store, wide);
+            multiply(cpu, normalised, arena, &layer.qkv, Epilogue::Store, wide);
             let scale = model.attention_scale(index);
             Attention { batch, shape: self.kv_shape, scale, qkv: wide, only_wanted: last }
                 .run(cpu, kv, scores, attended);
@@ -169,16 +169,16 @@ impl<B: Block> Model<B> {
                 rows = keep_wanted(batch, padded(width), [&mut *residual, &mut *attended]);
             }
             let attended = inputs.copy(cpu, rows, width, attended);
-            multiply(cpu, attended, arena, &layer.attention_out, Finish::Add, residual);
+            multiply(cpu, attended, arena, &layer.attention_out, Epilogue::Add, residual);
 
             let normalised = normalise(cpu, arena, &layer.mlp_norm, residual, rows, width, &mut inputs);
             let activated = if B::SCALES_ROWS {
-                multiply(cpu, normalised, arena, &layer.mlp_in, Finish::Activate(model.activation), wide);
+                multiply(cpu, normalised, arena, &layer.mlp_in, Epilogue::Activate(model.activation), wide);
                 inputs.copy(cpu, rows, model.mlp_width, wide)
             } else {
                 multiply_and_encode(cpu, normalised, arena, &layer.mlp_in, model.activation, wide)
             };
-            multiply(cpu, activated, arena, &layer.mlp_out, Finish::Add, residual);
+            multiply(cpu, activated, arena, &layer.mlp_out, Epilogue::Add, residual);
         }
     }
 
@@ -188,7 +188,7 @@ impl<B: Block> Model<B> {
         let (residual, hidden) = (carver.take(self.scratch.residual), &mut carver.take(self.scratch.wide)[..width]);
         for (row, x) in wanted(batch).zip(residual.chunks(padded(width))).filter(|(row, _)| row.want == Want::Hidden) {
             self.weights.final_norm.apply(self.cpu.isa, &self.weight_arena, x, hidden);
-            sink(row.segment, row.position, hidden);
+            sink(row.segment, row.position, RowOutput::Hidden(hidden));
         }
     }
 
@@ -208,16 +208,16 @@ impl<B: Block> Model<B> {
                 weights.final_norm.apply(isa, arena, &residual[slice[row] * padded(width)..], out);
                 weights.head.condition(arena, out)
             });
-            multiply(cpu, hidden, arena, &weights.head.matrix, Finish::Store, logits);
+            multiply(cpu, hidden, arena, &weights.head.matrix, Epilogue::Store, logits);
             for (logits, (_, row)) in logits.chunks(padded(vocab)).take(slice.len()).zip(&mut rows) {
-                sink(row.segment, row.position, &logits[..vocab]);
+                sink(row.segment, row.position, RowOutput::Logits(&logits[..vocab]));
             }
             remaining -= slice.len();
         }
     }
 }
 
-fn normalise<'a, B: Block>(
+fn normalise<'a, B: Slab>(
     cpu: &mut Cpu,
     arena: &Arena,
     norm: &Norm,
@@ -251,7 +251,7 @@ fn keep_wanted(batch: &Batch, stride: usize, mut buffers: [&mut [f32]; 2]) -> us
     kept
 }
 
-impl<B: Block> Backend for Model<B> {
+impl<B: Slab> Backend for CpuBackend<B> {
     fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
         self.embed_tokens(batch);
         self.run_layers(batch);

@@ -1,6 +1,6 @@
 //! Layer normalisation.
 
-use super::arena::{Arena, Layout, Span};
+use super::arena::{Arena, ArenaPlan, Span};
 use super::math::{self, load_padded};
 use super::simd::{Isa, Kernel, LANES, Simd};
 
@@ -12,7 +12,7 @@ pub struct Norm {
 }
 
 impl Norm {
-    pub fn reserve(layout: &mut Layout, width: usize, epsilon: f32) -> Self {
+    pub fn reserve(layout: &mut ArenaPlan, width: usize, epsilon: f32) -> Self {
         Self { weight: layout.reserve(width), bias: layout.reserve(width), epsilon }
     }
 

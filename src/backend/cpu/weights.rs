@@ -1,11 +1,11 @@
 //! Where each parameter lies in the arena, and how it gets there from a checkpoint, a slice at a time.
 
-use super::arena::{Arena, Layout, Span};
-use super::block::{Block, GROUP};
-use super::head::Table;
+use super::arena::{Arena, ArenaPlan, Span};
+use super::head::TokenTable;
 use super::matrix::{Matrix, Slice};
 use super::norm::Norm;
 use super::simd::{Isa, LANES};
+use super::slab::{GROUP, Slab};
 use crate::backend::conditioning::{Moments, read_storable};
 use crate::checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result, TOKEN_TABLE};
 
@@ -22,13 +22,13 @@ pub struct Weights<B> {
     pub positions: Span<f32>,
     pub layers: Vec<Layer<B>>,
     pub final_norm: Norm,
-    pub head: Table<B>,
+    pub head: TokenTable<B>,
     /// The same table as the head when the two are tied.
-    pub tokens: Table<B>,
+    pub tokens: TokenTable<B>,
 }
 
-impl<B: Block> Weights<B> {
-    pub fn reserve(layout: &mut Layout, model: &Architecture) -> Self {
+impl<B: Slab> Weights<B> {
+    pub fn reserve(layout: &mut ArenaPlan, model: &Architecture) -> Self {
         let positions = layout.reserve(model.context * model.width);
         let mut layer = |_| {
             let [attention_norm, mlp_norm] = [(); 2].map(|()| Norm::reserve(layout, model.width, model.norm_epsilon));
@@ -37,8 +37,8 @@ impl<B: Block> Weights<B> {
             Layer { attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out }
         };
         let layers = (0..model.layers).map(&mut layer).collect();
-        let head = Table::reserve(layout, model);
-        let tokens = if model.tied_head { head } else { Table::reserve(layout, model) };
+        let head = TokenTable::reserve(layout, model);
+        let tokens = if model.tied_head { head } else { TokenTable::reserve(layout, model) };
         Self { positions, layers, final_norm: Norm::reserve(layout, model.width, model.norm_epsilon), head, tokens }
     }
 
@@ -77,7 +77,7 @@ fn load_norm(arena: &mut Arena, checkpoint: &mut Checkpoint, module: &str, norm:
     checkpoint.read(&format!("{module}.bias"), 0, arena.get_mut(norm.bias))
 }
 
-fn load_matrix<B: Block>(
+fn load_matrix<B: Slab>(
     isa: Isa,
     arena: &mut Arena,
     checkpoint: &mut Checkpoint,

@@ -3,31 +3,31 @@
 use wgpu::BufferUsages as Usage;
 
 use super::device::ALLOCATOR_BLOCK_BYTES;
-use super::table::Table;
-use crate::backend::{BLOCK_TOKENS, Capacity, Digest, GpuFootprint, Precision};
+use super::table::StepTable;
+use crate::backend::{BLOCK_TOKENS, Capacity, DeviceSample, GpuFootprint, Precision};
 use crate::checkpoint::{Architecture, TOKEN_TABLE};
 
-/// Inputs in a block of weights. Rows of activations are padded with zeros to a multiple of it.
+/// Inputs in a slab of weights. Rows of activations are padded with zeros to a multiple of it.
 pub const GROUP: usize = 64;
-/// Outputs in a block.
+/// Outputs in a slab.
 pub const STRIP: usize = 16;
 pub const QUAD_BYTES: usize = 16;
 /// Every device can bind a buffer from a multiple of this.
 pub const ALIGNMENT: usize = 256;
 /// Rows of logits held at once. A step with more runs the head in slices.
 pub const LOGIT_ROWS: usize = 64;
-/// Regions share buffers of this size: many small buffers would waste the allocator's blocks.
-const SLAB_BYTES: usize = 256 << 20;
+/// Regions share buffers of this size: many small buffers would waste the allocator's memory.
+const ARENA_BYTES: usize = 256 << 20;
 /// A dispatch has at most 65,535 workgroups along one axis.
 const MAX_PART_OUTPUTS: usize = 1 << 19;
-/// A part-used block for each kind of memory, wgpu's own buffers, and the pool's last slab.
+/// Room for a part-used allocation of each kind of memory, wgpu's own buffers, and the KV pool's last arena.
 const ALLOCATOR_SLACK_BYTES: usize = 5 * ALLOCATOR_BLOCK_BYTES;
 
 pub fn padded(width: usize) -> usize {
     width.next_multiple_of(GROUP)
 }
 
-pub fn block_bytes(precision: Precision) -> usize {
+pub fn slab_bytes(precision: Precision) -> usize {
     STRIP
         * match precision {
             Precision::F32 => 4 * GROUP,
@@ -65,14 +65,14 @@ pub struct Part {
 }
 
 pub struct Matrix {
-    /// Of its tensor.
+    /// The name of its tensor in the checkpoint.
     pub name: String,
     pub inputs: usize,
     pub outputs: usize,
     /// Each run of this many outputs is stored padded to whole quads, as a head's are.
     pub run: usize,
     pub parts: Vec<Part>,
-    /// Like every place in `vectors`, in quads.
+    /// The bias's offset in `vectors`. Every such offset is in quads, which are units of four floats.
     pub bias_at: usize,
 }
 
@@ -107,7 +107,7 @@ pub struct TokenTable {
     pub conditioning_at: usize,
 }
 
-pub struct Layout {
+pub struct BufferPlan {
     pub model: Architecture,
     pub precision: Precision,
     pub step_rows: usize,
@@ -131,7 +131,7 @@ pub struct Layout {
     /// The wanted rows after the last norm, each followed by one more quad.
     pub last: Region,
     pub logits: Region,
-    pub digests: Region,
+    pub samples: Region,
     pub receipt: Region,
     pub upload: Region,
     pub download: Region,
@@ -140,7 +140,7 @@ pub struct Layout {
 struct Builder {
     precision: Precision,
     buffers: Vec<BufferSpec>,
-    slab_bytes: usize,
+    arena_bytes: usize,
     vector_quads: usize,
 }
 
@@ -150,8 +150,8 @@ impl Builder {
         Region { buffer: self.buffers.len() - 1, offset: 0, bytes }
     }
 
-    fn in_slab(&mut self, label: &'static str, purpose: Purpose, bytes: usize) -> Region {
-        let has_room = |slab: &BufferSpec| slab.label == label && slab.bytes + bytes <= self.slab_bytes;
+    fn in_arena(&mut self, label: &'static str, purpose: Purpose, bytes: usize) -> Region {
+        let has_room = |arena: &BufferSpec| arena.label == label && arena.bytes + bytes <= self.arena_bytes;
         let Some(buffer) = self.buffers.iter().position(has_room) else {
             return self.buffer(label, purpose, Usage::STORAGE | Usage::COPY_DST, bytes);
         };
@@ -167,14 +167,14 @@ impl Builder {
 
     fn matrix(&mut self, name: String, inputs: usize, outputs: usize, run: usize) -> Matrix {
         let stored = padded(outputs / run * run.next_multiple_of(4));
-        let tile_bytes = GROUP / STRIP * inputs.div_ceil(GROUP) * block_bytes(self.precision);
-        let most = (self.slab_bytes / tile_bytes * GROUP).clamp(GROUP, MAX_PART_OUTPUTS);
+        let tile_bytes = GROUP / STRIP * inputs.div_ceil(GROUP) * slab_bytes(self.precision);
+        let most = (self.arena_bytes / tile_bytes * GROUP).clamp(GROUP, MAX_PART_OUTPUTS);
         let part = |first_output: usize| {
             let outputs = most.min(stored - first_output);
             Part {
                 first_output,
                 outputs,
-                region: self.in_slab("weights", Purpose::Weights, outputs / GROUP * tile_bytes),
+                region: self.in_arena("weights", Purpose::Weights, outputs / GROUP * tile_bytes),
             }
         };
         let parts = (0..stored).step_by(most).map(part).collect();
@@ -192,7 +192,7 @@ fn layer_block_bytes(model: &Architecture, precision: Precision) -> usize {
     BLOCK_TOKENS * 2 * model.heads * model.head_size().next_multiple_of(4) * float_bytes
 }
 
-impl Layout {
+impl BufferPlan {
     pub fn new(
         model: &Architecture,
         precision: Precision,
@@ -200,8 +200,8 @@ impl Layout {
         kv_blocks: usize,
         binding_bytes: usize,
     ) -> Self {
-        let slab_bytes = binding_bytes.min(SLAB_BYTES) / ALIGNMENT * ALIGNMENT;
-        let mut builder = Builder { precision, buffers: Vec::new(), slab_bytes, vector_quads: 0 };
+        let arena_bytes = binding_bytes.min(ARENA_BYTES) / ALIGNMENT * ALIGNMENT;
+        let mut builder = Builder { precision, buffers: Vec::new(), arena_bytes, vector_quads: 0 };
         let (width, rows) = (padded(model.width), capacity.step_rows);
         let head = builder.token_table(model.head_name(), model);
         let tokens = (!model.tied_head).then(|| builder.token_table(TOKEN_TABLE, model));
@@ -212,35 +212,31 @@ impl Layout {
                 let run = if place == 0 { model.head_size() } else { outputs };
                 builder.matrix(format!("h.{index}.{name}.weight"), inputs, outputs, run)
             }),
-            kv: builder.in_slab("KV pool", Purpose::Kv, kv_blocks * layer_block_bytes(model, precision)),
+            kv: builder.in_arena("KV pool", Purpose::Kv, kv_blocks * layer_block_bytes(model, precision)),
         };
         let layers: Vec<Layer> = (0..model.layers).map(layer).collect();
         let (positions_at, last_norm_at) = (builder.vector(model.context * width), builder.vector(2 * width));
 
-        let matrices =
-            layers.iter().flat_map(|layer| &layer.matrices).chain([&tokens.as_ref().unwrap_or(&head).matrix]);
-        let head_ops = rows.div_ceil(LOGIT_ROWS) * (head.matrix.parts.len() + 1);
-        let ops = matrices.map(|matrix| matrix.parts.len()).sum::<usize>() + model.layers + 2 + head_ops;
-        let (vocab, table_bytes) = (head.matrix.stored_outputs(), Table::most_bytes(capacity, model.context));
+        let (vocab, table_bytes) = (head.matrix.stored_outputs(), StepTable::most_bytes(capacity, model.context));
         let widest = layers[0].matrices.iter().map(Matrix::stored_outputs).max().unwrap_or(width);
         let storage = Usage::STORAGE | Usage::COPY_DST | Usage::COPY_SRC;
         let vectors = builder.buffer("vectors", Purpose::Weights, storage, builder.vector_quads * QUAD_BYTES);
         let mut scratch = |label, usage, bytes| builder.buffer(label, Purpose::Scratch, usage, bytes);
         Self {
-            ops: scratch("ops", Usage::UNIFORM | Usage::COPY_DST, ops * ALIGNMENT),
+            ops: scratch("ops", Usage::UNIFORM | Usage::COPY_DST, 0),
             table: scratch("table", storage, table_bytes),
             residual: scratch("residual", storage, 4 * rows * width),
             wide: scratch("wide", storage, 4 * rows * widest),
             attended: scratch("attended", storage, 4 * rows * width),
             last: scratch("last", storage, rows * (4 * width + QUAD_BYTES)),
             logits: scratch("logits", storage, 4 * LOGIT_ROWS * vocab),
-            digests: scratch("digests", storage, rows * size_of::<Digest>()),
+            samples: scratch("samples", storage, rows * size_of::<DeviceSample>()),
             receipt: scratch("receipt", storage, 4),
             upload: scratch("upload", Usage::MAP_WRITE | Usage::COPY_SRC, table_bytes.max(ALLOCATOR_BLOCK_BYTES)),
             download: scratch(
                 "download",
                 Usage::MAP_READ | Usage::COPY_DST,
-                rows * (4 * vocab.max(width) + size_of::<Digest>()) + 4,
+                rows * (4 * vocab.max(width) + size_of::<DeviceSample>()) + 4,
             ),
             buffers: builder.buffers,
             model: *model,
@@ -254,6 +250,12 @@ impl Layout {
             last_norm_at,
             vectors,
         }
+    }
+
+    /// Makes room for the parameters of this many dispatches.
+    pub fn reserve_ops(&mut self, count: usize) {
+        self.ops.bytes = count * ALIGNMENT;
+        self.buffers[self.ops.buffer].bytes = self.ops.bytes;
     }
 
     pub fn footprint(&self) -> GpuFootprint {

@@ -19,14 +19,16 @@ mod adapter;
 mod tests;
 
 pub use self::adapter::Adapter;
-use self::layout::Layout;
-use self::model::Model;
+use self::layout::BufferPlan;
+use self::model::GpuBackend;
 use super::{Backend, BackendError, Capacity, GpuFootprint, Precision};
 use crate::checkpoint::{Architecture, Checkpoint};
 
 impl Adapter {
     pub fn footprint(&self, precision: Precision, model: &Architecture, capacity: Capacity) -> GpuFootprint {
-        Layout::new(model, precision, capacity, 0, self.binding_bytes).footprint()
+        let mut layout = BufferPlan::new(model, precision, capacity, 0, self.binding_bytes);
+        program::ops(&mut layout, &|_| false);
+        layout.footprint()
     }
 
     pub fn load(
@@ -37,6 +39,6 @@ impl Adapter {
         kv_blocks: usize,
         sample: &[u32],
     ) -> Result<Box<dyn Backend>, BackendError> {
-        Ok(Box::new(Model::load(self, precision, checkpoint, capacity, kv_blocks, sample)?))
+        Ok(Box::new(GpuBackend::load(self, precision, checkpoint, capacity, kv_blocks, sample)?))
     }
 }

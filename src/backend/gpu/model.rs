@@ -2,26 +2,28 @@
 
 use super::Adapter;
 use super::device::{Channel, Gpu};
-use super::layout::{ALIGNMENT, Layout, QUAD_BYTES, Region, padded};
+use super::layout::{ALIGNMENT, BufferPlan, QUAD_BYTES, Region, padded};
 use super::pipelines::{Pipelines, Tiling};
 use super::program::{self, Kernel, Op, Parameters};
-use super::table::Table;
+use super::table::StepTable;
 use super::weights::Loader;
 use crate::backend::conditioning::{Moments, sample_batch};
 use crate::backend::device::AdapterKind;
-use crate::backend::{Backend, BackendError, Batch, Capacity, Digest, GpuGauge, Precision, Sink, Want};
+use crate::backend::{
+    Backend, BackendError, Batch, Capacity, DeviceSample, GpuGauge, Precision, RowOutput, Sink, Want,
+};
 use crate::checkpoint::{Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 
 /// Rows with which the tilings are compared.
 const PROBE_ROWS: usize = 4;
 
-pub struct Model {
-    layout: Layout,
+pub struct GpuBackend {
+    layout: BufferPlan,
     buffers: Vec<wgpu::Buffer>,
     pipelines: Pipelines,
     ops: Vec<(Op, wgpu::BindGroup)>,
     pub(super) channel: Channel,
-    table: Table,
+    table: StepTable,
     /// For each wanted row, where its output starts in what is read back, in bytes.
     places: Vec<usize>,
     /// Used whatever the number of rows.
@@ -31,7 +33,7 @@ pub struct Model {
     pub(super) receipt: u32,
 }
 
-fn allocate(gpu: &Gpu, adapter: &Adapter, layout: &Layout) -> Result<Vec<wgpu::Buffer>, BackendError> {
+fn allocate(gpu: &Gpu, adapter: &Adapter, layout: &BufferPlan) -> Result<Vec<wgpu::Buffer>, BackendError> {
     let mut buffers = Vec::new();
     for buffer in &layout.buffers {
         let (label, usage) = (buffer.label, buffer.usage);
@@ -52,7 +54,7 @@ fn allocate(gpu: &Gpu, adapter: &Adapter, layout: &Layout) -> Result<Vec<wgpu::B
 fn bind(
     gpu: &Gpu,
     pipelines: &Pipelines,
-    layout: &Layout,
+    layout: &BufferPlan,
     buffers: &[wgpu::Buffer],
     index: usize,
     op: &Op,
@@ -61,7 +63,7 @@ fn bind(
     // A binding that a kernel has no use for gets a buffer that it may hold in the same way.
     let [weights, input] = [op.weights, op.input].map(|region| region.unwrap_or(layout.vectors));
     let regions =
-        [parameters, layout.table, weights, layout.vectors, input, op.output, op.kv.unwrap_or(layout.digests)];
+        [parameters, layout.table, weights, layout.vectors, input, op.output, op.kv.unwrap_or(layout.samples)];
     let entries = Vec::from_iter((0..).zip(regions).map(|(binding, Region { buffer, offset, bytes })| {
         let range = wgpu::BufferBinding {
             buffer: &buffers[buffer],
@@ -77,7 +79,7 @@ fn bind(
     })
 }
 
-impl Model {
+impl GpuBackend {
     pub fn load(
         adapter: &Adapter,
         precision: Precision,
@@ -87,8 +89,8 @@ impl Model {
         sample: &[u32],
     ) -> Result<Self, BackendError> {
         let (gpu, model) = (Gpu::open(adapter)?, checkpoint.architecture);
-        let layout = Layout::new(&model, precision, capacity, kv_blocks, adapter.binding_bytes);
-        let ops = program::ops(&layout, checkpoint);
+        let mut layout = BufferPlan::new(&model, precision, capacity, kv_blocks, adapter.binding_bytes);
+        let ops = program::ops(&mut layout, &|matrix| matrix.lies_by_output(checkpoint));
         let pipelines = Pipelines::new(&gpu.device, &model, precision, ops.iter().map(|op| op.kernel));
         gpu.check()?;
         let buffers = allocate(&gpu, adapter, &layout)?;
@@ -107,7 +109,7 @@ impl Model {
         }
         loader.load_layers()?;
 
-        let (table, places) = (Table::new(capacity, model.context), Vec::with_capacity(capacity.step_rows));
+        let (table, places) = (StepTable::new(capacity, model.context), Vec::with_capacity(capacity.step_rows));
         let ops = ops.into_iter().zip(groups).collect();
         let mut this = Self {
             layout,
@@ -143,7 +145,7 @@ impl Model {
             self.channel.write(residual, 4 * row.position * padded(width), bytemuck::cast_slice(&token))?;
         }
         let mut moments = Moments::new(width);
-        self.run(&batch, false, &mut |_, position, hidden| moments.add_hidden(position, hidden))?;
+        self.run(&batch, false, &mut |_, position, output| moments.add_hidden(position, output))?;
         Ok(moments)
     }
 
@@ -157,7 +159,11 @@ impl Model {
         for tiling in Tiling::ALL {
             let mut bits: Vec<u32> = Vec::new();
             self.only_tiling = Some(tiling);
-            self.step(&batch, &mut |_, _, logits| bits.extend_from_slice(bytemuck::cast_slice(logits)))?;
+            self.step(&batch, &mut |_, _, output| {
+                if let RowOutput::Logits(logits) = output {
+                    bits.extend_from_slice(bytemuck::cast_slice(logits));
+                }
+            })?;
             results.push(bits);
         }
         self.only_tiling = results.iter().any(|bits| *bits != results[0]).then(|| {
@@ -183,12 +189,15 @@ impl Model {
                 return Err("it did not finish a step");
             }
             for (row, place) in table.wanted.iter().map(|&row| batch.rows()[row]).zip(&*places) {
-                let length = match row.want {
-                    Want::Hidden => layout.model.width,
-                    Want::Digest(_) => size_of::<Digest>() / 4,
-                    Want::Logits | Want::Nothing => layout.model.vocab,
+                let words = |count: usize| &values[place / 4..][..count];
+                let output = match row.want {
+                    Want::Hidden => RowOutput::Hidden(words(layout.model.width)),
+                    Want::Sample(_) => RowOutput::Sample(bytemuck::from_bytes(bytemuck::cast_slice(words(
+                        size_of::<DeviceSample>() / 4,
+                    )))),
+                    Want::Logits | Want::Nothing => RowOutput::Logits(words(layout.model.vocab)),
                 };
-                sink(row.segment, row.position, &values[place / 4..][..length]);
+                sink(row.segment, row.position, output);
             }
             Ok(())
         })
@@ -204,7 +213,7 @@ impl Model {
         };
         let (stamp, ops) = (&ops[0], &ops[1..]);
         for slice in
-            ops.split_inclusive(|(op, _)| op.kernel == Kernel::Digest).take_while(|slice| rows(&slice[0].0) > 0)
+            ops.split_inclusive(|(op, _)| op.kernel == Kernel::Sample).take_while(|slice| rows(&slice[0].0) > 0)
         {
             let mut pass = channel.commands.begin_compute_pass(&Default::default());
             let due = slice.iter().filter(|(op, _)| rows(op) > 0 && (embed || op.kernel != Kernel::Embed));
@@ -216,7 +225,7 @@ impl Model {
                 let (across, down) = match (op.kernel, tiling.shape()) {
                     (Kernel::Product(_), (own_outputs, own_rows)) => (rows.div_ceil(own_rows), outputs / own_outputs),
                     (Kernel::Attention, _) => (heads as u32, rows),
-                    (Kernel::Embed | Kernel::LastNorm | Kernel::Digest, _) => (1, rows),
+                    (Kernel::Embed | Kernel::LastNorm | Kernel::Sample, _) => (1, rows),
                     (Kernel::Stamp, _) => (1, 1),
                 };
                 pass.dispatch_workgroups(across, down, 1);
@@ -235,13 +244,13 @@ impl Model {
     fn fetch_small_outputs(&mut self, batch: &Batch) {
         let Self { layout, buffers, channel, table, places, .. } = self;
         let mut fetch = |region: Region, offset, bytes| channel.fetch(&buffers[region.buffer], offset, bytes);
-        let (width, mut digests_at) = (layout.model.width, None);
+        let (width, mut samples_at) = (layout.model.width, None);
         for (wanted, (place, &row)) in places.iter_mut().zip(&table.wanted).enumerate() {
             match batch.rows()[row].want {
                 Want::Hidden => *place = fetch(layout.last, wanted * (4 * padded(width) + QUAD_BYTES), 4 * width),
-                Want::Digest(_) => {
-                    let all = || fetch(layout.digests, 0, table.wanted.len() * size_of::<Digest>());
-                    *place = *digests_at.get_or_insert_with(all) + wanted * size_of::<Digest>();
+                Want::Sample(_) => {
+                    let all = || fetch(layout.samples, 0, table.wanted.len() * size_of::<DeviceSample>());
+                    *place = *samples_at.get_or_insert_with(all) + wanted * size_of::<DeviceSample>();
                 }
                 Want::Logits | Want::Nothing => {}
             }
@@ -249,12 +258,12 @@ impl Model {
     }
 }
 
-impl Backend for Model {
+impl Backend for GpuBackend {
     fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
         self.run(batch, true, sink)
     }
 
-    fn makes_digests(&self) -> bool {
+    fn samples_on_device(&self) -> bool {
         true
     }
 

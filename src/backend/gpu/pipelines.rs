@@ -7,7 +7,7 @@ use super::layout::{GROUP, STRIP, padded};
 use super::program::{Kernel, Product};
 use super::table;
 use crate::backend::device::AdapterKind;
-use crate::backend::{BLOCK_TOKENS, Digest, Edit, MAX_EDITS, Precision, Query};
+use crate::backend::{BLOCK_TOKENS, DeviceSample, Edit, MAX_EDITS, Precision, Query};
 use crate::checkpoint::Architecture;
 
 macro_rules! wgsl {
@@ -69,7 +69,7 @@ fn constants(model: &Architecture) -> String {
         ("ROW_WORDS", table::ROW_WORDS),
         ("QUERY_WORDS", size_of::<Query>() / 4),
         ("EDIT_WORDS", size_of::<Edit>() / 4),
-        ("DIGEST_WORDS", size_of::<Digest>() / 4),
+        ("SAMPLE_WORDS", size_of::<DeviceSample>() / 4),
         ("MAX_EDITS", MAX_EDITS),
         ("NONE", Query::NONE as usize),
     ] {
@@ -91,7 +91,7 @@ pub fn source(model: &Architecture, precision: Precision, kernel: Kernel, tiling
         Kernel::Embed => vec![wgsl!("weights"), weights, wgsl!("embed")],
         Kernel::Attention => vec![kv, wgsl!("attention")],
         Kernel::LastNorm => vec![wgsl!("input_norm"), wgsl!("last_norm")],
-        Kernel::Digest => vec![wgsl!("digest")],
+        Kernel::Sample => vec![wgsl!("sample")],
         Kernel::Product(product) => {
             let ends: &[&str] = match product {
                 Product::Qkv => &[wgsl!("input_norm"), kv, wgsl!("finish_qkv")],

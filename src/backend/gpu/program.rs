@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::layout::{LOGIT_ROWS, Layout, Matrix, Part, QUAD_BYTES, Region, STRIP, block_bytes, padded};
+use super::layout::{BufferPlan, LOGIT_ROWS, Matrix, Part, QUAD_BYTES, Region, STRIP, padded, slab_bytes};
 use super::table::{HEAD_ROWS_AT, ROWS_AT, WANTED_ROWS_AT};
 use crate::checkpoint::Checkpoint;
 
@@ -25,7 +25,7 @@ pub enum Kernel {
     Product(Product),
     Attention,
     LastNorm,
-    Digest,
+    Sample,
 }
 
 /// `Op` in `common.wgsl`. Strides and places are in quads.
@@ -59,7 +59,7 @@ pub struct Op {
 }
 
 impl Matrix {
-    /// Blocks lie in the order that the tensor gives them, so that loading writes long runs: strip by strip if it lies
+    /// Slabs lie in the order that the tensor gives them, so that loading writes long runs: strip by strip if it lies
     /// as `[output][input]`, and otherwise group by group.
     pub fn lies_by_output(&self, checkpoint: &Checkpoint) -> bool {
         !self.name.starts_with("h.") || checkpoint.is_transposed(&self.name)
@@ -67,8 +67,8 @@ impl Matrix {
 }
 
 struct Program<'a> {
-    layout: &'a Layout,
-    checkpoint: &'a Checkpoint,
+    layout: &'a BufferPlan,
+    lies_by_output: &'a dyn Fn(&Matrix) -> bool,
     ops: Vec<Op>,
 }
 
@@ -86,11 +86,11 @@ impl Program<'_> {
         [input, kv]: [Option<Region>; 2],
         parameters: Parameters,
     ) {
-        let (block, groups) = (block_bytes(self.layout.precision) / QUAD_BYTES, matrix.groups());
+        let (slab, groups) = (slab_bytes(self.layout.precision) / QUAD_BYTES, matrix.groups());
         for &Part { first_output, outputs, region } in &matrix.parts {
-            let by_output = matrix.lies_by_output(self.checkpoint);
+            let by_output = (self.lies_by_output)(matrix);
             let (strip_stride, group_stride) =
-                if by_output { (groups * block, block) } else { (block, outputs / STRIP * block) };
+                if by_output { (groups * slab, slab) } else { (slab, outputs / STRIP * slab) };
             let parameters = Parameters {
                 first_output: first_output as u32,
                 outputs: outputs as u32,
@@ -104,10 +104,10 @@ impl Program<'_> {
     }
 }
 
-/// The first is the stamp, which ends each pass.
-pub fn ops(layout: &Layout, checkpoint: &Checkpoint) -> Vec<Op> {
-    let Layout { residual, wide, attended, last, logits, .. } = *layout;
-    let mut program = Program { layout, checkpoint, ops: Vec::new() };
+/// Lists the dispatches, and makes room for them in `layout`. The first is the stamp, which ends each pass.
+pub fn ops(layout: &mut BufferPlan, lies_by_output: &dyn Fn(&Matrix) -> bool) -> Vec<Op> {
+    let BufferPlan { residual, wide, attended, last, logits, .. } = *layout;
+    let mut program = Program { layout, lies_by_output, ops: Vec::new() };
     let quads = |floats: usize| (padded(floats) / 4) as u32;
     let rows = Parameters { count_at: ROWS_AT as u32, most_rows: u32::MAX, ..Parameters::default() };
     let product = |matrix: &Matrix, norm_at: usize| Parameters {
@@ -167,7 +167,9 @@ pub fn ops(layout: &Layout, checkpoint: &Checkpoint) -> Vec<Op> {
             ..product(&layout.head.matrix, 0)
         };
         program.with_weights(Kernel::Product(Product::Logits), &layout.head.matrix, logits, [Some(last), None], slice);
-        program.push(Kernel::Digest, logits, [None, None], slice);
+        program.push(Kernel::Sample, logits, [None, None], slice);
     }
-    program.ops
+    let ops = program.ops;
+    layout.reserve_ops(ops.len());
+    ops
 }

@@ -17,7 +17,7 @@ pub const STEP_AT: usize = 4;
 pub const HEADER_WORDS: usize = 5;
 pub const ROW_WORDS: usize = 3;
 
-pub struct Table {
+pub struct StepTable {
     pub words: Vec<u32>,
     /// Indices of the batch's rows.
     pub wanted: Vec<usize>,
@@ -25,7 +25,7 @@ pub struct Table {
     pub step: u32,
 }
 
-impl Table {
+impl StepTable {
     pub fn most_bytes(capacity: Capacity, context: usize) -> usize {
         let row_words = ROW_WORDS + 2 + context.div_ceil(BLOCK_TOKENS);
         let words = HEADER_WORDS + capacity.step_rows * row_words;
@@ -42,7 +42,7 @@ impl Table {
     pub fn fill(&mut self, batch: &Batch) {
         let (Self { words, wanted, step }, rows) = (self, batch.rows());
         wanted.clear();
-        wanted.extend((0..rows.len()).filter(|&row| matches!(rows[row].want, Want::Logits | Want::Digest(_))));
+        wanted.extend((0..rows.len()).filter(|&row| matches!(rows[row].want, Want::Logits | Want::Sample(_))));
         let head_rows = wanted.len();
         wanted.extend((0..rows.len()).filter(|&row| rows[row].want == Want::Hidden));
         let wanted_at = HEADER_WORDS + ROW_WORDS * rows.len();
@@ -60,7 +60,7 @@ impl Table {
         }
         for (&row, at) in wanted.iter().zip((wanted_at..).step_by(2)) {
             words[at] = row as u32;
-            if let Want::Digest(query) = rows[row].want {
+            if let Want::Sample(query) = rows[row].want {
                 let (query, edits) = batch.query(query);
                 words[at + 1] = words.len() as u32;
                 words.extend_from_slice(bytemuck::cast_slice(std::slice::from_ref(query)));

@@ -11,16 +11,16 @@ use tempfile::TempDir;
 
 use super::Adapter;
 use super::layout::GROUP;
-use super::model::Model;
+use super::model::GpuBackend;
 use super::pipelines::Tiling;
 use crate::backend::tests::{BLOCKS, PRECISIONS, Target, bits, capacity, native, run, sample};
-use crate::backend::{Backend, Batch, Kind, Precision, Want, cpu};
+use crate::backend::{Backend, BackendChoice, Batch, Precision, Want, cpu};
 use crate::checkpoint::{Activation, Architecture, CONFIG, Checkpoint, config_json};
 use crate::testing;
 
-fn load(name: &str, precision: Precision, binding_bytes: usize) -> Model {
+fn load(name: &str, precision: Precision, binding_bytes: usize) -> GpuBackend {
     let (adapter, checkpoint) = (Adapter::for_tests(binding_bytes), &mut testing::checkpoint(name));
-    Model::load(&adapter, precision, checkpoint, capacity(1), BLOCKS, &sample(name)).unwrap()
+    GpuBackend::load(&adapter, precision, checkpoint, capacity(1), BLOCKS, &sample(name)).unwrap()
 }
 
 /// Each tensor's elements, by its name.
@@ -117,8 +117,8 @@ fn one_wide_head_at_int8_strays_only_by_the_rounding_of_its_weights() {
             }
         }
         let (_folder, checkpoint) = &mut saved(&model, weights);
-        let reference = Kind::Candle.load(checkpoint, capacity(1), BLOCKS, &ids).unwrap();
-        let on_cpu = Kind::Native(Precision::Int8).load(checkpoint, capacity(1), BLOCKS, &ids).unwrap();
+        let reference = BackendChoice::Candle.load(checkpoint, capacity(1), BLOCKS, &ids).unwrap();
+        let on_cpu = BackendChoice::Native(Precision::Int8).load(checkpoint, capacity(1), BLOCKS, &ids).unwrap();
         let on_gpu = Adapter::for_tests(usize::MAX).load(Precision::Int8, checkpoint, capacity(1), BLOCKS, &ids);
         let [expected, on_cpu, on_gpu] = [reference, on_cpu, on_gpu.unwrap()]
             .map(|mut backend| run(&mut *backend, &[&ids], &[1, 9, 1], Want::Hidden).concat());
@@ -149,7 +149,7 @@ fn attention_runs_over_more_than_one_tile() {
     assert!(distance(&expected, &got) < 5e-4);
 }
 
-fn failure_after(harm: fn(&mut Model)) -> String {
+fn failure_after(harm: fn(&mut GpuBackend)) -> String {
     let (mut model, mut batch) = (load("wide", Precision::F16, usize::MAX), Batch::new(1, 1, 16));
     batch.push(0, &[0], [(1, Want::Logits)]);
     harm(&mut model);

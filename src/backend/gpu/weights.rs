@@ -1,22 +1,22 @@
-//! From a checkpoint to the device, a slice at a time. `weights.wgsl` reads the blocks that this packs.
+//! From a checkpoint to the device, a slice at a time. `weights.wgsl` reads the slabs that this packs.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::device::Channel;
-use super::layout::{GROUP, Layout, Matrix, QUAD_BYTES, Region, STRIP, TokenTable, block_bytes, padded};
+use super::layout::{BufferPlan, GROUP, Matrix, QUAD_BYTES, Region, STRIP, TokenTable, padded, slab_bytes};
 use crate::backend::conditioning::{Conditioning, Moments, read_storable};
 use crate::backend::{BackendError, Precision};
 use crate::checkpoint::{Checkpoint, POSITION_TABLE};
 
 /// `[output][input]`
-type Block = [[f32; GROUP]; STRIP];
+type Slab = [[f32; GROUP]; STRIP];
 
-fn pack(precision: Precision, block: &Block, packed: &mut Vec<u8>) {
+fn pack(precision: Precision, slab: &Slab, packed: &mut Vec<u8>) {
     let start = packed.len();
-    packed.resize(start + block_bytes(precision), 0);
+    packed.resize(start + slab_bytes(precision), 0);
     let packed = &mut packed[start..];
-    for (output, weights) in block.iter().enumerate() {
+    for (output, weights) in slab.iter().enumerate() {
         let mut store = |bytes: &[u8]| {
             for (chunk, bytes) in bytes.chunks(QUAD_BYTES).enumerate() {
                 packed[(chunk * STRIP + output) * QUAD_BYTES..][..QUAD_BYTES].copy_from_slice(bytes);
@@ -40,7 +40,7 @@ fn pack(precision: Precision, block: &Block, packed: &mut Vec<u8>) {
 }
 
 pub struct Loader<'a> {
-    pub layout: &'a Layout,
+    pub layout: &'a BufferPlan,
     pub buffers: &'a [wgpu::Buffer],
     pub channel: &'a mut Channel,
     pub checkpoint: &'a mut Checkpoint,
@@ -126,8 +126,8 @@ impl Loader<'_> {
             }
             packed.clear();
             for group in 0..matrix.groups() {
-                let block = std::array::from_fn(|output| rows[output * stride..].as_chunks().0[group]);
-                pack(self.layout.precision, &block, &mut packed);
+                let slab = std::array::from_fn(|output| rows[output * stride..].as_chunks().0[group]);
+                pack(self.layout.precision, &slab, &mut packed);
             }
             self.write(part.region, strip * packed.len(), &packed)?;
         }
@@ -144,8 +144,8 @@ impl Loader<'_> {
                 packed.clear();
                 for first in (part.first_output..).step_by(STRIP).take(part.outputs / STRIP) {
                     let column = |output: usize| std::array::from_fn(|input| rows[input * matrix.outputs + output]);
-                    let block = std::array::from_fn(|place| matrix.source(first + place).map_or([0.0; GROUP], column));
-                    pack(self.layout.precision, &block, &mut packed);
+                    let slab = std::array::from_fn(|place| matrix.source(first + place).map_or([0.0; GROUP], column));
+                    pack(self.layout.precision, &slab, &mut packed);
                 }
                 self.write(part.region, group * packed.len(), &packed)?;
             }

@@ -8,12 +8,11 @@ use std::path::PathBuf;
 
 use self::request::Requests;
 use self::resume::Tally;
+use super::flags::Aliases;
 use super::local::Local;
 use super::progress::Progress;
 use super::{Error, Status, files, local, pipeline};
-use crate::api::models::Catalogue;
 use crate::cli::records::{Encoding, Lines, is_rereadable, parse_encoding};
-use crate::config::Aliases;
 
 #[derive(clap::Args)]
 #[command(
@@ -49,9 +48,8 @@ impl Batch {
         // A pipe or a device can only be written.
         let resumable = path.filter(|path| path.is_file() || !path.exists());
         let (name, earlier) = (lines.name().to_owned(), resumable.map(resume::open).transpose()?);
-        self.local.run(async |service| {
-            let catalogue = Catalogue::new(service, &self.local.model.source.model, &self.aliases.alias);
-            let mut requests = Requests::new(lines, catalogue, service.fingerprint());
+        self.local.run(&self.aliases.alias, async |host| {
+            let mut requests = Requests::new(lines, host.default_model().fingerprint());
             let (mut tally, out) = match earlier.zip(resumable) {
                 Some((mut file, path)) => {
                     (resume::catch_up(&mut file, path, &mut requests)?, files::named(resumable, file))
@@ -69,11 +67,11 @@ impl Batch {
             let (mut out, progress) =
                 (BufWriter::new(out), Progress::new("requests", tally.results, total, path.is_none()));
             let requests = std::iter::from_fn(move || requests.next_request().map_err(Error::from).transpose());
-            pipeline::run(service, requests, |request, result| {
+            pipeline::run(host, requests, |request, result| {
                 request.write_result(&result, &mut out)?;
                 if let Err(error) = result {
                     let advice = if error.code() == "model_not_found" { "; --alias adds a name" } else { "" };
-                    progress.warn(&format!("{name}, line {}: {}{advice}", request.line, error.message()));
+                    progress.warn(&format!("{name}, line {}: {error}{advice}", request.line));
                     tally.failures += 1;
                 }
                 tally.results += 1;

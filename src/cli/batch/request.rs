@@ -8,14 +8,16 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::api::chat::Chat;
-use crate::api::completions::Completions;
-use crate::api::models::Catalogue;
+use crate::api::native::surprisal;
+use crate::api::openai::chat::Chat;
+use crate::api::openai::completions::Completions;
+use crate::api::openai::{self, ErrorBody, embeddings, models};
 use crate::api::{self, ApiError, Json};
 use crate::cli::pipeline::Job;
 use crate::cli::records::{Fault, Line, Lines};
+use crate::host::Host;
 use crate::memory::Reservation;
-use crate::service::{self, Fingerprint, Service};
+use crate::service::{self, Fingerprint};
 
 pub const LINE_START: &str = r#"{"id":"batch_req_"#;
 const ROUTES: [&str; 4] = ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal"];
@@ -43,13 +45,11 @@ pub struct Request {
     custom_id: Option<String>,
     /// The error is for a line that is no request.
     call: Result<Call, ApiError>,
-    catalogue: Arc<Catalogue>,
 }
 
 /// The requests of a file. Empty lines are none.
 pub struct Requests {
     lines: Lines,
-    catalogue: Arc<Catalogue>,
     /// What decides the answers beside the requests.
     model: Fingerprint,
     count: u64,
@@ -72,15 +72,8 @@ fn string(field: Option<Box<RawValue>>, name: &str) -> Result<String, ApiError> 
 }
 
 impl Requests {
-    pub fn new(lines: Lines, catalogue: Catalogue, model: Fingerprint) -> Self {
-        Self {
-            lines,
-            catalogue: Arc::new(catalogue),
-            model,
-            count: 0,
-            seen: HashSet::new(),
-            seen_order: VecDeque::new(),
-        }
+    pub fn new(lines: Lines, model: Fingerprint) -> Self {
+        Self { lines, model, count: 0, seen: HashSet::new(), seen_order: VecDeque::new() }
     }
 
     pub fn next_request(&mut self) -> Result<Option<Request>, Fault> {
@@ -90,7 +83,7 @@ impl Requests {
             format!("{:032x}", short_digest(&[&self.model, &self.count.to_le_bytes(), line.text.trim().as_bytes()]));
         let mut custom_id = None;
         let call = self.parse(&line, &mut custom_id);
-        Ok(Some(Request { line: line.number, id, custom_id, call, catalogue: Arc::clone(&self.catalogue) }))
+        Ok(Some(Request { line: line.number, id, custom_id, call }))
     }
 
     fn parse(&mut self, line: &Line, custom_id: &mut Option<String>) -> Result<Call, ApiError> {
@@ -150,19 +143,16 @@ impl Job for Request {
         MAX_CUSTOM_ID_BYTES + self.call.as_ref().map_or(0, |call| call.body.get().len())
     }
 
-    async fn run(&self, service: &Arc<Service>) -> Result<Answer, ApiError> {
+    async fn run(&self, host: &Arc<Host>) -> Result<Answer, ApiError> {
         let Call { route, body } = self.call.as_ref().map_err(ApiError::clone)?;
         let body = body.get().as_bytes();
-        api::check_depth(body)?;
-        let ticket = service.admit_text(body.len())?;
-        ticket.charge_parsing(body)?;
-        self.catalogue.check(body)?;
+        let (model, ticket) = api::admit(host, models::route, body, host.reserve_text(body.len())?, Arc::default())?;
         let memory = Arc::clone(&ticket.memory);
         let json = match *route {
-            "/v1/completions" => api::answer::<Completions>(service, ticket, body).await,
-            "/v1/chat/completions" => api::answer::<Chat>(service, ticket, body).await,
-            "/v1/embeddings" => api::embeddings::answer(service, ticket, body).await,
-            _ => api::surprisal::answer(service, ticket, body).await,
+            "/v1/completions" => openai::answer::<Completions>(&model, ticket, body).await,
+            "/v1/chat/completions" => openai::answer::<Chat>(&model, ticket, body).await,
+            "/v1/embeddings" => embeddings::answer(&model, ticket, body).await,
+            _ => surprisal::answer(&model, ticket, body).await,
         };
         Ok((json?, memory))
     }
@@ -172,8 +162,7 @@ impl Request {
     /// Written by hand, so that a large reply is never held twice.
     pub fn write_result(&self, result: &Result<Answer, ApiError>, out: &mut impl Write) -> io::Result<()> {
         let Self { id, custom_id, line, .. } = self;
-        let error =
-            |error: &ApiError| json!({"code": error.code(), "message": format!("line {line}: {}", error.message())});
+        let error = |error: &ApiError| json!({"code": error.code(), "message": format!("line {line}: {error}")});
         let error = result.as_ref().err().map_or(Value::Null, error);
         write!(out, r#"{LINE_START}{id}","custom_id":{},"response":"#, json!(custom_id))?;
         if self.call.is_ok() {
@@ -181,7 +170,7 @@ impl Request {
             write!(out, r#"{{"status_code":{status},"request_id":"req_{id}","body":"#)?;
             match result {
                 Ok((json, _)) => json.copy_to(out)?,
-                Err(error) => serde_json::to_writer(&mut *out, &error.body)?,
+                Err(error) => serde_json::to_writer(&mut *out, &ErrorBody::from(error))?,
             }
             write!(out, "}}")?;
         } else {

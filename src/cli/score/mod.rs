@@ -16,7 +16,8 @@ use super::status::refusal;
 use super::{Error, Status, files, local};
 use crate::api::ApiError;
 use crate::cli::records::{Format, Input, Layout, Output, OutputFormat, Record, is_rereadable};
-use crate::service::{Scoring, Service, Surprisals};
+use crate::host::Host;
+use crate::service::{Scoring, Surprisals};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -102,10 +103,10 @@ impl Job for Text {
         self.record.bytes()
     }
 
-    async fn run(&self, service: &Arc<Service>) -> Result<Surprisals, ApiError> {
-        let ticket = service.admit_text(self.bytes())?;
+    async fn run(&self, host: &Arc<Host>) -> Result<Surprisals, ApiError> {
+        let ticket = host.admit_text(self.bytes())?;
         let scoring = self.method.scoring(self.record.text(), self.record.context(), self.level);
-        Ok(service.score(ticket, scoring).await?)
+        Ok(host.default_model().score(ticket, scoring).await?)
     }
 }
 
@@ -117,9 +118,10 @@ impl Score {
         input.blank().map_or(Ok(()), |blank| columns.add(&blank, self.by))?;
         let name = input.name().to_owned();
         tracing::info!("reading {name} as {}", input.description());
-        self.local.run(async |service| {
+        self.local.run(&[], async |host| {
+            let model = host.default_model();
             // A flag that no text could satisfy is found before the output is overwritten.
-            service.score(service.admit_text(0)?, self.method.scoring("", None, self.by)).await.map_err(refusal)?;
+            model.score(host.admit_text(0)?, self.method.scoring("", None, self.by)).await.map_err(refusal)?;
             let mut out = files::create(output)?;
             out.write_all(if self.bom { "\u{feff}" } else { "" }.as_bytes())?;
             local::exit_when_stopped("the results are incomplete")?;
@@ -131,8 +133,8 @@ impl Score {
                 .zip(records)
                 .map(move |(row, record)| Ok(Text { row, record: record?, method: method.clone(), level }));
             let (began, mut scored, mut tokens, mut failed) = (Instant::now(), 0, 0, 0);
-            let (vocabulary, mut warned) = (&service.tokenizer.vocabulary, HashSet::new());
-            pipeline::run(service, texts, |text, result| {
+            let (vocabulary, mut warned) = (&model.tokenizer.vocabulary, HashSet::new());
+            pipeline::run(host, texts, |text, result| {
                 if let Some(warning) = text.record.warning().filter(|&warning| warned.insert(warning)) {
                     progress.warn(&format!("{name}, line {}: {warning} (said only once)", text.record.line));
                 }
@@ -144,7 +146,7 @@ impl Score {
                         (scored, tokens) = (scored + 1, tokens + surprisals.prompt_tokens);
                     }
                     Err(error) => {
-                        progress.warn(&format!("{name}, line {}: left out: {}", text.record.line, error.message()));
+                        progress.warn(&format!("{name}, line {}: left out: {error}", text.record.line));
                         failed += 1;
                     }
                 }

@@ -3,13 +3,13 @@
 use std::sync::atomic::Ordering;
 
 use super::*;
-use crate::backend::{Kind, Precision};
+use crate::backend::{BackendChoice, Precision};
 use crate::sampling::Sampling;
 use crate::testing;
 use crate::testing::heap::{self, ALLOCATIONS};
 
 /// Between them: every sampling setting, scoring, pooling, masks, sliding, drafts and shared prefixes.
-fn requests(round: u32) -> Vec<(Work, Vec<Task>)> {
+fn requests(round: u32) -> Vec<(Operation, Vec<Task>)> {
     let prompt: Vec<u32> = (0..180).map(|index| 1 + (index * round) % 383).collect();
     let everything = Sampling {
         temperature: 0.9,
@@ -27,19 +27,36 @@ fn requests(round: u32) -> Vec<(Work, Vec<Task>)> {
     };
     let looping = Sampling { logit_bias: vec![(5, 100.0)], temperature: 0.0, ..Sampling::default() };
     let sliding = looping.clone();
-    let report = Some(Report { top: 20, set: Some([1.0; 384].into()) });
+    let logprobs = Some(LogprobParams { top: 20, set: Some([1.0; 384].into()) });
     vec![
         (
-            Work { sampling: everything, report: report.clone(), incremental: true, ..Work::default() },
+            Operation::Decode(DecodeParams {
+                sampling: everything,
+                logprobs: logprobs.clone(),
+                incremental: true,
+                ..DecodeParams::default()
+            }),
             vec![task(&prompt, 20); 3],
         ),
-        (Work { report, ..Work::default() }, vec![Task { score_from: 1, ..task(&prompt, 0) }]),
-        (Work { pooling: Some(Pooling::Mean), ..Work::default() }, vec![task(&prompt[9..], 0)]),
-        (Work { constrained: true, ..Work::default() }, vec![task(&prompt[..9], 1)]),
-        (Work { sampling: looping, slide: true, ..Work::default() }, vec![task(&prompt, 120)]),
+        (
+            Operation::Decode(DecodeParams { logprobs, ..DecodeParams::default() }),
+            vec![Task { score_from: 1, ..task(&prompt, 0) }],
+        ),
+        (Operation::Embed(Pooling::Mean), vec![task(&prompt[9..], 0)]),
+        (Operation::Decode(DecodeParams { constrained: true, ..DecodeParams::default() }), vec![task(&prompt[..9], 1)]),
+        (
+            Operation::Decode(DecodeParams { sampling: looping, slide: true, ..DecodeParams::default() }),
+            vec![task(&prompt, 120)],
+        ),
         // These fill the pool, so that sliding sequences have someone to yield to.
-        (Work { sampling: sliding.clone(), slide: true, ..Work::default() }, vec![task(&prompt, 90); 2]),
-        (Work { sampling: sliding, slide: true, ..Work::default() }, vec![task(&prompt, 90); 2]),
+        (
+            Operation::Decode(DecodeParams { sampling: sliding.clone(), slide: true, ..DecodeParams::default() }),
+            vec![task(&prompt, 90); 2],
+        ),
+        (
+            Operation::Decode(DecodeParams { sampling: sliding, slide: true, ..DecodeParams::default() }),
+            vec![task(&prompt, 90); 2],
+        ),
     ]
 }
 
@@ -55,25 +72,26 @@ fn count_allocations_in_steps(precision: Precision) -> usize {
         max_batch: 4,
         max_queue: 8,
         prefix_cache: true,
-        draft: true,
+        speculation: true,
+        samples_on_device: false,
     };
     let capacity = capacity(config.max_batch, 3);
     let mut bench = Bench::new(
         config,
-        Kind::Native(precision).load(&mut checkpoint, capacity, config.kv_blocks, &[1, 2, 3]).unwrap(),
+        BackendChoice::Native(precision).load(&mut checkpoint, capacity, config.kv_blocks, &[1, 2, 3]).unwrap(),
     );
     let mut count = 0;
     // Enough rounds for the prefix cache to turn over many times.
     for round in 0..30 {
-        let (jobs, readers): (Vec<_>, Vec<_>) =
-            requests(round + 1).into_iter().map(|(work, tasks)| bench.job(work, tasks).unwrap()).unzip();
+        let (requests, readers): (Vec<_>, Vec<_>) =
+            requests(round + 1).into_iter().map(|(operation, tasks)| bench.request(operation, tasks).unwrap()).unzip();
         readers[3].allow(0, &[u32::MAX; 12]);
         let before = ALLOCATIONS.load(Ordering::Relaxed);
-        jobs.into_iter().for_each(|job| bench.worker.scheduler.enqueue(job));
+        requests.into_iter().for_each(|request| bench.worker.scheduler.enqueue(request));
         bench.drain();
         // In the first round, the kernel threads may still be starting.
         count += if round == 0 { 0 } else { ALLOCATIONS.load(Ordering::Relaxed) - before };
-        let succeeded = |output: &Output| matches!(output.finish(), Some(Finish::Length | Finish::StopToken));
+        let succeeded = |output: &SequenceOutput| matches!(output.finish(), Some(Finish::Length | Finish::StopToken));
         assert!(readers.iter().all(|reader| reader.outputs.iter().all(succeeded)));
     }
     count

@@ -4,7 +4,7 @@ mod toy;
 
 use std::sync::Arc;
 
-use super::scheduler::Job;
+use super::scheduler::WaitingRequest;
 use super::worker::Worker;
 use super::*;
 
@@ -21,10 +21,10 @@ impl Bench {
     }
 
     /// `None` when the queue is full.
-    fn job(&self, work: Work, tasks: Vec<Task>) -> Option<(Job, Reader)> {
+    fn request(&self, operation: Operation, tasks: Vec<Task>) -> Option<(WaitingRequest, MailboxReader)> {
         let slot = self.queue.join()?;
-        Some(Job::new(
-            Request { work, tasks },
+        Some(WaitingRequest::new(
+            Request { operation, tasks },
             &self.config,
             &self.worker.scheduler.stats,
             slot,
@@ -33,9 +33,9 @@ impl Bench {
         ))
     }
 
-    fn submit(&mut self, work: Work, tasks: Vec<Task>) -> Option<Reader> {
-        let (job, reader) = self.job(work, tasks)?;
-        self.worker.scheduler.enqueue(job);
+    fn submit(&mut self, params: DecodeParams, tasks: Vec<Task>) -> Option<MailboxReader> {
+        let (request, reader) = self.request(Operation::Decode(params), tasks)?;
+        self.worker.scheduler.enqueue(request);
         Some(reader)
     }
 
@@ -53,6 +53,6 @@ fn task(prompt: &[u32], max_tokens: usize) -> Task {
     Task { prompt: prompt.into(), score_from: prompt.len(), max_tokens, choice: 0 }
 }
 
-fn tokens(output: &Output) -> Vec<u32> {
+fn tokens(output: &SequenceOutput) -> Vec<u32> {
     (0..output.len()).map(|index| output.record(index).token()).collect()
 }

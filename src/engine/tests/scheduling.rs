@@ -20,7 +20,8 @@ fn config(kv_blocks: usize, max_batch: usize) -> EngineConfig {
         max_batch,
         max_queue: 6,
         prefix_cache: true,
-        draft: true,
+        speculation: true,
+        samples_on_device: false,
     }
 }
 
@@ -38,13 +39,13 @@ fn forced_token(choice: usize, generated: usize) -> u32 {
 }
 
 /// A task's records, worked out with no engine.
-fn expected(index: usize, task: &Task, work: &Work) -> Vec<u32> {
+fn expected(index: usize, task: &Task, params: &DecodeParams) -> Vec<u32> {
     let (mut window, mut records) = (task.prompt.to_vec(), task.prompt[task.score_from..].to_vec());
     for generated in 0..task.max_tokens {
-        let token = if work.constrained { forced_token(index, generated) } else { toy::next_token(&window) };
+        let token = if params.constrained { forced_token(index, generated) } else { toy::next_token(&window) };
         window.push(token);
         records.push(token);
-        if work.sampling.stop_tokens.contains(&token) {
+        if params.sampling.stop_tokens.contains(&token) {
             break;
         }
         if window.len() > CONTEXT {
@@ -55,7 +56,7 @@ fn expected(index: usize, task: &Task, work: &Work) -> Vec<u32> {
 }
 
 struct Client {
-    reader: Reader,
+    reader: MailboxReader,
     expected: Vec<Vec<u32>>,
     masks_given: Vec<usize>,
     /// What each output held when it was first seen to have ended.
@@ -63,15 +64,15 @@ struct Client {
     arrived: usize,
 }
 
-fn random_request(generator: &mut ChaCha8Rng) -> (Work, Vec<Task>) {
-    let work = Work {
+fn random_request(generator: &mut ChaCha8Rng) -> (DecodeParams, Vec<Task>) {
+    let params = DecodeParams {
         sampling: Sampling {
             stop_tokens: if generator.random() { vec![9] } else { Vec::new() },
             ..Sampling::default()
         },
         slide: generator.random_ratio(1, 8),
         constrained: generator.random_ratio(1, 8),
-        ..Work::default()
+        ..DecodeParams::default()
     };
     let tasks = (0..generator.random_range(1..5)).map(|_| {
         // Few openings, so that prompts often share blocks.
@@ -83,12 +84,12 @@ fn random_request(generator: &mut ChaCha8Rng) -> (Work, Vec<Task>) {
         let mut prompt = distinct(generator.random_range(0..3), length);
         prompt[generator.random_range(0..length)] = generator.random_range(0..9);
         let max_tokens = generator.random_range(0..60);
-        let max_tokens = if work.slide { 3 * max_tokens } else { max_tokens.min(CONTEXT - length) };
+        let max_tokens = if params.slide { 3 * max_tokens } else { max_tokens.min(CONTEXT - length) };
         let score_from = if generator.random_ratio(1, 4) { generator.random_range(1..=length) } else { length };
         Task { score_from, ..task(&prompt, max_tokens) }
     });
     let tasks = tasks.collect();
-    (work, tasks)
+    (params, tasks)
 }
 
 #[test]
@@ -100,15 +101,15 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
         let mut generator = ChaCha8Rng::seed_from_u64(seed);
         let mut config =
             config(generator.random_range(CONTEXT_BLOCKS..3 * CONTEXT_BLOCKS), generator.random_range(1..9));
-        (config.prefix_cache, config.draft) = (seed % 4 > 0, seed % 3 > 0);
+        (config.prefix_cache, config.speculation) = (seed % 4 > 0, seed % 3 > 0);
         let (mut bench, mut clients, mut completed) = (bench(config), Vec::<Client>::new(), 0);
         for step in 0.. {
             if step < BUSY_STEPS && generator.random_ratio(1, 3) {
-                let (work, tasks) = random_request(&mut generator);
+                let (params, tasks) = random_request(&mut generator);
                 let expected: Vec<_> =
-                    tasks.iter().enumerate().map(|(index, task)| expected(index, task, &work)).collect();
+                    tasks.iter().enumerate().map(|(index, task)| expected(index, task, &params)).collect();
                 let (masks_given, ended) = (vec![0; tasks.len()], vec![None; tasks.len()]);
-                clients.extend(bench.submit(work, tasks).map(|reader| Client {
+                clients.extend(bench.submit(params, tasks).map(|reader| Client {
                     reader,
                     expected,
                     masks_given,
@@ -124,7 +125,7 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
             clients.retain_mut(|client| {
                 for (index, output) in client.reader.outputs.iter().enumerate() {
                     let due = client.masks_given[index] <= output.len().saturating_sub(output.prompt_records());
-                    if client.reader.work.constrained && due && generator.random() {
+                    if client.reader.operation.is_constrained() && due && generator.random() {
                         client.reader.allow(index, &[1 << forced_token(index, client.masks_given[index])]);
                         client.masks_given[index] += 1;
                     }
@@ -153,7 +154,7 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
         assert!(completed > 30, "seed {seed}: only {completed} completed");
         assert_eq!(bench.worker.scheduler.blocks.free(), config.kv_blocks, "seed {seed}");
         let stats = &bench.worker.scheduler.stats;
-        assert_eq!([&stats.waiting, &stats.running, &stats.held_blocks].map(Count::get), [0; 3], "seed {seed}");
+        assert_eq!([&stats.waiting, &stats.running, &stats.held_blocks].map(Counter::get), [0; 3], "seed {seed}");
         assert_eq!(bench.queue.len(), 0, "seed {seed}");
     }
 }
@@ -161,8 +162,8 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
 #[test]
 fn a_client_that_leaves_frees_its_place_within_a_step() {
     let mut bench = bench(config(CONTEXT_BLOCKS, 1));
-    let running = bench.submit(Work::default(), vec![task(&[1], 300)]);
-    let queued = bench.submit(Work::default(), vec![task(&[2], 300)]);
+    let running = bench.submit(DecodeParams::default(), vec![task(&[1], 300)]);
+    let queued = bench.submit(DecodeParams::default(), vec![task(&[2], 300)]);
     bench.step();
     assert_eq!(bench.queue.len(), 1);
     drop(queued);
@@ -175,10 +176,10 @@ fn a_client_that_leaves_frees_its_place_within_a_step() {
 
 #[test]
 fn a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt() {
-    let mut bench = bench(EngineConfig { draft: false, ..config(3 * CONTEXT_BLOCKS, 4) });
-    let stream = bench.submit(Work::default(), vec![task(&[1], 50)]).unwrap();
-    let long = bench.submit(Work::default(), vec![task(&distinct(2, 300), 1)]).unwrap();
-    let short = bench.submit(Work::default(), vec![task(&distinct(3, 20), 1)]).unwrap();
+    let mut bench = bench(EngineConfig { speculation: false, ..config(3 * CONTEXT_BLOCKS, 4) });
+    let stream = bench.submit(DecodeParams::default(), vec![task(&[1], 50)]).unwrap();
+    let long = bench.submit(DecodeParams::default(), vec![task(&distinct(2, 300), 1)]).unwrap();
+    let short = bench.submit(DecodeParams::default(), vec![task(&distinct(3, 20), 1)]).unwrap();
     for step in 1..=3 {
         bench.step();
         assert_eq!([&stream, &long, &short].map(|reader| reader.outputs[0].len()), [step, 0, 1]);
@@ -193,10 +194,10 @@ fn a_short_request_starts_at_once_beside_a_large_batch() {
     {
         let mut bench = bench(config(kv_blocks, max_batch));
         let tasks = (0..sequences).map(|first| task(&[first % 4], CONTEXT - 1)).collect();
-        let batch = bench.submit(Work::default(), tasks).unwrap();
+        let batch = bench.submit(DecodeParams::default(), tasks).unwrap();
         for _ in 0..3 * MAX_OVERTAKES {
             bench.step();
-            let short = bench.submit(Work::default(), vec![task(&[7], 1)]).unwrap();
+            let short = bench.submit(DecodeParams::default(), vec![task(&[7], 1)]).unwrap();
             bench.step();
             assert_eq!(short.outputs[0].finish(), Some(Finish::Length));
         }
@@ -208,10 +209,10 @@ fn a_short_request_starts_at_once_beside_a_large_batch() {
 #[test]
 fn a_request_that_needs_the_whole_pool_is_overtaken_only_so_often() {
     let mut bench = bench(config(CONTEXT_BLOCKS, 4));
-    let mut small = vec![bench.submit(Work::default(), vec![task(&[1], 9)]).unwrap()];
-    let large = bench.submit(Work::default(), vec![task(&distinct(2, CONTEXT - 1), 1)]).unwrap();
+    let mut small = vec![bench.submit(DecodeParams::default(), vec![task(&[1], 9)]).unwrap()];
+    let large = bench.submit(DecodeParams::default(), vec![task(&distinct(2, CONTEXT - 1), 1)]).unwrap();
     for _ in 0..200 {
-        small.extend(bench.submit(Work::default(), vec![task(&[1], 9)]));
+        small.extend(bench.submit(DecodeParams::default(), vec![task(&[1], 9)]));
         bench.step();
         if large.outputs[0].finish().is_some() {
             break;
@@ -224,9 +225,9 @@ fn a_request_that_needs_the_whole_pool_is_overtaken_only_so_often() {
 fn choices_and_later_turns_reuse_full_blocks_unless_they_are_scored() {
     let (mut bench, prompt) = (bench(config(2 * CONTEXT_BLOCKS, 4)), distinct(5, 70));
     let mut cached = |tasks: Vec<Task>| {
-        let reader = bench.submit(Work::default(), tasks).unwrap();
+        let reader = bench.submit(DecodeParams::default(), tasks).unwrap();
         bench.drain();
-        reader.outputs.iter().map(Output::cached_tokens).collect::<Vec<_>>()
+        reader.outputs.iter().map(SequenceOutput::cached_tokens).collect::<Vec<_>>()
     };
     assert_eq!(cached(vec![task(&prompt, 2); 3]), [0, 64, 64]);
     assert_eq!(cached(vec![task(&prompt[..64], 2)]), [48]);
@@ -235,9 +236,9 @@ fn choices_and_later_turns_reuse_full_blocks_unless_they_are_scored() {
 
 #[test]
 fn drafting_saves_steps_on_repetitive_text() {
-    let steps = |draft| {
-        let mut bench = bench(EngineConfig { draft, ..config(CONTEXT_BLOCKS, 1) });
-        let _reader = bench.submit(Work::default(), vec![task(&[1], 200)]);
+    let steps = |speculation| {
+        let mut bench = bench(EngineConfig { speculation, ..config(CONTEXT_BLOCKS, 1) });
+        let _reader = bench.submit(DecodeParams::default(), vec![task(&[1], 200)]);
         bench.drain()
     };
     assert_eq!(steps(false), 200);
@@ -247,9 +248,9 @@ fn drafting_saves_steps_on_repetitive_text() {
 #[test]
 fn broken_logits_fail_their_own_sequence_alone() {
     let mut bench = bench(config(CONTEXT_BLOCKS, 4));
-    let reader = bench.submit(Work::default(), vec![task(&[toy::POISON], 5), task(&[1], 5)]).unwrap();
+    let reader = bench.submit(DecodeParams::default(), vec![task(&[toy::POISON], 5), task(&[1], 5)]).unwrap();
     bench.drain();
-    let finishes: Vec<_> = reader.outputs.iter().filter_map(Output::finish).collect();
+    let finishes: Vec<_> = reader.outputs.iter().filter_map(SequenceOutput::finish).collect();
     assert_eq!(finishes, [Finish::Failed(SamplingError::NotFinite.into()), Finish::Length]);
 }
 
@@ -259,7 +260,7 @@ fn a_failed_sequence_leaves_nothing_in_the_prefix_cache() {
     // It takes three steps, so blocks are published before the failure is known.
     let sound = distinct(5, 300);
     let mut run = |prompt: &[u32]| {
-        let reader = bench.submit(Work::default(), vec![task(prompt, 1)]).unwrap();
+        let reader = bench.submit(DecodeParams::default(), vec![task(prompt, 1)]).unwrap();
         bench.drain();
         (reader.outputs[0].finish().unwrap(), reader.outputs[0].cached_tokens())
     };
@@ -273,17 +274,17 @@ fn a_failed_sequence_leaves_nothing_in_the_prefix_cache() {
 fn a_sliding_sequence_lets_others_run_at_its_next_slide() {
     // The others lack blocks in the first case, and a slot in the batch in the second.
     for (kv_blocks, max_batch) in [(CONTEXT_BLOCKS, 4), (4 * CONTEXT_BLOCKS, 1)] {
-        let mut bench = bench(EngineConfig { draft: false, ..config(kv_blocks, max_batch) });
-        let (work, long) = (Work { slide: true, ..Work::default() }, task(&[1], 10 * CONTEXT));
-        let sliding = bench.submit(work.clone(), vec![long.clone()]).unwrap();
+        let mut bench = bench(EngineConfig { speculation: false, ..config(kv_blocks, max_batch) });
+        let (params, long) = (DecodeParams { slide: true, ..DecodeParams::default() }, task(&[1], 10 * CONTEXT));
+        let sliding = bench.submit(params.clone(), vec![long.clone()]).unwrap();
         for _ in 0..3 {
             bench.step();
-            let short = bench.submit(Work::default(), vec![task(&distinct(2, 40), 1)]).unwrap();
+            let short = bench.submit(DecodeParams::default(), vec![task(&distinct(2, 40), 1)]).unwrap();
             assert!(!short.has_started());
             (0..=CONTEXT).find(|_| bench.step() && short.has_started()).expect("it waited past a slide");
         }
         bench.drain();
-        assert_eq!(tokens(&sliding.outputs[0]), expected(0, &long, &work));
+        assert_eq!(tokens(&sliding.outputs[0]), expected(0, &long, &params));
         assert_eq!(bench.worker.scheduler.stats.prompt_tokens.get(), 1 + 3 * 40);
     }
 }
@@ -291,7 +292,7 @@ fn a_sliding_sequence_lets_others_run_at_its_next_slide() {
 #[test]
 fn readers_hear_of_a_worker_that_is_gone() {
     let mut bench = bench(config(CONTEXT_BLOCKS, 1));
-    let reader = bench.submit(Work::default(), vec![task(&[1], 50); 2]).unwrap();
+    let reader = bench.submit(DecodeParams::default(), vec![task(&[1], 50); 2]).unwrap();
     bench.step();
     drop(bench);
     assert!(reader.outputs.iter().all(|output| output.finish() == Some(Finish::Failed(Failure::WorkerGone))));

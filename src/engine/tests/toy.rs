@@ -1,6 +1,6 @@
 //! A model whose next token depends on everything in its KV blocks, so that any mistake with blocks shows.
 
-use crate::backend::{BLOCK_TOKENS, Backend, BackendError, Batch, Sink, Want};
+use crate::backend::{BLOCK_TOKENS, Backend, BackendError, Batch, RowOutput, Sink, Want};
 
 pub const VOCAB: usize = 12;
 /// Makes every logit NaN while it is the last token.
@@ -8,10 +8,9 @@ pub const POISON: u32 = 11;
 
 /// Mostly a short cycle, which drafting can guess, with a turn now and then that depends on the whole window.
 pub fn next_token(window: &[u32]) -> u32 {
-    let digest =
-        window.iter().fold(7_u64, |digest, &token| (digest ^ u64::from(token)).wrapping_mul(0x9e37_79b9_7f4a_7c15))
-            >> 40;
-    if digest % 8 == 0 { (digest / 8 % 10) as u32 } else { (window[window.len() - 1] + 1) % 4 }
+    let hash =
+        window.iter().fold(7_u64, |hash, &token| (hash ^ u64::from(token)).wrapping_mul(0x9e37_79b9_7f4a_7c15)) >> 40;
+    if hash % 8 == 0 { (hash / 8 % 10) as u32 } else { (window[window.len() - 1] + 1) % 4 }
 }
 
 pub struct Toy {
@@ -40,7 +39,7 @@ impl Backend for Toy {
             let window: Vec<u32> = (0..=row.position).map(|position| self.slots[slot(row.segment, position)]).collect();
             let mut logits = [if row.token == POISON { f32::NAN } else { 0.0 }; VOCAB];
             logits[next_token(&window) as usize] += 100.0;
-            sink(row.segment, row.position, &logits);
+            sink(row.segment, row.position, RowOutput::Logits(&logits));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 
 use serde_json::{Map, Value, json};
 
-use super::start;
+use super::{LONG, start};
 use crate::memory::TOKENIZER_SCRATCH_BYTES;
 use crate::testing::heap;
 
@@ -160,7 +160,7 @@ fn status_of(address: SocketAddr, request: &[u8]) -> u16 {
 }
 
 fn assert_charged(model: &str, shapes: Vec<Shape>) {
-    let (service, address) = start(model, &[], |backend| backend).run();
+    let (host, address) = start(model, LONG, |backend| backend).run();
     let request = |path: &str, body: &str| {
         format!("POST {path} HTTP/1.1\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
     };
@@ -169,9 +169,9 @@ fn assert_charged(model: &str, shapes: Vec<Shape>) {
     let mut faults = Vec::new();
     for Shape { name, path, body, status, overhead_bytes } in shapes {
         let (request, mut answered) = (request(path, &body), 0);
-        let growth = heap::growth_during(&service.budget, || {
+        let growth = heap::growth_during(&host.budget, || {
             answered = status_of(address, request.as_bytes());
-            while service.request_bytes() > 0 {
+            while host.budget.used() > 0 {
                 std::thread::sleep(std::time::Duration::from_millis(1));
             }
         });

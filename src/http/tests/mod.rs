@@ -6,59 +6,50 @@ mod worker;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use clap::Parser;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-use super::{Access, App, Limits, Ready, listen};
-use crate::api::models::Catalogue;
+use super::{Access, App, Limits, listen};
 use crate::backend::Backend;
-use crate::config::{EngineSettings, HttpSettings, ModelSettings};
-use crate::service::{Caller, Service, WorkerThread};
+use crate::host::{Caller, Host, WorkerThread};
+use crate::settings::HostSettings;
 use crate::testing;
 
-#[derive(Parser)]
-struct Settings {
-    #[command(flatten)]
-    model: ModelSettings,
-    #[command(flatten)]
-    engine: EngineSettings,
-    #[command(flatten)]
-    http: HttpSettings,
-}
+const LONG: Duration = Duration::from_secs(600);
 
 /// A server that is listening but not yet running.
 struct Parts {
-    service: Arc<Service>,
+    host: Arc<Host>,
     worker: WorkerThread,
     app: Arc<App>,
     listener: TcpListener,
     runtime: Runtime,
 }
 
-fn start(model: &str, flags: &[&str], wrap: impl FnOnce(Box<dyn Backend>) -> Box<dyn Backend>) -> Parts {
-    let model = testing::fixture(model);
-    let arguments = ["", "--no-draft", "--threads=1", "--model", model.to_str().unwrap()];
-    let Settings { model, engine, http } = Settings::parse_from([&arguments, flags].concat());
-    let (service, worker) = Service::start_with(&model, &engine, Caller::Program, wrap).unwrap();
-    let (service, runtime) = (Arc::new(service), Runtime::new().unwrap());
-    let app = App::new(Limits::new(&http, &engine), Access::default(), runtime.handle().clone());
-    app.set_ready(Ready { catalogue: Catalogue::new(&service, "", &[]), service: Arc::clone(&service) });
-    Parts { service, worker, app, listener: runtime.block_on(listen("127.0.0.1", 0)).unwrap(), runtime }
+fn start(model: &str, queue_timeout: Duration, wrap: impl FnOnce(Box<dyn Backend>) -> Box<dyn Backend>) -> Parts {
+    let settings =
+        HostSettings { speculation: false, threads: 1, ..HostSettings::new(testing::fixture(model).to_str().unwrap()) };
+    let ((host, worker), runtime) =
+        (Host::start_with(&settings, Caller::Program, wrap).unwrap(), Runtime::new().unwrap());
+    let limits = Limits { connections: 64, client_timeout: LONG, queue_timeout, drain_timeout: LONG };
+    let app = App::new(limits, Access::default(), runtime.handle().clone());
+    app.set_ready(Arc::clone(&host));
+    Parts { host, worker, app, listener: runtime.block_on(listen("127.0.0.1", 0)).unwrap(), runtime }
 }
 
 impl Parts {
     /// Serves until the process ends.
-    fn run(self) -> (Arc<Service>, SocketAddr) {
-        let Self { service, app, listener, runtime, .. } = self;
+    fn run(self) -> (Arc<Host>, SocketAddr) {
+        let Self { host, app, listener, runtime, .. } = self;
         let (address, never) = (listener.local_addr().unwrap(), std::future::pending::<std::io::Error>());
         std::thread::spawn(move || runtime.block_on(app.run(listener, never, std::future::pending)));
-        (service, address)
+        (host, address)
     }
 }
 
 fn client() -> ureq::Agent {
-    let config = ureq::Agent::config_builder().timeout_global(Some(std::time::Duration::from_secs(120)));
+    let config = ureq::Agent::config_builder().timeout_global(Some(Duration::from_secs(120)));
     config.http_status_as_error(false).proxy(None).build().new_agent()
 }

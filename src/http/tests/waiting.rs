@@ -2,10 +2,11 @@
 
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Barrier};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{client, start};
+use super::{LONG, client, start};
 use crate::backend::{Backend, BackendError, Batch, Sink};
 
 /// It waits until the sender is dropped.
@@ -21,11 +22,11 @@ impl Backend for Held {
 #[test]
 fn a_request_that_does_not_start_in_time_gets_503_and_one_that_did_goes_on() {
     let (hold, held) = mpsc::channel();
-    let (service, address) = start("plain", &["--queue-timeout=1"], |backend| Box::new(Held(backend, held))).run();
+    let (host, address) = start("plain", Duration::from_secs(1), |backend| Box::new(Held(backend, held))).run();
     let post = |path: &str, body: Value| client().post(format!("http://{address}{path}")).send_json(body).unwrap();
     std::thread::scope(|scope| {
         let started = scope.spawn(|| post("/v1/completions", json!({})).status());
-        while service.stats().running.get() == 0 {
+        while host.stats().running.get() == 0 {
             std::thread::yield_now();
         }
         let requests = [
@@ -46,8 +47,8 @@ fn a_request_that_does_not_start_in_time_gets_503_and_one_that_did_goes_on() {
 
 #[test]
 fn probes_are_answered_while_every_other_thread_is_busy() {
-    let parts = start("plain", &[], |backend| backend);
-    let (runtime, (_service, address)) = (parts.runtime.handle().clone(), parts.run());
+    let parts = start("plain", LONG, |backend| backend);
+    let (runtime, (_host, address)) = (parts.runtime.handle().clone(), parts.run());
     let threads = runtime.metrics().num_workers();
     let barrier = Arc::new(Barrier::new(threads + 1));
     for barrier in vec![Arc::clone(&barrier); threads] {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Parts, client, start};
+use super::{LONG, Parts, client, start};
 use crate::backend::{Backend, BackendError, Batch, Sink};
 
 /// Runs until three sequences are in one step.
@@ -18,8 +18,8 @@ impl Backend for Faulty {
 
 /// Returns why the server ended, once a whole reply and a stream have each been told.
 fn ends_open_requests(fault: fn() -> Result<(), BackendError>) -> String {
-    let Parts { service, worker, app, listener, runtime } =
-        start("plain", &[], |backend| Box::new(Faulty(backend, fault)));
+    let Parts { host, worker, app, listener, runtime } =
+        start("plain", LONG, |backend| Box::new(Faulty(backend, fault)));
     let url = format!("http://{}/v1/completions", listener.local_addr().unwrap());
     let asked = std::thread::spawn(move || {
         let agent = client();
@@ -29,7 +29,7 @@ fn ends_open_requests(fault: fn() -> Result<(), BackendError>) -> String {
         let mut whole = agent.post(&url).send_json(endless(2, false)).unwrap();
         (whole.status(), whole.body_mut().read_json::<Value>().unwrap(), events.join().unwrap())
     });
-    let model = async { std::io::Error::other(service.supervise(worker, 2).await) };
+    let model = async { std::io::Error::other(host.supervise(worker, 2).await) };
     let ended = runtime.block_on(app.run(listener, model, std::future::pending));
     runtime.shutdown_background();
     let (status, whole, events) = asked.join().unwrap();

@@ -7,12 +7,12 @@ use half::f16;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::arena::{Arena, Layout};
-use super::block::{Block, FloatBlock, GROUP, Int8Block, W8a8Block};
+use super::arena::{Arena, ArenaPlan};
 use super::inputs::InputSpans;
-use super::matmul::{Finish, multiply};
+use super::matmul::{Epilogue, multiply};
 use super::matrix::{Matrix, Slice, padded};
 use super::simd::{Isa, Kernel, LANES, Lanes, Simd};
+use super::slab::{FloatSlab, GROUP, Int8Slab, Slab, W8a8Slab};
 use super::{Cpu, math};
 use crate::checkpoint::Activation;
 
@@ -25,8 +25,8 @@ fn cpu(isa: Isa) -> Cpu {
 }
 
 /// `weights` is `[input][output]`.
-fn packed<B: Block>(isa: Isa, weights: &[f32], bias: &[f32]) -> (Matrix<B>, Arena) {
-    let (mut layout, outputs) = (Layout::default(), bias.len());
+fn packed<B: Slab>(isa: Isa, weights: &[f32], bias: &[f32]) -> (Matrix<B>, Arena) {
+    let (mut layout, outputs) = (ArenaPlan::default(), bias.len());
     let matrix = Matrix::<B>::reserve(&mut layout, weights.len() / outputs, outputs);
     let mut arena = layout.allocate().unwrap();
     for (group, weights) in weights.chunks(GROUP * outputs).enumerate() {
@@ -37,8 +37,8 @@ fn packed<B: Block>(isa: Isa, weights: &[f32], bias: &[f32]) -> (Matrix<B>, Aren
 }
 
 /// `2 + x * matrix + bias`, as `[row][output]`.
-fn product<B: Block>(cpu: &mut Cpu, matrix: &Matrix<B>, arena: &Arena, x: &[f32]) -> Vec<Vec<f32>> {
-    let (mut layout, width, rows) = (Layout::default(), matrix.inputs, x.len() / matrix.inputs);
+fn product<B: Slab>(cpu: &mut Cpu, matrix: &Matrix<B>, arena: &Arena, x: &[f32]) -> Vec<Vec<f32>> {
+    let (mut layout, width, rows) = (ArenaPlan::default(), matrix.inputs, x.len() / matrix.inputs);
     let spans = InputSpans::<B>::reserve(&mut layout, rows, width, cpu.pool.threads());
     let mut scratch = layout.allocate().unwrap();
     let mut inputs = spans.take(&mut scratch.carve());
@@ -47,12 +47,12 @@ fn product<B: Block>(cpu: &mut Cpu, matrix: &Matrix<B>, arena: &Arena, x: &[f32]
         0.0
     });
     let mut out = vec![2.0; rows * padded(matrix.outputs)];
-    multiply(cpu, inputs, arena, matrix, Finish::Add, &mut out);
+    multiply(cpu, inputs, arena, matrix, Epilogue::Add, &mut out);
     out.chunks(padded(matrix.outputs)).map(|row| row[..matrix.outputs].to_vec()).collect()
 }
 
 /// `weight_error` is how far a stored weight may be from the original, and `input_error` likewise.
-fn check_product<B: Block>(weight_error: f32, input_error: f32) {
+fn check_product<B: Slab>(weight_error: f32, input_error: f32) {
     let mut generator = ChaCha8Rng::seed_from_u64(1);
     let shapes =
         [(1, 1, 1), (2, 64, 64), (3, 65, 17), (4, 7, 130), (5, 200, 63), (6, 128, 16), (19, 131, 200), (331, 70, 400)];
@@ -77,9 +77,9 @@ fn check_product<B: Block>(weight_error: f32, input_error: f32) {
 
 #[test]
 fn products_match_the_plain_loop() {
-    check_product::<FloatBlock<f32>>(0.0, 0.0);
-    check_product::<FloatBlock<f16>>(0.5 / 2048.0, 0.0);
-    check_product::<Int8Block>(0.505 / 127.0, 0.5 / 32767.0);
+    check_product::<FloatSlab<f32>>(0.0, 0.0);
+    check_product::<FloatSlab<f16>>(0.5 / 2048.0, 0.0);
+    check_product::<Int8Slab>(0.505 / 127.0, 0.5 / 32767.0);
 }
 
 struct Elementwise(Option<Activation>, Lanes<f32>);

@@ -9,7 +9,7 @@ use crate::checkpoint::Architecture;
 
 const NOT_FINITE: [f32; 3] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
 
-fn check_product<B: Block>() {
+fn check_product<B: Slab>() {
     let (mut generator, rows, inputs, outputs) = (ChaCha8Rng::seed_from_u64(2), 3, 150, 20);
     let [x, weights, bias] = [rows * inputs, inputs * outputs, outputs].map(|count| random(&mut generator, count));
     for isa in Isa::available() {
@@ -27,10 +27,10 @@ fn check_product<B: Block>() {
 
 #[test]
 fn a_product_passes_it_on_in_its_own_row() {
-    check_product::<FloatBlock<f32>>();
-    check_product::<FloatBlock<f16>>();
-    check_product::<Int8Block>();
-    check_product::<W8a8Block>();
+    check_product::<FloatSlab<f32>>();
+    check_product::<FloatSlab<f16>>();
+    check_product::<Int8Slab>();
+    check_product::<W8a8Slab>();
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn activations_pass_it_on_and_take_huge_negative_numbers_to_zero() {
 
 #[test]
 fn a_norm_reports_a_variance_that_overflows() {
-    let mut layout = Layout::default();
+    let mut layout = ArenaPlan::default();
     let norm = Norm::reserve(&mut layout, 20, 1e-5);
     let mut arena = layout.allocate().unwrap();
     arena.get_mut(norm.weight).fill(1.0);

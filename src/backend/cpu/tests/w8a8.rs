@@ -2,9 +2,9 @@
 
 use std::array::from_fn;
 
-use super::super::block::Group;
 use super::super::hadamard;
 use super::super::simd::QUAD_BIAS;
+use super::super::slab::Group;
 use super::*;
 
 /// The product with Sylvester's matrix, entry by entry.
@@ -78,7 +78,7 @@ fn a_product_is_exact_where_nothing_is_rounded() {
         Vec::from_iter((0..inputs * outputs).map(|index| columns[index % outputs * inputs + index / outputs]));
     for (isa, rows) in Isa::available().flat_map(|isa| [1, 2, 3, 4, 5, 6, 19, 31].map(|rows| (isa, rows))) {
         let x = unroundable(&mut generator, rows * groups, GROUP as f32);
-        let (matrix, arena) = packed::<W8a8Block>(isa, &weights, &vec![0.0; outputs]);
+        let (matrix, arena) = packed::<W8a8Slab>(isa, &weights, &vec![0.0; outputs]);
         let (got, mut stored) = (product(&mut cpu(isa), &matrix, &arena, &x), vec![0.0; inputs]);
         for (output, column) in columns.chunks(inputs).enumerate() {
             matrix.unpack(&arena, output, &mut stored);
@@ -108,7 +108,7 @@ fn small_activations_survive_beside_an_outlier() {
     let columns = Vec::from_iter((0..outputs).map(column));
     let weights = Vec::from_iter((0..GROUP * outputs).map(|index| columns[index % outputs][index / outputs]));
     for isa in Isa::available() {
-        let (matrix, arena) = packed::<W8a8Block>(isa, &weights, &vec![-2.0; outputs]);
+        let (matrix, arena) = packed::<W8a8Slab>(isa, &weights, &vec![-2.0; outputs]);
         let (mut error, mut size) = (0.0, 0.0);
         for (got, x) in product(&mut cpu(isa), &matrix, &arena, &x).iter().zip(x.chunks(GROUP)) {
             for (got, column) in got.iter().zip(&columns) {

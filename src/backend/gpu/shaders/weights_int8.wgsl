@@ -1,4 +1,4 @@
-// After its chunks, a block has an f32 scale for each output.
+// After its chunks, a slab has an f32 scale for each output.
 
 const CHUNK_QUADS = 4u;
 
@@ -9,5 +9,5 @@ fn unpack(chunk: vec4<u32>, quad: u32) -> vec4<f32> {
 
 // For the quad of outputs that holds `index`.
 fn scales(index: u32, group: u32) -> vec4<f32> {
-    return bitcast<vec4<f32>>(weights[block_at(index, group) + CHUNKS * STRIP + index % STRIP / 4u]);
+    return bitcast<vec4<f32>>(weights[slab_at(index, group) + CHUNKS * STRIP + index % STRIP / 4u]);
 }

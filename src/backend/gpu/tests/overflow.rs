@@ -2,7 +2,7 @@
 
 use super::{Weights, random_weights, saved};
 use crate::backend::tests::{BLOCKS, PRECISIONS, bits, capacity, run};
-use crate::backend::{Adapter, Backend, Batch, Digest, Precision, Query, Want};
+use crate::backend::{Adapter, Backend, Batch, Precision, Query, RowOutput, Want};
 use crate::checkpoint::{Architecture, POSITION_TABLE, TOKEN_TABLE};
 
 const WIDTH: usize = 40;
@@ -44,16 +44,20 @@ fn text(length: usize) -> Vec<u32> {
     (1..=length as u32).collect()
 }
 
-/// For a greedy draw, a filtered draw and a score, the first position whose digest reports a logit that is not finite.
+/// For a greedy draw, a filtered draw and a score, the first position whose sample reports a logit that is not finite.
 fn first_reports(backend: &mut dyn Backend) -> [Option<usize>; 3] {
     let (none, tokens) = (Query::NONE, VOCAB as u32);
     let greedy = Query { token: none, top: none, tokens, ..bytemuck::Zeroable::zeroed() };
     let filtered = Query { inverse_temperature: 1.0, top_k: 5, top_p: 0.9, fraction: 0.5, ..greedy };
     [greedy, filtered, Query { token: 1, top: 2, ..greedy }].map(|query| {
         let (mut batch, mut reports) = (Batch::new(SPIKE + 1, 1, 32), Vec::new());
-        batch.push(0, &[0, 1], text(SPIKE + 1).into_iter().map(|token| (token, Want::Logits)));
-        (0..=SPIKE).for_each(|row| batch.ask(row, query, &[]));
-        backend.step(&batch, &mut |_, _, digest| reports.push(Digest::from_values(digest).not_finite)).unwrap();
+        let want = batch.add_query(query, &[]);
+        batch.push(0, &[0, 1], text(SPIKE + 1).into_iter().map(|token| (token, want)));
+        let mut keep = |_, _, output: RowOutput| {
+            let RowOutput::Sample(sample) = output else { panic!("the row was not sampled") };
+            reports.push(sample.not_finite);
+        };
+        backend.step(&batch, &mut keep).unwrap();
         reports.iter().position(|&report| report != 0)
     })
 }

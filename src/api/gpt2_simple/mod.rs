@@ -1,0 +1,148 @@
+//! `/generate`, for pages written against gpt-2-simple and gpt-2-cloud-run. It never streams, and its errors have
+//! OpenAI's shape.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::api::fields::visited;
+use crate::api::{ApiError, Json, Result, parse};
+use crate::host::Host;
+use crate::sampling::Sampling;
+use crate::service::{Generation, Input, Prompt, ServedModel, ServiceError, Ticket, params};
+
+const DEFAULT_LENGTH: usize = 1023;
+const DEFAULT_TEMPERATURE: f32 = 0.7;
+
+/// Any scalar, as text: those pages send a form's values, numbers included, as strings.
+struct Loose(String);
+
+visited!(Loose, "a string, a number or a boolean", {
+    fn visit_str<E>(self, value: &str) -> std::result::Result<Loose, E> {
+        Ok(Loose(value.to_owned()))
+    }
+
+    fn visit_bool<E>(self, value: bool) -> std::result::Result<Loose, E> {
+        Ok(Loose(value.to_string()))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> std::result::Result<Loose, E> {
+        Ok(Loose(value.to_string()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> std::result::Result<Loose, E> {
+        Ok(Loose(value.to_string()))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> std::result::Result<Loose, E> {
+        Ok(Loose(value.to_string()))
+    }
+});
+
+/// A form sends a box that was left empty as an empty string, which means the default.
+fn read<T: FromStr>(field: &str, value: Option<Loose>, expected: &str) -> Result<Option<T>> {
+    let Some(text) = value.map(|value| value.0.trim().to_lowercase()).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    text.parse().map(Some).map_err(|_| ApiError::invalid(field, format_args!("expected {expected}, not {text:?}")))
+}
+
+/// Numbers and booleans may also be sent as strings.
+#[derive(Deserialize, ToSchema, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct GenerateRequest {
+    /// Default empty, which starts a new document.
+    prefix: Option<String>,
+    /// Tokens to generate. Default 1023, or as many as fit.
+    #[schema(value_type = Option<u32>)]
+    #[param(value_type = Option<u32>)]
+    length: Option<Loose>,
+    /// Default 0.7.
+    #[schema(value_type = Option<f32>)]
+    #[param(value_type = Option<f32>)]
+    temperature: Option<Loose>,
+    /// 0 is off.
+    #[schema(value_type = Option<u32>)]
+    #[param(value_type = Option<u32>)]
+    top_k: Option<Loose>,
+    /// 0 is off. Above 0 it replaces `top_k`.
+    #[schema(value_type = Option<f32>)]
+    #[param(value_type = Option<f32>)]
+    top_p: Option<Loose>,
+    /// End each text before this string.
+    truncate: Option<String>,
+    /// Default true.
+    #[schema(value_type = Option<bool>)]
+    #[param(value_type = Option<bool>)]
+    include_prefix: Option<Loose>,
+    /// Default 1.
+    #[schema(value_type = Option<u32>)]
+    #[param(value_type = Option<u32>)]
+    nsamples: Option<Loose>,
+    #[schema(value_type = Option<i64>)]
+    #[param(value_type = Option<i64>)]
+    seed: Option<Loose>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Generated<'a> {
+    /// The first sample.
+    text: &'a str,
+    /// Every sample, when there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    texts: Option<Vec<&'a str>>,
+}
+
+impl GenerateRequest {
+    /// From JSON whatever the content type says, or else from a query string or a form.
+    fn parse(body: &[u8]) -> Result<Self> {
+        if body.trim_ascii_start().first().is_some_and(|first| b"{[\"\xef".contains(first)) {
+            return parse(body);
+        }
+        serde_urlencoded::from_bytes(body).map_err(|error| ApiError::new(400, None, error))
+    }
+
+    fn generation(self) -> Result<Generation> {
+        const WHOLE: &str = "a whole number";
+        let top_p: f32 = read("top_p", self.top_p, "a number")?.unwrap_or(0.0);
+        let top_k = params::top_k(read("top_k", self.top_k, WHOLE)?)?;
+        let sampling = Sampling {
+            temperature: read("temperature", self.temperature, "a number")?.unwrap_or(DEFAULT_TEMPERATURE),
+            top_k: if top_p == 0.0 { top_k } else { 0 },
+            top_p: if top_p == 0.0 { 1.0 } else { top_p },
+            seed: params::seed(read("seed", self.seed, WHOLE)?),
+            ..Sampling::default()
+        };
+        let echo = match read::<String>("include_prefix", self.include_prefix, "text")?.as_deref() {
+            None | Some("true" | "1" | "on") => true,
+            Some("false" | "0" | "off") => false,
+            Some(other) => {
+                return Err(ApiError::invalid("include_prefix", format_args!("expected true or false, not {other:?}")));
+            }
+        };
+        let input = Input::Prompts("prefix", vec![Prompt::Text(self.prefix.unwrap_or_default())]);
+        Ok(Generation {
+            choices: read("nsamples", self.nsamples, WHOLE)?.unwrap_or(1),
+            sampling,
+            stops: self.truncate.into_iter().collect(),
+            echo,
+            ..Generation::new(input, read("length", self.length, WHOLE)?.unwrap_or(DEFAULT_LENGTH))
+        })
+    }
+}
+
+/// This protocol has no field that names a model.
+pub fn route(host: &Host, _body: &[u8]) -> Result<Arc<ServedModel>> {
+    Ok(Arc::clone(host.default_model()))
+}
+
+pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
+    let generation = GenerateRequest::parse(body)?.generation()?;
+    let explain = |error: ServiceError| error.with_field_name("n", "nsamples").with_field_name("stop", "truncate");
+    let mut reply = model.generate(ticket, generation).await.map_err(explain)?;
+    let samples = reply.collect().await?;
+    let texts = (samples.len() > 1).then(|| samples.iter().map(|sample| sample.text.as_str()).collect());
+    Json::write(&Generated { text: &samples[0].text, texts }, &reply.memory)
+}

@@ -1,0 +1,4 @@
+//! This server's own routes. They never stream, and their errors have OpenAI's shape.
+
+pub mod surprisal;
+pub mod tokens;

@@ -1,0 +1,156 @@
+//! `/v1/surprisal`
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::api::fields::{Count, Texts, TextsSchema};
+use crate::api::json::Lazy;
+use crate::api::openai::InputUsage;
+use crate::api::{Json, Result, parse};
+use crate::service::{Piece, Scoring, ServedModel, TextScore, Ticket, bits};
+use crate::text::Vocabulary;
+
+/// This route is our own, so a field that it does not know is a mistake that would silently change the figures.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SurprisalRequest {
+    #[expect(dead_code, reason = "checked with every route's")]
+    model: Option<String>,
+    /// Texts of any length.
+    #[schema(value_type = TextsSchema)]
+    input: Texts,
+    /// Read before each text but not scored: one for all texts, or one for each.
+    #[schema(value_type = Option<TextsSchema>)]
+    context: Option<Texts>,
+    /// Put between a context and its text. By default a space, unless white space is there already.
+    separator: Option<String>,
+    /// Begin with the document-start token, so that the first word has a score too. Default true.
+    add_bos: Option<bool>,
+    /// Apply the word-boundary correction of Pimentel and Meister (2024). Default false.
+    bow_correction: Option<bool>,
+    /// How far each window of a text longer than the context moves. Default half the context.
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    stride: Option<Count>,
+    /// Leave out the text, its tokens and its words.
+    summary_only: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Measure {
+    /// In characters (code points) of the text.
+    start: usize,
+    end: usize,
+    /// Natural logarithm. Null if nothing comes before it.
+    logprob: Option<f64>,
+    /// In bits.
+    surprisal: Option<f64>,
+}
+
+impl From<&Piece> for Measure {
+    fn from(Piece { characters, logprob, .. }: &Piece) -> Self {
+        Self { start: characters.start, end: characters.end, logprob: *logprob, surprisal: logprob.map(bits) }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct TokenSurprisal<'a> {
+    token: Cow<'a, str>,
+    id: u32,
+    #[serde(flatten)]
+    measure: Measure,
+}
+
+#[derive(Serialize, ToSchema)]
+struct WordSurprisal {
+    word: String,
+    #[serde(flatten)]
+    measure: Measure,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TextSurprisal<'a> {
+    index: usize,
+    scored_tokens: usize,
+    /// The total over the scored tokens, as a natural logarithm.
+    logprob: f64,
+    /// The total, in bits.
+    surprisal: f64,
+    /// For each token. Null if none was scored.
+    perplexity: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<TokenSurprisal>>)]
+    tokens: Option<Lazy<'a, TokenSurprisal<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<WordSurprisal>>)]
+    words: Option<Lazy<'a, WordSurprisal>>,
+}
+
+impl<'a> TextSurprisal<'a> {
+    fn new(index: usize, score: TextScore, vocabulary: &'a Vocabulary) -> Self {
+        let perplexity = score.perplexity();
+        let TextScore { ids, scored_tokens, logprob, detail } = score;
+        let mut result = Self {
+            index,
+            scored_tokens,
+            logprob,
+            surprisal: bits(logprob),
+            perplexity,
+            text: None,
+            tokens: None,
+            words: None,
+        };
+        if let Some((text, tokens, words)) = detail {
+            let characters: Vec<char> = text.chars().collect();
+            let token =
+                |(id, piece)| TokenSurprisal { token: vocabulary.label(id), id, measure: Measure::from(&piece) };
+            let word =
+                move |piece: Piece| WordSurprisal { measure: Measure::from(&piece), word: piece.text(&characters) };
+            result.tokens = Some(Lazy::new(ids.into_iter().zip(tokens).map(token)));
+            result.words = Some(Lazy::new(words.into_iter().map(word)));
+            result.text = Some(text);
+        }
+        result
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct SurprisalList<'a> {
+    object: &'static str,
+    model: &'a str,
+    #[schema(value_type = Vec<TextSurprisal>)]
+    data: Lazy<'a, TextSurprisal<'a>>,
+    usage: InputUsage,
+}
+
+pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
+    let request: SurprisalRequest = parse(body)?;
+    let scoring = Scoring {
+        texts: request.input.0,
+        contexts: request.context.unwrap_or_default().0,
+        separator: request.separator,
+        start_token: request.add_bos.unwrap_or(true),
+        correct_word_boundaries: request.bow_correction.unwrap_or(false),
+        stride: request.stride.map(|stride| stride.0),
+        summary_only: request.summary_only.unwrap_or(false),
+    };
+    let memory = Arc::clone(&ticket.memory);
+    let scores = model.score(ticket, scoring).await?;
+    let vocabulary = &model.tokenizer.vocabulary;
+    let data = Lazy::new(
+        scores.texts(vocabulary).enumerate().map(|(index, score)| TextSurprisal::new(index, score, vocabulary)),
+    );
+    Json::write(
+        &SurprisalList {
+            object: "list",
+            model: &model.identity.name,
+            data,
+            usage: InputUsage::new(scores.prompt_tokens),
+        },
+        &memory,
+    )
+}

@@ -1,0 +1,71 @@
+//! `/tokenize`, `/detokenize` and `/tokenizer_info`, as vLLM has them and lm-evaluation-harness expects.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::api::{Json, Result, parse};
+use crate::service::{ServedModel, Ticket};
+
+#[derive(Deserialize, ToSchema)]
+pub struct TokenizeRequest {
+    /// It may be longer than the context. GPT-2's tokenizer adds no special tokens.
+    prompt: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Tokenized {
+    count: usize,
+    max_model_len: usize,
+    tokens: Vec<u32>,
+}
+
+pub async fn tokenize(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
+    let memory = Arc::clone(&ticket.memory);
+    let tokens = model.tokenize(ticket, parse::<TokenizeRequest>(body)?.prompt).await?;
+    Json::write(&Tokenized { count: tokens.len(), max_model_len: model.context(), tokens }, &memory)
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct DetokenizeRequest {
+    tokens: Vec<u32>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Detokenized {
+    prompt: String,
+}
+
+pub async fn detokenize(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
+    let prompt = model.detokenize(&ticket, parse::<DetokenizeRequest>(body)?.tokens)?;
+    Json::write(&Detokenized { prompt }, &ticket.memory)
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenizerInfo<'a> {
+    bos_token: Option<String>,
+    eos_token: Option<String>,
+    bos_token_id: Option<u32>,
+    eos_token_id: Option<u32>,
+    vocab_size: usize,
+    model_max_length: usize,
+    chat_template: &'a str,
+}
+
+impl<'a> TokenizerInfo<'a> {
+    pub fn new(model: &'a ServedModel) -> Self {
+        let tokenizer = &model.tokenizer;
+        let (bos_token_id, eos_token_id) = (tokenizer.start_token, tokenizer.end_tokens.first().copied());
+        let spell = |id| tokenizer.vocabulary.decode(&[id]);
+        Self {
+            bos_token: bos_token_id.map(spell),
+            eos_token: eos_token_id.map(spell),
+            bos_token_id,
+            eos_token_id,
+            vocab_size: tokenizer.vocabulary.len(),
+            model_max_length: model.context(),
+            chat_template: model.template.source(),
+        }
+    }
+}

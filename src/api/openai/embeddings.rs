@@ -1,0 +1,103 @@
+//! `/v1/embeddings`
+
+use std::sync::Arc;
+
+use base64::Engine;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::envelope::InputUsage;
+use crate::api::fields::{Count, Integer, Prompts, PromptsSchema, count_or};
+use crate::api::json::Lazy;
+use crate::api::{ApiError, Json, Result, parse};
+use crate::service::{Pooling, ServedModel, Ticket, params};
+
+#[derive(Deserialize, ToSchema, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum EncodingFormat {
+    Float,
+    Base64,
+}
+
+#[derive(Deserialize, ToSchema, PartialEq)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = Pooling)]
+enum PoolingName {
+    Mean,
+    Last,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct EmbeddingRequest {
+    #[schema(value_type = PromptsSchema)]
+    input: Prompts,
+    /// `base64` is little-endian f32.
+    encoding_format: Option<EncodingFormat>,
+    /// Default `mean`, over all tokens.
+    pooling: Option<PoolingName>,
+    /// Scale each vector to length 1. Default false.
+    normalize: Option<bool>,
+    /// If given, it must be the model's width.
+    #[schema(value_type = Option<u32>)]
+    dimensions: Option<Count>,
+    /// Keep this many tokens from the end of each input. -1 keeps as many as fit.
+    #[schema(value_type = Option<i64>, minimum = -1)]
+    truncate_prompt_tokens: Option<Integer>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Vector {
+    Floats(Vec<f32>),
+    Base64(String),
+}
+
+#[derive(Serialize, ToSchema)]
+struct Embedding {
+    object: &'static str,
+    index: usize,
+    embedding: Vector,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct EmbeddingList<'a> {
+    object: &'static str,
+    model: &'a str,
+    #[schema(value_type = Vec<Embedding>)]
+    data: Lazy<'a, Embedding>,
+    usage: InputUsage,
+}
+
+pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
+    let request: EmbeddingRequest = parse(body)?;
+    if count_or(request.dimensions, model.width()) != model.width() {
+        return Err(ApiError::invalid("dimensions", format!("this model's embeddings always have {}", model.width())));
+    }
+    let truncate = params::truncation(request.truncate_prompt_tokens.map(i128::from), model.context())?;
+    let pooling = if request.pooling == Some(PoolingName::Last) { Pooling::Last } else { Pooling::Mean };
+    let memory = Arc::clone(&ticket.memory);
+    let embeddings = model.embed(ticket, request.input.0, pooling, truncate).await?;
+    let encode = |(index, mut values): (usize, Vec<f32>)| {
+        if request.normalize == Some(true) {
+            let length = values.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
+            values.iter_mut().for_each(|value| *value /= length);
+        }
+        let embedding = if request.encoding_format == Some(EncodingFormat::Base64) {
+            let bytes: Vec<u8> = values.into_iter().flat_map(f32::to_le_bytes).collect();
+            Vector::Base64(base64::engine::general_purpose::STANDARD.encode(bytes))
+        } else {
+            Vector::Floats(values)
+        };
+        Embedding { object: "embedding", index, embedding }
+    };
+    let data = Lazy::new(embeddings.vectors().enumerate().map(encode));
+    Json::write(
+        &EmbeddingList {
+            object: "list",
+            model: &model.identity.name,
+            data,
+            usage: InputUsage::new(embeddings.prompt_tokens),
+        },
+        &memory,
+    )
+}

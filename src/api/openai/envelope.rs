@@ -1,0 +1,209 @@
+//! What surrounds the choices of a completion or a chat, whole or as a chunk.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::api::json::Lazy;
+use crate::api::{ApiError, Json, Result};
+use crate::service::{self, Delta, FinishReason, Generation, Reply, ServedModel, Ticket};
+use crate::text::Vocabulary;
+
+/// How a reply is shown, as opposed to what it says.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Presentation {
+    pub logprobs: bool,
+    pub ids_as_labels: bool,
+    pub final_usage: bool,
+    pub continuous_usage: bool,
+}
+
+/// What differs between completions and chat.
+pub trait Dialect: Send + Sync + 'static {
+    const ID_PREFIX: &'static str;
+    const OBJECT: &'static str;
+    const CHUNK_OBJECT: &'static str;
+    const TOP_LOGPROBS_FIELD: &'static str;
+
+    fn request(body: &[u8], context: usize) -> Result<(Generation, Presentation)>;
+    fn choice(view: View<'_>, whole: Delta) -> impl Serialize;
+    fn chunk_choice(view: View<'_>, delta: Delta) -> impl Serialize;
+    /// What opens each choice's stream, if anything does.
+    fn opening(index: usize) -> Option<impl Serialize>;
+}
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub vocabulary: &'a Vocabulary,
+    pub presentation: Presentation,
+}
+
+impl<'a> View<'a> {
+    pub fn label(self, id: u32) -> Cow<'a, str> {
+        if self.presentation.ids_as_labels { Vocabulary::id_label(id).into() } else { self.vocabulary.label(id) }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = FinishReason)]
+pub enum FinishName {
+    Stop,
+    Length,
+}
+
+impl From<FinishReason> for FinishName {
+    fn from(reason: FinishReason) -> Self {
+        match reason {
+            FinishReason::Stop => Self::Stop,
+            FinishReason::Length => Self::Length,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct PromptTokensDetails {
+    cached_tokens: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Usage {
+    prompt_tokens: usize,
+    completion_tokens: usize,
+    total_tokens: usize,
+    prompt_tokens_details: PromptTokensDetails,
+}
+
+impl From<service::Usage> for Usage {
+    fn from(service::Usage { prompt_tokens, cached_tokens, completion_tokens }: service::Usage) -> Self {
+        let prompt_tokens_details = PromptTokensDetails { cached_tokens };
+        Self {
+            prompt_tokens,
+            completion_tokens,
+            total_tokens: prompt_tokens + completion_tokens,
+            prompt_tokens_details,
+        }
+    }
+}
+
+/// The usage of a route that generates nothing.
+#[derive(Serialize, ToSchema)]
+pub struct InputUsage {
+    prompt_tokens: usize,
+    total_tokens: usize,
+}
+
+impl InputUsage {
+    pub fn new(tokens: usize) -> Self {
+        Self { prompt_tokens: tokens, total_tokens: tokens }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Header<'a> {
+    id: &'a str,
+    object: &'static str,
+    created: u64,
+    model: &'a str,
+    /// Null in a chunk, unless `stream_options` asks for it.
+    usage: Option<Usage>,
+}
+
+#[derive(Serialize)]
+struct Body<'a, C> {
+    #[serde(flatten)]
+    header: Header<'a>,
+    choices: C,
+}
+
+pub fn unix_time(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs())
+}
+
+/// Queues a parsed request.
+pub async fn start<D: Dialect>(
+    model: Arc<ServedModel>,
+    ticket: Ticket,
+    (generation, presentation): (Generation, Presentation),
+) -> Result<(Envelope<D>, Reply)> {
+    let reply = model
+        .generate(ticket, generation)
+        .await
+        .map_err(|error| error.with_field_name("logprobs", D::TOP_LOGPROBS_FIELD))?;
+    Ok((Envelope::new(model, presentation), reply))
+}
+
+/// Runs a request whose reply cannot be a stream.
+pub async fn answer<D: Dialect>(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
+    let request = D::request(body, model.context())?;
+    if request.0.streamed {
+        return Err(ApiError::invalid("stream", "a reply in a file cannot be a stream; leave it out"));
+    }
+    let (envelope, mut reply) = start::<D>(Arc::clone(model), ticket, request).await?;
+    envelope.whole(&mut reply).await
+}
+
+/// Writes one request's reply.
+pub struct Envelope<D> {
+    id: String,
+    created: u64,
+    model: Arc<ServedModel>,
+    presentation: Presentation,
+    dialect: std::marker::PhantomData<D>,
+}
+
+impl<D: Dialect> Envelope<D> {
+    pub fn new(model: Arc<ServedModel>, presentation: Presentation) -> Self {
+        let id = format!("{}-{:032x}", D::ID_PREFIX, rand::random::<u128>());
+        Self { id, created: unix_time(SystemTime::now()), model, presentation, dialect: std::marker::PhantomData }
+    }
+
+    pub async fn whole(&self, reply: &mut Reply) -> Result<Json> {
+        let (choices, usage, memory) = (reply.collect().await?, reply.usage(), &*reply.memory);
+        // Each choice is freed once it has been written, which makes room for the JSON of the next.
+        let mut written_bytes = 0;
+        let choices = Lazy::new(choices.into_iter().map(move |choice| {
+            memory.refund(std::mem::replace(&mut written_bytes, choice.bytes()));
+            D::choice(self.view(), choice)
+        }));
+        Json::write(&Body { header: self.header(D::OBJECT, Some(usage)), choices }, memory)
+    }
+
+    pub fn opening(&self, index: usize, usage: service::Usage) -> Option<impl Serialize> {
+        Some(self.chunk_of(D::opening(index)?, usage))
+    }
+
+    pub fn chunk(&self, delta: Delta, usage: service::Usage) -> impl Serialize {
+        self.chunk_of(D::chunk_choice(self.view(), delta), usage)
+    }
+
+    pub fn closing(&self, usage: service::Usage) -> Option<impl Serialize> {
+        self.presentation
+            .final_usage
+            .then(|| Body { header: self.header(D::CHUNK_OBJECT, Some(usage)), choices: [(); 0] })
+    }
+
+    fn chunk_of<C: Serialize>(&self, choice: C, usage: service::Usage) -> Body<'_, [C; 1]> {
+        Body {
+            header: self.header(D::CHUNK_OBJECT, self.presentation.continuous_usage.then_some(usage)),
+            choices: [choice],
+        }
+    }
+
+    fn header(&self, object: &'static str, usage: Option<service::Usage>) -> Header<'_> {
+        Header {
+            id: &self.id,
+            object,
+            created: self.created,
+            model: &self.model.identity.name,
+            usage: usage.map(Usage::from),
+        }
+    }
+
+    fn view(&self) -> View<'_> {
+        View { vocabulary: &self.model.tokenizer.vocabulary, presentation: self.presentation }
+    }
+}

@@ -1,0 +1,116 @@
+//! The fields that constrain output: OpenAI's `response_format`, and vLLM's spellings of the same.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use crate::api::fields::List;
+use crate::api::{ApiError, Result};
+use crate::service::{Constraint, MAX_GRAMMAR_BYTES};
+
+type Choices = List<String, 1024>;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum FormatType {
+    Text,
+    JsonObject,
+    JsonSchema,
+    Regex,
+    Choice,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct NamedSchema {
+    #[schema(value_type = Option<Object>)]
+    schema: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct ResponseFormat {
+    r#type: FormatType,
+    /// With type `json_schema`.
+    json_schema: Option<NamedSchema>,
+    /// With type `json_object`, as llama.cpp's clients send it.
+    #[schema(value_type = Option<Object>)]
+    schema: Option<Box<RawValue>>,
+    /// With type `regex`. It must match the whole reply.
+    regex: Option<String>,
+    /// With type `choice`.
+    #[schema(value_type = Option<Vec<String>>)]
+    choices: Option<Choices>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct StructuredOutputs {
+    #[schema(value_type = Option<Object>)]
+    json: Option<Box<RawValue>>,
+    json_object: Option<bool>,
+    regex: Option<String>,
+    #[schema(value_type = Option<Vec<String>>)]
+    choice: Option<Choices>,
+}
+
+/// At most one of these may constrain a request.
+#[derive(Deserialize, ToSchema)]
+pub struct FormatFields {
+    response_format: Option<ResponseFormat>,
+    structured_outputs: Option<StructuredOutputs>,
+    #[schema(value_type = Option<Object>)]
+    guided_json: Option<Box<RawValue>>,
+    guided_regex: Option<String>,
+    #[schema(value_type = Option<Vec<String>>)]
+    guided_choice: Option<Choices>,
+}
+
+fn any_object(field: &'static str) -> Constraint {
+    Constraint::JsonSchema(field, r#"{"type": "object"}"#.to_owned())
+}
+
+/// A schema comes as JSON, or as a string that holds JSON.
+fn json_schema(field: &'static str, schema: &RawValue) -> Result<Constraint> {
+    if schema.get().len() > MAX_GRAMMAR_BYTES {
+        return Err(ApiError::invalid(field, format!("a schema may be at most {MAX_GRAMMAR_BYTES} bytes long")));
+    }
+    let unquoted = serde_json::from_str::<String>(schema.get());
+    Ok(Constraint::JsonSchema(field, unquoted.unwrap_or_else(|_| schema.get().to_owned())))
+}
+
+impl ResponseFormat {
+    fn constraint(self) -> Result<Option<Constraint>> {
+        const FIELD: &str = "response_format";
+        let needs = |member: &str| ApiError::invalid(FIELD, format!("this type needs `{member}`"));
+        let schema = self.json_schema.and_then(|named| named.schema).or(self.schema);
+        Ok(Some(match (self.r#type, schema) {
+            (FormatType::Text, _) => return Ok(None),
+            (FormatType::JsonObject | FormatType::JsonSchema, Some(schema)) => json_schema(FIELD, &schema)?,
+            (FormatType::JsonObject, None) => any_object(FIELD),
+            (FormatType::JsonSchema, None) => return Err(needs("json_schema.schema")),
+            (FormatType::Regex, _) => Constraint::Regex(FIELD, self.regex.ok_or_else(|| needs("regex"))?),
+            (FormatType::Choice, _) => Constraint::one_of(FIELD, &self.choices.ok_or_else(|| needs("choices"))?.0)?,
+        }))
+    }
+}
+
+impl FormatFields {
+    pub fn constraint(self) -> Result<Option<Constraint>> {
+        const STRUCTURED: &str = "structured_outputs";
+        let structured = self.structured_outputs.unwrap_or_default();
+        let given = [
+            self.response_format.map(ResponseFormat::constraint).transpose()?.flatten(),
+            structured.json.map(|schema| json_schema(STRUCTURED, &schema)).transpose()?,
+            (structured.json_object == Some(true)).then(|| any_object(STRUCTURED)),
+            structured.regex.map(|pattern| Constraint::Regex(STRUCTURED, pattern)),
+            structured.choice.map(|choices| Constraint::one_of(STRUCTURED, &choices.0)).transpose()?,
+            self.guided_json.map(|schema| json_schema("guided_json", &schema)).transpose()?,
+            self.guided_regex.map(|pattern| Constraint::Regex("guided_regex", pattern)),
+            self.guided_choice.map(|choices| Constraint::one_of("guided_choice", &choices.0)).transpose()?,
+        ];
+        let mut given = given.into_iter().flatten();
+        match (given.next(), given.next()) {
+            (_, Some(second)) => Err(ApiError::invalid(second.field(), "a request may have only one constraint")),
+            (constraint, None) => Ok(constraint),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! A sequence's KV blocks, and how many of its tokens are computed in them.
+
+use crate::backend::BLOCK_TOKENS;
+use crate::engine::blocks::{BlockPool, PrefixId};
+
+pub struct KvState {
+    /// The block table. It is empty while the sequence is waiting.
+    pub table: Vec<u32>,
+    /// How many blocks the sequence holds while it runs.
+    pub blocks: usize,
+    /// The index of the token at position 0. It moves only when the context slides.
+    pub window_start: usize,
+    /// `tokens[window_start..computed]` have their K and V in the blocks.
+    pub computed: usize,
+    /// Whether blocks come from and go to the prefix cache. A sequence that will slide overwrites its own.
+    pub uses_prefix_cache: bool,
+    reused_blocks: usize,
+    published_blocks: usize,
+    prefix: PrefixId,
+}
+
+impl KvState {
+    pub fn new(positions: usize, context: usize, prefix_cache: bool) -> Self {
+        let blocks = positions.min(context).div_ceil(BLOCK_TOKENS);
+        Self {
+            table: Vec::with_capacity(blocks),
+            blocks,
+            window_start: 0,
+            computed: 0,
+            uses_prefix_cache: prefix_cache && positions <= context,
+            reused_blocks: 0,
+            published_blocks: 0,
+            prefix: PrefixId::default(),
+        }
+    }
+
+    /// Takes every block that the sequence can ever need, so that it cannot run out of memory later. Says whether
+    /// enough were free.
+    pub fn acquire(&mut self, reusable: &[u32], pool: &mut BlockPool) -> bool {
+        let Some((reused, prefix)) = pool.acquire(reusable, self.blocks, &mut self.table) else { return false };
+        (self.reused_blocks, self.published_blocks, self.prefix) = (reused, reused, prefix);
+        self.computed = self.window_start + reused * BLOCK_TOKENS;
+        true
+    }
+
+    /// A sequence that failed may have overflowed in any earlier step, so its blocks also leave the prefix cache.
+    pub fn release(&mut self, pool: &mut BlockPool, has_failed: bool) {
+        if has_failed {
+            pool.withdraw(&self.table[self.reused_blocks..]);
+        }
+        pool.release(&self.table);
+        self.table.clear();
+    }
+
+    /// Counts `rows` more tokens as computed, and publishes the blocks that they have filled.
+    pub fn advance(&mut self, rows: usize, tokens: &[u32], pool: &mut BlockPool) {
+        self.computed += rows;
+        while self.uses_prefix_cache && self.published_blocks < self.computed / BLOCK_TOKENS {
+            let block_tokens = tokens.as_chunks().0[self.published_blocks];
+            self.prefix = pool.publish(self.table[self.published_blocks], self.prefix, block_tokens);
+            self.published_blocks += 1;
+        }
+    }
+
+    /// GPT-2's positions are absolute, so the half of the context that is kept must be computed again.
+    pub fn slide_if_full(&mut self, tokens: usize, context: usize) {
+        if tokens - self.window_start > context {
+            self.window_start = tokens - context / 2;
+            self.computed = self.window_start;
+        }
+    }
+
+    /// Whether the context has slid, and nothing of the new window is computed yet.
+    pub fn has_just_slid(&self) -> bool {
+        self.window_start > 0 && self.computed == self.window_start
+    }
+}

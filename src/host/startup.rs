@@ -1,0 +1,169 @@
+//! From settings to a running host: find the model, plan the memory, load the weights, and start the worker.
+
+use std::sync::Arc;
+
+use super::supervision::WorkerThread;
+use super::{Catalogue, Host, OpenCheckpoint};
+use crate::backend::{Backend, BackendChoice, BackendError};
+use crate::checkpoint::{CheckpointError, Freshness};
+use crate::engine::{Engine, EngineConfig};
+use crate::memory::{Budget, Limit, LimitTooSmall, MIB, Mebibytes, PROCESS_BYTES, Plan, PlanInputs, Reservation};
+use crate::sandbox::{Sandbox, SandboxError};
+use crate::service::{Identity, ServedModel};
+use crate::settings::{HostSettings, ModelSettings};
+use crate::text::ChatTemplate;
+use crate::{platform, text_file};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{0}")]
+    Settings(String),
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
+    #[error(transparent)]
+    Memory(#[from] LimitTooSmall),
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Program,
+    /// Another program's binary cannot be run as the sandbox. The library has no chat or grammars, so it needs none.
+    Library,
+}
+
+/// Compiles the template in a sandbox of its own, so that a mistake in it is found before the weights are read.
+fn check_template(template: &ChatTemplate, budget: &Arc<Budget>) -> Result<(), SandboxError> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let sandbox = Sandbox::default();
+        let result = sandbox.render(template.rendering(None), &Arc::new(Reservation::new(budget))).await;
+        sandbox.stop().await;
+        result.map(drop)
+    })
+}
+
+fn chat_template(
+    open: &OpenCheckpoint,
+    settings: &ModelSettings,
+    caller: Caller,
+    budget: &Arc<Budget>,
+) -> Result<ChatTemplate, StartError> {
+    let (origin, source) = match &settings.chat_template {
+        Some(path) => (path.display().to_string(), text_file::read(path).map(Some)),
+        None => (
+            "the model's chat template (--chat-template replaces it)".to_owned(),
+            Ok(open.checkpoint.tokenizer_files()?.chat_template.clone()),
+        ),
+    };
+    let refuse = |problem: String| StartError::Settings(format!("{origin}: {problem}"));
+    let template = ChatTemplate::new(source.map_err(refuse)?, &open.tokenizer);
+    if caller == Caller::Program && !template.is_built_in() {
+        check_template(&template, budget).map_err(|error| refuse(error.to_string()))?;
+    }
+    Ok(template)
+}
+
+fn show(plan: &Plan) {
+    plan.to_string().lines().for_each(|line| tracing::info!("{line}"));
+}
+
+/// A card does not say how much it holds, so the default pool is halved until it fits. A limit that was chosen is kept.
+fn after_refusal(
+    refusal: &str,
+    inputs: &PlanInputs,
+    plan: &Plan,
+    limit: Limit,
+    chosen: bool,
+) -> Result<Plan, StartError> {
+    let least = inputs.least_gpu_bytes();
+    let (total, pool) = plan.gpu.map_or((least, 0), |gpu| (gpu.total_bytes(), gpu.parts()[1]));
+    if chosen || total == least {
+        return Err(StartError::Settings(format!(
+            "{refusal}. This plan needs {}MiB of GPU memory, and the smallest, with one context, \
+             --gpu-memory-limit {}MiB. To need less, use a lower --precision or a smaller model.",
+            total.div_ceil(MIB),
+            least.div_ceil(MIB),
+        )));
+    }
+    tracing::warn!("{refusal}; trying with half the KV pool");
+    Ok(inputs.plan(limit, Some(least.max(total - pool / 2)))?)
+}
+
+/// A graphics driver's memory can only be estimated, so the estimate is checked once the driver has done its work.
+fn check_driver(plan: &Plan, callers_bytes: usize) -> Result<(), StartError> {
+    platform::release_freed_memory();
+    let (Some(limit), Some(resident)) = (plan.limit_bytes(), platform::resident_bytes()) else { return Ok(()) };
+    let needed = resident.saturating_sub(callers_bytes) + plan.request_bytes;
+    if needed <= limit {
+        return Ok(());
+    }
+    Err(StartError::Settings(format!(
+        "the graphics driver takes more memory than was planned, so this needs {}, above the limit of {}; raise \
+         --memory-limit, and keep the KV pool from growing into it with --gpu-memory-limit",
+        Mebibytes(needed),
+        Mebibytes(limit),
+    )))
+}
+
+impl Host {
+    /// Blocks while it downloads and loads. Also returns the worker's thread, which ends early only if it fails.
+    pub fn start(settings: &HostSettings, caller: Caller) -> Result<(Arc<Self>, WorkerThread), StartError> {
+        Self::start_with(settings, caller, |backend| backend)
+    }
+
+    /// As `start`, with the backend wrapped in another.
+    pub fn start_with(
+        settings: &HostSettings,
+        caller: Caller,
+        wrap: impl FnOnce(Box<dyn Backend>) -> Box<dyn Backend>,
+    ) -> Result<(Arc<Self>, WorkerThread), StartError> {
+        // A program that embeds the library has memory of its own.
+        let callers_bytes = platform::resident_bytes().unwrap_or(0).saturating_sub(PROCESS_BYTES);
+        let choice = settings.choose_backend().map_err(StartError::Settings)?;
+        let checkpoint = settings.model.open(Freshness::Cached)?;
+        let (shape, &HostSettings { threads, max_batch, max_queue, .. }) = (checkpoint.architecture, settings);
+        let inputs = PlanInputs { model: shape, backend: choice, threads, max_batch, max_queue };
+        let limit = Limit::find(settings.memory_limit);
+        let mut plan = inputs.plan(limit, settings.gpu_memory_limit)?;
+        let parameters = shape.parameters() as f64 / 1e6;
+        tracing::info!("loading {} ({parameters:.0}M parameters) as {choice}, {threads} threads", checkpoint.name);
+        show(&plan);
+        if choice == BackendChoice::Candle {
+            tracing::warn!("the candle backend allocates as it runs, so it may not keep to this plan");
+        }
+
+        let mut open = OpenCheckpoint::new(checkpoint)?;
+        let template = chat_template(&open, &settings.model, caller, &Budget::new(plan.request_bytes))?;
+        let backend = loop {
+            match open.load(choice, inputs.capacity(), plan.kv_blocks) {
+                Err(BackendError::GpuRefused(refusal)) => {
+                    plan = after_refusal(&refusal, &inputs, &plan, limit, settings.gpu_memory_limit.is_some())?;
+                    show(&plan);
+                }
+                backend => break wrap(backend?),
+            }
+        };
+        if plan.gpu.is_some() {
+            check_driver(&plan, callers_bytes)?;
+        }
+        let config = EngineConfig {
+            context: shape.context,
+            width: shape.width,
+            vocab: shape.vocab,
+            tokens: open.tokenizer.vocabulary.len(),
+            kv_blocks: plan.kv_blocks,
+            max_batch,
+            max_queue,
+            prefix_cache: settings.prefix_cache,
+            speculation: settings.speculation,
+            samples_on_device: backend.samples_on_device(),
+        };
+        let (gpu_gauge, identity) = (backend.gpu_gauge(), Identity::read(&mut open.checkpoint, choice.precision())?);
+        let (engine, worker) = Engine::start(config, backend).map_err(BackendError::from)?;
+        let (engine, budget) = (Arc::new(engine), Budget::new(plan.request_bytes));
+        let model = ServedModel::new(identity, open.tokenizer, template, Arc::clone(&engine), Arc::clone(&budget));
+        let catalogue = Catalogue::new(model, &settings.model);
+        Ok((Arc::new(Self { plan, budget, catalogue, gpu_gauge, engine }), worker))
+    }
+}

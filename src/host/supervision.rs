@@ -1,0 +1,47 @@
+//! Notices a worker that has died or hangs.
+
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use tokio::time::MissedTickBehavior;
+
+use super::Host;
+use crate::backend::BackendError;
+
+pub type WorkerThread = JoinHandle<Result<(), BackendError>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkerFault {
+    #[error("the model worker failed: {0}")]
+    Failed(BackendError),
+    #[error("the model worker died")]
+    Died,
+    #[error("the model worker made no progress for {0} s; if the machine is merely slow, raise --step-timeout")]
+    Hung(u64),
+}
+
+impl Host {
+    /// Returns only if something is wrong.
+    pub async fn supervise(&self, worker: WorkerThread, step_seconds: u64) -> WorkerFault {
+        tokio::select! {
+            ended = tokio::task::spawn_blocking(move || worker.join()) => match ended {
+                Ok(Ok(Err(error))) => WorkerFault::Failed(error),
+                _ => WorkerFault::Died,
+            },
+            () = self.stalled(step_seconds) => WorkerFault::Hung(step_seconds),
+        }
+    }
+
+    /// Counts ticks rather than time, so that a process that was suspended or throttled is not taken for a hung one.
+    async fn stalled(&self, step_seconds: u64) {
+        let mut ticks = tokio::time::interval(Duration::from_secs(1));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut last, mut unchanged) = (None, 0);
+        while unchanged < step_seconds {
+            ticks.tick().await;
+            let heartbeat = self.engine.heartbeat();
+            unchanged = if heartbeat.is_some() && heartbeat == last { unchanged + 1 } else { 0 };
+            last = heartbeat;
+        }
+    }
+}

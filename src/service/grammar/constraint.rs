@@ -1,0 +1,54 @@
+//! A constraint as the request gave it.
+
+use crate::memory::heap_bytes;
+use crate::sandbox::Source;
+use crate::service::{Result, ServiceError};
+
+/// The most text in a schema, a pattern or a list of choices.
+pub const MAX_GRAMMAR_BYTES: usize = 32 * 1024;
+
+/// Each holds the name of the field it came from.
+#[derive(Debug, Clone)]
+pub enum Constraint {
+    /// Left as text, because its tree can be many times larger.
+    JsonSchema(&'static str, String),
+    Regex(&'static str, String),
+}
+
+impl Constraint {
+    pub fn one_of(field: &'static str, choices: &[String]) -> Result<Self> {
+        if choices.is_empty() {
+            return Err(ServiceError::invalid(field, "needs at least one choice"));
+        }
+        check_length(field, choices.iter().map(String::len).sum())?;
+        Ok(Self::Regex(field, choices.iter().map(|choice| regex_syntax::escape(choice)).collect::<Vec<_>>().join("|")))
+    }
+
+    pub fn field(&self) -> &'static str {
+        let (Self::JsonSchema(field, _) | Self::Regex(field, _)) = self;
+        field
+    }
+
+    pub(super) fn text(&self) -> &String {
+        let (Self::JsonSchema(_, text) | Self::Regex(_, text)) = self;
+        text
+    }
+
+    pub fn bytes(&self) -> usize {
+        heap_bytes(self.text().capacity())
+    }
+
+    pub(super) fn source(&self) -> Source<'_> {
+        match self {
+            Self::JsonSchema(_, text) => Source::JsonSchema(text),
+            Self::Regex(_, text) => Source::Regex(text),
+        }
+    }
+}
+
+pub(super) fn check_length(field: &'static str, bytes: usize) -> Result<()> {
+    if bytes > MAX_GRAMMAR_BYTES {
+        return Err(ServiceError::invalid(field, format!("may be at most {MAX_GRAMMAR_BYTES} bytes long")));
+    }
+    Ok(())
+}

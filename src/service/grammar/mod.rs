@@ -1,0 +1,172 @@
+//! Constrained output. Masks are computed in the sandbox, so a slow grammar never holds up the worker.
+
+mod constraint;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+
+use tokio::runtime::Handle;
+
+use self::constraint::check_length;
+pub use self::constraint::{Constraint, MAX_GRAMMAR_BYTES};
+use super::{Result, ServedModel, ServiceError};
+use crate::engine::{Mailbox, Task};
+use crate::memory::{Budget, Reservation};
+use crate::sandbox::{GrammarMemory, MaskCall, Sandbox, SandboxError, Sharing};
+use crate::text::Encoder;
+
+/// What all of a model's grammars share.
+pub(super) struct Grammars {
+    budget: Arc<Budget>,
+    next_id: AtomicU64,
+    memory: Mutex<Weak<GrammarMemory>>,
+    /// Only one new grammar waits for the sandbox at a time, so a burst of them cannot hold up running sequences.
+    compiling: tokio::sync::Mutex<()>,
+}
+
+impl Grammars {
+    pub fn new(budget: Arc<Budget>) -> Self {
+        let (next_id, memory, compiling) = Default::default();
+        Self { budget, next_id, memory, compiling }
+    }
+
+    fn memory(&self) -> Result<Arc<GrammarMemory>> {
+        let mut shared = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        let memory = shared.upgrade().map_or_else(|| GrammarMemory::reserve(&self.budget).map(Arc::new), Ok)?;
+        *shared = Arc::downgrade(&memory);
+        Ok(memory)
+    }
+}
+
+/// One request's grammar. Dropping it frees its parsers.
+pub(super) struct Grammar {
+    id: u64,
+    constraint: Constraint,
+    sharing: Sharing,
+    first_mask: Vec<u32>,
+    memory: Arc<GrammarMemory>,
+    sandbox: Arc<Sandbox>,
+    encoder: Arc<Encoder>,
+    runtime: Handle,
+}
+
+impl ServedModel {
+    pub(super) async fn compile(
+        &self,
+        constraint: Constraint,
+        tasks: &[Task],
+        memory: &Reservation,
+    ) -> Result<Grammar> {
+        check_length(constraint.field(), constraint.text().len())?;
+        // A mask as it is read and as it is used, one sequence's tokens, and each sequence's entry in `feed_masks`.
+        let longest = tasks.iter().map(|task| task.max_tokens).max().unwrap_or(0);
+        memory.grow(
+            self.tokenizer.vocabulary.len() / 4 + longest * size_of::<u32>() + tasks.len() * size_of::<OpenSequence>(),
+        )?;
+        let _turn = self.grammars.compiling.lock().await;
+        let mut grammar = Grammar {
+            id: self.grammars.next_id.fetch_add(1, Relaxed),
+            constraint,
+            sharing: if tasks.len() > 1 { Sharing::Copied } else { Sharing::Moved },
+            first_mask: Vec::new(),
+            memory: self.grammars.memory()?,
+            sandbox: Arc::clone(&self.sandbox),
+            encoder: Arc::clone(&self.encoder),
+            runtime: Handle::current(),
+        };
+        // A grammar that allows nothing shows it at its first mask, while a status code can still say so.
+        grammar.first_mask = grammar.mask(None, Vec::new()).await?;
+        Ok(grammar)
+    }
+}
+
+/// A sequence that has not ended.
+struct OpenSequence {
+    index: usize,
+    /// How many tokens its latest mask follows.
+    consumed: usize,
+}
+
+impl Grammar {
+    /// Feeds masks to the mailbox's sequences until they end. It is a task of its own, so that a stalled reader
+    /// cannot leave them holding KV blocks. If the grammar fails, they are cancelled and the result says why.
+    pub fn drive(mut self, mailbox: Arc<Mailbox>) -> Arc<OnceLock<ServiceError>> {
+        let failure = Arc::new(OnceLock::new());
+        let result = Arc::clone(&failure);
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = mailbox.until_finished() => {}
+                Err(error) = self.feed_masks(&mailbox) => {
+                    failure.get_or_init(|| error);
+                    (0..mailbox.outputs.len()).for_each(|index| mailbox.cancel(index));
+                }
+            }
+        });
+        result
+    }
+
+    async fn feed_masks(&mut self, mailbox: &Mailbox) -> Result<()> {
+        let first_mask = std::mem::take(&mut self.first_mask);
+        (0..mailbox.outputs.len()).for_each(|index| mailbox.allow(index, &first_mask));
+        drop(first_mask);
+        let mut open: Vec<OpenSequence> =
+            (0..mailbox.outputs.len()).map(|index| OpenSequence { index, consumed: 0 }).collect();
+        while !open.is_empty() {
+            let changed = mailbox.changed();
+            for sequence in &mut open {
+                self.advance(sequence, mailbox).await?;
+            }
+            for OpenSequence { index, consumed } in
+                open.extract_if(.., |open| mailbox.outputs[open.index].finish().is_some())
+            {
+                if consumed > 0 {
+                    self.sandbox.forget(self.id, Some(index), &self.memory).await;
+                }
+            }
+            changed.await;
+        }
+        Ok(())
+    }
+
+    /// Gives the sequence its next mask, if it has drawn a token since the last.
+    async fn advance(&mut self, sequence: &mut OpenSequence, mailbox: &Mailbox) -> Result<()> {
+        let output = &mailbox.outputs[sequence.index];
+        let reply = output.prompt_records()..output.len();
+        let ends = |record| mailbox.operation.stops_at(output.record(record).token());
+        if reply.len() > sequence.consumed && output.finish().is_none() && !ends(reply.end - 1) {
+            sequence.consumed = reply.len();
+            let tokens = reply.map(|record| output.record(record).token()).collect();
+            mailbox.allow(sequence.index, &self.mask(Some(sequence.index), tokens).await?);
+        }
+        Ok(())
+    }
+
+    async fn mask(&mut self, sequence: Option<usize>, tokens: Vec<u32>) -> Result<Vec<u32>> {
+        let call =
+            MaskCall { grammar: self.id, source: self.constraint.source(), sequence, tokens, sharing: self.sharing };
+        let mask = self.sandbox.mask(call, &self.memory, &self.encoder).await;
+        let mask = mask.map_err(|error| ServiceError::of_sandbox(error, self.constraint.field(), explain))?;
+        if mask.needed_restart {
+            self.sharing = Sharing::Alone;
+        }
+        Ok(mask.words)
+    }
+}
+
+fn explain(error: SandboxError) -> String {
+    match error {
+        SandboxError::Refused(problem) => problem,
+        limit => {
+            format!("this constraint is too complex: {limit}; use fewer or smaller repeats, choices or properties")
+        }
+    }
+}
+
+impl Drop for Grammar {
+    fn drop(&mut self) {
+        let (id, sandbox, memory) = (self.id, Arc::clone(&self.sandbox), Arc::clone(&self.memory));
+        self.runtime.spawn(async move { sandbox.forget(id, None, &memory).await });
+    }
+}

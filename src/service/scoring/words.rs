@@ -1,0 +1,148 @@
+//! Places scored tokens in their text, and groups them into words.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::memory::{Reservation, heap_bytes};
+use crate::service::{Result, ServiceError};
+use crate::text::{Encoder, Utf8Decoder, Vocabulary};
+
+/// A token or a word.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Piece {
+    /// Indices among the text's tokens.
+    pub tokens: Range<usize>,
+    /// Indices among the text's characters. Tokens that split a character all cover it.
+    pub characters: Range<usize>,
+    /// `None` if it includes a first token that nothing predicts.
+    pub logprob: Option<f64>,
+}
+
+impl Piece {
+    pub fn text(&self, characters: &[char]) -> String {
+        characters[self.characters.clone()].iter().collect()
+    }
+}
+
+/// What it takes to find a text's tokens in it again.
+pub enum Placing {
+    /// The tokens spell the text, after a separator or a space that the tokenizer adds.
+    Spelled { lead_characters: usize },
+    /// The tokens have lost the text's case, spacing or form, so it is kept, with each token's characters.
+    Kept { text: String, spans: Vec<Range<usize>> },
+}
+
+impl Placing {
+    /// `ids` are those of `joined`, which is a separator and then `text`.
+    pub async fn new(
+        encoder: &Encoder,
+        joined: &str,
+        text: &str,
+        ids: &[u32],
+        memory: &Arc<Reservation>,
+    ) -> Result<Self> {
+        let vocabulary = &encoder.tokenizer.vocabulary;
+        if vocabulary.keeps_text() {
+            let _loan = memory.borrow(vocabulary.decoding_bytes(ids))?;
+            if let Some(added) = vocabulary.decode(ids).strip_suffix(text) {
+                return Ok(Self::Spelled { lead_characters: added.chars().count() });
+            }
+        }
+        memory.grow(heap_bytes(text.len()) + heap_bytes(ids.len() * size_of::<Range<usize>>()))?;
+        let skipped = joined[..joined.len() - text.len()].chars().count();
+        let (mut spans, mut rest, mut start) = (Vec::with_capacity(ids.len()), joined, 0);
+        while !rest.is_empty() {
+            let piece = encoder.next_spans(&mut rest).await;
+            let (characters, piece_spans) = piece.map_err(|error| ServiceError::invalid("input", error))?;
+            let in_text = |character: usize| (start + character).saturating_sub(skipped);
+            spans.extend(piece_spans.into_iter().map(|span| in_text(span.start)..in_text(span.end)));
+            start += characters;
+        }
+        Ok(Self::Kept { text: text.to_owned(), spans })
+    }
+
+    /// The text, and each token's place in it.
+    pub fn place(&self, vocabulary: &Vocabulary, ids: &[u32], logprobs: &[Option<f64>]) -> (String, Vec<Piece>) {
+        match self {
+            Self::Spelled { lead_characters } => place_tokens(vocabulary, ids, logprobs, *lead_characters),
+            Self::Kept { text, spans } => {
+                let pieces = (0..).zip(spans).zip(logprobs).map(|((index, span), &logprob)| Piece {
+                    tokens: index..index + 1,
+                    characters: span.clone(),
+                    logprob,
+                });
+                (text.clone(), pieces.collect())
+            }
+        }
+    }
+}
+
+/// The text that `ids` spell less its first `skipped` characters, and each token's place in it.
+fn place_tokens(
+    vocabulary: &Vocabulary,
+    ids: &[u32],
+    logprobs: &[Option<f64>],
+    skipped: usize,
+) -> (String, Vec<Piece>) {
+    let (mut decoder, mut text) = (Utf8Decoder::default(), String::new());
+    let place = |(index, (&id, &logprob)): (usize, (&u32, &Option<f64>))| {
+        let start = decoder.push(vocabulary.bytes(id), &mut text);
+        let characters = start.saturating_sub(skipped)..decoder.characters_begun().saturating_sub(skipped);
+        Piece { tokens: index..index + 1, characters, logprob }
+    };
+    let tokens = ids.iter().zip(logprobs).enumerate().map(place).collect();
+    decoder.finish(&mut text);
+    (text.chars().skip(skipped).collect(), tokens)
+}
+
+/// A word is a run of characters between white space, punctuation included. A token of nothing but white space counts
+/// toward the next word, or at the end toward the last, so the words' log-probabilities add up to the text's.
+pub fn group_words(text: &str, tokens: &[Piece]) -> Vec<Piece> {
+    let blank: Vec<bool> = text.chars().map(char::is_whitespace).collect();
+    let mut words: Vec<Piece> = Vec::new();
+    for (index, token) in tokens.iter().enumerate() {
+        let mut visible = token.characters.clone().filter(|&character| !blank[character]);
+        let Some(first) = visible.next() else { continue };
+        let end = visible.next_back().unwrap_or(first) + 1;
+        match words.last_mut() {
+            Some(word) if first <= word.characters.end => (word.tokens.end, word.characters.end) = (index + 1, end),
+            last => {
+                let first_token = last.map_or(0, |word| word.tokens.end);
+                words.push(Piece { tokens: first_token..index + 1, characters: first..end, logprob: None });
+            }
+        }
+    }
+    if let Some(last) = words.last_mut() {
+        last.tokens.end = tokens.len();
+    }
+    for word in &mut words {
+        word.logprob = tokens[word.tokens.clone()].iter().map(|token| token.logprob).sum();
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing;
+
+    proptest! {
+        #![proptest_config(testing::seeded(300))]
+
+        #[test]
+        fn words_are_the_text_split_at_white_space(text in "( the|in|[ \n\t\u{a0}é日😀!a]){0,24}", skipped in 0..2usize) {
+            let tokenizer = testing::tokenizer("plain");
+            let ids = tokenizer.encode(&format!("{}{text}", " ".repeat(skipped))).unwrap();
+            let (placed, tokens) = place_tokens(&tokenizer.vocabulary, &ids, &vec![Some(-1.0); ids.len()], skipped);
+            prop_assert_eq!(&placed, &text);
+            let words = group_words(&text, &tokens);
+            let spell = |word: &Piece| text.chars().take(word.characters.end).skip(word.characters.start).collect::<String>();
+            prop_assert_eq!(words.iter().map(spell).collect::<Vec<_>>(), text.split_whitespace().collect::<Vec<_>>());
+            if !words.is_empty() {
+                prop_assert_eq!(words.iter().map(|word| word.logprob.unwrap()).sum::<f64>(), -(ids.len() as f64));
+            }
+        }
+    }
+}

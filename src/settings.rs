@@ -1,0 +1,161 @@
+//! What a process serves, and within which limits. Flags, the config file and the library each fill these structs.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use crate::backend::{BackendChoice, Device, Precision};
+use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
+use crate::platform;
+
+pub const DEFAULT_MAX_QUEUE: usize = 256;
+pub const DEFAULT_MAX_BATCH: usize = 32;
+pub const MAX_QUEUE: usize = 1 << 16;
+pub const MAX_BATCH: usize = 1024;
+pub const MAX_THREADS: usize = 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BackendName {
+    Native,
+    Candle,
+}
+
+impl BackendName {
+    pub const ALL: [Self; 2] = [Self::Native, Self::Candle];
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Native => "Our kernels",
+            Self::Candle => "The slow, readable reference, in f32 and outside the memory limit",
+        }
+    }
+}
+
+impl Display for BackendName {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(if *self == Self::Native { "native" } else { "candle" })
+    }
+}
+
+/// The settings of one served model.
+#[derive(Debug, Clone, Default)]
+pub struct ModelSettings {
+    /// A folder, a file, a name under `models/` or a hub id.
+    pub source: String,
+    pub tokenizer: Option<String>,
+    pub precision: Option<Precision>,
+    pub chat_template: Option<PathBuf>,
+    pub aliases: Vec<String>,
+}
+
+impl ModelSettings {
+    pub fn open(&self, freshness: Freshness) -> Result<Checkpoint, CheckpointError> {
+        Checkpoint::open(&self.source, self.tokenizer.as_deref(), freshness)
+    }
+}
+
+/// The settings of the process.
+#[derive(Debug, Clone)]
+pub struct HostSettings {
+    pub model: ModelSettings,
+    pub device: Device,
+    pub backend: BackendName,
+    pub threads: usize,
+    pub memory_limit: Option<usize>,
+    pub gpu_memory_limit: Option<usize>,
+    pub max_queue: usize,
+    pub max_batch: usize,
+    pub prefix_cache: bool,
+    pub speculation: bool,
+}
+
+impl HostSettings {
+    pub fn new(source: &str) -> Self {
+        Self {
+            model: ModelSettings { source: source.to_owned(), ..ModelSettings::default() },
+            device: Device::Cpu,
+            backend: BackendName::Native,
+            threads: platform::cpu_quota(),
+            memory_limit: None,
+            gpu_memory_limit: None,
+            max_queue: DEFAULT_MAX_QUEUE,
+            max_batch: DEFAULT_MAX_BATCH,
+            prefix_cache: true,
+            speculation: true,
+        }
+    }
+
+    /// Sets what the flag `--name` sets.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        match name {
+            "tokenizer" => self.model.tokenizer = Some(value.to_owned()),
+            "precision" => self.model.precision = Some(parse_choice(&Precision::ALL, value)?),
+            "chat-template" => self.model.chat_template = Some(value.into()),
+            "device" => self.device = value.parse()?,
+            "backend" => self.backend = parse_choice(&BackendName::ALL, value)?,
+            "threads" => self.threads = parse_count(value, MAX_THREADS)?,
+            "memory-limit" => self.memory_limit = Some(parse_size(value)?),
+            "gpu-memory-limit" => self.gpu_memory_limit = Some(parse_size(value)?),
+            "max-queue" => self.max_queue = parse_count(value, MAX_QUEUE)?,
+            "max-batch" => self.max_batch = parse_count(value, MAX_BATCH)?,
+            "no-prefix-cache" => self.prefix_cache = !parse_switch(value)?,
+            "no-draft" => self.speculation = !parse_switch(value)?,
+            _ => return Err("this is not one of the model's or the engine's settings".to_owned()),
+        }
+        if value.is_empty() { Err("needs a value".to_owned()) } else { Ok(()) }
+    }
+
+    pub fn choose_backend(&self) -> Result<BackendChoice, String> {
+        if self.device == Device::Cpu && self.gpu_memory_limit.is_some() {
+            return Err("--gpu-memory-limit needs --device gpu".to_owned());
+        }
+        match (self.backend, self.model.precision) {
+            (BackendName::Native, precision) => {
+                self.device.backend(precision.unwrap_or(Precision::F16)).map_err(|error| error.to_string())
+            }
+            (BackendName::Candle, _) if self.device != Device::Cpu => {
+                Err("the candle backend runs only on the CPU".to_owned())
+            }
+            (BackendName::Candle, None | Some(Precision::F32)) => Ok(BackendChoice::Candle),
+            (BackendName::Candle, Some(other)) => Err(format!("the candle backend runs only in f32, not {other}")),
+        }
+    }
+}
+
+pub fn parse_choice<T: Copy + Display>(choices: &[T], text: &str) -> Result<T, String> {
+    let names = Vec::from_iter(choices.iter().map(T::to_string));
+    let index = names.iter().position(|name| name.eq_ignore_ascii_case(text));
+    index.map(|index| choices[index]).ok_or_else(|| format!("expected one of {}", names.join(", ")))
+}
+
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    let size: bytesize::ByteSize = text.trim().parse().map_err(|_| "expected a size such as 448MiB, 2GiB or 1.5GB")?;
+    size.as_u64().try_into().map_err(|_| "too large for this machine".to_owned())
+}
+
+fn parse_count(text: &str, most: usize) -> Result<usize, String> {
+    text.parse()
+        .ok()
+        .filter(|count| (1..=most).contains(count))
+        .ok_or_else(|| format!("expected a whole number from 1 to {most}"))
+}
+
+fn parse_switch(text: &str) -> Result<bool, &'static str> {
+    match &*text.to_lowercase() {
+        "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
+        "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
+        _ => Err("expected true or false"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_or_decimal() {
+        assert_eq!(parse_size("448MiB"), Ok(448 << 20));
+        assert_eq!(parse_size("2 gib"), Ok(2 << 30));
+        assert_eq!(parse_size("1.5GB"), Ok(1_500_000_000));
+        assert!(parse_size("lots").is_err() && parse_size("-1GB").is_err() && parse_size("").is_err());
+    }
+}
