@@ -1,61 +1,50 @@
-//! Reads files that people write, however their editor saved them.
+//! Reads small text files: UTF-8, or UTF-16 with a byte-order mark. Every line ending becomes `\n`.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
+
+use encoding_rs::{DecoderResult, UTF_8};
 
 const MAX_BYTES: usize = 2 << 20;
 
-/// A whole file, with any byte-order mark gone and every line ending as `\n`.
 pub fn read(path: &Path) -> Result<String, String> {
-    read_from(open(path)?)
+    read_from(File::open(path).map_err(|error| error.to_string())?)
 }
 
 pub fn read_from(source: impl Read) -> Result<String, String> {
-    match read_limited(source)? {
-        (text, false) => Ok(text),
-        (_, true) => Err(format!("larger than the {MAX_BYTES} bytes allowed")),
+    match read_limited(source).map_err(|error| error.to_string())? {
+        bytes if bytes.len() > MAX_BYTES => Err(format!("larger than the {MAX_BYTES} bytes allowed")),
+        bytes => from_bytes(&bytes),
     }
 }
 
-/// The same, but only the start of a file that is too large.
+/// Like [`read`], but truncates a file that is too large.
 pub fn read_start(path: &Path) -> Result<String, String> {
-    read_limited(open(path)?).map(|(text, _)| text)
+    let bytes = File::open(path).and_then(read_limited).map_err(|error| error.to_string())?;
+    decode(&bytes, bytes.len() <= MAX_BYTES)
 }
 
-fn open(path: &Path) -> Result<std::fs::File, String> {
-    std::fs::File::open(path).map_err(|error| error.to_string())
-}
-
-fn read_limited(source: impl Read) -> Result<(String, bool), String> {
-    let mut bytes = Vec::new();
-    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-    let cut = bytes.len() > MAX_BYTES;
-    Ok((clean(&bytes, cut)?, cut))
-}
-
-/// As `read`, for a file that is in memory.
 pub fn from_bytes(bytes: &[u8]) -> Result<String, String> {
-    clean(bytes, false)
+    decode(bytes, true)
 }
 
-fn clean(bytes: &[u8], cut: bool) -> Result<String, String> {
-    let text = decode(bytes, cut).filter(|text| !text.contains('\0')).ok_or("not Unicode text; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
-/// If the bytes were `cut`, their last character may be incomplete.
-fn decode(bytes: &[u8], cut: bool) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        if cut { Some(String::from_utf16_lossy(&units)) } else { String::from_utf16(&units).ok() }
-    };
-    match (bytes, std::str::from_utf8(bytes)) {
-        ([0xff, 0xfe, ..], _) => utf16(u16::from_le_bytes),
-        ([0xfe, 0xff, ..], _) => utf16(u16::from_be_bytes),
-        (_, Ok(text)) => Some(text.to_owned()),
-        (_, Err(error)) if cut && error.error_len().is_none() => decode(&bytes[..error.valid_up_to()], false),
-        (_, Err(_)) => None,
+/// Unless the bytes are the `whole` file, an incomplete last character is dropped.
+fn decode(bytes: &[u8], whole: bool) -> Result<String, String> {
+    let mut decoder = UTF_8.new_decoder();
+    let mut text = String::with_capacity(decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or(0));
+    let (result, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, whole);
+    // An odd last byte of UTF-16, such as the line break that `echo >>` appends, is harmless.
+    let odd_byte = result == DecoderResult::Malformed(1, 0) && decoder.encoding() != UTF_8;
+    if result != DecoderResult::InputEmpty && !odd_byte || text.contains('\0') {
+        return Err("not Unicode text; save it as UTF-8".to_owned());
     }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 #[cfg(test)]
@@ -73,10 +62,12 @@ mod tests {
         let windows = "\u{feff}é = 1\r\nb\r\n";
         let little: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [windows.as_bytes(), &little, &big] {
+        for bytes in [windows.as_bytes(), &little, &big, &[&little[..], b"\n"].concat()] {
             assert_eq!(read(saved(bytes).path()).unwrap(), "é = 1\nb\n");
         }
-        assert!(read(saved(b"caf\xe9 au lait").path()).unwrap_err().contains("UTF-8"));
+        for bytes in [&b"caf\xe9 au lait"[..], b"caf\xe9", b"a\0b\0", b"\xff\xfe\0\xd8a\0"] {
+            assert!(from_bytes(bytes).unwrap_err().contains("UTF-8"));
+        }
     }
 
     #[test]

@@ -3,42 +3,9 @@
 use axum::Router;
 use axum::http::header;
 use axum::routing::get;
+use include_dir::{Dir, include_dir};
 
-macro_rules! embedded {
-    ($($name:literal),* $(,)?) => {
-        &[$(($name, include_str!(concat!("playground/", $name)))),*]
-    };
-}
-
-const FILES: &[(&str, &str)] = embedded![
-    "alternatives.js",
-    "api.js",
-    "chat.js",
-    "continuation.js",
-    "csv.js",
-    "curl.js",
-    "dom.js",
-    "editor.js",
-    "errors.js",
-    "format.js",
-    "heat.js",
-    "icon.svg",
-    "index.html",
-    "job.js",
-    "key.js",
-    "main.js",
-    "model.js",
-    "monitor.js",
-    "pieces.js",
-    "readout.js",
-    "roving.js",
-    "sampling.js",
-    "score.js",
-    "strip.js",
-    "style.css",
-    "tabs.js",
-    "write.js",
-];
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/http/playground");
 
 /// The page may load its own files and call its own server, and no string can become markup or script.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -52,26 +19,25 @@ pub fn has_route(route: &str) -> bool {
 }
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    FILES.iter().fold(Router::new(), |router, &(name, content)| {
+    FILES.files().fold(Router::new(), |router, file| {
+        let name = file.path().to_string_lossy();
+        let content_type = match name.rsplit('.').next() {
+            Some("html") => "text/html; charset=utf-8",
+            Some("css") => "text/css; charset=utf-8",
+            Some("js") => "text/javascript; charset=utf-8",
+            Some("svg") => "image/svg+xml",
+            // A stray file, such as an editor's backup, is not served.
+            _ => return router,
+        };
         let headers = [
-            (header::CONTENT_TYPE, content_type(name)),
+            (header::CONTENT_TYPE, content_type),
             (header::CONTENT_SECURITY_POLICY, POLICY),
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (header::REFERRER_POLICY, "no-referrer"),
-            // An upgraded server must not meet the scripts of the old one.
+            // After an upgrade, a browser must not run the old version's scripts.
             (header::CACHE_CONTROL, "no-cache"),
         ];
         let path = if name == "index.html" { "/".to_owned() } else { format!("{PREFIX}{name}") };
-        router.route(&path, get((headers, content)))
+        router.route(&path, get((headers, file.contents())))
     })
-}
-
-fn content_type(name: &str) -> &'static str {
-    match name.rsplit('.').next() {
-        Some("html") => "text/html; charset=utf-8",
-        Some("css") => "text/css; charset=utf-8",
-        Some("js") => "text/javascript; charset=utf-8",
-        Some("svg") => "image/svg+xml",
-        _ => "text/plain; charset=utf-8",
-    }
 }

@@ -145,7 +145,7 @@ impl Vocabulary {
     pub fn decode(&self, ids: &[u32]) -> String {
         let mut bytes = Vec::with_capacity(self.spelled_bytes(ids));
         ids.iter().enumerate().for_each(|(at, &id)| bytes.extend_from_slice(self.bytes_at(at, id)));
-        String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 
     /// A name that no other token has: its text, or `bytes:\xNN...` if it is not UTF-8 alone.
