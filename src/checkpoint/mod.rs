@@ -15,8 +15,9 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 pub use format::{
-    Activation, AddedToken, Architecture, CONFIG, CheckpointError, Definition, GENERATION_CONFIG, POSITION_TABLE,
-    Result, TOKEN_TABLE, TextFiles, TokenizerFiles, UNTIED_HEAD, config_json, quoted, token_text,
+    Activation, AddedToken, Architecture, CHAT_TEMPLATE, CONFIG, CheckpointError, Definition, GENERATION_CONFIG,
+    POSITION_TABLE, Result, SAFETENSORS, TOKEN_TABLE, TOKENIZER_CONFIG, TOKENIZER_JSON, TextFiles, TokenizerFiles,
+    UNTIED_HEAD, config_json, quoted, token_text,
 };
 use format::{Model, Stored};
 pub use hub::Freshness;
@@ -104,7 +105,7 @@ impl Checkpoint {
 
     /// A whole tensor. A layer's matrix comes as `[in, out]`, however it lies.
     pub fn read_all(&mut self, name: &str) -> Result<Vec<f32>> {
-        let Stored { shape, transposed, .. } = self.stored(name).clone();
+        let (shape, transposed) = (self.stored(name).shape.clone(), self.is_transposed(name));
         let mut values = vec![0.0; shape.iter().product()];
         if let (true, &[inputs, outputs]) = (transposed, &shape[..]) {
             let mut row = vec![0.0; inputs];

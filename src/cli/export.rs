@@ -8,10 +8,12 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Value, json};
 
-use crate::checkpoint::{CONFIG, Checkpoint, CheckpointError, GENERATION_CONFIG, UNTIED_HEAD, config_json};
+use crate::checkpoint::{
+    CHAT_TEMPLATE, CONFIG, Checkpoint, CheckpointError, GENERATION_CONFIG, SAFETENSORS, TOKENIZER_CONFIG,
+    TOKENIZER_JSON, UNTIED_HEAD, config_json,
+};
 use crate::text::Tokenizer;
 
-const WEIGHTS: &str = "model.safetensors";
 /// A token table is copied this many rows at a time.
 const PIECE_ROWS: usize = 256;
 
@@ -49,7 +51,7 @@ fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: 
     let temporary = tempfile::Builder::new().prefix(".gpt2-export-").tempdir_in(parent)?;
     let draft = temporary.path().join("model");
     std::fs::create_dir(&draft)?;
-    let mut weights = File::create(draft.join(WEIGHTS))?;
+    let mut weights = File::create(draft.join(SAFETENSORS))?;
     write_weights(checkpoint, &mut weights)?;
     weights.sync_all()?;
     drop(weights);
@@ -67,7 +69,7 @@ fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: 
         return Err(io::Error::other("something else has been put there meanwhile").into());
     }
     // The weights come last: until they are there, nothing takes the folder for a model.
-    let mut names = settings.iter().map(|(name, _)| *name).chain([WEIGHTS]);
+    let mut names = settings.iter().map(|(name, _)| *name).chain([SAFETENSORS]);
     Ok(names.try_for_each(|name| std::fs::rename(draft.join(name), folder.join(name)))?)
 }
 
@@ -131,9 +133,9 @@ fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<
     let mut files = vec![
         (CONFIG, pretty(config)),
         (GENERATION_CONFIG, pretty(generation)),
-        ("tokenizer_config.json", pretty(settings)),
-        ("tokenizer.json", tokenizer.to_json().map_err(io::Error::other)?),
+        (TOKENIZER_CONFIG, pretty(settings)),
+        (TOKENIZER_JSON, tokenizer.to_json().map_err(io::Error::other)?),
     ];
-    files.extend(source.chat_template.clone().map(|template| ("chat_template.jinja", template)));
+    files.extend(source.chat_template.clone().map(|template| (CHAT_TEMPLATE, template)));
     Ok(files)
 }

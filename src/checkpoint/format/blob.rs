@@ -5,7 +5,7 @@ use std::io::{BufReader, Read, Take};
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Deserializer};
 
 use super::error::{CheckpointError, Parsed, Result};
 use super::handle::{Cursor, Handle};
@@ -88,7 +88,11 @@ impl Blob {
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&self.settings_text()?))
+        self.deserialize(&mut serde_json::Deserializer::from_str(&self.settings_text()?))
+    }
+
+    pub fn deserialize<'de, T: DeserializeOwned>(&self, contents: impl Deserializer<'de>) -> Result<T> {
+        serde_path_to_error::deserialize(contents)
             .map_err(|error| self.error(format!("not valid ({error}); correct it, or download it again")))
     }
 }

@@ -17,9 +17,10 @@ use super::{names, safetensors};
 
 pub const CONFIG: &str = "config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";
+pub const SAFETENSORS: &str = "model.safetensors";
 /// The forms that the weights take, in order of preference.
 pub const WEIGHTS: [&str; 4] =
-    ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
+    [SAFETENSORS, "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
 
 const ACTIVATIONS: [(&str, Activation); 11] = [
     ("gelu_new", Activation::GeluTanh),
@@ -98,8 +99,7 @@ impl Config {
                 keys.insert(key.to_owned(), value);
             }
         }
-        serde_path_to_error::deserialize(Value::Object(keys))
-            .map_err(|error| file.error(format!("not valid ({error}); correct it, or download it again")))
+        file.deserialize(Value::Object(keys))
     }
 
     fn architecture(&self) -> std::result::Result<Architecture, String> {

@@ -44,10 +44,11 @@ pub use error::{CheckpointError, Fault, Result, quoted};
 pub use folder::{Folder, stays_inside};
 #[cfg(test)]
 pub use gguf_header::Header as GgufHeader;
-pub use huggingface::{CONFIG, GENERATION_CONFIG, WEIGHTS, config_json, shard_names};
+pub use huggingface::{CONFIG, GENERATION_CONFIG, SAFETENSORS, WEIGHTS, config_json, shard_names};
 pub use model::{Model, TextFiles};
 pub use nanogpt::CHECKPOINT as NANOGPT_CHECKPOINT;
 pub use stored::{Encoding, Stored, Tensors};
 pub use tokenizer_files::{
-    AddedToken, DEFINITION_FILES, SENTENCE_PIECE_FILES, SETTINGS_FILES, TokenizerFiles, token_text,
+    AddedToken, CHAT_TEMPLATE, DEFINITION_FILES, SENTENCE_PIECE_FILES, SETTINGS_FILES, TOKENIZER_CONFIG,
+    TOKENIZER_JSON, TokenizerFiles, token_text,
 };

@@ -9,24 +9,24 @@ use super::error::Result;
 use super::folder::Folder;
 use super::gguf_header::Header;
 
-const SETTINGS: &str = "tokenizer_config.json";
+pub const TOKENIZER_JSON: &str = "tokenizer.json";
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 const ADDED_TOKENS: &str = "added_tokens.json";
-const CHAT_TEMPLATE: &str = "chat_template.jinja";
-const CHARACTERS: &str = "meta.pkl";
+pub const CHAT_TEMPLATE: &str = "chat_template.jinja";
 
-pub const SETTINGS_FILES: [&str; 4] = [SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE];
+pub const SETTINGS_FILES: [&str; 4] = [TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE];
 pub const SENTENCE_PIECE_FILES: [&str; 2] = ["spiece.model", "tokenizer.model"];
 
 /// The sets of files that each define a tokenizer, in order of preference.
 pub const DEFINITION_FILES: [&[&str]; 7] = [
-    &["tokenizer.json"],
+    &[TOKENIZER_JSON],
     &["aitextgen.tokenizer.json"],
     &["vocab.json", "merges.txt"],
     &["aitextgen-vocab.json", "aitextgen-merges.txt"],
     &["encoder.json", "vocab.bpe"],
     &["vocab.txt"],
-    &[CHARACTERS],
+    &["meta.pkl"],
 ];
 
 #[derive(Debug, Clone)]
@@ -112,7 +112,7 @@ impl TokenizerFiles {
             [name] if name.ends_with(".pkl") => Layout::Characters,
             _ => Layout::Json,
         };
-        let mut settings: serde_json::Map<String, Value> = folder.json(SETTINGS)?;
+        let mut settings: serde_json::Map<String, Value> = folder.json(TOKENIZER_CONFIG)?;
         // transformers reads the older files only when the settings do not list the added tokens.
         let mut older_tokens = BTreeMap::<String, u32>::new();
         if !settings.contains_key("added_tokens_decoder") {

@@ -66,8 +66,12 @@ fn bad_line(code: &'static str, problem: impl std::fmt::Display) -> ApiError {
     ApiError::new(400, Some(code), problem)
 }
 
+fn required(field: Option<Box<RawValue>>, name: &str) -> Result<Box<RawValue>, ApiError> {
+    field.ok_or_else(|| bad_line("missing_required_parameter", format!("`{name}` is missing")))
+}
+
 fn string(field: Option<Box<RawValue>>, name: &str) -> Result<String, ApiError> {
-    let field = field.ok_or_else(|| bad_line("missing_required_parameter", format!("`{name}` is missing")))?;
+    let field = required(field, name)?;
     serde_json::from_str(field.get()).map_err(|_| bad_line("invalid_type", format!("`{name}` must be a string")))
 }
 
@@ -124,7 +128,7 @@ impl Requests {
         let unknown = || bad_line("invalid_url", format!("`url` must be one of {}", ROUTES.join(", ")));
         Ok(Call {
             route: ROUTES.into_iter().find(|&route| route == url).ok_or_else(unknown)?,
-            body: fields.body.ok_or_else(|| bad_line("missing_required_parameter", "`body` is missing"))?,
+            body: required(fields.body, "body")?,
         })
     }
 

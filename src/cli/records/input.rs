@@ -100,7 +100,7 @@ impl Input {
             None => layout.guess(&mut lines, &wanted, is_rereadable(path))?,
         };
         if let Some(problem) = layout.misfit(&reading) {
-            return Err(Fault(format!("{}: {problem}", lines.name())));
+            return Err(lines.error(problem));
         }
         // Programs write JSON, and mean each character of it.
         let trims = !layout.no_trim && !matches!(reading, Reading::JsonLines);
@@ -202,7 +202,7 @@ impl Layout {
                 wanted.find(&names).err().unwrap_or_else(|| "the header is unclear; see --header-line".to_owned())
             }
         };
-        Err(Fault(format!("{}: {problem}", lines.name())))
+        Err(lines.error(problem))
     }
 
     /// A flag that this way of reading would ignore.

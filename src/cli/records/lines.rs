@@ -58,6 +58,10 @@ impl Lines {
         &self.name
     }
 
+    pub fn error(&self, problem: impl Display) -> Fault {
+        Fault(format!("{}: {problem}", self.name))
+    }
+
     pub fn fault(&self, line: u64, problem: impl Display) -> Fault {
         Fault(format!("{}, line {line}: {problem}", self.name))
     }
@@ -97,7 +101,7 @@ impl Lines {
         if let Some(line) = self.unread.pop_front() {
             return Ok(Some(line));
         }
-        let Some(bytes) = self.read_bytes().map_err(|error| Fault(format!("{}: {error}", self.name)))? else {
+        let Some(bytes) = self.read_bytes().map_err(|error| self.error(error))? else {
             return Ok(None);
         };
         self.count += 1;

@@ -14,7 +14,8 @@ pub enum OutputFormat {
     Jsonl,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
 pub enum Field<'a> {
     /// From the input, where it may have been a number.
     Kept(&'a Cell),
@@ -23,24 +24,11 @@ pub enum Field<'a> {
     Number(Option<f64>),
 }
 
-impl Serialize for Field<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Kept(Cell::Text(text)) => text.serialize(serializer),
-            Self::Kept(Cell::Json(json)) => json.serialize(serializer),
-            Self::Text(text) => text.serialize(serializer),
-            Self::Count(count) => count.serialize(serializer),
-            Self::Number(number) => number.serialize(serializer),
-        }
-    }
-}
-
 impl Field<'_> {
     fn for_spreadsheet(&self) -> Cow<'_, str> {
         match self {
-            Self::Kept(Cell::Text(text)) if is_number(text) => text.into(),
-            Self::Kept(Cell::Text(text)) => defused(text),
-            Self::Kept(Cell::Json(json)) => if json.get() == "null" { "" } else { json.get() }.into(),
+            Self::Kept(Cell::Text(text)) if !is_number(text) => defused(text),
+            Self::Kept(cell) => cell.text().into(),
             Self::Text(text) => defused(text),
             Self::Count(count) => count.to_string().into(),
             Self::Number(number) => number.map(|number| number.to_string()).unwrap_or_default().into(),

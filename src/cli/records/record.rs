@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 /// The most columns in a file.
@@ -12,10 +13,23 @@ pub const MAX_COLUMNS: usize = 4096;
 #[error("{0}")]
 pub struct Fault(pub(super) String);
 
+#[derive(Serialize)]
+#[serde(untagged)]
 pub enum Cell {
     Text(String),
     /// Any other JSON value, as it was written.
     Json(Box<RawValue>),
+}
+
+impl Cell {
+    /// The cell as a table shows it. JSON's `null` is empty.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Text(text) => text,
+            Self::Json(json) if json.get() == "null" => "",
+            Self::Json(json) => json.get(),
+        }
+    }
 }
 
 pub struct Record {
@@ -31,19 +45,11 @@ pub struct Record {
 
 impl Record {
     pub fn text(&self) -> &str {
-        self.text_at(self.text_column)
+        self.cells[self.text_column].text()
     }
 
     pub fn context(&self) -> Option<&str> {
-        self.context_column.map(|column| self.text_at(column))
-    }
-
-    fn text_at(&self, column: usize) -> &str {
-        match &self.cells[column] {
-            Cell::Text(text) => text,
-            Cell::Json(json) if json.get() == "null" => "",
-            Cell::Json(json) => json.get(),
-        }
+        self.context_column.map(|column| self.cells[column].text())
     }
 
     /// Takes white space from around the text and its context.
@@ -73,15 +79,8 @@ impl Record {
     }
 
     pub fn bytes(&self) -> usize {
-        let bytes = |(name, cell): (&String, &Cell)| {
-            let value = match cell {
-                Cell::Text(text) => text,
-                Cell::Json(json) => json.get(),
-            };
-            // Each string also has a header and an allocation of its own.
-            name.len() + value.len() + 96
-        };
-        self.names.iter().zip(&self.cells).map(bytes).sum()
+        // Each string also has a header and an allocation of its own.
+        self.names.iter().zip(&self.cells).map(|(name, cell)| name.len() + cell.text().len() + 96).sum()
     }
 }
 

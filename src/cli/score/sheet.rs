@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::sync::Arc;
 
 use crate::cli::Error;
 use crate::cli::records::{Field, MAX_COLUMNS, Output, Record};
@@ -31,12 +32,12 @@ impl Level {
 
     /// The input's columns that the results keep, each under a name of its own. Beside each word, the whole text would
     /// make the results grow with the square of its length.
-    fn kept(self, record: &Record) -> Vec<(String, Field<'_>)> {
+    fn kept(self, record: &Record) -> Vec<(usize, String)> {
         let mut taken: HashSet<String> =
             [&ROW].into_iter().chain(self.measures()).map(|&name| name.to_owned()).collect();
         // The search for a repeated name's number goes on from where it last ended, which keeps this linear.
         let (mut kept, mut last_numbers) = (Vec::new(), HashMap::new());
-        for (column, (name, cell)) in record.names.iter().zip(&record.cells).enumerate() {
+        for (column, name) in record.names.iter().enumerate() {
             if self == Self::Totals || column != record.text_column {
                 let prefixed = std::iter::once_with(|| format!("input_{name}"));
                 let numbered = std::iter::repeat_with(|| {
@@ -45,7 +46,7 @@ impl Level {
                     format!("input_{name}_{number}")
                 });
                 let mut names = [name.clone()].into_iter().chain(prefixed).chain(numbered);
-                kept.extend(names.find(|name| taken.insert(name.clone())).map(|name| (name, Field::Kept(cell))));
+                kept.extend(names.find(|name| taken.insert(name.clone())).map(|name| (column, name)));
             }
         }
         kept
@@ -58,15 +59,24 @@ pub struct Columns {
     names: Vec<String>,
     places: HashMap<String, usize>,
     bytes: usize,
+    /// The latest record's column names, and [`Level::kept`] for them. A table's records all have the same.
+    latest: (Arc<[String]>, Vec<(usize, String)>),
 }
 
 impl Columns {
+    fn visit(&mut self, record: &Record, level: Level) {
+        if self.latest.0 != record.names {
+            self.latest = (Arc::clone(&record.names), level.kept(record));
+        }
+    }
+
     pub fn add(&mut self, record: &Record, level: Level) -> Result<(), Error> {
-        for (name, _) in level.kept(record) {
-            if !self.places.contains_key(&name) {
+        self.visit(record, level);
+        for (_, name) in &self.latest.1 {
+            if !self.places.contains_key(name) {
                 self.bytes += name.len();
                 self.places.insert(name.clone(), self.names.len());
-                self.names.push(name);
+                self.names.push(name.clone());
             }
         }
         if self.names.len() > MAX_COLUMNS || self.bytes > MAX_NAME_BYTES {
@@ -109,27 +119,27 @@ impl Sheet {
         score: TextScore,
         vocabulary: &Vocabulary,
     ) -> Result<(), Error> {
-        let mut kept = self.level.kept(record);
+        if self.output.has_header() && !self.started {
+            self.columns.add(record, self.level)?;
+        }
+        self.start()?;
+        self.columns.visit(record, self.level);
+        let Columns { names, places, latest: (_, kept), .. } = &self.columns;
+        let mut kept: Vec<_> = kept.iter().map(|(at, name)| (&**name, Field::Kept(&record.cells[*at]))).collect();
         if self.output.has_header() {
-            if !self.started {
-                self.columns.add(record, self.level)?;
-            }
-            let mut placed: Vec<_> =
-                self.columns.names.iter().map(|name| (name.clone(), Field::Number(None))).collect();
+            let mut placed: Vec<_> = names.iter().map(|name| (&**name, Field::Number(None))).collect();
             for (name, field) in kept {
                 let late = || {
                     format!("line {}: the first line has no {name:?}; use --to jsonl, or a file for input", record.line)
                 };
-                placed[*self.columns.places.get(&name).ok_or_else(late)?].1 = field;
+                placed[*places.get(name).ok_or_else(late)?].1 = field;
             }
             kept = placed;
         }
-        self.start()?;
         let level = self.level;
         let mut write = |measures: Vec<Field>| {
-            let kept = kept.iter().map(|(name, field)| (name.as_str(), field.clone()));
             let measures = level.measures().iter().copied().zip(measures);
-            self.output.row([(ROW, Field::Count(row))].into_iter().chain(kept).chain(measures))
+            self.output.row([(ROW, Field::Count(row))].into_iter().chain(kept.iter().cloned()).chain(measures))
         };
         let Some((text, tokens, words)) = &score.detail else {
             let totals = [Some(score.logprob), Some(bits(score.logprob)), score.perplexity()].map(Field::Number);
