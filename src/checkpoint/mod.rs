@@ -19,7 +19,7 @@ pub use format::{
     POSITION_TABLE, Result, SAFETENSORS, TOKEN_TABLE, TOKENIZER_CONFIG, TOKENIZER_JSON, TextFiles, TokenizerFiles,
     UNTIED_HEAD, config_json, quoted, token_text,
 };
-use format::{Model, Stored};
+use format::{Manifest, Stored};
 pub use hub::Freshness;
 use reader::Reader;
 
@@ -45,7 +45,7 @@ impl Checkpoint {
     /// From what the user typed after `--model` and `--tokenizer`. Downloads what is not here.
     pub fn open(model: &str, tokenizer: Option<&str>, freshness: Freshness) -> Result<Self> {
         let located = locate::model(model, tokenizer.is_none(), freshness)?;
-        let Model { format, file, architecture, tensors, mut text } = format::open(&located.path)?;
+        let Manifest { format, file, architecture, tensors, mut text } = format::open(&located.path)?;
         let fetch = |tokenizer: &str| format::open_tokenizer(&locate::tokenizer(tokenizer, freshness)?);
         if let Some(chosen) = tokenizer {
             let mut chosen = fetch(chosen)?;

@@ -10,11 +10,11 @@ use candle_core::quantized::GgmlDType;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::format::{Encoding, Fault, Input, Result, Stored};
+use super::format::{BlobReader, Encoding, ParseError, Result, Stored};
 
 const _: () = assert!(cfg!(target_endian = "little"), "weights are read as they lie");
 
-/// Small enough to stay in cache while it is converted, and a whole number of any block.
+/// Small enough to stay in cache while it is converted, and a whole number of any group.
 const PIECE_ELEMENTS: usize = 16 * 1024;
 
 /// The values that the four bits of GGUF's IQ4 formats stand for.
@@ -23,7 +23,7 @@ const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 2
 #[derive(Default)]
 pub struct Reader {
     /// One at a time, however many shards there are.
-    open: Option<(Arc<Path>, Input)>,
+    open: Option<(Arc<Path>, BlobReader)>,
 }
 
 impl Reader {
@@ -42,10 +42,15 @@ impl Reader {
     }
 }
 
-fn read_from(file: &mut Input, tensor: &Stored, start: usize, out: &mut [f32]) -> std::result::Result<(), Fault> {
-    let (block_elements, block_bytes) = tensor.encoding.block();
-    assert!(start.is_multiple_of(block_elements) && out.len().is_multiple_of(block_elements));
-    let bytes_of = |elements: usize| elements / block_elements * block_bytes;
+fn read_from(
+    file: &mut BlobReader,
+    tensor: &Stored,
+    start: usize,
+    out: &mut [f32],
+) -> std::result::Result<(), ParseError> {
+    let (group_elements, group_bytes) = tensor.encoding.group();
+    assert!(start.is_multiple_of(group_elements) && out.len().is_multiple_of(group_elements));
+    let bytes_of = |elements: usize| elements / group_elements * group_bytes;
     file.seek(SeekFrom::Start(tensor.offset + bytes_of(start) as u64))?;
     if tensor.encoding == Encoding::F32 {
         return Ok(file.read_exact(bytemuck::cast_slice_mut(out))?);
@@ -73,8 +78,8 @@ fn read_from(file: &mut Input, tensor: &Stored, start: usize, out: &mut [f32]) -
     Ok(())
 }
 
-fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> std::result::Result<(), Fault> {
-    let undecodable = || Fault::Refused(format!("{name} cannot be decoded; quantise the model to Q8_0"));
+fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> std::result::Result<(), ParseError> {
+    let undecodable = || ParseError::Refused(format!("{name} cannot be decoded; quantise the model to Q8_0"));
     let dtype = match name {
         "Q4_0" => GgmlDType::Q4_0,
         "Q4_1" => GgmlDType::Q4_1,
@@ -88,11 +93,11 @@ fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> std::result::Result<
         "Q6_K" => GgmlDType::Q6K,
         // candle lacks these two.
         "IQ4_NL" => {
-            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(block, out)| iq4_nl(block, out));
+            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(group, out)| iq4_nl(group, out));
             return Ok(());
         }
         "IQ4_XS" => {
-            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(block, out)| iq4_xs(block, out));
+            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(group, out)| iq4_xs(group, out));
             return Ok(());
         }
         _ => return Err(undecodable()),
@@ -111,15 +116,15 @@ fn iq4_levels(scale: f32, packed: &[u8], out: &mut [f32]) {
     }
 }
 
-fn iq4_nl(block: &[u8; 18], out: &mut [f32; 32]) {
-    iq4_levels(f16::from_le_bytes([block[0], block[1]]).to_f32(), &block[2..], out);
+fn iq4_nl(group: &[u8; 18], out: &mut [f32; 32]) {
+    iq4_levels(f16::from_le_bytes([group[0], group[1]]).to_f32(), &group[2..], out);
 }
 
-/// After the block's scale come eight 6-bit factors, as all their high two bits and then all their low four.
-fn iq4_xs(block: &[u8; 136], out: &mut [f32; 256]) {
-    let scale = f16::from_le_bytes([block[0], block[1]]).to_f32();
-    for (group, (packed, out)) in block[8..].chunks(16).zip(out.chunks_mut(32)).enumerate() {
-        let (high, low) = (block[2 + group / 4] >> (group % 4 * 2) & 3, block[4 + group / 2] >> (group % 2 * 4) & 15);
+/// After the group's scale come eight 6-bit factors, as all their high two bits and then all their low four.
+fn iq4_xs(group: &[u8; 136], out: &mut [f32; 256]) {
+    let scale = f16::from_le_bytes([group[0], group[1]]).to_f32();
+    for (part, (packed, out)) in group[8..].chunks(16).zip(out.chunks_mut(32)).enumerate() {
+        let (high, low) = (group[2 + part / 4] >> (part % 4 * 2) & 3, group[4 + part / 2] >> (part % 2 * 4) & 15);
         iq4_levels(scale * (f32::from(high << 4 | low) - 32.0), packed, out);
     }
 }

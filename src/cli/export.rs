@@ -18,7 +18,7 @@ use crate::text::Tokenizer;
 const PIECE_ROWS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum ExportError {
     #[error(transparent)]
     Reading(#[from] CheckpointError),
     #[error(transparent)]
@@ -36,13 +36,13 @@ pub fn check_vacant(folder: &Path) -> Result<(), CheckpointError> {
 /// The folder appears whole or not at all.
 pub fn write(checkpoint: &mut Checkpoint, folder: &Path) -> Result<(), CheckpointError> {
     let tokenizer = Tokenizer::load(checkpoint)?;
-    write_and_rename(checkpoint, &tokenizer, folder).map_err(|failure| match failure {
-        Failure::Reading(error) => error,
-        Failure::Writing(error) => CheckpointError::new(folder, format!("cannot be written: {error}")),
+    write_and_rename(checkpoint, &tokenizer, folder).map_err(|error| match error {
+        ExportError::Reading(error) => error,
+        ExportError::Writing(error) => CheckpointError::new(folder, format!("cannot be written: {error}")),
     })
 }
 
-fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: &Path) -> Result<(), Failure> {
+fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: &Path) -> Result<(), ExportError> {
     // A folder that exists may be a mount point or somebody's working folder, so it is filled and not replaced.
     let (exists, folder) = (folder.is_dir(), std::path::absolute(folder)?);
     let parent = folder.parent().filter(|_| !exists).unwrap_or(&folder);
@@ -73,7 +73,7 @@ fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: 
     Ok(names.try_for_each(|name| std::fs::rename(draft.join(name), folder.join(name)))?)
 }
 
-fn write_weights(checkpoint: &mut Checkpoint, file: &mut File) -> Result<(), Failure> {
+fn write_weights(checkpoint: &mut Checkpoint, file: &mut File) -> Result<(), ExportError> {
     let (tensors, mut end) = (checkpoint.architecture.tensors(), 0);
     let described = tensors.iter().map(|(name, shape)| {
         let start = end;
@@ -103,7 +103,7 @@ fn write_weights(checkpoint: &mut Checkpoint, file: &mut File) -> Result<(), Fai
     Ok(())
 }
 
-fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<(&'static str, String)>, Failure> {
+fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<(&'static str, String)>, ExportError> {
     let (model, vocabulary, source) = (&checkpoint.architecture, &tokenizer.vocabulary, checkpoint.tokenizer_files()?);
     let start = json!(tokenizer.start_token);
     let ends =

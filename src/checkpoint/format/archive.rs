@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::io::{self, Read, Seek, SeekFrom};
 
-use super::error::{Fault, Parsed, damaged};
+use super::error::{ParseError, Parsed, damaged};
 
 /// The library reads a long name or an extended header whole, whatever size it claims.
 const MAX_HEADER_BYTES: usize = 16 << 20;
@@ -39,13 +39,15 @@ impl<R: Seek> Seek for Headers<'_, R> {
 /// Ordinary files only: links are never followed.
 pub fn members(input: impl Read + Seek, most: usize) -> Parsed<Vec<Member>> {
     let ran_out = Cell::new(false);
-    let fault = |error: io::Error| if ran_out.get() { Fault::CutOff } else { damaged(error) };
+    let explain = |error: io::Error| if ran_out.get() { ParseError::CutOff } else { damaged(error) };
     let mut archive = tar::Archive::new(Headers { input, bytes_left: MAX_HEADER_BYTES, ran_out: &ran_out });
     let mut members = Vec::new();
-    for entry in archive.entries_with_seek().map_err(fault)? {
-        let entry = entry.map_err(fault)?;
+    for entry in archive.entries_with_seek().map_err(explain)? {
+        let entry = entry.map_err(explain)?;
         if members.len() == most {
-            return Err(Fault::Refused(format!("holds more than {most} files; unpack the model's folder from it")));
+            return Err(ParseError::Refused(format!(
+                "holds more than {most} files; unpack the model's folder from it"
+            )));
         }
         if entry.header().entry_type().is_file() {
             let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();

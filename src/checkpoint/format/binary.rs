@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::error::{Fault, Parsed, damaged};
+use super::error::{ParseError, Parsed, damaged};
 
 pub struct Fields<R> {
     input: R,
@@ -45,7 +45,7 @@ impl<R: Read> Fields<R> {
         self.advance(length)?;
         let mut bytes = Vec::new();
         (&mut self.input).take(length).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 == length { Ok(bytes) } else { Err(Fault::CutOff) }
+        if bytes.len() as u64 == length { Ok(bytes) } else { Err(ParseError::CutOff) }
     }
 
     /// Bytes that follow their length, which takes `N`.

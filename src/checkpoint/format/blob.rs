@@ -15,7 +15,7 @@ use crate::text_file;
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
 
 /// A blob's bytes, with positions that count from its own start.
-pub type Input = Take<Cursor>;
+pub type BlobReader = Take<Cursor>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Blob {
@@ -45,16 +45,16 @@ impl Blob {
     }
 
     /// Pass whatever is read from it through [`Self::checked`].
-    pub fn open(&self) -> Result<Input> {
-        Ok(self.container.cursor(self.start).map_err(|fault| self.error(fault))?.take(self.length))
+    pub fn open(&self) -> Result<BlobReader> {
+        Ok(self.container.cursor(self.start).map_err(|error| self.error(error))?.take(self.length))
     }
 
-    /// The outcome of reading `input`, with this file's name on a fault. A change to the file outranks any outcome.
-    pub fn checked<T>(&self, input: &Input, outcome: Parsed<T>) -> Result<T> {
-        self.container.check(input.get_ref()).and(outcome).map_err(|fault| self.error(fault))
+    /// The outcome of reading `input`, with this file's name on a error. A change to the file outranks any outcome.
+    pub fn checked<T>(&self, input: &BlobReader, outcome: Parsed<T>) -> Result<T> {
+        self.container.check(input.get_ref()).and(outcome).map_err(|error| self.error(error))
     }
 
-    pub fn parse<T>(&self, parser: impl FnOnce(BufReader<&mut Input>) -> Parsed<T>) -> Result<T> {
+    pub fn parse<T>(&self, parser: impl FnOnce(BufReader<&mut BlobReader>) -> Parsed<T>) -> Result<T> {
         let mut input = self.open()?;
         let outcome = parser(BufReader::new(&mut input));
         self.checked(&input, outcome)

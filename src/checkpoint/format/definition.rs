@@ -7,7 +7,7 @@ use super::blob::Blob;
 use super::error::{Result, damaged, quoted};
 use super::gguf_header::{Header, Value};
 use super::pickle::{self, Pickle};
-use super::tokenizer_files::{AddedToken, Layout, TokenizerFiles};
+use super::tokenizer_files::{AddedToken, TokenizerFiles, TokenizerFormat};
 
 /// GPT-2's tokenizer takes 71 bytes for each token, in the longest form that transformers writes.
 const MAX_BYTES_PER_TOKEN: u64 = 256;
@@ -51,9 +51,9 @@ impl Definition {
     /// A file is refused unread if it is far too large for a model with `vocab` tokens.
     pub fn read(files: &TokenizerFiles, vocab: usize) -> Result<Self> {
         let (file, most) = (&files.file, MIN_BYTES_ALLOWED.max(vocab as u64 * MAX_BYTES_PER_TOKEN));
-        Ok(match &files.layout {
-            Layout::Json => Self::Json(file.text(most)?),
-            Layout::Bpe(merges_file) => {
+        Ok(match &files.format {
+            TokenizerFormat::Json => Self::Json(file.text(most)?),
+            TokenizerFormat::Bpe(merges_file) => {
                 let vocab = serde_json::from_str(&file.text(most)?).map_err(|error| file.error(damaged(error)))?;
                 let text = merges_file.text(most)?;
                 let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"));
@@ -61,9 +61,9 @@ impl Definition {
                 check_complete(merges_file, &merges, &vocab, &files.added)?;
                 Self::Bpe { merges, vocab, added: Vec::new() }
             }
-            Layout::WordPiece => Self::WordPiece(file.text(most)?.lines().map(str::to_owned).collect()),
-            Layout::Characters => Self::Characters(characters(file)?),
-            Layout::Gguf => from_gguf(file)?,
+            TokenizerFormat::WordPiece => Self::WordPiece(file.text(most)?.lines().map(str::to_owned).collect()),
+            TokenizerFormat::Characters => Self::Characters(characters(file)?),
+            TokenizerFormat::Gguf => from_gguf(file)?,
         })
     }
 }

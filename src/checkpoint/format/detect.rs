@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::error::{CheckpointError, Result};
 use super::folder::Folder;
-use super::model::Model;
+use super::manifest::Manifest;
 use super::tokenizer_files::TokenizerFiles;
 use super::torch::{self, TorchFile};
 use super::{gguf, gguf_header, huggingface, llmc, nanogpt, tensorflow};
@@ -34,7 +34,7 @@ fn split(file: &Path) -> (Folder, String) {
 }
 
 /// A path may be a folder, an archive, or any one of a model's files.
-pub fn open(path: &Path) -> Result<Model> {
+pub fn open(path: &Path) -> Result<Manifest> {
     if path.is_dir() {
         path.read_dir()
             .map_err(|error| CheckpointError::new(path, format!("cannot be read ({error}); check its permissions")))?;
@@ -55,7 +55,7 @@ pub fn open_tokenizer(path: &Path) -> Result<TokenizerFiles> {
     found?.ok_or_else(|| CheckpointError::new(path, format!("holds no tokenizer; it needs {needed}")))
 }
 
-fn open_folder(folder: &Folder, depth: usize) -> Result<Model> {
+fn open_folder(folder: &Folder, depth: usize) -> Result<Manifest> {
     let mut found = Vec::new();
     search(folder, depth, &mut found)?;
     match &found[..] {
@@ -117,7 +117,7 @@ fn model_files(folder: &Folder) -> Result<Vec<String>> {
 }
 
 /// By its content if that tells, and otherwise by its name.
-fn open_file(folder: &Folder, name: &str) -> Result<Model> {
+fn open_file(folder: &Folder, name: &str) -> Result<Manifest> {
     // TensorFlow's own name for a save is that of no file.
     let save = if folder.has(&format!("{name}.index")) { Some(name) } else { tensorflow::save_of(name) };
     if let Some(save) = save {

@@ -32,7 +32,7 @@ pub fn quoted(text: &str) -> String {
 
 /// Why a parser, which does not know its file's name, gave up.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum ParseError {
     #[error("cut off before its end; download or copy it again")]
     CutOff,
     #[error("damaged ({0}); download or copy it again")]
@@ -44,13 +44,13 @@ pub enum Fault {
     Refused(String),
 }
 
-pub type Parsed<T> = std::result::Result<T, Fault>;
+pub type Parsed<T> = std::result::Result<T, ParseError>;
 
-pub fn damaged(cause: impl Display) -> Fault {
-    Fault::Damaged(cause.to_string())
+pub fn damaged(cause: impl Display) -> ParseError {
+    ParseError::Damaged(cause.to_string())
 }
 
-impl From<std::io::Error> for Fault {
+impl From<std::io::Error> for ParseError {
     fn from(error: std::io::Error) -> Self {
         match error.kind() {
             std::io::ErrorKind::UnexpectedEof => Self::CutOff,

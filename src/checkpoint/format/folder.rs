@@ -111,7 +111,7 @@ impl Folder {
             // Opening a named pipe would block.
             None if !path.is_file() => Ok(None),
             None => {
-                let file = self.handles.open(&path).map_err(|fault| CheckpointError::new(&path, fault))?;
+                let file = self.handles.open(&path).map_err(|error| CheckpointError::new(&path, error))?;
                 Ok(Some(Blob::on_disk(&path, file)))
             }
         }

@@ -5,12 +5,12 @@ use super::blob::Blob;
 use super::error::{Result, damaged};
 use super::folder::Folder;
 use super::gguf_header::{Header, Value};
-use super::model::{Model, TextFiles};
+use super::manifest::{Manifest, TextFiles};
 use super::names;
 use super::stored::Tensors;
 use super::tokenizer_files::TokenizerFiles;
 
-pub fn open(folder: &Folder, blob: &Blob) -> Result<Model> {
+pub fn open(folder: &Folder, blob: &Blob) -> Result<Manifest> {
     let mut header = Header::read(blob)?;
     if header.size("split.count").is_some_and(|count| count > 1) {
         return Err(blob.error("this is one part of a split file; join the parts with `llama-gguf-split --merge`"));
@@ -39,5 +39,5 @@ pub fn open(folder: &Folder, blob: &Blob) -> Result<Model> {
     };
     let end_tokens = ["eos", "eot"].into_iter().filter_map(token).collect();
     let text = TextFiles { start_token: token("bos"), end_tokens, ..TextFiles::new(tokenizer) };
-    Model::new("GGUF", blob.clone(), architecture, tensors, text)
+    Manifest::new("GGUF", blob.clone(), architecture, tensors, text)
 }

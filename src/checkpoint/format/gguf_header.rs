@@ -7,7 +7,7 @@ use std::io::Read;
 
 use super::binary::Fields;
 use super::blob::Blob;
-use super::error::{Fault, Parsed, Result, damaged, quoted};
+use super::error::{ParseError, Parsed, Result, damaged, quoted};
 use super::stored::{Encoding, Quantisation, Stored, Tensors};
 
 pub const MAGIC: [u8; 4] = *b"GGUF";
@@ -79,11 +79,11 @@ impl Header {
 
     fn parse(blob: &Blob, fields: &mut Fields<impl Read>) -> Parsed<Self> {
         if fields.array()? != MAGIC {
-            return Err(Fault::Refused("not a GGUF file; download it again".to_owned()));
+            return Err(ParseError::Refused("not a GGUF file; download it again".to_owned()));
         }
         let version = fields.unsigned::<4>()?;
         if !matches!(version, 2 | 3) {
-            return Err(Fault::Refused(format!("GGUF version {version} is not 2 or 3; convert the model again")));
+            return Err(ParseError::Refused(format!("GGUF version {version} is not 2 or 3; convert the model again")));
         }
         let (tensor_count, key_count) = (fields.unsigned::<8>()?, fields.unsigned::<8>()?);
         if tensor_count.max(key_count) > MAX_ENTRIES {
@@ -96,7 +96,9 @@ impl Header {
             // At once, because another model's vocabulary may be over the limits.
             if let Some(other) = value.text().filter(|&name| key == ARCHITECTURE && name != "gpt2") {
                 let other = quoted(other);
-                return Err(Fault::Refused(format!("its architecture is {other}; only GPT-2 models can be served")));
+                return Err(ParseError::Refused(format!(
+                    "its architecture is {other}; only GPT-2 models can be served"
+                )));
             }
             header.metadata.insert(key, value);
         }
@@ -150,14 +152,14 @@ fn read_tensor(blob: &Blob, fields: &mut Fields<impl Read>) -> Parsed<Stored> {
         28 => Encoding::F64,
         30 => Encoding::Bf16,
         id => match QUANTISATIONS.iter().find(|known| known.0 == id) {
-            Some(&(_, name, block_elements, block_bytes)) => {
-                Encoding::Quantised(Quantisation { name, block_elements, block_bytes })
+            Some(&(_, name, group_elements, group_bytes)) => {
+                Encoding::Quantised(Quantisation { name, group_elements, group_bytes })
             }
             None => Encoding::Unusable(format!("of GGUF type {id}, which is not supported")),
         },
     };
-    if !shape.last().is_none_or(|row| row.is_multiple_of(encoding.block().0)) {
-        return Err(damaged("a tensor's rows are not whole blocks"));
+    if !shape.last().is_none_or(|row| row.is_multiple_of(encoding.group().0)) {
+        return Err(damaged("a tensor's rows are not whole quantisation groups"));
     }
     Ok(Stored::new(blob, fields.unsigned::<8>()?, encoding, shape))
 }

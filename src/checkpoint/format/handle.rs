@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::error::{CheckpointError, Fault, Parsed, Result};
+use super::error::{CheckpointError, ParseError, Parsed, Result};
 
 /// A model may have more shards than a process may have open files. Further ones are opened again for each use.
 const MAX_HELD_FILES: usize = 64;
@@ -44,7 +44,7 @@ impl Version {
         // Renaming another file over this one unlinks it, which moves its change time but leaves its bytes.
         let unwritten = self.changed == now.changed || self.links != now.links;
         let same = (self.length, self.modified, self.identity) == (now.length, now.modified, now.identity);
-        if same && unwritten { Ok(()) } else { Err(Fault::Changed) }
+        if same && unwritten { Ok(()) } else { Err(ParseError::Changed) }
     }
 }
 
@@ -139,8 +139,8 @@ impl Handles {
     /// is swapped meanwhile could give one model's first shard and another's second.
     pub fn check_current(&self) -> Result<()> {
         self.0.borrow().iter().try_for_each(|(path, handle)| {
-            let now = path.metadata().map_err(|_| Fault::Changed);
-            now.and_then(|now| handle.version.check(&now)).map_err(|fault| CheckpointError::new(path, fault))
+            let now = path.metadata().map_err(|_| ParseError::Changed);
+            now.and_then(|now| handle.version.check(&now)).map_err(|error| CheckpointError::new(path, error))
         })
     }
 }

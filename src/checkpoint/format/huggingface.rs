@@ -9,7 +9,7 @@ use super::architecture::{Activation, Architecture};
 use super::blob::Blob;
 use super::error::{Result, quoted};
 use super::folder::{Folder, stays_inside};
-use super::model::{Model, TextFiles};
+use super::manifest::{Manifest, TextFiles};
 use super::stored::Tensors;
 use super::tokenizer_files::TokenizerFiles;
 use super::torch::TorchFile;
@@ -147,15 +147,15 @@ pub fn config_json(model: &Architecture, start_token: Value, end_tokens: Value) 
     })
 }
 
-pub fn open_safetensors(folder: &Folder, file: Blob) -> Result<Model> {
+pub fn open_safetensors(folder: &Folder, file: Blob) -> Result<Manifest> {
     open(folder, "Hugging Face safetensors", file, safetensors::tensors)
 }
 
-pub fn open_torch(folder: &Folder, file: Blob, torch: &TorchFile) -> Result<Model> {
+pub fn open_torch(folder: &Folder, file: Blob, torch: &TorchFile) -> Result<Manifest> {
     open(folder, "Hugging Face PyTorch", file, |_| torch.tensors(torch.root()))
 }
 
-pub fn open_sharded(folder: &Folder, index: &str) -> Result<Model> {
+pub fn open_sharded(folder: &Folder, index: &str) -> Result<Manifest> {
     let in_safetensors = index.contains(".safetensors");
     let format = if in_safetensors { "Hugging Face safetensors, sharded" } else { "Hugging Face PyTorch, sharded" };
     open(folder, format, folder.require(index, "check the path")?, |_| {
@@ -208,7 +208,7 @@ fn open(
     format: &'static str,
     file: Blob,
     read: impl FnOnce(&Blob) -> Result<Tensors>,
-) -> Result<Model> {
+) -> Result<Manifest> {
     let config_file =
         folder.require(CONFIG, "the weights do not show the model's shape, so put its config beside them")?;
     let config = Config::read(&config_file)?;
@@ -225,5 +225,5 @@ fn open(
         end_tokens: token_ids("eos_token_id", &config.eos_token_id),
         ..TextFiles::new(tokenizer(folder))
     };
-    Model::new(format, file, architecture, tensors, text)
+    Manifest::new(format, file, architecture, tensors, text)
 }

@@ -1,10 +1,10 @@
 //! A LevelDB table, as TensorFlow writes a checkpoint's index. LevelDB's `doc/table_format.md` gives the layout.
 
-use super::error::{Fault, Parsed, damaged};
+use super::error::{ParseError, Parsed, damaged};
 
 const FOOTER_BYTES: usize = 48;
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
-/// Keys share prefixes and blocks can be listed twice, so a small table can spell very much.
+/// Keys share prefixes and sections can be listed twice, so a small table can spell very much.
 const MAX_SPELLED_BYTES: usize = 16 << 20;
 
 pub type Entry<'a> = (Vec<u8>, &'a [u8]);
@@ -16,12 +16,13 @@ pub fn masked(crc: u32) -> u32 {
 
 pub fn entries(table: &[u8]) -> Parsed<Vec<Entry<'_>>> {
     let footer = table.last_chunk::<FOOTER_BYTES>().filter(|footer| footer.ends_with(&MAGIC.to_le_bytes()));
-    let not_a_table = || Fault::Refused("cut off, or not a TensorFlow index; download or copy it again".to_owned());
+    let not_a_table =
+        || ParseError::Refused("cut off, or not a TensorFlow index; download or copy it again".to_owned());
     let mut footer = &footer.ok_or_else(not_a_table)?[..];
     let (_metadata_offset, _metadata_size) = (varint(&mut footer)?, varint(&mut footer)?);
     let (mut entries, mut budget) = (Vec::new(), MAX_SPELLED_BYTES);
-    for (_, handle) in block(table, footer, &mut budget)? {
-        entries.extend(block(table, handle, &mut budget)?);
+    for (_, handle) in section(table, footer, &mut budget)? {
+        entries.extend(section(table, handle, &mut budget)?);
     }
     Ok(entries)
 }
@@ -39,8 +40,8 @@ fn spend(budget: &mut usize, bytes: usize) -> Parsed<()> {
     Ok(())
 }
 
-/// `handle` is the block's offset and size.
-fn block<'a>(mut table: &'a [u8], mut handle: &[u8], budget: &mut usize) -> Parsed<Vec<Entry<'a>>> {
+/// `handle` is the section's offset and size.
+fn section<'a>(mut table: &'a [u8], mut handle: &[u8], budget: &mut usize) -> Parsed<Vec<Entry<'a>>> {
     take(&mut table, varint(&mut handle)?)?;
     let (contents, compression) = (take(&mut table, varint(&mut handle)?)?, take(&mut table, 1)?);
     spend(budget, contents.len())?;
@@ -50,11 +51,13 @@ fn block<'a>(mut table: &'a [u8], mut handle: &[u8], budget: &mut usize) -> Pars
         return Err(damaged("a checksum does not match"));
     }
     if compression != [0] {
-        return Err(Fault::Refused("the index is compressed; save the checkpoint again with TensorFlow".to_owned()));
+        return Err(ParseError::Refused(
+            "the index is compressed; save the checkpoint again with TensorFlow".to_owned(),
+        ));
     }
-    // The block ends with a list of places to restart at, and then that list's length.
+    // The section ends with a list of places to restart at, and then that list's length.
     let restart_bytes = contents.last_chunk().map_or(4, |&count| 4 * u64::from(u32::from_le_bytes(count)) + 4);
-    let end = (contents.len() as u64).checked_sub(restart_bytes).ok_or_else(|| damaged("a block is too short"))?;
+    let end = (contents.len() as u64).checked_sub(restart_bytes).ok_or_else(|| damaged("a section is too short"))?;
     let (mut rest, mut key, mut entries) = (&contents[..end as usize], Vec::new(), Vec::new());
     while !rest.is_empty() {
         let (shared, added, value_bytes) = (varint(&mut rest)?, varint(&mut rest)?, varint(&mut rest)?);

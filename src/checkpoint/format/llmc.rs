@@ -5,7 +5,7 @@ use super::binary::Fields;
 use super::blob::Blob;
 use super::error::{Result, damaged};
 use super::folder::Folder;
-use super::model::{Model, TextFiles};
+use super::manifest::{Manifest, TextFiles};
 use super::names;
 use super::stored::{Encoding, Stored, Tensors};
 use super::tokenizer_files::TokenizerFiles;
@@ -13,7 +13,7 @@ use super::tokenizer_files::TokenizerFiles;
 pub const MAGIC: [u8; 4] = 20_240_326u32.to_le_bytes();
 const HEADER_BYTES: u64 = 1024;
 
-pub fn open(folder: &Folder, blob: &Blob) -> Result<Model> {
+pub fn open(folder: &Folder, blob: &Blob) -> Result<Manifest> {
     let header: [u8; 32] = blob.parse(|input| Fields::new(input, HEADER_BYTES).array())?;
     let [_magic, version, context, vocab, layers, heads, width, padded_vocab] =
         std::array::from_fn(|index| u32::from_le_bytes(header.as_chunks().0[index]) as usize);
@@ -48,7 +48,7 @@ pub fn open(folder: &Folder, blob: &Blob) -> Result<Model> {
     // llm.c leaves the padding out of its softmax.
     tensors.entry(TOKEN_TABLE.to_owned()).and_modify(|table| table.shape[0] = vocab);
     names::transpose_linears(&mut tensors);
-    Model::new("llm.c", blob.clone(), architecture, tensors, TextFiles::new(TokenizerFiles::find(folder)))
+    Manifest::new("llm.c", blob.clone(), architecture, tensors, TextFiles::new(TokenizerFiles::find(folder)))
 }
 
 fn order(model: &Architecture, padded_vocab: usize) -> Vec<(String, Vec<usize>)> {

@@ -10,7 +10,7 @@ mod llmc;
 mod nanogpt;
 mod tensorflow;
 
-mod model;
+mod manifest;
 mod names;
 
 mod definition;
@@ -37,15 +37,15 @@ mod handle;
 mod error;
 
 pub use architecture::{Activation, Architecture, POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
-pub use blob::Input;
+pub use blob::BlobReader;
 pub use definition::Definition;
 pub use detect::{open, open_tokenizer};
-pub use error::{CheckpointError, Fault, Result, quoted};
+pub use error::{CheckpointError, ParseError, Result, quoted};
 pub use folder::{Folder, stays_inside};
 #[cfg(test)]
 pub use gguf_header::Header as GgufHeader;
 pub use huggingface::{CONFIG, GENERATION_CONFIG, SAFETENSORS, WEIGHTS, config_json, shard_names};
-pub use model::{Model, TextFiles};
+pub use manifest::{Manifest, TextFiles};
 pub use nanogpt::CHECKPOINT as NANOGPT_CHECKPOINT;
 pub use stored::{Encoding, Stored, Tensors};
 pub use tokenizer_files::{

@@ -4,7 +4,7 @@ use super::architecture::{Activation, Architecture, TOKEN_TABLE};
 use super::blob::Blob;
 use super::error::Result;
 use super::folder::{Folder, stays_inside};
-use super::model::{Model, TextFiles};
+use super::manifest::{Manifest, TextFiles};
 use super::names;
 use super::pickle::Object;
 use super::stored::{Encoding, Stored};
@@ -14,7 +14,7 @@ use super::torch::TorchFile;
 pub const CHECKPOINT: &str = "ckpt.pt";
 
 /// `None` if the file is some other PyTorch file.
-pub fn open(folder: &Folder, blob: &Blob, file: &TorchFile) -> Result<Option<Model>> {
+pub fn open(folder: &Folder, blob: &Blob, file: &TorchFile) -> Result<Option<Manifest>> {
     let (Some(weights), Some(arguments)) = (file.root().get("model"), file.root().get("model_args")) else {
         return Ok(None);
     };
@@ -37,7 +37,7 @@ pub fn open(folder: &Folder, blob: &Blob, file: &TorchFile) -> Result<Option<Mod
         }
     }
     let text = TextFiles::new(tokenizer(folder, file.root()));
-    Model::new("nanoGPT", blob.clone(), architecture, tensors, text).map(Some)
+    Manifest::new("nanoGPT", blob.clone(), architecture, tensors, text).map(Some)
 }
 
 /// Beside the checkpoint, or in `data/DATASET` of the nanoGPT folder that it was trained in.

@@ -5,7 +5,7 @@ use safetensors::tensor::Metadata;
 
 use super::binary::Fields;
 use super::blob::Blob;
-use super::error::{Fault, Result, damaged};
+use super::error::{ParseError, Result, damaged};
 use super::stored::{Encoding, Stored, Tensors};
 
 const MAX_HEADER_BYTES: u64 = 4 << 20;
@@ -16,7 +16,7 @@ pub fn tensors(blob: &Blob) -> Result<Tensors> {
         let header_bytes = fields.unsigned::<8>()?;
         if header_bytes > MAX_HEADER_BYTES {
             let problem = format!("not a safetensors file: its header claims {header_bytes} bytes; download it again");
-            return Err(Fault::Refused(problem));
+            return Err(ParseError::Refused(problem));
         }
         // Deserialising checks that the tensors are contiguous and as long as their shapes say.
         let metadata: Metadata = serde_json::from_slice(&fields.bytes(header_bytes)?).map_err(damaged)?;

@@ -21,8 +21,8 @@ pub enum Encoding {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Quantisation {
     pub name: &'static str,
-    pub block_elements: usize,
-    pub block_bytes: usize,
+    pub group_elements: usize,
+    pub group_bytes: usize,
 }
 
 impl Encoding {
@@ -42,12 +42,12 @@ impl Encoding {
     }
 
     /// The elements and the bytes of the smallest piece that can be decoded.
-    pub fn block(&self) -> (usize, usize) {
+    pub fn group(&self) -> (usize, usize) {
         match self {
             Self::F16 | Self::Bf16 => (1, 2),
             Self::F32 => (1, 4),
             Self::F64 => (1, 8),
-            Self::Quantised(quantisation) => (quantisation.block_elements, quantisation.block_bytes),
+            Self::Quantised(quantisation) => (quantisation.group_elements, quantisation.group_bytes),
             Self::Zeros | Self::Unusable(_) => (1, 0),
         }
     }
@@ -72,9 +72,9 @@ impl Stored {
 
     /// Saturates, because a header may claim any shape.
     pub fn bytes(&self) -> u64 {
-        let (block_elements, block_bytes) = self.encoding.block();
+        let (group_elements, group_bytes) = self.encoding.group();
         let elements = self.shape.iter().fold(1u64, |product, &size| product.saturating_mul(size as u64));
-        elements.div_ceil(block_elements as u64).saturating_mul(block_bytes as u64)
+        elements.div_ceil(group_elements as u64).saturating_mul(group_bytes as u64)
     }
 
     pub fn end(&self) -> u64 {

@@ -10,7 +10,7 @@ use super::architecture::{Architecture, POSITION_TABLE, TOKEN_TABLE};
 use super::blob::Blob;
 use super::error::{Result, damaged};
 use super::folder::Folder;
-use super::model::{Model, TextFiles};
+use super::manifest::{Manifest, TextFiles};
 use super::stored::{Encoding, Stored, Tensors};
 use super::tokenizer_files::TokenizerFiles;
 use super::{leveldb, names};
@@ -93,23 +93,23 @@ pub fn save_of(file: &str) -> Option<&str> {
     (matches!(extension, "index" | "meta") || extension.starts_with("data-")).then_some(save)
 }
 
-pub fn open(folder: &Folder, save: &str) -> Result<Model> {
+pub fn open(folder: &Folder, save: &str) -> Result<Manifest> {
     let index = folder.require(&format!("{save}.index"), "copy it from where the model was trained")?;
     let (tensors, checksums) = read_index(folder, save, &index)?;
     let (architecture, home) = architecture(folder, &index, &tensors)?;
     let text = TextFiles { spelled_end: true, ..TextFiles::new(TokenizerFiles::find(&home)) };
-    let model = Model::new("TensorFlow 1", index, architecture, tensors, text)?;
-    for (name, _) in model.architecture.tensors() {
-        verify(&name, &model.tensors[&name], checksums[&name])?;
+    let manifest = Manifest::new("TensorFlow 1", index, architecture, tensors, text)?;
+    for (name, _) in manifest.architecture.tensors() {
+        verify(&name, &manifest.tensors[&name], checksums[&name])?;
     }
-    Ok(model)
+    Ok(manifest)
 }
 
 fn read_index(folder: &Folder, save: &str, index: &Blob) -> Result<(Tensors, HashMap<String, u32>)> {
     let table = index.bytes(MAX_INDEX_BYTES)?;
     let (mut tensors, mut checksums, mut shards) = (Tensors::new(), HashMap::new(), 1);
     let undecodable = |error| index.error(damaged(error));
-    for (key, value) in leveldb::entries(&table).map_err(|fault| index.error(fault))? {
+    for (key, value) in leveldb::entries(&table).map_err(|error| index.error(error))? {
         if key.is_empty() {
             let header = BundleHeader::decode(value).map_err(undecodable)?;
             if header.big_endian {

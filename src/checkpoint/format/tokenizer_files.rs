@@ -30,7 +30,7 @@ pub const DEFINITION_FILES: [&[&str]; 7] = [
 ];
 
 #[derive(Debug, Clone)]
-pub enum Layout {
+pub enum TokenizerFormat {
     /// The tokenizers library's own.
     Json,
     /// A vocabulary in JSON, with these merges.
@@ -54,7 +54,7 @@ pub struct AddedToken {
 #[derive(Debug, Clone)]
 pub struct TokenizerFiles {
     pub file: Blob,
-    pub layout: Layout,
+    pub format: TokenizerFormat,
     /// `tokenizer_config.json`, completed by `special_tokens_map.json`.
     pub settings: Value,
     /// In the order of their ids, and then those without one.
@@ -96,7 +96,7 @@ impl TokenizerFiles {
     pub fn in_gguf(file: &Blob, header: &Header) -> Option<Self> {
         (!header.list("tokenizer.ggml.tokens").is_empty()).then(|| Self {
             file: file.clone(),
-            layout: Layout::Gguf,
+            format: TokenizerFormat::Gguf,
             settings: Value::Null,
             added: Vec::new(),
             chat_template: header.text("tokenizer.chat_template").map(str::to_owned),
@@ -106,11 +106,11 @@ impl TokenizerFiles {
     fn open(folder: &Folder, names: &[&str]) -> Result<Self> {
         let remedy = format!("this tokenizer needs {}", names.join(" and "));
         let file = folder.require(names[0], &remedy)?;
-        let layout = match names {
-            [_, merges] => Layout::Bpe(folder.require(merges, &remedy)?),
-            [name] if name.ends_with(".txt") => Layout::WordPiece,
-            [name] if name.ends_with(".pkl") => Layout::Characters,
-            _ => Layout::Json,
+        let format = match names {
+            [_, merges] => TokenizerFormat::Bpe(folder.require(merges, &remedy)?),
+            [name] if name.ends_with(".txt") => TokenizerFormat::WordPiece,
+            [name] if name.ends_with(".pkl") => TokenizerFormat::Characters,
+            _ => TokenizerFormat::Json,
         };
         let mut settings: serde_json::Map<String, Value> = folder.json(TOKENIZER_CONFIG)?;
         // transformers reads the older files only when the settings do not list the added tokens.
@@ -128,7 +128,7 @@ impl TokenizerFiles {
         };
         let template = folder.file(CHAT_TEMPLATE)?.map(|file| file.settings_text()).transpose()?;
         let chat_template = template.or(inline_template.and_then(Value::as_str).map(str::to_owned));
-        Ok(Self { file, layout, added: added_tokens(&settings, older_tokens), settings, chat_template })
+        Ok(Self { file, format, added: added_tokens(&settings, older_tokens), settings, chat_template })
     }
 }
 

@@ -8,7 +8,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::binary::Fields;
 use super::blob::Blob;
-use super::error::{Fault, Parsed, Result, damaged, quoted};
+use super::error::{ParseError, Parsed, Result, damaged, quoted};
 use super::pickle::{self, Object, Pickle};
 use super::stored::{Encoding, Stored, Tensors};
 
@@ -147,13 +147,13 @@ impl<'a> Storage<'a> {
 
 type Contents = (Pickle, HashMap<String, (u64, u64)>);
 
-fn big_endian() -> Fault {
-    Fault::Refused("it was saved on a big-endian machine; save it again as safetensors".to_owned())
+fn big_endian() -> ParseError {
+    ParseError::Refused("it was saved on a big-endian machine; save it again as safetensors".to_owned())
 }
 
 fn read_zip(input: impl Read + Seek) -> Parsed<Contents> {
     // A zip's directory is at its end.
-    let unreadable = |error| Fault::Refused(format!("cut off or damaged ({error}); download or copy it again"));
+    let unreadable = |error| ParseError::Refused(format!("cut off or damaged ({error}); download or copy it again"));
     let mut zip = ZipArchive::new(input).map_err(unreadable)?;
     let (mut pickle, mut storages) = (None, HashMap::new());
     for index in 0..zip.len() {
@@ -164,7 +164,7 @@ fn read_zip(input: impl Read + Seek) -> Parsed<Contents> {
         let storage = name.strip_prefix("data/");
         if entry.compression() != CompressionMethod::Stored && (storage.is_some() || name == "data.pkl") {
             let problem = "its entries are compressed, which torch.save never does; load it in torch and save it again";
-            return Err(Fault::Refused(problem.to_owned()));
+            return Err(ParseError::Refused(problem.to_owned()));
         }
         if let (Some(key), Some(start)) = (storage, entry.data_start()) {
             storages.insert(key.to_owned(), (start, entry.size()));
@@ -174,7 +174,7 @@ fn read_zip(input: impl Read + Seek) -> Parsed<Contents> {
             return Err(big_endian());
         }
     }
-    let missing = || Fault::Refused("a zip archive that torch.save did not write; unpack it first".to_owned());
+    let missing = || ParseError::Refused("a zip archive that torch.save did not write; unpack it first".to_owned());
     Ok((pickle.ok_or_else(missing)?, storages))
 }
 
@@ -201,7 +201,7 @@ fn read_stream(mut input: impl Read + Seek) -> Parsed<Contents> {
         storages.insert(key.to_owned(), (position + 8, length));
         position = (position + 8).saturating_add(length);
         if position > end {
-            return Err(Fault::CutOff);
+            return Err(ParseError::CutOff);
         }
     }
     Ok((pickle, storages))

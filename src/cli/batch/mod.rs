@@ -6,13 +6,15 @@ mod resume;
 use std::io::BufWriter;
 use std::path::PathBuf;
 
+use encoding_rs::Encoding;
+
 use self::request::Requests;
 use self::resume::Tally;
 use super::local::Local;
 use super::progress::Progress;
 use super::{Error, Status, files, local, pipeline};
 use crate::api::models::Catalogue;
-use crate::cli::records::{Encoding, Lines, is_rereadable, parse_encoding};
+use crate::cli::records::{Lines, is_rereadable, parse_encoding};
 use crate::config::Aliases;
 
 #[derive(clap::Args)]
@@ -91,7 +93,7 @@ impl Batch {
             return Ok(None);
         }
         let (mut lines, mut count) = (Lines::open(&self.file, self.encoding)?, 0);
-        while lines.next_filled_or_unsound()?.is_some() {
+        while lines.next_nonblank_or_invalid()?.is_some() {
             count += 1;
         }
         Ok(Some(count))

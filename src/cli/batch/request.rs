@@ -13,7 +13,7 @@ use crate::api::completions::Completions;
 use crate::api::models::Catalogue;
 use crate::api::{self, ApiError, Json};
 use crate::cli::pipeline::Job;
-use crate::cli::records::{Fault, Line, Lines};
+use crate::cli::records::{InputError, Line, Lines};
 use crate::memory::Reservation;
 use crate::service::{self, Fingerprint, Service};
 
@@ -87,8 +87,8 @@ impl Requests {
         }
     }
 
-    pub fn next_request(&mut self) -> Result<Option<Request>, Fault> {
-        let Some(line) = self.lines.next_filled_or_unsound()? else { return Ok(None) };
+    pub fn next_request(&mut self) -> Result<Option<Request>, InputError> {
+        let Some(line) = self.lines.next_nonblank_or_invalid()? else { return Ok(None) };
         self.count += 1;
         let id =
             format!("{:032x}", short_digest(&[&self.model, &self.count.to_le_bytes(), line.text.trim().as_bytes()]));

@@ -1,7 +1,7 @@
 //! Finds a table's header below any titles, and its delimiter.
 
 use super::lines::{Line, Lines, MAX_RECORD_BYTES};
-use super::record::{Fault, Wanted};
+use super::record::{InputError, WantedColumns};
 use super::splitter::{Cells, Splitter, filled};
 
 pub const DELIMITERS: &[u8] = b"|;,\t";
@@ -30,7 +30,7 @@ impl Row {
     }
 }
 
-pub enum Outcome {
+pub enum SearchResult {
     Header(Row),
     /// With the cells of the row that is most like one. No line has been taken.
     Missing(Vec<String>),
@@ -39,44 +39,44 @@ pub enum Outcome {
 pub struct Search<'a> {
     lines: &'a mut Lines,
     splitters: Vec<Splitter>,
-    wanted: &'a Wanted,
+    wanted: &'a WantedColumns,
     taken: Vec<Line>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(lines: &'a mut Lines, delimiters: &[u8], quoting: bool, wanted: &'a Wanted) -> Self {
+    pub fn new(lines: &'a mut Lines, delimiters: &[u8], quoting: bool, wanted: &'a WantedColumns) -> Self {
         let splitters = delimiters.iter().map(|&delimiter| Splitter::new(delimiter, quoting)).collect();
         Self { lines, splitters, wanted, taken: Vec::new() }
     }
 
-    pub fn at_line(mut self, number: u64) -> Result<Outcome, Fault> {
+    pub fn at_line(mut self, number: u64) -> Result<SearchResult, InputError> {
         while let Some(line) = self.lines.next_text()? {
             if line.number >= number {
                 self.lines.unread([line].into_iter());
                 break;
             }
         }
-        Ok(self.next_row()?.map_or(Outcome::Missing(Vec::new()), Outcome::Header))
+        Ok(self.next_row()?.map_or(SearchResult::Missing(Vec::new()), SearchResult::Header))
     }
 
     /// The header is the first of `most_rows` that names the text's column. If the file `may_be_prose`, it must also
     /// have several columns.
-    pub fn among(mut self, most_rows: usize, may_be_prose: bool) -> Result<Outcome, Fault> {
+    pub fn among(mut self, most_rows: usize, may_be_prose: bool) -> Result<SearchResult, InputError> {
         let mut above: Vec<Row> = Vec::new();
         while above.len() < most_rows
             && let Some(row) = self.next_row()?
         {
             if self.wanted.is_among(&row.cells) && (row.has_columns() || !may_be_prose) && self.confirm(&row, &above)? {
-                return Ok(Outcome::Header(row));
+                return Ok(SearchResult::Header(row));
             }
             above.push(row);
         }
         self.lines.unread(self.taken.into_iter());
-        Ok(Outcome::Missing(above.into_iter().rev().map(|row| row.cells).max_by_key(Vec::len).unwrap_or_default()))
+        Ok(SearchResult::Missing(above.into_iter().rev().map(|row| row.cells).max_by_key(Vec::len).unwrap_or_default()))
     }
 
     /// A title or a row of data can hold the column's name too. Where that leaves doubt, the user must settle it.
-    fn confirm(&mut self, row: &Row, above: &[Row]) -> Result<bool, Fault> {
+    fn confirm(&mut self, row: &Row, above: &[Row]) -> Result<bool, InputError> {
         let is_rival = |other: &&Row| match row.cells.len() {
             1 => other.cells.len() > 1 || other.cells.len() == 1 && other.line + 1 == row.line,
             width => other.cells.len() >= width && other.style() == row.style(),
@@ -84,7 +84,7 @@ impl<'a> Search<'a> {
         if let Some(rival) = above.iter().find(is_rival) {
             let missing = self.wanted.find(&rival.cells).err().unwrap_or_default();
             let problem = format!("{missing}; or if the header is line {0}, add --header-line {0}", row.line);
-            return Err(self.lines.fault(rival.line, problem));
+            return Err(self.lines.error_at(rival.line, problem));
         }
         let kept = self.taken.len();
         let next = self.next_row()?.filter(|next| next.has_columns() && self.wanted.is_among(&next.cells));
@@ -93,12 +93,12 @@ impl<'a> Search<'a> {
             Some(_) if row.cells.len() == 1 => Ok(false),
             Some(next) if next.cells != row.cells => Err(self
                 .lines
-                .fault(row.line, "this line or the next could be the header; say which with --header-line")),
+                .error_at(row.line, "this line or the next could be the header; say which with --header-line")),
             _ => Ok(true),
         }
     }
 
-    fn next_row(&mut self) -> Result<Option<Row>, Fault> {
+    fn next_row(&mut self) -> Result<Option<Row>, InputError> {
         let has_room = self.taken.iter().map(|line| line.text.len()).sum::<usize>() < MAX_RECORD_BYTES;
         let Some(first) = has_room.then(|| self.lines.next_text()).transpose()?.flatten() else { return Ok(None) };
         let (line, mut text) = (first.number, first.text.clone());

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use super::header::{DELIMITERS, MAX_HEADER_ROWS, Outcome, Search};
+use encoding_rs::Encoding;
+
+use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search, SearchResult};
 use super::json_lines;
-use super::lines::{Encoding, Line, Lines, MAX_RECORD_BYTES, is_rereadable};
-use super::record::{Cell, Fault, Record, Wanted};
+use super::lines::{Line, Lines, MAX_RECORD_BYTES, is_rereadable};
+use super::record::{Cell, InputError, Record, WantedColumns};
 use super::table::Table;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -40,7 +42,7 @@ pub enum Split {
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Input")]
-pub struct Layout {
+pub struct InputOptions {
     /// The file's format [default: from its name, or else its first lines]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -85,25 +87,25 @@ enum Reading {
 pub struct Input {
     lines: Lines,
     reading: Reading,
-    wanted: Wanted,
+    wanted: WantedColumns,
     trims: bool,
 }
 
 impl Input {
-    pub fn open(path: &Path, layout: &Layout) -> Result<Self, Fault> {
-        let mut lines = Lines::open(path, layout.encoding)?;
-        let wanted = Wanted { text: layout.column.clone(), context: layout.context_column.clone() };
-        let reading = match layout.format.or(Format::of(path)).or(layout.split.map(|_| Format::Text)) {
-            Some(Format::Text) => Reading::Text(layout.split.unwrap_or(Split::Lines)),
+    pub fn open(path: &Path, options: &InputOptions) -> Result<Self, InputError> {
+        let mut lines = Lines::open(path, options.encoding)?;
+        let wanted = WantedColumns { text: options.column.clone(), context: options.context_column.clone() };
+        let reading = match options.format.or(Format::of(path)).or(options.split.map(|_| Format::Text)) {
+            Some(Format::Text) => Reading::Text(options.split.unwrap_or(Split::Lines)),
             Some(Format::Jsonl) => Reading::JsonLines,
-            Some(Format::Csv | Format::Tsv) => layout.find_table(&mut lines, &wanted, MAX_HEADER_ROWS, false)?,
-            None => layout.guess(&mut lines, &wanted, is_rereadable(path))?,
+            Some(Format::Csv | Format::Tsv) => options.find_table(&mut lines, &wanted, MAX_HEADER_ROWS, false)?,
+            None => options.guess(&mut lines, &wanted, is_rereadable(path))?,
         };
-        if let Some(problem) = layout.misfit(&reading) {
+        if let Some(problem) = options.misfit(&reading) {
             return Err(lines.error(problem));
         }
         // Programs write JSON, and mean each character of it.
-        let trims = !layout.no_trim && !matches!(reading, Reading::JsonLines);
+        let trims = !options.no_trim && !matches!(reading, Reading::JsonLines);
         Ok(Self { lines, reading, wanted, trims })
     }
 
@@ -127,39 +129,41 @@ impl Input {
         if let Reading::Table(table) = &self.reading { Some(table.blank()) } else { None }
     }
 
-    pub fn next_record(&mut self) -> Result<Option<Record>, Fault> {
+    pub fn next_record(&mut self) -> Result<Option<Record>, InputError> {
         let mut record = self.read()?;
         record.iter_mut().filter(|_| self.trims).for_each(Record::trim);
         Ok(record)
     }
 
-    fn read(&mut self) -> Result<Option<Record>, Fault> {
+    fn read(&mut self) -> Result<Option<Record>, InputError> {
         let lines = &mut self.lines;
         match &mut self.reading {
             Reading::Table(table) => table.next(lines),
-            Reading::Text(split) => lines.next_filled()?.map(|line| plain(line, lines, *split)).transpose(),
+            Reading::Text(split) => lines.next_nonblank()?.map(|line| plain(line, lines, *split)).transpose(),
             Reading::GuessedLines => {
-                let mut record = lines.next_filled()?.map(|line| plain(line, lines, Split::Lines)).transpose()?;
+                let mut record = lines.next_nonblank()?.map(|line| plain(line, lines, Split::Lines)).transpose()?;
                 for record in record.iter_mut().filter(|record| looks_like_a_row(record.text())) {
                     record.doubt = Some("this looks like a row of a table, but is scored whole; see --format");
                 }
                 Ok(record)
             }
             Reading::JsonLines => {
-                let Some(Line { number, text, .. }) = lines.next_filled()? else { return Ok(None) };
-                json_lines::parse(number, &text, &self.wanted).map(Some).map_err(|problem| lines.fault(number, problem))
+                let Some(Line { number, text, .. }) = lines.next_nonblank()? else { return Ok(None) };
+                json_lines::parse(number, &text, &self.wanted)
+                    .map(Some)
+                    .map_err(|problem| lines.error_at(number, problem))
             }
         }
     }
 }
 
-impl Layout {
+impl InputOptions {
     fn names_columns(&self) -> bool {
         self.column.is_some() || self.context_column.is_some()
     }
 
-    fn guess(&self, lines: &mut Lines, wanted: &Wanted, is_file: bool) -> Result<Reading, Fault> {
-        let first = lines.next_filled()?;
+    fn guess(&self, lines: &mut Lines, wanted: &WantedColumns, is_file: bool) -> Result<Reading, InputError> {
+        let first = lines.next_nonblank()?;
         let (number, text) = first.as_ref().map(|line| (line.number, line.text.clone())).unwrap_or_default();
         lines.unread(first.into_iter());
         let opening: String = text.split_whitespace().flat_map(str::chars).take(2).collect();
@@ -170,7 +174,7 @@ impl Layout {
         // A slow pipe must not have to give many lines before it gets a result.
         let most_rows = if is_file || !may_be_prose { MAX_HEADER_ROWS } else { 1 };
         match self.find_table(lines, wanted, most_rows, may_be_prose)? {
-            Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.fault(
+            Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.error_at(
                 number,
                 "this looks like a table with no column named `text`; name one with --column, or add --format text",
             )),
@@ -181,10 +185,10 @@ impl Layout {
     fn find_table(
         &self,
         lines: &mut Lines,
-        wanted: &Wanted,
+        wanted: &WantedColumns,
         most_rows: usize,
         may_be_prose: bool,
-    ) -> Result<Reading, Fault> {
+    ) -> Result<Reading, InputError> {
         let delimiters = if self.format == Some(Format::Tsv) { b"\t" } else { DELIMITERS };
         let search = Search::new(lines, delimiters, !self.no_quoting, wanted);
         let outcome = match self.header_line {
@@ -192,13 +196,13 @@ impl Layout {
             None => search.among(most_rows, may_be_prose)?,
         };
         let problem = match outcome {
-            Outcome::Header(header) => match Table::new(header, !self.no_quoting, wanted) {
+            SearchResult::Header(header) => match Table::new(header, !self.no_quoting, wanted) {
                 Ok(table) => return Ok(Reading::Table(Box::new(table))),
                 Err(problem) => problem,
             },
-            Outcome::Missing(_) if may_be_prose => return Ok(Reading::GuessedLines),
-            Outcome::Missing(names) if names.is_empty() => "there is no header".to_owned(),
-            Outcome::Missing(names) => {
+            SearchResult::Missing(_) if may_be_prose => return Ok(Reading::GuessedLines),
+            SearchResult::Missing(names) if names.is_empty() => "there is no header".to_owned(),
+            SearchResult::Missing(names) => {
                 wanted.find(&names).err().unwrap_or_else(|| "the header is unclear; see --header-line".to_owned())
             }
         };
@@ -234,13 +238,15 @@ fn looks_like_a_row(line: &str) -> bool {
         || line.as_bytes().windows(3).any(is_delimiter) && !line.contains(", ")
 }
 
-fn plain(Line { number, mut text, .. }: Line, lines: &mut Lines, split: Split) -> Result<Record, Fault> {
+fn plain(Line { number, mut text, .. }: Line, lines: &mut Lines, split: Split) -> Result<Record, InputError> {
     while split != Split::Lines
         && let Some(line) = lines.next_text()?.filter(|line| split == Split::None || !line.text.trim().is_empty())
     {
         text.extend(["\n", &line.text]);
         if text.len() > MAX_RECORD_BYTES {
-            return Err(lines.fault(number, format!("this text is longer than the {MAX_RECORD_BYTES} bytes allowed")));
+            return Err(
+                lines.error_at(number, format!("this text is longer than the {MAX_RECORD_BYTES} bytes allowed"))
+            );
         }
     }
     text.truncate(text.trim_end_matches('\n').len());

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::record::{Cell, MAX_COLUMNS, Record, Wanted};
+use super::record::{Cell, MAX_COLUMNS, Record, WantedColumns};
 
 /// Keeps the members' order, and every digit of their numbers.
 struct Members;
@@ -36,7 +36,7 @@ impl<'de> Visitor<'de> for Members {
     }
 }
 
-pub fn parse(line: u64, text: &str, wanted: &Wanted) -> Result<Record, String> {
+pub fn parse(line: u64, text: &str, wanted: &WantedColumns) -> Result<Record, String> {
     if text.trim_start().starts_with('[') {
         return Err(
             "this is a JSON list, but each line must be one object; from pandas, write it with lines=True".to_owned()
@@ -69,7 +69,7 @@ mod tests {
     #[test]
     fn a_member_costs_no_more_in_a_wide_line() {
         const MEMBERS: usize = 4000;
-        let wanted = Wanted { text: None, context: None };
+        let wanted = WantedColumns { text: None, context: None };
         let [narrow, wide] = [MEMBERS / 16, MEMBERS].map(|width| {
             let members: String = (1..width).map(|number| format!(r#""member {number:04}": 0, "#)).collect();
             let line = format!(r#"{{{members}"text": "a"}}"#);

@@ -6,10 +6,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-pub use encoding_rs::Encoding;
+use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::Fault;
+use super::InputError;
 
 pub const MAX_RECORD_BYTES: usize = 2 << 20;
 
@@ -36,11 +36,11 @@ pub fn is_rereadable(path: &Path) -> bool {
 
 impl Lines {
     /// `-` is standard input. A byte-order mark outranks `encoding`, which is otherwise UTF-8.
-    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, Fault> {
+    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, InputError> {
         let (name, source): (String, Box<dyn Read + Send>) = if path == "-" {
             ("standard input".to_owned(), Box::new(io::stdin()))
         } else {
-            let file = File::open(path).map_err(|error| Fault(format!("{}: {error}", path.display())))?;
+            let file = File::open(path).map_err(|error| InputError(format!("{}: {error}", path.display())))?;
             (path.display().to_string(), Box::new(file))
         };
         // UTF-8 passes as it is, so that bad bytes are reported and not replaced.
@@ -58,12 +58,12 @@ impl Lines {
         &self.name
     }
 
-    pub fn error(&self, problem: impl Display) -> Fault {
-        Fault(format!("{}: {problem}", self.name))
+    pub fn error(&self, problem: impl Display) -> InputError {
+        InputError(format!("{}: {problem}", self.name))
     }
 
-    pub fn fault(&self, line: u64, problem: impl Display) -> Fault {
-        Fault(format!("{}, line {line}: {problem}", self.name))
+    pub fn error_at(&self, line: u64, problem: impl Display) -> InputError {
+        InputError(format!("{}, line {line}: {problem}", self.name))
     }
 
     /// Puts lines back, to be read again in the same order.
@@ -72,16 +72,16 @@ impl Lines {
     }
 
     /// The next line, unless it has a problem.
-    pub fn next_text(&mut self) -> Result<Option<Line>, Fault> {
-        self.next_line().and_then(|line| self.sound(line))
+    pub fn next_text(&mut self) -> Result<Option<Line>, InputError> {
+        self.next_line().and_then(|line| self.reject_invalid(line))
     }
 
     /// The same, past empty lines.
-    pub fn next_filled(&mut self) -> Result<Option<Line>, Fault> {
-        self.next_filled_or_unsound().and_then(|line| self.sound(line))
+    pub fn next_nonblank(&mut self) -> Result<Option<Line>, InputError> {
+        self.next_nonblank_or_invalid().and_then(|line| self.reject_invalid(line))
     }
 
-    pub fn next_filled_or_unsound(&mut self) -> Result<Option<Line>, Fault> {
+    pub fn next_nonblank_or_invalid(&mut self) -> Result<Option<Line>, InputError> {
         loop {
             match self.next_line()? {
                 Some(line) if line.problem.is_none() && line.text.trim().is_empty() => {}
@@ -90,14 +90,14 @@ impl Lines {
         }
     }
 
-    fn sound(&self, line: Option<Line>) -> Result<Option<Line>, Fault> {
+    fn reject_invalid(&self, line: Option<Line>) -> Result<Option<Line>, InputError> {
         match line {
-            Some(Line { number, problem: Some(problem), .. }) => Err(self.fault(number, problem)),
+            Some(Line { number, problem: Some(problem), .. }) => Err(self.error_at(number, problem)),
             line => Ok(line),
         }
     }
 
-    fn next_line(&mut self) -> Result<Option<Line>, Fault> {
+    fn next_line(&mut self) -> Result<Option<Line>, InputError> {
         if let Some(line) = self.unread.pop_front() {
             return Ok(Some(line));
         }

@@ -9,7 +9,7 @@ mod record;
 mod splitter;
 mod table;
 
-pub use input::{Format, Input, Layout};
-pub use lines::{Encoding, Line, Lines, is_rereadable, parse_encoding};
+pub use input::{Format, Input, InputOptions};
+pub use lines::{Line, Lines, is_rereadable, parse_encoding};
 pub use output::{Field, Output, OutputFormat};
-pub use record::{Cell, Fault, MAX_COLUMNS, Record};
+pub use record::{Cell, InputError, MAX_COLUMNS, Record};

@@ -27,9 +27,9 @@ pub enum Field<'a> {
 impl Field<'_> {
     fn for_spreadsheet(&self) -> Cow<'_, str> {
         match self {
-            Self::Kept(Cell::Text(text)) if !is_number(text) => defused(text),
+            Self::Kept(Cell::Text(text)) if !is_number(text) => escape_formula(text),
             Self::Kept(cell) => cell.text().into(),
-            Self::Text(text) => defused(text),
+            Self::Text(text) => escape_formula(text),
             Self::Count(count) => count.to_string().into(),
             Self::Number(number) => number.map(|number| number.to_string()).unwrap_or_default().into(),
         }
@@ -42,7 +42,7 @@ fn is_number(text: &str) -> bool {
 }
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-fn defused(text: &str) -> Cow<'_, str> {
+fn escape_formula(text: &str) -> Cow<'_, str> {
     if text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) {
         format!("'{text}").into()
     } else {
@@ -50,27 +50,27 @@ fn defused(text: &str) -> Cow<'_, str> {
     }
 }
 
-enum Sink {
+enum Writer {
     Table(Box<csv::Writer<Box<dyn Write>>>),
     JsonLines(BufWriter<Box<dyn Write>>),
 }
 
-pub struct Output(Sink);
+pub struct Output(Writer);
 
 impl Output {
     pub fn new(format: OutputFormat, out: Box<dyn Write>) -> Self {
         let table =
-            |delimiter, out| Sink::Table(Box::new(csv::WriterBuilder::new().delimiter(delimiter).from_writer(out)));
+            |delimiter, out| Writer::Table(Box::new(csv::WriterBuilder::new().delimiter(delimiter).from_writer(out)));
         Self(match format {
             OutputFormat::Csv => table(b',', out),
             OutputFormat::Tsv => table(b'\t', out),
-            OutputFormat::Jsonl => Sink::JsonLines(BufWriter::new(out)),
+            OutputFormat::Jsonl => Writer::JsonLines(BufWriter::new(out)),
         })
     }
 
     /// Whether every row must have the header's columns.
     pub fn has_header(&self) -> bool {
-        matches!(self.0, Sink::Table(_))
+        matches!(self.0, Writer::Table(_))
     }
 
     pub fn header<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> io::Result<()> {
@@ -79,7 +79,7 @@ impl Output {
 
     pub fn row<'a>(&mut self, fields: impl Iterator<Item = (&'a str, Field<'a>)>) -> io::Result<()> {
         match &mut self.0 {
-            Sink::Table(writer) => {
+            Writer::Table(writer) => {
                 let write = || {
                     fields
                         .map(|(_, field)| field)
@@ -92,7 +92,7 @@ impl Output {
                     _ => error.into(),
                 })
             }
-            Sink::JsonLines(out) => {
+            Writer::JsonLines(out) => {
                 serde_json::Serializer::new(&mut *out).collect_map(fields)?;
                 writeln!(out)
             }
@@ -101,8 +101,8 @@ impl Output {
 
     pub fn flush(&mut self) -> io::Result<()> {
         match &mut self.0 {
-            Sink::Table(writer) => writer.flush(),
-            Sink::JsonLines(out) => out.flush(),
+            Writer::Table(writer) => writer.flush(),
+            Writer::JsonLines(out) => out.flush(),
         }
     }
 }

@@ -11,7 +11,7 @@ pub const MAX_COLUMNS: usize = 4096;
 /// What is wrong with a file, with its name and the line.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Fault(pub(super) String);
+pub struct InputError(pub(super) String);
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -86,12 +86,12 @@ impl Record {
 
 /// The names of the columns to read.
 #[derive(Clone)]
-pub struct Wanted {
+pub struct WantedColumns {
     pub text: Option<String>,
     pub context: Option<String>,
 }
 
-impl Wanted {
+impl WantedColumns {
     /// In order of preference.
     fn text_names(&self) -> Vec<&str> {
         self.text.as_deref().map_or(vec!["text", "sentence"], |name| vec![name])

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::header::Row;
 use super::lines::{Line, Lines, MAX_RECORD_BYTES};
-use super::record::{Cell, Fault, MAX_COLUMNS, Record, Wanted};
+use super::record::{Cell, InputError, MAX_COLUMNS, Record, WantedColumns};
 use super::splitter::{Cells, Splitter, filled};
 
 pub struct Table {
@@ -17,7 +17,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(header: Row, quoting: bool, wanted: &Wanted) -> Result<Self, String> {
+    pub fn new(header: Row, quoting: bool, wanted: &WantedColumns) -> Result<Self, String> {
         if header.cells.len() > MAX_COLUMNS {
             return Err(format!("more than {MAX_COLUMNS} columns"));
         }
@@ -45,7 +45,7 @@ impl Table {
         self.record(self.header.line, vec![String::new(); self.names.len()])
     }
 
-    pub fn next(&mut self, lines: &mut Lines) -> Result<Option<Record>, Fault> {
+    pub fn next(&mut self, lines: &mut Lines) -> Result<Option<Record>, InputError> {
         while let Some(first) = lines.next_text()? {
             let (line, width) = (first.number, self.names.len());
             let mut cells = self.read_row(first, lines)?;
@@ -55,13 +55,13 @@ impl Table {
                 continue;
             }
             if count > width || cells.len() < width {
-                return Err(lines.fault(line, self.miscount(if count > width { count } else { cells.len() })));
+                return Err(lines.error_at(line, self.miscount(if count > width { count } else { cells.len() })));
             }
             cells.truncate(width);
             let (text_column, context_column) = self.columns;
             let is_quoted_late = |column: usize| cells[column].starts_with(" \"") && cells[column].ends_with('"');
             if self.splitter.quoting && context_column.into_iter().chain([text_column]).any(is_quoted_late) {
-                return Err(lines.fault(line, "a space stands before a quoted cell; remove it, or add --no-quoting"));
+                return Err(lines.error_at(line, "a space stands before a quoted cell; remove it, or add --no-quoting"));
             }
             for cell in cells.iter_mut().skip(1).filter(|cell| self.spaced && cell.starts_with(' ')) {
                 cell.remove(0);
@@ -91,13 +91,17 @@ impl Table {
         )
     }
 
-    fn read_row(&mut self, Line { number, text: mut row, .. }: Line, lines: &mut Lines) -> Result<Vec<String>, Fault> {
+    fn read_row(
+        &mut self,
+        Line { number, text: mut row, .. }: Line,
+        lines: &mut Lines,
+    ) -> Result<Vec<String>, InputError> {
         let advice = "if quotation marks are part of the texts, add --no-quoting";
         loop {
             match self.splitter.split(&row) {
                 Cells::Whole(cells) => return Ok(cells),
                 Cells::StrayQuote => {
-                    return Err(lines.fault(number, format!("text follows a cell's closing quote; {advice}")));
+                    return Err(lines.error_at(number, format!("text follows a cell's closing quote; {advice}")));
                 }
                 Cells::Open => {}
             }
@@ -108,7 +112,7 @@ impl Table {
                 else {
                     let problem =
                         format!("a quoted cell does not end within the file or {MAX_RECORD_BYTES} bytes; {advice}");
-                    return Err(lines.fault(number, problem));
+                    return Err(lines.error_at(number, problem));
                 };
                 row.extend(["\n", &line.text]);
                 if !matches!(self.splitter.split(&format!("\"{}", line.text)), Cells::Open) {

@@ -15,7 +15,7 @@ use super::progress::Progress;
 use super::status::refusal;
 use super::{Error, Status, files, local};
 use crate::api::ApiError;
-use crate::cli::records::{Format, Input, Layout, Output, OutputFormat, Record, is_rereadable};
+use crate::cli::records::{Format, Input, InputOptions, Output, OutputFormat, Record, is_rereadable};
 use crate::service::{Scoring, Service, Surprisals};
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub struct Score {
     bom: bool,
 
     #[command(flatten)]
-    layout: Layout,
+    input: InputOptions,
     #[command(flatten)]
     method: Method,
     #[command(flatten)]
@@ -113,7 +113,7 @@ impl Score {
     pub fn run(self) -> Result<(), Error> {
         let (output, format) = (files::output_path(&self.file, self.output.as_deref())?, self.output_format()?);
         let (total, mut columns) = self.survey(format)?;
-        let mut input = Input::open(&self.file, &self.layout)?;
+        let mut input = Input::open(&self.file, &self.input)?;
         input.blank().map_or(Ok(()), |blank| columns.add(&blank, self.by))?;
         let name = input.name().to_owned();
         tracing::info!("reading {name} as {}", input.description());
@@ -179,13 +179,13 @@ impl Score {
         }
     }
 
-    /// Reads a file through, so that a fault in it shows now and not after hours of scoring.
+    /// Reads a file through, so that an error in it shows now and not after hours of scoring.
     fn survey(&self, format: OutputFormat) -> Result<(Option<u64>, Columns), Error> {
         let mut columns = Columns::default();
         if !is_rereadable(&self.file) {
             return Ok((None, columns));
         }
-        let (mut input, mut count) = (Input::open(&self.file, &self.layout)?, 0);
+        let (mut input, mut count) = (Input::open(&self.file, &self.input)?, 0);
         while let Some(record) = input.next_record()? {
             if format != OutputFormat::Jsonl {
                 columns.add(&record, self.by)?;

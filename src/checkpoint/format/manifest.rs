@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 
 use super::architecture::{Architecture, POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
 use super::blob::Blob;
-use super::error::{Fault, Result, damaged, quoted};
+use super::error::{ParseError, Result, damaged, quoted};
 use super::stored::{Encoding, Stored, Tensors};
 use super::tokenizer_files::TokenizerFiles;
 
@@ -33,7 +33,7 @@ impl TextFiles {
 }
 
 /// Holds exactly the tensors that its architecture implies, each of the right shape and inside its file.
-pub struct Model {
+pub struct Manifest {
     pub format: &'static str,
     /// The file that lists the tensors.
     pub file: Blob,
@@ -42,7 +42,7 @@ pub struct Model {
     pub text: TextFiles,
 }
 
-impl Model {
+impl Manifest {
     pub fn new(
         format: &'static str,
         file: Blob,
@@ -118,7 +118,7 @@ fn same_values(first: &Stored, second: &Stored) -> Result<bool> {
         for (tensor, input, piece) in &mut inputs {
             piece.truncate((tensor.bytes() - done).min(PIECE_BYTES as u64) as usize);
             let read = input.seek(SeekFrom::Start(tensor.offset + done)).and_then(|_| input.read_exact(piece));
-            tensor.blob.checked(input, read.map_err(Fault::from))?;
+            tensor.blob.checked(input, read.map_err(ParseError::from))?;
         }
         if inputs[0].2 != inputs[1].2 {
             return Ok(false);
