@@ -1,4 +1,4 @@
-//! Turns what the user typed after `--model` or `--tokenizer` into a path.
+//! Resolves the value of `--model` or `--tokenizer` to a path.
 
 use std::path::{Path, PathBuf};
 
@@ -13,14 +13,14 @@ const OFFICIAL_SIZES: [(&str, &str); 4] = [
     ("774M", "openai-community/gpt2-large"),
     ("1558M", "openai-community/gpt2-xl"),
 ];
-/// Files that are a whole model, and are usually named after it.
+/// The extensions of single-file models, which are named after the file.
 const NAMED_EXTENSIONS: [&str; 5] = ["gguf", "tar", "bin", "pt", "pth"];
 
 pub struct Located {
-    /// What the API calls the model.
+    /// The model's name in the API.
     pub name: String,
     pub path: PathBuf,
-    /// The folder in which the hub keeps its tokenizer, which may be above the weights.
+    /// The hub cache's folder for the tokenizer, which may be above the weights.
     pub tokenizer: Option<PathBuf>,
 }
 
@@ -38,14 +38,14 @@ pub fn tokenizer(typed: &str, freshness: Freshness) -> Result<PathBuf> {
     local(typed).map_or_else(|| Ok(hub::fetch(reference(typed)?, Wanted::Tokenizer, freshness)?.path), Ok)
 }
 
-/// A link is left as it is: the hub's cache links to nameless blobs.
+/// Finds a local path. Symlinks are not resolved, because the hub cache's point to blobs with no useful name.
 fn local(typed: &str) -> Option<PathBuf> {
-    // TensorFlow names a save by what its files' names begin with.
+    // TensorFlow names a checkpoint by the common prefix of its files.
     let exists = |path: &PathBuf| path.exists() || path.with_added_extension("index").is_file();
     [PathBuf::from(typed), Path::new(MODELS_FOLDER).join(typed)].into_iter().find(exists)
 }
 
-/// One part of the path, because clients have no business knowing the server's folders.
+/// Names a local model after one component of its path, so that clients do not learn the server's folders.
 fn local_name(path: &Path) -> String {
     let generic = |name: &str| name == NANOGPT_CHECKPOINT || name.starts_with("pytorch_model");
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -65,7 +65,7 @@ fn reference(typed: &str) -> Result<Reference<'_>> {
     Ok(Reference { id: official_id(reference.id).unwrap_or(reference.id), ..reference })
 }
 
-/// Also knows the hub's old names without an owner, such as `gpt2-xl`.
+/// The hub id for an official size, or for an old id without an owner, such as `gpt2-xl`.
 fn official_id(model: &str) -> Option<&'static str> {
     let matches = |size: &str, id: &str| size.eq_ignore_ascii_case(model) || id.rsplit('/').next() == Some(model);
     OFFICIAL_SIZES.iter().find(|(size, id)| matches(size, id)).map(|&(_, id)| id)

@@ -23,14 +23,14 @@ use format::{Manifest, Stored};
 pub use hub::Freshness;
 use reader::Reader;
 
-/// GPT-2's vocabulary, and the same as nanoGPT pads it.
+/// GPT-2's vocabulary size, plain and as nanoGPT pads it.
 const GPT2_VOCABS: [usize; 2] = [50257, 50304];
-/// Also the default in every config, whatever the vocabulary.
+/// GPT-2's EOS token. transformers also writes it as the default in configs for other vocabularies.
 pub const GPT2_END_TOKEN: u32 = 50256;
 
 /// An opened model whose tensors all have the shapes that its architecture implies.
 pub struct Checkpoint {
-    /// What the API calls the model.
+    /// The model's name in the API.
     pub name: String,
     pub format: &'static str,
     /// The file that lists the tensors.
@@ -42,7 +42,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// From what the user typed after `--model` and `--tokenizer`. Downloads what is not here.
+    /// Opens the values of `--model` and `--tokenizer`, downloading them if need be.
     pub fn open(model: &str, tokenizer: Option<&str>, freshness: Freshness) -> Result<Self> {
         let located = locate::model(model, tokenizer.is_none(), freshness)?;
         let Manifest { format, file, architecture, tensors, mut text } = format::open(&located.path)?;
@@ -78,7 +78,7 @@ impl Checkpoint {
         })
     }
 
-    /// The ways in which its tensors are stored, such as `f16`.
+    /// The data types of the stored tensors, such as `f16`.
     pub fn encodings(&self) -> BTreeSet<&'static str> {
         self.tensors.values().filter_map(|tensor| tensor.encoding.name()).collect()
     }
@@ -87,15 +87,15 @@ impl Checkpoint {
         self.tensors.get(name).expect("only the architecture's tensors are asked for")
     }
 
-    /// Whether a layer's matrix lies as `[out, in]` rather than `[in, out]`. A table always lies as `[id, width]`.
+    /// Whether a layer's matrix is stored as `[out, in]`, not `[in, out]`. Embeddings are always `[id, width]`.
     pub fn is_transposed(&self, name: &str) -> bool {
         self.stored(name).transposed
     }
 
-    /// Fills `out` with the tensor's elements from `start`, in the order they lie.
+    /// Fills `out` with the tensor's elements from `start`, in storage order.
     pub fn read(&mut self, name: &str, start: usize, out: &mut [f32]) -> Result<()> {
         self.reader.read(&self.tensors[name], start, out)?;
-        // No early exit, so that the scan is vectorised.
+        // The scan has no early exit, so that it is vectorised.
         if out.iter().fold(true, |finite, value| finite & value.is_finite()) {
             Ok(())
         } else {
@@ -103,7 +103,7 @@ impl Checkpoint {
         }
     }
 
-    /// A whole tensor. A layer's matrix comes as `[in, out]`, however it lies.
+    /// Reads a whole tensor. A layer's matrix is returned as `[in, out]`, however it is stored.
     pub fn read_all(&mut self, name: &str) -> Result<Vec<f32>> {
         let (shape, transposed) = (self.stored(name).shape.clone(), self.is_transposed(name));
         let mut values = vec![0.0; shape.iter().product()];

@@ -14,7 +14,7 @@ use super::format::{BlobReader, Encoding, ParseError, Result, Stored};
 
 const _: () = assert!(cfg!(target_endian = "little"), "weights are read as they lie");
 
-/// Small enough to stay in cache while it is converted, and a whole number of any group.
+/// A piece stays in the CPU's cache while it is converted, and holds a whole number of any quantisation group.
 const PIECE_ELEMENTS: usize = 16 * 1024;
 
 /// The values that the four bits of GGUF's IQ4 formats stand for.
@@ -22,7 +22,7 @@ const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 2
 
 #[derive(Default)]
 pub struct Reader {
-    /// One at a time, however many shards there are.
+    /// The file last read. Only one is kept, however many shards there are.
     open: Option<(Arc<Path>, BlobReader)>,
 }
 
@@ -55,7 +55,7 @@ fn read_from(
     if tensor.encoding == Encoding::F32 {
         return Ok(file.read_exact(bytemuck::cast_slice_mut(out))?);
     }
-    // Of words, so that it is aligned for every encoding.
+    // The buffer is of `u64`, so that it is aligned for every encoding.
     let mut buffer = vec![0u64; bytes_of(out.len().min(PIECE_ELEMENTS)).div_ceil(8)];
     for piece in out.chunks_mut(PIECE_ELEMENTS) {
         let bytes = &mut bytemuck::cast_slice_mut(&mut buffer)[..bytes_of(piece.len())];
@@ -109,7 +109,7 @@ fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> std::result::Result<
     Ok(())
 }
 
-/// The low halves of 16 bytes are the first 16 weights, and the high halves the rest.
+/// The low nibbles of 16 bytes are the first 16 weights, and the high nibbles are the rest.
 fn iq4_levels(scale: f32, packed: &[u8], out: &mut [f32]) {
     for (index, weight) in out.iter_mut().enumerate() {
         *weight = scale * f32::from(IQ4_LEVELS[usize::from(packed[index % 16] >> (index / 16 * 4) & 15)]);

@@ -57,7 +57,7 @@ fn mutated(original: &[u8], random: &mut ChaCha8Rng) -> Vec<u8> {
     bytes
 }
 
-/// Everything that a start reads after opening a model: its weights, and its tokenizer's size if it has one.
+/// Reads all that start-up does after opening a model: the weights, and any tokenizer.
 fn read_opened(checkpoint: &mut Checkpoint) -> Result<(Vec<Vec<f32>>, Option<usize>)> {
     let tensors = checkpoint.architecture.tensors();
     let weights = tensors.iter().map(|(name, _)| checkpoint.read_all(name)).collect::<Result<_>>()?;

@@ -14,7 +14,7 @@ use crate::checkpoint::{
 };
 use crate::text::Tokenizer;
 
-/// A token table is copied this many rows at a time.
+/// An embedding table is copied this many rows at a time.
 const PIECE_ROWS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +33,7 @@ pub fn check_vacant(folder: &Path) -> Result<(), CheckpointError> {
     Err(CheckpointError::new(folder, "already exists, and nothing is ever overwritten; name a new or empty folder"))
 }
 
-/// The folder appears whole or not at all.
+/// Writes the export atomically: the folder appears whole or not at all.
 pub fn write(checkpoint: &mut Checkpoint, folder: &Path) -> Result<(), CheckpointError> {
     let tokenizer = Tokenizer::load(checkpoint)?;
     write_and_rename(checkpoint, &tokenizer, folder).map_err(|error| match error {
@@ -43,11 +43,11 @@ pub fn write(checkpoint: &mut Checkpoint, folder: &Path) -> Result<(), Checkpoin
 }
 
 fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: &Path) -> Result<(), ExportError> {
-    // A folder that exists may be a mount point or somebody's working folder, so it is filled and not replaced.
+    // An existing folder may be a mount point or a working directory, so it is filled and not replaced.
     let (exists, folder) = (folder.is_dir(), std::path::absolute(folder)?);
     let parent = folder.parent().filter(|_| !exists).unwrap_or(&folder);
     std::fs::create_dir_all(parent)?;
-    // The draft is a folder inside the temporary one, whose permissions are for its owner alone.
+    // The draft is a subfolder, because only its owner may read the temporary folder itself.
     let temporary = tempfile::Builder::new().prefix(".gpt2-export-").tempdir_in(parent)?;
     let draft = temporary.path().join("model");
     std::fs::create_dir(&draft)?;
@@ -62,7 +62,7 @@ fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: 
         file.sync_all()?;
     }
     if !exists {
-        // This cannot replace a file, or a folder that has anything in it.
+        // `rename` cannot replace a file or a non-empty folder.
         return Ok(std::fs::rename(draft, folder)?);
     }
     if folder.read_dir()?.count() > 1 {
@@ -121,7 +121,7 @@ fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<
         "model_max_length": model.context,
         "split_special_tokens": tokenizer.spelled_end,
     });
-    // Naming a token here would make it special.
+    // Only special tokens are named, because transformers makes any token named here special.
     for (role, id) in [("bos_token", tokenizer.start_token), ("eos_token", tokenizer.end_tokens.first().copied())] {
         settings[role] = id.filter(|&id| vocabulary.is_special(id)).map(|id| vocabulary.decode(&[id])).into();
     }

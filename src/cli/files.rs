@@ -1,4 +1,6 @@
-//! Where a command's results go.
+//! Opens a command's output, which is a file or standard output.
+//!
+//! `fs-err` puts only a file's name in I/O errors. Standard output needs that too, so `Named` wraps both.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -8,7 +10,7 @@ use same_file::Handle;
 
 use super::{Error, Status};
 
-/// `None` is standard output. It refuses, before any work, a file that is the input or has no folder.
+/// Resolves `--output`, with `None` for standard output. Refuses the input itself, a folder, or a missing parent.
 pub fn output_path<'a>(input: &Path, output: Option<&'a Path>) -> Result<Option<&'a Path>, Error> {
     let output = output.filter(|&path| path != "-");
     let refuse = |problem: &str| Err(Status::Usage.error(format!("{}: {problem}", name(output))));
@@ -39,7 +41,7 @@ pub fn create(output: Option<&Path>) -> Result<Box<dyn Write>, Error> {
     })
 }
 
-/// Its errors say which file failed.
+/// Wraps a writer so that its errors name the output.
 pub fn named(output: Option<&Path>, writer: impl Write + 'static) -> Box<dyn Write> {
     Box::new(Named(name(output), writer))
 }

@@ -1,4 +1,4 @@
-//! The playground's files, which are part of the binary.
+//! Serves the playground's files, which are embedded in the binary.
 
 use axum::Router;
 use axum::http::header;

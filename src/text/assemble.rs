@@ -1,4 +1,4 @@
-//! Builds the library's tokenizer from any definition, as transformers would.
+//! Builds a `tokenizers::Tokenizer` from any [`Definition`], as transformers would.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -48,13 +48,13 @@ pub fn assemble(definition: Definition, files: &TokenizerFiles) -> Result<Tokeni
             }
         };
         add_tokens(&mut tokenizer, &added)?;
-        // Training runs leave these in the file, and they would silently change a prompt.
+        // Training runs leave truncation and padding in the file, which would silently change a prompt.
         tokenizer.with_truncation(None)?.with_padding(None);
         Ok(tokenizer)
     })
 }
 
-/// The library would number added tokens for itself, and their saved ids may have gaps.
+/// Puts added tokens into the vocabulary, because `tokenizers` would renumber them if their saved ids have gaps.
 fn with_added(vocab: HashMap<String, u32>, added: &[AddedToken]) -> Vocab {
     let last = vocab.values().copied().max();
     let beyond = added.iter().filter(|token| token.id > last).filter_map(|token| Some((token.text.clone(), token.id?)));
@@ -84,7 +84,7 @@ fn word_piece(vocab: Vocab, settings: &Value) -> Result<Tokenizer> {
             lowercase,
         )))?
         .with_pre_tokenizer(Some(BertPreTokenizer))
-        // Only an export uses it.
+        // Only `export` uses the post-processor.
         .with_post_processor(end.zip(start).map(|(end, start)| BertProcessing::new(end, start)))
         .with_decoder(Some(wordpiece::WordPiece::default()));
     Ok(tokenizer)
@@ -115,7 +115,7 @@ fn add_tokens(tokenizer: &mut Tokenizer, added: &[AddedToken]) -> Result<()> {
     }
 }
 
-/// The library panics on some files that are well formed but inconsistent.
+/// `tokenizers` panics on some files that are well formed but inconsistent.
 fn without_panic<T>(build: impl FnOnce() -> Result<T>) -> Result<T> {
     thread_local!(static EXPECTED: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();

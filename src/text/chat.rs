@@ -1,4 +1,4 @@
-//! A conversation as text, through a Jinja template.
+//! Renders a conversation as a prompt, through a Jinja chat template.
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::Tokenizer;
 
 const TEMPLATE_NAME: &str = "chat template";
-/// Template instructions for one rendering.
+/// The most template instructions that one rendering may execute.
 const FUEL: u64 = 2_000_000;
 
-/// A transcript, which a base model knows how to continue.
+/// The default template writes a transcript, which a base model knows how to continue.
 const BUILT_IN: &str = "\
 {% for message in messages %}
 {% if message.role == 'system' %}
@@ -38,7 +38,7 @@ pub struct Turn<'a> {
 }
 
 pub struct ChatTemplate {
-    /// `None` for the built-in one.
+    /// The template's Jinja source, or `None` for the built-in template.
     source: Option<String>,
     /// The special tokens, by the names that templates use.
     globals: Vec<(String, String)>,
@@ -63,7 +63,7 @@ impl ChatTemplate {
         self.source.is_none()
     }
 
-    /// What ends a turn beside an end token. If there is any, the reply is also trimmed of white space.
+    /// The template's stop strings. If it has any, the reply is also trimmed of white space.
     pub fn stops(&self) -> &'static [&'static str] {
         if self.is_built_in() { &BUILT_IN_STOPS } else { &[] }
     }
@@ -75,8 +75,7 @@ impl ChatTemplate {
     }
 }
 
-/// All that one rendering needs, so that it can be sent to another process. A template is a program, and can take
-/// any amount of memory even to compile.
+/// The inputs of one rendering, serialisable for the sandbox. Even compiling a template can take unbounded memory.
 #[derive(Serialize, Deserialize)]
 pub struct Rendering<'a> {
     source: &'a str,
@@ -87,8 +86,8 @@ pub struct Rendering<'a> {
 }
 
 impl Rendering<'_> {
-    /// What a template that writes each message once needs: its own copy of them, and an output that may have twice
-    /// the room it uses.
+    /// The memory that a typical template needs: a copy of the messages, and an output buffer of up to twice their
+    /// size.
     pub fn usual_bytes(&self) -> usize {
         const BYTES_PER_TURN: usize = 512;
         self.turns.iter().flatten().map(|turn| 3 * turn.content.len() + BYTES_PER_TURN).sum::<usize>()
@@ -113,7 +112,7 @@ impl Rendering<'_> {
     }
 }
 
-/// transformers' `generation` block marks what to train on, and renders as its contents.
+/// transformers' `generation` tag marks the text to train on, and renders as its contents.
 fn without_generation_tags(source: &str) -> String {
     let rewrite = |tag: &str| match tag.split_once("%}").map(|(inside, _)| inside.trim_matches([' ', '-', '+'])) {
         Some("generation") => tag.replacen("generation", "if true", 1),
@@ -123,10 +122,9 @@ fn without_generation_tags(source: &str) -> String {
     source.split("{%").map(rewrite).collect::<Vec<_>>().join("{%")
 }
 
-/// Puts a separator inside each special token that a message spells, and returns it. The prompt is tokenised in the
-/// pieces between separators, so only the template can write a special token.
-/// `None` if the messages use every one of the separators, U+FDD0 to U+FDEF.
-/// `charge` is told the size of each new text before it is made.
+/// Stops messages from injecting special tokens, by putting a separator inside each one. The prompt is later tokenised
+/// in the pieces between separators. Returns the separator, or `None` if the messages use all of U+FDD0 to U+FDEF.
+/// `charge` is called with the size of each new string before it is allocated.
 pub fn defuse_special_tokens<E>(
     messages: &mut [Message],
     tokenizer: &Tokenizer,

@@ -1,5 +1,5 @@
-//! Tokenises for many requests at once, a piece at a time. Requests take turns, so the library's working memory is
-//! needed only once, a long text delays others by one piece, and dropping a request's future stops its work.
+//! Tokenises requests' texts one piece at a time, under a shared lock. So only one piece's working memory is in use, a
+//! long text delays other requests by one piece, and dropping a request's future cancels its work.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ impl Encoder {
         self.tokenizer.encode_piece(self.tokenizer.cut_piece(text)?)
     }
 
-    /// Cuts the first piece off `text`. Returns its length in characters, and those that each token stands for.
+    /// Cuts the first piece off `text`. Returns its length and each token's span, both in characters.
     pub async fn next_spans(&self, text: &mut &str) -> Result<(usize, Vec<Range<usize>>), EncodeError> {
         let _turn = self.take_turn(text).await;
         let piece = self.tokenizer.cut_piece(text)?;

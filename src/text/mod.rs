@@ -1,4 +1,4 @@
-//! Between text and tokens.
+//! Tokenization, detokenization, stop strings and chat templates.
 
 mod assemble;
 mod chat;
@@ -16,5 +16,5 @@ pub use tokenizer::{EncodeError, Tokenizer};
 pub use utf8::Utf8Decoder;
 pub use vocabulary::Vocabulary;
 
-/// Ordinary prose. Rounded precisions learn the model's range from its first tokens, and `check` reads the rest.
+/// English prose. Its start calibrates the quantised precisions, and `check` evaluates them on the rest.
 pub const SAMPLE_TEXT: &str = include_str!("sample.txt");

@@ -1,10 +1,10 @@
-//! Releases a reply's text as soon as it is certain, and never any part of a stop string.
+//! Streams a reply's text, holding back whatever could be the start of a stop string.
 
 use std::sync::Arc;
 
 pub struct TextStream {
     stops: Arc<[String]>,
-    /// Drop white space at the start, at the end, and before a stop string.
+    /// Whether to drop white space at the start, at the end, and before a stop string.
     trim: bool,
     started: bool,
     held: String,
@@ -40,7 +40,7 @@ impl TextStream {
         false
     }
 
-    /// Ends the reply: what only looked like the start of a stop string is text after all.
+    /// Ends the reply, and releases any partial stop string as text.
     pub fn finish(&mut self, out: &mut String) {
         self.release(self.held.len(), out);
         self.held.clear();
@@ -61,7 +61,7 @@ mod tests {
 
     use super::*;
 
-    /// Searches the whole text afresh after each piece.
+    /// The reference, which searches the whole text again after each piece.
     fn expected(pieces: &[String], stops: &[String], trim: bool) -> (String, bool) {
         let first_stop = |count: usize| {
             let text = pieces[..count].concat();

@@ -1,4 +1,4 @@
-//! Text to token ids, in bounded memory.
+//! Encodes text as token ids, in bounded memory.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -9,14 +9,14 @@ use super::assemble::{END_OF_TEXT, assemble};
 use super::vocabulary::{Spelling, Vocabulary};
 use crate::checkpoint::{Checkpoint, CheckpointError, Definition, GPT2_END_TOKEN, TextFiles, token_text};
 
-/// Tables are padded to a multiple of 64 or 128 for speed.
+/// Embedding tables are often padded to a multiple of 64 or 128 rows.
 const MAX_USUAL_PADDING: usize = 128;
-/// BPE drops a character that it has no token for, but fails if told to use an unknown token that does not exist.
+/// BPE silently drops a character that has no token. Naming a nonexistent unknown token makes it fail instead.
 const NO_SUCH_TOKEN: &str = "\0no such token\0";
 
-/// The library needs a few hundred bytes for each byte of text, so it is given pieces of about this size.
+/// `tokenizers` allocates a few hundred bytes per byte of text, so it is given pieces of about this size.
 pub(super) const PIECE_BYTES: usize = 2048;
-/// The longest stretch that may have no word boundary in it.
+/// The longest run of text allowed without a word boundary.
 const MAX_WORD_BYTES: usize = 16 * 1024;
 /// How much text on each side of a cut is tokenised to confirm that the cut changes nothing.
 const WITNESS_BYTES: usize = 48;
@@ -35,12 +35,12 @@ pub enum EncodeError {
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     pub vocabulary: Vocabulary,
-    /// What a document begins with.
+    /// The beginning-of-sequence (BOS) token.
     pub start_token: Option<u32>,
     pub end_tokens: Vec<u32>,
-    /// Special tokens in a text are ordinary text, and the model ends a text by spelling `END_OF_TEXT`.
+    /// Whether special tokens in a prompt are plain text, and the model ends a text by spelling out `END_OF_TEXT`.
     pub spelled_end: bool,
-    /// Such as `("pad_token", "[PAD]")`, beside the start and the end.
+    /// The special tokens other than BOS and EOS, such as `("pad_token", "[PAD]")`.
     pub roles: Vec<(String, String)>,
 }
 
@@ -86,7 +86,7 @@ impl Tokenizer {
         Ok(tokenizer)
     }
 
-    /// The spellings in the tokenizer's settings outrank the ids in the model's, which are often stale.
+    /// Finds the BOS and EOS tokens. The tokenizer's config wins over the model's, whose ids are often stale.
     fn find_bounds(&mut self, text: &TextFiles, settings: &serde_json::Value) {
         let Self { inner, vocabulary, .. } = &*self;
         let is_meant = |&id: &u32| {
@@ -101,7 +101,7 @@ impl Tokenizer {
         let (usual_start, usual_end) = match vocabulary.spelling {
             Spelling::Bytes => (None, inner.token_to_id(END_OF_TEXT)),
             Spelling::WordPieces { .. } => (inner.token_to_id("[CLS]"), inner.token_to_id("[SEP]")),
-            // As nanoGPT starts a sample.
+            // nanoGPT starts a sample from a line break.
             Spelling::Characters => (inner.token_to_id("\n"), inner.token_to_id(END_OF_TEXT)),
         };
         if ends.is_empty() {
@@ -111,7 +111,7 @@ impl Tokenizer {
         (self.start_token, self.end_tokens) = (start, ends);
     }
 
-    /// A `tokenizer.json` for it.
+    /// Serialises the tokenizer as a `tokenizer.json`.
     pub fn to_json(&self) -> tokenizers::Result<String> {
         let mut inner = self.inner.clone();
         change_bpe(&mut inner, |bpe| drop(bpe.unk_token.take_if(|token| token == NO_SUCH_TOKEN)));
@@ -129,12 +129,12 @@ impl Tokenizer {
         self.inner.encode_fast(character.to_string(), false).is_ok()
     }
 
-    /// The characters of the piece that each of its tokens stands for.
+    /// Each token's span in the piece, in characters.
     pub(super) fn piece_spans(&self, piece: &str) -> Result<Vec<Range<usize>>, EncodeError> {
         Ok(self.inner.encode_char_offsets(piece, false)?.get_offsets().iter().map(|&(start, end)| start..end).collect())
     }
 
-    /// For start-up and the commands. Requests go through an [`super::Encoder`].
+    /// Encodes synchronously, for start-up and the commands. Requests go through an [`super::Encoder`].
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
         let mut ids = Vec::new();
         self.encode_until(text, usize::MAX, &mut ids)?;

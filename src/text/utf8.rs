@@ -1,8 +1,10 @@
-//! Decodes bytes that arrive in pieces, exactly as `String::from_utf8_lossy` decodes them whole.
+//! Decodes UTF-8 incrementally, with the same result as `String::from_utf8_lossy` on the whole.
+//!
+//! Token offsets need to know which character a byte belongs to, which `encoding_rs`'s decoder does not report.
 
 #[derive(Default)]
 pub struct Utf8Decoder {
-    /// The start of a character, at most three bytes.
+    /// The bytes of an incomplete character, at most three.
     partial: Vec<u8>,
     characters: usize,
 }
@@ -23,7 +25,7 @@ impl Utf8Decoder {
                 unfinished = invalid.len();
             } else if !invalid.is_empty() {
                 out.push(char::REPLACEMENT_CHARACTER);
-                // The held bytes led nowhere, so they are a character of their own before the new ones.
+                // The held bytes were invalid, so their U+FFFD comes before the new bytes' first character.
                 first += usize::from(index == 0 && chunk.valid().is_empty() && invalid.len() == held);
             }
         }
@@ -40,7 +42,7 @@ impl Utf8Decoder {
         }
     }
 
-    /// Characters that are complete or begun.
+    /// The number of characters so far, counting an incomplete one.
     pub fn characters_begun(&self) -> usize {
         self.characters + usize::from(!self.partial.is_empty())
     }

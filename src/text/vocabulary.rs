@@ -1,4 +1,7 @@
 //! The bytes of every token, in one table.
+//!
+//! A byte-level token may be part of a character, and streaming and grammars need its raw bytes. `tokenizers` decodes
+//! only to lossy text and keeps its byte alphabet private, so that alphabet is rebuilt here.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -7,10 +10,10 @@ use std::fmt::Write;
 use tokenizers::decoders::wordpiece;
 use tokenizers::{DecoderWrapper, ModelWrapper, PreTokenizerWrapper};
 
-/// How a tokenizer's entries become text.
+/// How a tokenizer's vocabulary entries map to text.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Spelling {
-    /// GPT-2's own.
+    /// GPT-2's byte-level BPE.
     Bytes,
     /// A token follows a space unless it has the prefix. Case, accents and white space may be lost.
     WordPieces { prefix: String, tidy_punctuation: bool },
@@ -53,13 +56,13 @@ pub struct Vocabulary {
     bytes: Vec<u8>,
     /// Token `id` is `bytes[bounds[id]..bounds[id + 1]]`.
     bounds: Vec<u32>,
-    /// Sorted.
+    /// The ids of the special tokens, sorted.
     special: Vec<u32>,
-    /// Tokens whose bytes an earlier token has too, such as WordPiece's `##.` after `.`. Sorted.
+    /// The sorted ids of tokens with the same bytes as an earlier token, such as WordPiece's `##.` after `.`.
     repeated: Vec<u32>,
 }
 
-/// Byte-level BPE spells a byte as itself if that is a visible character, and otherwise as the next one from U+0100.
+/// Inverts GPT-2's `bytes_to_unicode`: a printable byte stands for itself, and the others count up from U+0100.
 fn byte_of_character() -> HashMap<char, u8> {
     let visible = |byte: &u8| matches!(byte, b'!'..=b'~' | 0xa1..=0xac | 0xae..=0xff);
     let shifted = ('\u{100}'..).zip((0..=255).filter(|byte| !visible(byte)));
@@ -72,7 +75,7 @@ impl Vocabulary {
         let spell = |id: u32| -> Option<Vec<u8>> {
             let entry = added.get(&id).map(|token| token.content.clone()).or_else(|| tokenizer.id_to_token(id))?;
             Some(match &spelling {
-                // An added token is saved as its own text. One such as `é` is given the id of the byte that it spells.
+                // An added token is stored as plain text, but one such as `é` shares the id of the byte that it spells.
                 Spelling::Bytes if !added.contains_key(&id) || entry.chars().count() == 1 => {
                     let decoded: Option<_> = entry.chars().map(|character| byte_of.get(&character).copied()).collect();
                     decoded.unwrap_or(entry.into_bytes())
@@ -101,7 +104,7 @@ impl Vocabulary {
         self.bounds.len() - 1
     }
 
-    /// Empty for an id in the model's padding.
+    /// A token's bytes, which are empty for an id in the embedding table's padding.
     pub fn bytes(&self, id: u32) -> &[u8] {
         match self.bounds.get(id as usize..) {
             Some(&[start, end, ..]) => &self.bytes[start as usize..end as usize],
@@ -115,7 +118,7 @@ impl Vocabulary {
         if position == 0 && !self.keeps_text() { bytes.strip_prefix(b" ").unwrap_or(bytes) } else { bytes }
     }
 
-    /// Whether a text's tokens spell that same text.
+    /// Whether decoding a text's tokens gives that text back.
     pub fn keeps_text(&self) -> bool {
         !matches!(self.spelling, Spelling::WordPieces { .. })
     }
@@ -128,12 +131,11 @@ impl Vocabulary {
         self.special.binary_search(&id).is_ok()
     }
 
-    /// Whether the token begins a new word.
     pub fn starts_word(&self, id: u32) -> bool {
         self.bytes(id).starts_with(b" ")
     }
 
-    /// The most that `decode` can take: the bytes, and a growing copy in which each stray one has become three.
+    /// The peak memory of `decode`: the bytes, and a growing copy in which each invalid byte has become three.
     pub fn decoding_bytes(&self, ids: &[u32]) -> usize {
         5 * self.spelled_bytes(ids)
     }
@@ -148,7 +150,7 @@ impl Vocabulary {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// A name that no other token has: its text, or `bytes:\xNN...` if it is not UTF-8 alone.
+    /// A unique name for a token in log-probabilities: its text, or `bytes:\xNN...` if that is not valid UTF-8.
     pub fn label(&self, id: u32) -> Cow<'_, str> {
         match std::str::from_utf8(self.bytes(id)) {
             _ if self.repeated.binary_search(&id).is_ok() => Self::id_label(id).into(),

@@ -1,4 +1,4 @@
-//! The sizes and switches that define one GPT-2's arithmetic.
+//! The hyperparameters of a GPT-2 model, and the tensors that they imply.
 
 /// Tensors go by their Hugging Face names, without the `transformer.` prefix.
 pub const TOKEN_TABLE: &str = "wte.weight";
@@ -17,7 +17,7 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// As transformers calls it.
+    /// The activation's name in transformers.
     pub fn name(self) -> &'static str {
         match self {
             Self::GeluTanh => "gelu_new",
@@ -46,7 +46,7 @@ pub struct Architecture {
 }
 
 impl Architecture {
-    /// With every switch as in OpenAI's models.
+    /// An architecture of these sizes, with every other setting as in OpenAI's models.
     pub fn standard(vocab: usize, context: usize, width: usize, layers: usize, heads: usize) -> Self {
         Self {
             vocab,
@@ -67,7 +67,7 @@ impl Architecture {
         self.width / self.heads
     }
 
-    /// What a layer multiplies its attention scores by.
+    /// The factor by which a layer scales its attention scores.
     pub fn attention_scale(&self, layer: usize) -> f32 {
         let by_head = if self.scale_by_head_size { (self.head_size() as f32).sqrt() } else { 1.0 };
         let by_layer = if self.scale_by_layer { (layer + 1) as f32 } else { 1.0 };

@@ -1,11 +1,11 @@
-//! Where the files of a tar archive lie.
+//! Lists the files of a tar archive, with their offsets.
 
 use std::cell::Cell;
 use std::io::{self, Read, Seek, SeekFrom};
 
 use super::error::{ParseError, Parsed, damaged};
 
-/// The library reads a long name or an extended header whole, whatever size it claims.
+/// The total size of headers is capped, because `tar` reads a long name or an extended header whole at any size.
 const MAX_HEADER_BYTES: usize = 16 << 20;
 
 pub struct Member {
@@ -14,7 +14,7 @@ pub struct Member {
     pub length: u64,
 }
 
-/// Only headers are read through this; contents are skipped by seeking.
+/// A reader that enforces [`MAX_HEADER_BYTES`]. Contents do not count, because they are skipped by seeking.
 struct Headers<'a, R> {
     input: R,
     bytes_left: usize,
@@ -36,7 +36,7 @@ impl<R: Seek> Seek for Headers<'_, R> {
     }
 }
 
-/// Ordinary files only: links are never followed.
+/// Lists regular files only; links are never followed.
 pub fn members(input: impl Read + Seek, most: usize) -> Parsed<Vec<Member>> {
     let ran_out = Cell::new(false);
     let explain = |error: io::Error| if ran_out.get() { ParseError::CutOff } else { damaged(error) };

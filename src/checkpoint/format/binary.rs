@@ -35,12 +35,12 @@ impl<R: Read> Fields<R> {
         Ok(bytes)
     }
 
-    /// An unsigned number of `N` bytes.
+    /// Reads an unsigned integer of `N` bytes.
     pub fn unsigned<const N: usize>(&mut self) -> Parsed<u64> {
         Ok(self.array::<N>()?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
-    /// Allocates only for bytes that are really there.
+    /// Reads `length` bytes, allocating only for those that the input really has.
     pub fn bytes(&mut self, length: u64) -> Parsed<Vec<u8>> {
         self.advance(length)?;
         let mut bytes = Vec::new();
@@ -48,7 +48,7 @@ impl<R: Read> Fields<R> {
         if bytes.len() as u64 == length { Ok(bytes) } else { Err(ParseError::CutOff) }
     }
 
-    /// Bytes that follow their length, which takes `N`.
+    /// Reads bytes that are prefixed by an `N`-byte length.
     pub fn counted<const N: usize>(&mut self) -> Parsed<Vec<u8>> {
         let length = self.unsigned::<N>()?;
         self.bytes(length)

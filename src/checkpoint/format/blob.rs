@@ -1,4 +1,4 @@
-//! One file's bytes, whether it lies in a folder or inside an archive.
+//! A blob is one file's bytes, on disk or inside an archive.
 
 use std::fmt::Display;
 use std::io::{BufReader, Read, Take};
@@ -11,15 +11,15 @@ use super::error::{CheckpointError, Parsed, Result};
 use super::handle::{Cursor, Handle};
 use crate::text_file;
 
-/// For settings and indexes. A tokenizer's limit depends on the model.
+/// The size limit for configs and indexes. A tokenizer's limit depends on the model.
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
 
-/// A blob's bytes, with positions that count from its own start.
+/// Reads a blob, with positions relative to its start.
 pub type BlobReader = Take<Cursor>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Blob {
-    /// What messages call it. An archive's member is named as if the archive were a folder.
+    /// The name in messages. An archive's member is named as if the archive were a folder.
     pub path: Arc<Path>,
     pub length: u64,
     container: Arc<Handle>,
@@ -44,12 +44,12 @@ impl Blob {
         self.error(format!("cut off: it has {} of {needed} bytes; download or copy it again", self.length))
     }
 
-    /// Pass whatever is read from it through [`Self::checked`].
+    /// Opens the blob. The result of any read must go through [`Self::checked`].
     pub fn open(&self) -> Result<BlobReader> {
         Ok(self.container.cursor(self.start).map_err(|error| self.error(error))?.take(self.length))
     }
 
-    /// The outcome of reading `input`, with this file's name on a error. A change to the file outranks any outcome.
+    /// Adds the file's name to a read's error. If the file has changed, that is reported instead of any outcome.
     pub fn checked<T>(&self, input: &BlobReader, outcome: Parsed<T>) -> Result<T> {
         self.container.check(input.get_ref()).and(outcome).map_err(|error| self.error(error))
     }

@@ -1,4 +1,4 @@
-//! A tokenizer's vocabulary and merges, read from any of their layouts.
+//! Reads a tokenizer's vocabulary and merges from any supported format.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,10 +13,10 @@ use super::tokenizer_files::{AddedToken, TokenizerFiles, TokenizerFormat};
 const MAX_BYTES_PER_TOKEN: u64 = 256;
 const MIN_BYTES_ALLOWED: u64 = 4 << 20;
 
-/// llama.cpp's names for the rule that GPT-2 splits words by.
+/// llama.cpp's names for GPT-2's pre-tokenizer.
 const GPT2_SPLITS: [&str; 10] =
     ["gpt-2", "default", "phi-2", "jina-es", "jina-de", "gigachat", "jina-v2-es", "jina-v2-de", "a.x-4.0", "mellum"];
-/// Its names for other rules that GPT-2's architecture is found with.
+/// llama.cpp's names for other pre-tokenizers that occur with the GPT-2 architecture.
 const OTHER_SPLITS: [&str; 15] = [
     "llama3",
     "llama-v3",
@@ -37,7 +37,7 @@ const OTHER_SPLITS: [&str; 15] = [
 
 pub enum Definition {
     Json(String),
-    /// Byte-level, as GPT-2's.
+    /// GPT-2's byte-level BPE.
     Bpe {
         vocab: HashMap<String, u32>,
         merges: Vec<(String, String)>,
@@ -85,7 +85,7 @@ fn merges<'a>(
     lines.map(merge).collect()
 }
 
-/// Nothing marks the end of a merges file, but each lost merge leaves a token that is two others and is never made.
+/// Detects a truncated merges file: each lost merge leaves a token that joins two others but is never produced.
 fn check_complete(
     file: &Blob,
     merges: &[(String, String)],
@@ -102,7 +102,7 @@ fn check_complete(
         .iter()
         .filter(|(token, id)| !made.contains(id) && token.len() <= MAX_TOKEN_BYTES && is_pair(token))
         .count();
-    // People do add a few words to a vocabulary by hand.
+    // A few are allowed, because people add words to a vocabulary by hand.
     if lost > 8 + vocab.len() / 1000 {
         return Err(file.error(format!("cut off: no merge makes {lost} of the tokens; download or copy it again")));
     }
@@ -134,7 +134,7 @@ fn from_gguf(file: &Blob) -> Result<Definition> {
     };
     match (header.text("tokenizer.ggml.model").unwrap_or_default(), header.text("tokenizer.ggml.pre")) {
         ("gpt2", Some(split)) if OTHER_SPLITS.contains(&split) => return Err(unsupported("pre-tokenizer", split)),
-        // People who convert their own GPT-2 must make up a name.
+        // llama.cpp's converter makes people invent a name for their own GPT-2's pre-tokenizer.
         ("gpt2", Some(split)) if !GPT2_SPLITS.contains(&split) => {
             tracing::warn!("the pre-tokenizer {} is taken to be GPT-2's; --tokenizer overrides that", quoted(split));
         }

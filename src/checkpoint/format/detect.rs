@@ -1,4 +1,4 @@
-//! Works out which format a path holds.
+//! Detects which format a path holds.
 
 use std::path::Path;
 
@@ -9,15 +9,15 @@ use super::tokenizer_files::TokenizerFiles;
 use super::torch::{self, TorchFile};
 use super::{gguf, gguf_header, huggingface, llmc, nanogpt, tensorflow};
 
-/// gpt-2-simple's archives hold `checkpoint/run1`.
+/// How many levels of subfolders are searched. gpt-2-simple writes `checkpoint/run1`.
 const MAX_DEPTH: usize = 2;
-/// One more, for an archive's own top folder.
+/// An archive gets one more level, for its own top folder.
 const MAX_ARCHIVE_DEPTH: usize = 3;
 const MAX_CHOICES_SHOWN: usize = 8;
 const MODEL_EXTENSIONS: [&str; 6] = ["gguf", "safetensors", "pt", "pth", "ckpt", "tar"];
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// Files that show why a folder holds nothing usable.
+/// Files that explain why a folder holds no usable model, with the error for each.
 const DEAD_ENDS: [(&str, &str); 4] = [
     ("adapter_config.json", "this is an adapter; merge it into its base model with PEFT's merge_and_unload()"),
     ("tf_model.h5", "Keras weights are not supported; load them in transformers 4 with from_tf=True, and save them"),
@@ -116,9 +116,9 @@ fn model_files(folder: &Folder) -> Result<Vec<String>> {
     Ok(folder.names().into_iter().filter(is_model).collect())
 }
 
-/// By its content if that tells, and otherwise by its name.
+/// Opens a file by its magic bytes if it has any, and otherwise by its name.
 fn open_file(folder: &Folder, name: &str) -> Result<Manifest> {
-    // TensorFlow's own name for a save is that of no file.
+    // TensorFlow names a checkpoint by a prefix, which is not itself a file.
     let save = if folder.has(&format!("{name}.index")) { Some(name) } else { tensorflow::save_of(name) };
     if let Some(save) = save {
         return tensorflow::open(folder, save);
@@ -142,7 +142,7 @@ fn open_file(folder: &Folder, name: &str) -> Result<Manifest> {
         _ if folder.is_on_disk() && (head.get(257..262) == Some(b"ustar") || extension == "tar") => {
             open_folder(&Folder::in_archive(&file)?, MAX_ARCHIVE_DEPTH)
         }
-        // A file of settings stands for its folder.
+        // A config or tokenizer file stands for its folder.
         "json" | "txt" | "bpe" | "pkl" | "checkpoint" => open_folder(folder, 0),
         _ => {
             Err(file.error("not a safetensors, PyTorch, llm.c, GGUF or tar file; check the path, or download it again"))

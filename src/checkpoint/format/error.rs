@@ -1,4 +1,4 @@
-//! What is said about a file that cannot be used: its name, the cause and the remedy.
+//! Errors for an unusable checkpoint. Each gives the file's name, the cause and the remedy.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -20,17 +20,17 @@ impl CheckpointError {
     }
 }
 
-/// Names inside a file end up in messages, where they must not act on a terminal.
+/// Replaces control characters, so that text from a file cannot act on a terminal.
 fn one_line(text: impl Display) -> String {
     text.to_string().chars().map(|character| if character.is_control() { '\u{fffd}' } else { character }).collect()
 }
 
-/// Text from a file, cut to a length that suits a message.
+/// Quotes text from a file, truncated to suit a message.
 pub fn quoted(text: &str) -> String {
     format!("{:?}", &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)])
 }
 
-/// Why a parser, which does not know its file's name, gave up.
+/// A parser's error. [`CheckpointError`] adds the file's name.
 #[derive(Debug, thiserror::Error)]
 pub enum ParseError {
     #[error("cut off before its end; download or copy it again")]
@@ -39,7 +39,7 @@ pub enum ParseError {
     Damaged(String),
     #[error("changed while it was being read; try again once it is completely written")]
     Changed,
-    /// Says its own remedy.
+    /// The message includes its own remedy.
     #[error("{0}")]
     Refused(String),
 }

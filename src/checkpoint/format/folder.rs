@@ -12,7 +12,7 @@ use super::blob::Blob;
 use super::error::{CheckpointError, Result, quoted};
 use super::handle::Handles;
 
-/// How many of a folder's entries are looked at.
+/// The most entries of a folder or an archive that are examined.
 const MAX_ENTRIES: usize = 10_000;
 const LFS_POINTER_START: &[u8] = b"version https://git-lfs";
 
@@ -21,7 +21,7 @@ pub struct Folder {
     pub path: PathBuf,
     /// Every file of the archive that this folder is in.
     members: Option<Arc<BTreeMap<PathBuf, Blob>>>,
-    /// Shared with the folders that are reached from this one.
+    /// The open files, shared with every folder reached from this one.
     handles: Handles,
 }
 
@@ -54,7 +54,7 @@ impl Folder {
         Ok(Self { path: tar.path.to_path_buf(), members: Some(Arc::new(members)), handles: Handles::default() })
     }
 
-    /// The same folder, for looking into files that may not be the model's. They are neither kept open nor checked.
+    /// A view of the folder for probing files that may not be the model's. They are neither kept open nor checked.
     pub fn untracked(&self) -> Self {
         Self { handles: Handles::default(), ..self.clone() }
     }
@@ -108,7 +108,7 @@ impl Folder {
         let path = self.path.join(name);
         match &self.members {
             Some(members) => Ok(members.get(&path).cloned()),
-            // Opening a named pipe would block.
+            // Opening a named pipe would hang.
             None if !path.is_file() => Ok(None),
             None => {
                 let file = self.handles.open(&path).map_err(|error| CheckpointError::new(&path, error))?;
@@ -134,7 +134,7 @@ impl Folder {
         self.file(name)?.ok_or_else(|| CheckpointError::new(self.path.join(name), format!("not found; {remedy}")))
     }
 
-    /// A file that is absent gives the default.
+    /// Parses a JSON file, or returns the default if it is absent.
     pub fn json<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
         self.file(name)?.map_or_else(|| Ok(T::default()), |blob| blob.json())
     }

@@ -1,4 +1,4 @@
-//! A GGUF file of the `gpt2` architecture, as llama.cpp reads it.
+//! Reads a GGUF file of the `gpt2` architecture, as llama.cpp does.
 
 use super::architecture::{Architecture, TOKEN_TABLE};
 use super::blob::Blob;

@@ -1,6 +1,6 @@
-//! A GGUF file's metadata and list of tensors, as ggml's `docs/gguf.md` lays them out.
+//! Reads a GGUF file's metadata and list of tensors. ggml's `docs/gguf.md` gives the format.
 //!
-//! candle's reader allocates whatever a header claims, so it is used only to decode blocks.
+//! candle's reader allocates whatever a header claims, so candle is used only to dequantise.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -13,13 +13,13 @@ use super::stored::{Encoding, Quantisation, Stored, Tensors};
 pub const MAGIC: [u8; 4] = *b"GGUF";
 const ARCHITECTURE: &str = "general.architecture";
 const MAX_BYTES: u64 = 32 << 20;
-/// Room for a vocabulary of a quarter of a million.
+/// The limit on list elements leaves room for a vocabulary of a quarter of a million.
 const MAX_VALUES: u64 = 1 << 20;
 const MAX_ENTRIES: u64 = 1 << 14;
 const MAX_DIMENSIONS: u64 = 4;
 const DEFAULT_ALIGNMENT: usize = 32;
 
-/// As (type id, name, elements in a block, bytes in a block).
+/// Each entry is (type id, name, elements in a group, bytes in a group).
 const QUANTISATIONS: [(u64, &str, usize, usize); 12] = [
     (2, "Q4_0", 32, 18),
     (3, "Q4_1", 32, 20),
@@ -93,7 +93,7 @@ impl Header {
         for _ in 0..key_count {
             let (key, kind) = (fields.text::<8>()?, fields.unsigned::<4>()?);
             let value = read_value(fields, kind, &mut values_left)?;
-            // At once, because another model's vocabulary may be over the limits.
+            // The architecture is checked at once, because another model's vocabulary may exceed the limits.
             if let Some(other) = value.text().filter(|&name| key == ARCHITECTURE && name != "gpt2") {
                 let other = quoted(other);
                 return Err(ParseError::Refused(format!(

@@ -1,4 +1,4 @@
-//! A model's files as they were when first opened, so that one which is replaced or rewritten cannot give a mix.
+//! Pins each of a model's files to the version first opened, so that a concurrent update cannot give a mix of two.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -87,7 +87,7 @@ impl Handle {
     }
 }
 
-/// A position of its own in a file that other cursors share.
+/// A reader with its own position in a shared file.
 pub struct Cursor {
     file: Arc<File>,
     position: u64,
@@ -121,7 +121,7 @@ impl Seek for Cursor {
 pub struct Handles(Rc<RefCell<BTreeMap<PathBuf, Arc<Handle>>>>);
 
 impl Handles {
-    /// A path gives the same handle every time.
+    /// Opens a file, or returns the handle that the path already has.
     pub fn open(&self, path: &Path) -> Parsed<Arc<Handle>> {
         let mut handles = self.0.borrow_mut();
         if let Some(handle) = handles.get(path) {

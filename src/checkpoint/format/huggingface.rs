@@ -1,4 +1,4 @@
-//! A folder as transformers' `save_pretrained` writes it.
+//! Reads a folder as transformers' `save_pretrained` writes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +18,7 @@ use super::{names, safetensors};
 pub const CONFIG: &str = "config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";
 pub const SAFETENSORS: &str = "model.safetensors";
-/// The forms that the weights take, in order of preference.
+/// The names that the weights' file may have, in order of preference.
 pub const WEIGHTS: [&str; 4] =
     [SAFETENSORS, "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
 
@@ -36,7 +36,7 @@ const ACTIVATIONS: [(&str, Activation); 11] = [
     ("swish", Activation::Silu),
 ];
 
-/// The general names that transformers accepts for GPT-2's own, and prefers.
+/// transformers' generic config keys, which override GPT-2's own.
 const ALIASES: [(&str, &str); 4] = [
     ("hidden_size", "n_embd"),
     ("max_position_embeddings", "n_positions"),
@@ -90,7 +90,7 @@ impl Default for Config {
 impl Config {
     fn read(file: &Blob) -> Result<Self> {
         let mut keys: serde_json::Map<String, Value> = file.json()?;
-        // First, because another architecture's keys may have other types.
+        // The model type is checked first, because another architecture's keys may have other types.
         if let Some(other) = keys.get("model_type").and_then(Value::as_str).filter(|&name| name != "gpt2") {
             return Err(file.error(format!("model_type is {}; only GPT-2 models can be served", quoted(other))));
         }
@@ -136,7 +136,7 @@ pub fn config_json(model: &Architecture, start_token: Value, end_tokens: Value) 
         n_layer: model.layers,
         n_head: model.heads,
         activation_function: model.activation.name().to_owned(),
-        // By way of its shortest spelling, so that 1e-5 stays 1e-5.
+        // Widening through the decimal form keeps 1e-5 as 1e-5.
         layer_norm_epsilon: model.norm_epsilon.to_string().parse().unwrap_or(model.norm_epsilon.into()),
         scale_attn_weights: model.scale_by_head_size,
         scale_attn_by_inverse_layer_idx: model.scale_by_layer,

@@ -1,10 +1,12 @@
-//! A LevelDB table, as TensorFlow writes a checkpoint's index. LevelDB's `doc/table_format.md` gives the layout.
+//! Reads a LevelDB table, which is a TensorFlow checkpoint's index. LevelDB's `doc/table_format.md` gives the format;
+//! what it calls a block is a section here.
 
 use super::error::{ParseError, Parsed, damaged};
 
 const FOOTER_BYTES: usize = 48;
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
-/// Keys share prefixes and sections can be listed twice, so a small table can spell very much.
+/// The decoded size is capped: keys share prefixes and a section can be listed twice, so a small table can expand a
+/// lot.
 const MAX_SPELLED_BYTES: usize = 16 << 20;
 
 pub type Entry<'a> = (Vec<u8>, &'a [u8]);
@@ -40,7 +42,7 @@ fn spend(budget: &mut usize, bytes: usize) -> Parsed<()> {
     Ok(())
 }
 
-/// `handle` is the section's offset and size.
+/// Decodes the section whose offset and size `handle` holds.
 fn section<'a>(mut table: &'a [u8], mut handle: &[u8], budget: &mut usize) -> Parsed<Vec<Entry<'a>>> {
     take(&mut table, varint(&mut handle)?)?;
     let (contents, compression) = (take(&mut table, varint(&mut handle)?)?, take(&mut table, 1)?);
@@ -55,7 +57,7 @@ fn section<'a>(mut table: &'a [u8], mut handle: &[u8], budget: &mut usize) -> Pa
             "the index is compressed; save the checkpoint again with TensorFlow".to_owned(),
         ));
     }
-    // The section ends with a list of places to restart at, and then that list's length.
+    // The section ends with a list of restart points, and then that list's length.
     let restart_bytes = contents.last_chunk().map_or(4, |&count| 4 * u64::from(u32::from_le_bytes(count)) + 4);
     let end = (contents.len() as u64).checked_sub(restart_bytes).ok_or_else(|| damaged("a section is too short"))?;
     let (mut rest, mut key, mut entries) = (&contents[..end as usize], Vec::new(), Vec::new());

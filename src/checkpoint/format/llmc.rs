@@ -1,4 +1,4 @@
-//! llm.c's `.bin`: a header of 256 numbers, then every tensor in a fixed order.
+//! Reads llm.c's `.bin`: a header of 256 integers, then every tensor in a fixed order.
 
 use super::architecture::{Architecture, POSITION_TABLE, TOKEN_TABLE};
 use super::binary::Fields;

@@ -1,4 +1,4 @@
-//! What every format's reader gives, and the checks that all of them pass through.
+//! The manifest that every format's reader returns, and its validation.
 
 use std::collections::HashSet;
 use std::io::{Read, Seek, SeekFrom};
@@ -9,20 +9,20 @@ use super::error::{ParseError, Result, damaged, quoted};
 use super::stored::{Encoding, Stored, Tensors};
 use super::tokenizer_files::TokenizerFiles;
 
-/// Constants that older versions of transformers saved beside the weights.
+/// Attention masks, which older versions of transformers saved beside the weights.
 const MASKS: [&str; 2] = [".attn.bias", ".attn.masked_bias"];
 
-/// Other tensors belong to further heads, which do not change the text.
+/// The prefixes of the language model's tensors. Any others belong to extra heads, which do not affect generation.
 const BODY: [&str; 5] = ["h.", "wte.", "wpe.", "ln_", "lm_head."];
 
-/// What a checkpoint says about its text.
+/// A checkpoint's tokenizer files, and its BOS and EOS tokens.
 #[derive(Debug, Clone)]
 pub struct TextFiles {
     /// An error here matters only if no other tokenizer is chosen.
     pub tokenizer: Result<Option<TokenizerFiles>>,
     pub start_token: Option<u32>,
     pub end_tokens: Vec<u32>,
-    /// The trainer knew no special tokens, so the model reads and writes `<|endoftext|>` as ordinary text.
+    /// Whether the model was trained without special tokens, and so reads and writes `<|endoftext|>` as plain text.
     pub spelled_end: bool,
 }
 
@@ -32,7 +32,7 @@ impl TextFiles {
     }
 }
 
-/// Holds exactly the tensors that its architecture implies, each of the right shape and inside its file.
+/// Describes a checkpoint. It lists exactly the architecture's tensors, each of the right shape and inside its file.
 pub struct Manifest {
     pub format: &'static str,
     /// The file that lists the tensors.
@@ -52,7 +52,7 @@ impl Manifest {
     ) -> Result<Self> {
         architecture.validate().map_err(|problem| file.error(problem))?;
         if architecture.tied_head {
-            // Of two tied tensors a writer may keep either or both. Like transformers, keep both if they differ.
+            // A file may hold either tied tensor or both. If both are there and differ, transformers unties them too.
             match (found.get(TOKEN_TABLE), found.get(UNTIED_HEAD)) {
                 (Some(table), Some(head)) if !same_values(table, head)? => architecture.tied_head = false,
                 _ => found.extend(found.get(UNTIED_HEAD).map(|head| (TOKEN_TABLE.to_owned(), head.clone()))),

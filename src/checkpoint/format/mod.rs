@@ -1,4 +1,4 @@
-//! Reads the description of a model from any of its formats. No weight is decoded here, and no file is trusted.
+//! Reads a model's [`Manifest`] from any supported format. No weight is decoded here, and no file is trusted.
 //!
 //! The fuzz targets compile this folder alone, so it imports nothing of the crate but `text_file`.
 

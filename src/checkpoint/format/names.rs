@@ -1,9 +1,9 @@
-//! Each format's tensor names, turned into Hugging Face's without the `transformer.` prefix.
+//! Maps each format's tensor names to Hugging Face's, without the `transformer.` prefix.
 
 use super::architecture::{LINEARS, POSITION_TABLE, UNTIED_HEAD};
 use super::stored::Tensors;
 
-/// What `torch.compile` and data-parallel training put into names.
+/// The name components that `torch.compile` and data-parallel training insert.
 const WRAPPERS: [&str; 2] = ["_orig_mod", "module"];
 
 const USUAL_HOLDERS: [&str; 4] = ["transformer", "model", "state_dict", "model_state_dict"];
@@ -21,7 +21,7 @@ const GGUF_MODULES: [(&str, &str); 10] = [
     ("ffn_down", "mlp.c_proj"),
 ];
 
-/// OpenAI's one-letter names, which some PyTorch ports kept.
+/// Expands OpenAI's one-letter parameter names, which some PyTorch ports kept.
 fn spelled_out(parameter: &str) -> Option<&'static str> {
     match parameter {
         "w" | "g" => Some("weight"),
@@ -30,7 +30,7 @@ fn spelled_out(parameter: &str) -> Option<&'static str> {
     }
 }
 
-/// Drops whatever wraps the model, and the tensors that lie outside it.
+/// Strips the prefixes of modules that wrap the model, and drops the tensors outside it.
 pub fn from_torch(tensors: Tensors) -> Tensors {
     let tidy = |name: &str| {
         let parts = name.split('.').filter(|part| !WRAPPERS.contains(part));
@@ -52,7 +52,7 @@ pub fn from_torch(tensors: Tensors) -> Tensors {
     tensors.into_iter().filter_map(|(name, tensor)| Some((rename(&name)?, tensor))).collect()
 }
 
-/// `None` for an optimiser's variables and anything else that is not the model's.
+/// Returns `None` for a variable that is not the model's, such as an optimiser's.
 pub fn from_tensorflow(name: &str) -> Option<String> {
     let name = name.strip_prefix("model/")?;
     if matches!(name, "wte" | "wpe") {
@@ -69,7 +69,7 @@ pub fn from_gguf(name: &str) -> String {
     name.split('.').map(rename).collect::<Vec<_>>().join(".")
 }
 
-/// For formats whose layer matrices are `[out, in]`.
+/// Marks the layers' matrices as transposed, for formats that store them as `[out, in]`.
 pub fn transpose_linears(tensors: &mut Tensors) {
     for (name, tensor) in tensors {
         if name.strip_suffix(".weight").is_some_and(|module| LINEARS.iter().any(|linear| module.ends_with(linear))) {

@@ -1,4 +1,4 @@
-//! nanoGPT's `ckpt.pt`.
+//! Reads nanoGPT's `ckpt.pt`.
 
 use super::architecture::{Activation, Architecture, TOKEN_TABLE};
 use super::blob::Blob;
@@ -13,7 +13,7 @@ use super::torch::TorchFile;
 
 pub const CHECKPOINT: &str = "ckpt.pt";
 
-/// `None` if the file is some other PyTorch file.
+/// Returns `None` for a PyTorch file that is not nanoGPT's.
 pub fn open(folder: &Folder, blob: &Blob, file: &TorchFile) -> Result<Option<Manifest>> {
     let (Some(weights), Some(arguments)) = (file.root().get("model"), file.root().get("model_args")) else {
         return Ok(None);
@@ -40,7 +40,7 @@ pub fn open(folder: &Folder, blob: &Blob, file: &TorchFile) -> Result<Option<Man
     Manifest::new("nanoGPT", blob.clone(), architecture, tensors, text).map(Some)
 }
 
-/// Beside the checkpoint, or in `data/DATASET` of the nanoGPT folder that it was trained in.
+/// Finds the tokenizer beside the checkpoint, or in `data/DATASET` of the nanoGPT folder that it was trained in.
 fn tokenizer(folder: &Folder, checkpoint: Object) -> Result<Option<TokenizerFiles>> {
     let dataset = checkpoint.get("config").and_then(|config| config.get("dataset")?.text());
     match (TokenizerFiles::find(folder)?, dataset.filter(|dataset| stays_inside(dataset))) {

@@ -1,4 +1,6 @@
-//! Reads a Python pickle as inert data. A class or a function is only ever a name, and a call is only a note of one.
+//! Reads a Python pickle as inert data: classes and functions stay names, and calls are recorded but never run.
+//!
+//! candle's pickle reader can panic on a malformed file. This one returns errors, and bounds its bytes and steps.
 //!
 //! The opcodes are those of protocols 2 to 5, as Python's `pickletools` lists them.
 
@@ -9,7 +11,7 @@ use super::binary::Fields;
 use super::error::{Parsed, damaged};
 
 pub const MAX_BYTES: u64 = 32 << 20;
-/// About four times what GPT-2 1558M takes with its optimiser.
+/// The limit is about four times what GPT-2 1558M needs with its optimiser's state.
 const MAX_OPERATIONS: usize = 1 << 19;
 const MAX_LINE_BYTES: usize = 1024;
 
@@ -24,15 +26,15 @@ enum Node {
     Global(String),
     /// A tuple, list or set.
     Sequence(Vec<Id>),
-    /// Keys and values in turn.
+    /// Alternating keys and values.
     Dict(Vec<Id>),
     Call {
         callable: Id,
         arguments: Id,
     },
-    /// Something that the writer stored outside the pickle.
+    /// A persistent id, which refers to data outside the pickle, such as a tensor's storage.
     Persistent(Id),
-    /// None, a float or bytes: nothing that a model is described by.
+    /// None, a float or bytes, none of which describe a model.
     Other,
 }
 
@@ -64,7 +66,7 @@ impl Pickle {
         Object { nodes: &self.nodes, id: self.root }
     }
 
-    /// Every object, whether or not the root leads to it.
+    /// Every object, whether or not it is reachable from the root.
     pub fn objects(&self) -> impl Iterator<Item = Object<'_>> {
         (0..self.nodes.len()).map(|id| Object { nodes: &self.nodes, id })
     }
@@ -75,7 +77,7 @@ impl<'a> Object<'a> {
         Self { id, ..self }
     }
 
-    /// Booleans are 0 and 1.
+    /// The value of a non-negative integer. Booleans are 0 and 1.
     pub fn size(self) -> Option<usize> {
         if let Node::Integer(number) = self.nodes[self.id] { number.try_into().ok() } else { None }
     }
@@ -98,13 +100,13 @@ impl<'a> Object<'a> {
         if let Node::Persistent(id) = self.nodes[self.id] { Some(self.at(id)) } else { None }
     }
 
-    /// Empty unless it is a sequence.
+    /// A sequence's items. Any other object has none.
     pub fn items(self) -> impl ExactSizeIterator<Item = Self> {
         let ids = if let Node::Sequence(ids) = &self.nodes[self.id] { ids.as_slice() } else { &[] };
         ids.iter().map(move |&id| self.at(id))
     }
 
-    /// Empty unless it is a dictionary.
+    /// A dictionary's entries. Any other object has none.
     pub fn entries(self) -> impl Iterator<Item = (Self, Self)> {
         let ids = if let Node::Dict(ids) = &self.nodes[self.id] { ids.as_slice() } else { &[] };
         ids.as_chunks().0.iter().map(move |&[key, value]| (self.at(key), self.at(value)))
@@ -150,7 +152,7 @@ impl Machine {
         Ok(())
     }
 
-    /// The opcodes that push a new object.
+    /// Handles the opcodes that push a new object.
     fn make(&mut self, opcode: u8, fields: &mut Fields<impl Read>) -> Parsed<Node> {
         Ok(match opcode {
             b'N' => Node::Other,
@@ -260,7 +262,7 @@ fn line(fields: &mut Fields<impl Read>) -> Parsed<String> {
     Err(damaged("its pickle has an endless name"))
 }
 
-/// Two's complement, of any length.
+/// Decodes a little-endian two's-complement integer of up to eight bytes.
 fn long_integer(bytes: &[u8]) -> Node {
     let sign = bytes.last().map_or(0, |&byte| -i64::from(byte >> 7));
     let number = bytes.iter().rev().fold(sign, |number, &byte| number << 8 | i64::from(byte));

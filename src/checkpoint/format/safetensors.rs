@@ -1,4 +1,4 @@
-//! The header of a safetensors file.
+//! Reads the header of a safetensors file.
 
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;

@@ -1,4 +1,4 @@
-//! Where a tensor lies and how it is encoded. Every format comes down to a map of these.
+//! A tensor's location and encoding in its file. Every format is reduced to a map of these.
 
 use std::collections::HashMap;
 
@@ -13,11 +13,11 @@ pub enum Encoding {
     Quantised(Quantisation),
     /// A bias that the model was trained without.
     Zeros,
-    /// An error only if the model needs the tensor. Says what the tensor is.
+    /// A tensor that cannot be decoded, and why. It is an error only if the model needs the tensor.
     Unusable(String),
 }
 
-/// One of GGUF's block formats.
+/// One of GGUF's quantisation types, which encode weights in groups of a fixed size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Quantisation {
     pub name: &'static str,
@@ -41,7 +41,7 @@ impl Encoding {
         }
     }
 
-    /// The elements and the bytes of the smallest piece that can be decoded.
+    /// The smallest unit that can be decoded, as (elements, bytes).
     pub fn group(&self) -> (usize, usize) {
         match self {
             Self::F16 | Self::Bf16 => (1, 2),
@@ -59,7 +59,7 @@ pub struct Stored {
     pub offset: u64,
     pub encoding: Encoding,
     pub shape: Vec<usize>,
-    /// The first index of `shape` is the one that changes fastest in the file.
+    /// Whether the first dimension of `shape` is the contiguous one in the file.
     pub transposed: bool,
 }
 
@@ -70,7 +70,7 @@ impl Stored {
         Self { blob: blob.clone(), offset, encoding, shape, transposed: false }
     }
 
-    /// Saturates, because a header may claim any shape.
+    /// The tensor's size in the file. It saturates, because a header may claim any shape.
     pub fn bytes(&self) -> u64 {
         let (group_elements, group_bytes) = self.encoding.group();
         let elements = self.shape.iter().fold(1u64, |product, &size| product.saturating_mul(size as u64));
@@ -81,7 +81,7 @@ impl Stored {
         self.offset.saturating_add(self.bytes())
     }
 
-    /// The same bytes, seen as the transposed matrix.
+    /// Transposes the shape without moving any bytes.
     pub fn transpose(&mut self) {
         self.shape.reverse();
         self.transposed = !self.transposed;

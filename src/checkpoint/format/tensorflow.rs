@@ -1,4 +1,4 @@
-//! A TensorFlow 1 checkpoint, from openai/gpt-2, gpt-2-simple or nshepperd's fork.
+//! Reads a TensorFlow 1 checkpoint, from openai/gpt-2, gpt-2-simple or nshepperd's fork.
 
 use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom};
@@ -68,7 +68,7 @@ struct Hparams {
     n_layer: usize,
 }
 
-/// The save that the `checkpoint` file names, or else the one with the highest step.
+/// The prefix of the checkpoint that the `checkpoint` file names, or else of the one with the highest step.
 pub fn latest(folder: &Folder) -> Result<Option<String>> {
     let mut saves: Vec<String> =
         folder.names().iter().filter_map(|name| name.strip_suffix(".index")).map(str::to_owned).collect();
@@ -87,7 +87,7 @@ pub fn latest(folder: &Folder) -> Result<Option<String>> {
     Ok(saves.pop())
 }
 
-/// The save that one of its files belongs to.
+/// The prefix of the checkpoint that a file belongs to.
 pub fn save_of(file: &str) -> Option<&str> {
     let (save, extension) = file.rsplit_once('.')?;
     (matches!(extension, "index" | "meta") || extension.starts_with("data-")).then_some(save)
@@ -140,7 +140,7 @@ fn read_index(folder: &Folder, save: &str, index: &Blob) -> Result<(Tensors, Has
     Ok((tensors, checksums))
 }
 
-/// Also gives the folder whose tokenizer belongs to the model.
+/// Returns the architecture, and the folder that holds the model's tokenizer.
 fn architecture(folder: &Folder, index: &Blob, tensors: &Tensors) -> Result<(Architecture, Folder)> {
     let (Some(&[vocab, width]), Some(&[context, _])) = (
         tensors.get(TOKEN_TABLE).map(|table| &table.shape[..]),
@@ -154,7 +154,7 @@ fn architecture(folder: &Folder, index: &Blob, tensors: &Tensors) -> Result<(Arc
         architecture.validate().map_err(|problem| file.error(problem))?;
         return Ok((architecture, folder.clone()));
     }
-    // The weights show everything but the heads. nshepperd's `checkpoint/RUN` leaves those in `models/NAME`.
+    // Shapes give all but the number of heads, which nshepperd's `checkpoint/RUN` leaves in `models/NAME`.
     let layers = (0..).take_while(|layer| tensors.contains_key(&format!("h.{layer}.ln_1.weight"))).count();
     let models = folder.parent().parent().child("models");
     let mut bases: Vec<(usize, Folder)> = models

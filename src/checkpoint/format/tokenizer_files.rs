@@ -31,7 +31,7 @@ pub const DEFINITION_FILES: [&[&str]; 7] = [
 
 #[derive(Debug, Clone)]
 pub enum TokenizerFormat {
-    /// The tokenizers library's own.
+    /// A `tokenizer.json` of the `tokenizers` library.
     Json,
     /// A vocabulary in JSON, with these merges.
     Bpe(Blob),
@@ -44,7 +44,7 @@ pub enum TokenizerFormat {
 #[derive(Debug, Clone, Default)]
 pub struct AddedToken {
     pub text: String,
-    /// `None` for a token that is only named, and must be in the vocabulary already.
+    /// The saved id, or `None` for a token that is only named and must be in the vocabulary already.
     pub id: Option<u32>,
     pub special: bool,
     /// `lstrip`, `rstrip`, `single_word` and `normalized`, where the files give them.
@@ -57,7 +57,7 @@ pub struct TokenizerFiles {
     pub format: TokenizerFormat,
     /// `tokenizer_config.json`, completed by `special_tokens_map.json`.
     pub settings: Value,
-    /// In the order of their ids, and then those without one.
+    /// The added tokens in order of id, followed by those without one.
     pub added: Vec<AddedToken>,
     pub chat_template: Option<String>,
 }
@@ -71,7 +71,7 @@ impl TokenizerFiles {
     pub fn find(folder: &Folder) -> Result<Option<Self>> {
         let with = |has: fn(&[&str], &Folder) -> bool| DEFINITION_FILES.iter().find(|names| has(names, folder));
         let whole = with(|names, folder| names.iter().all(|name| folder.has(name)));
-        // Half a tokenizer is an error, lest GPT-2's be used in its place.
+        // An incomplete set of files is an error, so that GPT-2's tokenizer is not silently used instead.
         let names = whole.or_else(|| with(|names, folder| names.iter().any(|name| folder.has(name))));
         if let (None, Some(name)) = (names, SENTENCE_PIECE_FILES.iter().find(|name| folder.has(name))) {
             let problem = "SentencePiece is not supported; the tokenizer must be byte-level BPE or WordPiece";

@@ -1,5 +1,5 @@
-//! What `torch.save` writes: a pickle that describes tensors, and their bytes. Since PyTorch 1.6 the two are entries
-//! of a zip; before, they follow each other in one stream.
+//! Reads what `torch.save` writes: a pickle that describes tensors, and their bytes. Since PyTorch 1.6 the two are
+//! entries of a zip; before, they follow each other in one stream.
 
 use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom};
@@ -13,7 +13,7 @@ use super::pickle::{self, Object, Pickle};
 use super::stored::{Encoding, Stored, Tensors};
 
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
-/// The number that the older stream opens with, as its pickle spells it.
+/// The magic number of the older stream format, as pickled.
 const STREAM_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 /// Trainers wrap the weights in a dictionary or two.
 const MAX_NESTING: usize = 3;
@@ -120,7 +120,7 @@ struct Storage<'a> {
 }
 
 impl<'a> Storage<'a> {
-    /// From `("storage", class, key, device, elements)`. PyTorch 0.3 could add a view, which is not supported.
+    /// Parses `("storage", class, key, device, elements)`. PyTorch 0.3 could add a view, which is not supported.
     fn described_by(object: Object<'a>) -> Option<Self> {
         let mut parts = object.persistent()?.items().skip(1);
         let storage = Self { class: parts.next()?.global()?, key: parts.next()?.text()? };
@@ -128,7 +128,7 @@ impl<'a> Storage<'a> {
         (!is_view && storage.key.len() <= MAX_NAME_BYTES).then_some(storage)
     }
 
-    /// How an element is encoded, and its bytes.
+    /// An element's encoding, and its size in bytes.
     fn element(&self) -> Option<(Encoding, u64)> {
         let name = self.class.rsplit('.').next()?.strip_suffix("Storage")?;
         Some(match name {
@@ -152,14 +152,14 @@ fn big_endian() -> ParseError {
 }
 
 fn read_zip(input: impl Read + Seek) -> Parsed<Contents> {
-    // A zip's directory is at its end.
+    // A zip's directory is at its end, so a truncated file looks like a damaged one.
     let unreadable = |error| ParseError::Refused(format!("cut off or damaged ({error}); download or copy it again"));
     let mut zip = ZipArchive::new(input).map_err(unreadable)?;
     let (mut pickle, mut storages) = (None, HashMap::new());
     for index in 0..zip.len() {
         let entry = zip.by_index_raw(index).map_err(unreadable)?;
         let path = String::from_utf8_lossy(entry.name_raw()).into_owned();
-        // Everything lies in one folder, which is named after the file as it was first saved.
+        // All entries are in one folder, which is named after the file as it was first saved.
         let name = path.split_once('/').map_or("", |(_, name)| name);
         let storage = name.strip_prefix("data/");
         if entry.compression() != CompressionMethod::Stored && (storage.is_some() || name == "data.pkl") {
@@ -178,7 +178,7 @@ fn read_zip(input: impl Read + Seek) -> Parsed<Contents> {
     Ok((pickle.ok_or_else(missing)?, storages))
 }
 
-/// Five pickles, then for each storage its number of elements and its bytes.
+/// Reads the older format: five pickles, then each storage's element count and bytes.
 fn read_stream(mut input: impl Read + Seek) -> Parsed<Contents> {
     let mut fields = Fields::new(&mut input, pickle::MAX_BYTES);
     let mut next = || Pickle::read(&mut fields);

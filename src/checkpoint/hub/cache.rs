@@ -53,7 +53,7 @@ impl Repository {
         self.folder.join("blobs").join(etag)
     }
 
-    /// Only saves Python a request, so a failure is ignored.
+    /// Records that a file does not exist. This only saves Python a request, so a failure is ignored.
     pub fn mark_absent(&self, commit: &str, file: &str) {
         let path = self.folder.join(".no_exist").join(commit).join(file);
         let _ = create_parent(&path).and_then(|_| File::create_new(&path));

@@ -16,7 +16,7 @@ use crate::checkpoint::format::quoted;
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_RETRY_AFTER_SECONDS: u64 = 60;
-/// Leaves room for a suffix within the 255 bytes of a file's name.
+/// The limit leaves room for a suffix within the 255 bytes of a file name.
 const MAX_NAME_BYTES: usize = 200;
 const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED_IN_SEGMENT.remove(b'/');

@@ -1,4 +1,4 @@
-//! Brings files of one revision into the cache, all from the same commit.
+//! Downloads files of one revision into the cache, all from the same commit.
 
 use std::path::PathBuf;
 
@@ -56,7 +56,7 @@ impl<'a> Download<'a> {
 
     fn store(&self, commit: &str, name: &str, file: &RemoteFile, subject: &str) -> Outcome<PathBuf> {
         let (path, blob) = (self.repository.snapshot_file(commit, name), self.repository.blob(&file.etag));
-        // Before the lock, which a read-only cache cannot give.
+        // The file is checked before locking, because a read-only cache cannot be locked.
         if file.matches(&path) {
             return Ok(path);
         }

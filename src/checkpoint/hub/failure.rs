@@ -5,18 +5,18 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-/// For a fault that may pass, such as a dropped connection or a busy server.
+/// The number of retries after a transient error, such as a dropped connection or a busy server.
 pub const RETRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Failure {
     /// The cause and the remedy.
     pub problem: String,
-    /// How many more attempts it is worth.
+    /// How many retries this failure allows.
     pub retries: u32,
-    /// The least pause before the next attempt, if the server named one.
+    /// The server's `Retry-After`, or zero.
     pub retry_after: Duration,
-    /// The attempt got further than any before it, so the count of attempts starts again.
+    /// Whether the attempt got further than any before it, which resets the count of retries.
     pub progressed: bool,
 }
 
@@ -68,7 +68,7 @@ impl Failure {
     }
 }
 
-/// Runs `attempt` until it succeeds or its failure is worth no more tries, with exponential backoff.
+/// Runs `attempt` until it succeeds or runs out of retries, with exponential backoff.
 pub fn with_retries<T>(mut attempt: impl FnMut() -> Outcome<T>) -> Outcome<T> {
     let mut retried = 0;
     loop {

@@ -39,8 +39,8 @@ fn folder_of(file: PathBuf) -> PathBuf {
     file.parent().map(Path::to_owned).unwrap_or_default()
 }
 
-/// Asks for files by their known names, which needs no listing and so works with any mirror.
-/// The weights come last, so a cache that holds them holds everything.
+/// Requests files by their known names, which needs no listing and so works with any mirror. The weights come last, so
+/// a cache that has them is complete.
 pub fn gather(reference: Reference, wanted: Wanted, get: Get) -> Result<Gathered> {
     let fail = |problem: &str| CheckpointError::new(reference.id, problem);
     let missing = |file: &str| fail(&format!("the hub has no {file} for this model; check the name and the revision"));
@@ -50,7 +50,7 @@ pub fn gather(reference: Reference, wanted: Wanted, get: Get) -> Result<Gathered
     // The named file's folder and those above it, each as a prefix of names.
     let named = reference.file.unwrap_or_default();
     let folders: Vec<&str> = named.rmatch_indices('/').map(|(slash, _)| &named[..=slash]).chain([""]).collect();
-    // Settings lie beside the file that they describe.
+    // A config is in the same folder as the file that it describes.
     let beside = |name: &str| format!("{}{name}", folders[0]);
     let has_config = wanted != Wanted::Tokenizer && get(&beside(CONFIG))?.is_some();
     if has_config {
@@ -86,7 +86,7 @@ pub fn gather(reference: Reference, wanted: Wanted, get: Get) -> Result<Gathered
     )))
 }
 
-/// Gives the folder in the cache, if the repository has a tokenizer under this prefix.
+/// Returns the tokenizer's folder in the cache, if the repository has one under this prefix.
 fn gather_tokenizer(prefix: &str, get: Get) -> Result<Option<PathBuf>> {
     let mut get = |name: &str| Ok(get(&format!("{prefix}{name}"))?.map(folder_of));
     for names in DEFINITION_FILES {
@@ -96,6 +96,6 @@ fn gather_tokenizer(prefix: &str, get: Get) -> Result<Option<PathBuf>> {
         }
         return Ok(Some(folder));
     }
-    // Not usable, but the folder must show that the model has a tokenizer of its own.
+    // SentencePiece is unsupported, but its file is fetched so that GPT-2's tokenizer is not used in its place.
     SENTENCE_PIECE_FILES.iter().find_map(|name| get(name).transpose()).transpose()
 }

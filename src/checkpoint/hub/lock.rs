@@ -6,13 +6,13 @@ use std::path::Path;
 
 use same_file::Handle;
 
-/// Released when dropped, or by the system when the process dies, so it is never stale.
+/// The lock is released on drop, or by the system when the process dies, so it is never stale.
 pub struct Lock {
     _file: Handle,
 }
 
 impl Lock {
-    /// Waits for as long as another process holds it. Gives `None` on a file system that has no locks.
+    /// Waits until no other process holds the lock. Returns `None` on a file system that has no locks.
     pub fn acquire(path: &Path, subject: &str) -> io::Result<Option<Self>> {
         loop {
             let file = open(path)?;

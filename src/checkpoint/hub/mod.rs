@@ -25,13 +25,13 @@ use super::format::{CheckpointError, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
-    /// The network is used only if the cache lacks a file.
+    /// Uses the network only if the cache lacks a file.
     Cached,
-    /// Asks the hub what the revision is now, and replaces any cached file that differs from the hub's.
+    /// Resolves the revision on the hub, and replaces any cached file that differs from the hub's.
     Latest,
 }
 
-/// Finds what is wanted in the cache, after downloading it if need be.
+/// Returns the wanted files' paths in the cache, downloading them if need be.
 pub fn fetch(reference: Reference, wanted: Wanted, freshness: Freshness) -> Result<Gathered> {
     let cache = settings::cache_folder();
     let repository = Repository::new(&cache, reference.id);

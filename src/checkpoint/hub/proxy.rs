@@ -11,7 +11,7 @@ use ureq::http::Uri;
 pub struct Proxies(Matcher);
 
 impl Proxies {
-    /// From the environment, and on macOS and Windows from the system's settings too.
+    /// Reads proxy settings from the environment, and on macOS and Windows from the system too.
     pub fn from_system() -> Self {
         Self(Matcher::from_system())
     }
@@ -27,7 +27,7 @@ impl Proxies {
 
 fn credentials(proxy: &Intercept) -> Option<(String, String)> {
     let owned = |(user, password): (&str, &str)| (user.to_owned(), password.to_owned());
-    // Those of an HTTP proxy are only given as a finished header.
+    // hyper-util gives an HTTP proxy's credentials only as an encoded header.
     let Some(header) = proxy.basic_auth() else { return proxy.raw_auth().map(owned) };
     let decoded = BASE64_STANDARD.decode(header.as_bytes().strip_prefix(b"Basic ")?).ok()?;
     String::from_utf8_lossy(&decoded).split_once(':').map(owned)

@@ -1,4 +1,4 @@
-//! How the user names a model on the hub.
+//! Parses a reference to a model on the hub.
 
 use crate::checkpoint::format::stays_inside;
 

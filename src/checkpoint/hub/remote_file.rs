@@ -1,4 +1,4 @@
-//! What the hub says about a file, and whether a local copy agrees with it.
+//! The hub's metadata for a file, and the check of a local copy against it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -9,11 +9,11 @@ use ring::digest::{Algorithm, Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 pub const BUFFER_BYTES: usize = 128 << 10;
 
 pub struct RemoteFile {
-    /// Its name in the cache's `blobs`.
+    /// The ETag, which is also the file's name in the cache's `blobs`.
     pub etag: String,
     /// False if the ETag is known not to be a SHA of the content, whatever it looks like.
     pub etag_may_be_hash: bool,
-    /// Not every mirror gives one.
+    /// The size in bytes, which not every mirror gives.
     pub size: Option<u64>,
 }
 

@@ -15,9 +15,9 @@ pub struct Transfer<'a> {
     pub client: &'a Client,
     pub url: &'a str,
     pub file: &'a RemoteFile,
-    /// What messages call the file.
+    /// The file's name in messages.
     pub subject: &'a str,
-    /// Where the bytes go. What is there already is taken as the file's start.
+    /// The file being written. Any bytes already in it are resumed from.
     pub partial: &'a Path,
 }
 
@@ -49,7 +49,7 @@ impl Transfer<'_> {
         }
         if !self.file.matches(self.partial) {
             fs::remove_file(self.partial).map_err(|error| self.unwritable(error))?;
-            // The fault may have been in the part that an earlier attempt left.
+            // The bad bytes may have been in the part that an earlier attempt left.
             return Err(self.mismatch(if held > 0 { RETRIES } else { 1 }));
         }
         // A crash must not leave a blob whose name promises bytes that never reached the disk.
@@ -70,7 +70,7 @@ impl Transfer<'_> {
         // One byte too many shows that the file is wrong, so an endless body cannot fill the disk.
         let most = self.file.size.map_or(u64::MAX, |size| size.saturating_sub(start).saturating_add(1));
         let (mut input, mut buffer) = (bar.wrap_read(body.into_reader()).take(most), vec![0; BUFFER_BYTES]);
-        // Not `io::copy`, because a failed read is worth another attempt and a failed write is not.
+        // `io::copy` would not tell a failed read, which is retried, from a failed write, which is not.
         loop {
             match input.read(&mut buffer).map_err(|error| Failure::network(error.into(), DOWNLOAD_TIMEOUT))? {
                 0 => return Ok(()),

@@ -1,4 +1,4 @@
-//! `gpt2-server batch`
+//! `gpt2-server batch` answers a file of requests in OpenAI's batch format.
 
 mod request;
 mod resume;
@@ -48,7 +48,7 @@ impl Batch {
     pub fn run(self) -> Result<(), Error> {
         let path = files::output_path(&self.file, self.output.as_deref())?;
         let (total, lines) = (self.count()?, Lines::open(&self.file, self.encoding)?);
-        // A pipe or a device can only be written.
+        // A pipe or a device cannot be read back, so it cannot be resumed.
         let resumable = path.filter(|path| path.is_file() || !path.exists());
         let (name, earlier) = (lines.name().to_owned(), resumable.map(resume::open).transpose()?);
         self.local.run(async |service| {

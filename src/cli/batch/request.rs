@@ -1,4 +1,4 @@
-//! One line of OpenAI's batch format, in and out.
+//! Parses a line of OpenAI's batch format, runs it, and writes its result.
 
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, Write};
@@ -38,19 +38,19 @@ struct Call {
 
 pub struct Request {
     pub line: u64,
-    /// A digest of the line, its place among the requests and the model, by which a later run knows its result.
+    /// A hash of the model, the request's number and its line. A resumed run recognises the result by it.
     pub id: String,
     custom_id: Option<String>,
-    /// The error is for a line that is no request.
+    /// The route and the body, or why the line is not a valid request.
     call: Result<Call, ApiError>,
     catalogue: Arc<Catalogue>,
 }
 
-/// The requests of a file. Empty lines are none.
+/// Reads a file's requests, skipping blank lines.
 pub struct Requests {
     lines: Lines,
     catalogue: Arc<Catalogue>,
-    /// What decides the answers beside the requests.
+    /// The model's fingerprint, which goes into each request's id.
     model: Fingerprint,
     count: u64,
     seen: HashSet<u128>,
@@ -173,7 +173,7 @@ impl Job for Request {
 }
 
 impl Request {
-    /// Written by hand, so that a large reply is never held twice.
+    /// Writes the result's JSON piecewise, so that a large reply is never copied in memory.
     pub fn write_result(&self, result: &Result<Answer, ApiError>, out: &mut impl Write) -> io::Result<()> {
         let Self { id, custom_id, line, .. } = self;
         let error =

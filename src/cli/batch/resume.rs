@@ -1,4 +1,4 @@
-//! Picks up where an earlier run stopped. Results are in the requests' order, so the file itself is the only state.
+//! Resumes an interrupted run. Results are in the requests' order, so the output file is the only state.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
@@ -8,7 +8,7 @@ use super::request::{LINE_START, Requests};
 use crate::cli::Error;
 
 const SUCCESS_END: &[u8] = b",\"error\":null}\n";
-/// Enough for a line's id.
+/// This much of a line's start holds its id.
 const START_BYTES: usize = 64;
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub struct Tally {
     pub failures: u64,
 }
 
-/// Opens the results for this run alone.
+/// Opens the output file under an exclusive lock.
 pub fn open(path: &Path) -> Result<File, Error> {
     let fail = |problem: &dyn std::fmt::Display| format!("{}: {problem}", path.display());
     let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
@@ -29,7 +29,7 @@ pub fn open(path: &Path) -> Result<File, Error> {
     }
 }
 
-/// Takes from `requests` those that `file` has a whole result for, and drops a result that was cut short.
+/// Skips the requests that already have a result in `file`, and truncates an incomplete last result.
 pub fn catch_up(file: &mut File, path: &Path, requests: &mut Requests) -> Result<Tally, Error> {
     let (mut reader, mut tally, mut whole_bytes) = (BufReader::new(&*file), Tally::default(), 0);
     loop {
@@ -61,7 +61,7 @@ pub fn catch_up(file: &mut File, path: &Path, requests: &mut Requests) -> Result
     Ok(tally)
 }
 
-/// A line's first and last bytes, and its length. A result may be too large to hold.
+/// Returns a line's first bytes, last bytes and length, because a whole result may be too large to hold.
 fn skim_line(reader: &mut impl BufRead) -> io::Result<(Vec<u8>, Vec<u8>, u64)> {
     let (mut start, mut end, mut length) = (Vec::new(), Vec::new(), 0);
     while !end.ends_with(b"\n") {

@@ -7,24 +7,24 @@ use super::splitter::{Cells, Splitter, filled};
 pub const DELIMITERS: &[u8] = b"|;,\t";
 /// The header must be among this many rows.
 pub const MAX_HEADER_ROWS: usize = 32;
-/// A header's cells may hold line breaks.
+/// A row may span this many lines, because a header's cells may hold line breaks.
 const MAX_LINES_IN_ROW: usize = 16;
 
 pub struct Row {
     pub line: u64,
-    /// A tab if the row has none, since a spreadsheet may not quote the commas of a single column.
+    /// A one-column row gets a tab, because a spreadsheet may leave the commas in a single column unquoted.
     pub delimiter: u8,
-    /// Without the empty ones at the end.
+    /// The cells, without trailing empty ones.
     pub cells: Vec<String>,
 }
 
 impl Row {
-    /// Prose has a space after its commas.
+    /// Whether the row has several columns. A space after the first delimiter suggests prose instead.
     fn has_columns(&self) -> bool {
         self.cells.len() > 1 && (self.delimiter == b'\t' || !self.cells[1].starts_with(' '))
     }
 
-    /// The rows of one table agree in this, and a title with a comma in it does not.
+    /// The rows of one table share a style, which tells them from a title that holds a comma.
     fn style(&self) -> (u8, bool) {
         (self.delimiter, self.has_columns())
     }
@@ -32,7 +32,7 @@ impl Row {
 
 pub enum SearchResult {
     Header(Row),
-    /// With the cells of the row that is most like one. No line has been taken.
+    /// No header was found. Holds the cells of the likeliest row.
     Missing(Vec<String>),
 }
 
@@ -59,8 +59,8 @@ impl<'a> Search<'a> {
         Ok(self.next_row()?.map_or(SearchResult::Missing(Vec::new()), SearchResult::Header))
     }
 
-    /// The header is the first of `most_rows` that names the text's column. If the file `may_be_prose`, it must also
-    /// have several columns.
+    /// Finds the first of `most_rows` rows that names the text's column. If the file `may_be_prose`, the row must also
+    /// have several columns. If there is none, no line is consumed.
     pub fn among(mut self, most_rows: usize, may_be_prose: bool) -> Result<SearchResult, InputError> {
         let mut above: Vec<Row> = Vec::new();
         while above.len() < most_rows
@@ -75,7 +75,7 @@ impl<'a> Search<'a> {
         Ok(SearchResult::Missing(above.into_iter().rev().map(|row| row.cells).max_by_key(Vec::len).unwrap_or_default()))
     }
 
-    /// A title or a row of data can hold the column's name too. Where that leaves doubt, the user must settle it.
+    /// Checks a candidate, since a title or a data row can also hold the column's name. An ambiguity is an error.
     fn confirm(&mut self, row: &Row, above: &[Row]) -> Result<bool, InputError> {
         let is_rival = |other: &&Row| match row.cells.len() {
             1 => other.cells.len() > 1 || other.cells.len() == 1 && other.line + 1 == row.line,
@@ -116,7 +116,7 @@ impl<'a> Search<'a> {
             cells.truncate(filled(&cells));
             Row { line, delimiter, cells }
         };
-        // A name may hold a comma, but hardly a tab.
+        // Splitting at tabs ranks first, because a column's name may hold a comma but hardly a tab.
         let merit = |row: &Row| {
             (
                 row.delimiter == b'\t' && row.cells.len() > 1,

@@ -1,4 +1,4 @@
-//! Tells a file's format, and reads its records.
+//! Detects a file's format, and reads its records.
 
 use std::path::Path;
 
@@ -20,7 +20,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// What a file's extension says.
+    /// The format that a file's extension implies.
     pub fn of(path: &Path) -> Option<Self> {
         match &*path.extension()?.to_string_lossy().to_lowercase() {
             "csv" => Some(Self::Csv),
@@ -51,7 +51,7 @@ pub struct InputOptions {
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
 
-    /// One that holds what comes before the text, which is read but not scored
+    /// The column or member that holds the text's context, which the model reads but does not score
     #[arg(long, value_name = "NAME")]
     context_column: Option<String>,
 
@@ -78,7 +78,7 @@ pub struct InputOptions {
 
 enum Reading {
     Text(Split),
-    /// Plain text, for want of any sign of another format.
+    /// Plain text, assumed because no other format was detected.
     GuessedLines,
     Table(Box<Table>),
     JsonLines,
@@ -104,7 +104,7 @@ impl Input {
         if let Some(problem) = options.misfit(&reading) {
             return Err(lines.error(problem));
         }
-        // Programs write JSON, and mean each character of it.
+        // JSON is written by programs, so its white space is deliberate.
         let trims = !options.no_trim && !matches!(reading, Reading::JsonLines);
         Ok(Self { lines, reading, wanted, trims })
     }
@@ -113,7 +113,7 @@ impl Input {
         self.lines.name()
     }
 
-    /// How the file is being read, so that a wrong guess shows.
+    /// Describes how the file is being read, so that the user can spot a wrong guess.
     pub fn description(&self) -> String {
         match &self.reading {
             Reading::Text(Split::Lines) | Reading::GuessedLines => "plain text, a text on each line".to_owned(),
@@ -124,7 +124,7 @@ impl Input {
         }
     }
 
-    /// For a table, a record with nothing in it, which shows its columns even if it has no rows.
+    /// For a table, an empty record, which gives its columns even if it has no rows.
     pub fn blank(&self) -> Option<Record> {
         if let Reading::Table(table) = &self.reading { Some(table.blank()) } else { None }
     }
@@ -171,7 +171,7 @@ impl InputOptions {
             return Ok(Reading::JsonLines);
         }
         let may_be_prose = !self.names_columns() && self.header_line.is_none();
-        // A slow pipe must not have to give many lines before it gets a result.
+        // A pipe is judged by its first line, so that a slow writer gets its first result at once.
         let most_rows = if is_file || !may_be_prose { MAX_HEADER_ROWS } else { 1 };
         match self.find_table(lines, wanted, most_rows, may_be_prose)? {
             Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.error_at(
@@ -209,7 +209,7 @@ impl InputOptions {
         Err(lines.error(problem))
     }
 
-    /// A flag that this way of reading would ignore.
+    /// Describes any flag that does not apply to the file's format.
     fn misfit(&self, reading: &Reading) -> Option<&'static str> {
         let is_plain = matches!(reading, Reading::Text(_) | Reading::GuessedLines);
         if is_plain && self.names_columns() {
@@ -224,7 +224,7 @@ impl InputOptions {
     }
 }
 
-/// Prose has no tab inside, and has a space after each comma that is not in a number.
+/// Tells a table's row from prose, which has no tabs, and has a space after each comma outside a number.
 fn looks_like_a_row(line: &str) -> bool {
     let is_delimiter = |three: &[u8]| {
         let starts_cell = three[2].is_ascii_alphabetic() || three[2].is_ascii_digit() && !three[0].is_ascii_digit();

@@ -1,4 +1,4 @@
-//! One line of JSON Lines as a record.
+//! Parses one line of JSON Lines as a record.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::record::{Cell, MAX_COLUMNS, Record, WantedColumns};
 
-/// Keeps the members' order, and every digit of their numbers.
+/// A visitor that keeps the members' order and every digit of their numbers, and refuses duplicate names.
 struct Members;
 
 impl<'de> Visitor<'de> for Members {

@@ -1,4 +1,4 @@
-//! A file's lines, in bounded memory, whatever its byte-order mark and line endings.
+//! Reads a file's lines in bounded memory, whatever its byte-order mark and line endings.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -14,10 +14,10 @@ use super::InputError;
 pub const MAX_RECORD_BYTES: usize = 2 << 20;
 
 pub struct Line {
-    /// From 1.
+    /// The line's number, from 1.
     pub number: u64,
     pub text: String,
-    /// Why `text` is not what the file has. It is then empty.
+    /// Why the line could not be read, in which case `text` is empty.
     pub problem: Option<String>,
 }
 
@@ -29,13 +29,13 @@ pub struct Lines {
     unread: VecDeque<Line>,
 }
 
-/// False for standard input and for pipes.
+/// Whether the path can be read twice, unlike standard input and pipes.
 pub fn is_rereadable(path: &Path) -> bool {
     path != "-" && path.is_file()
 }
 
 impl Lines {
-    /// `-` is standard input. A byte-order mark outranks `encoding`, which is otherwise UTF-8.
+    /// Opens a file, or standard input for `-`. A byte-order mark overrides `encoding`, which defaults to UTF-8.
     pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, InputError> {
         let (name, source): (String, Box<dyn Read + Send>) = if path == "-" {
             ("standard input".to_owned(), Box::new(io::stdin()))
@@ -43,7 +43,7 @@ impl Lines {
             let file = File::open(path).map_err(|error| InputError(format!("{}: {error}", path.display())))?;
             (path.display().to_string(), Box::new(file))
         };
-        // UTF-8 passes as it is, so that bad bytes are reported and not replaced.
+        // UTF-8 is passed through, so that invalid bytes are reported and not replaced.
         let decoded = DecodeReaderBytesBuilder::new()
             .encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8))
             .bom_override(true)
@@ -71,12 +71,12 @@ impl Lines {
         lines.rev().for_each(|line| self.unread.push_front(line));
     }
 
-    /// The next line, unless it has a problem.
+    /// Reads the next line. An invalid line is an error.
     pub fn next_text(&mut self) -> Result<Option<Line>, InputError> {
         self.next_line().and_then(|line| self.reject_invalid(line))
     }
 
-    /// The same, past empty lines.
+    /// Like [`Self::next_text`], but skips blank lines.
     pub fn next_nonblank(&mut self) -> Result<Option<Line>, InputError> {
         self.next_nonblank_or_invalid().and_then(|line| self.reject_invalid(line))
     }
@@ -112,7 +112,7 @@ impl Lines {
         Ok(Some(Line { number: self.count, text, problem }))
     }
 
-    /// Of a line that is too long, only one byte too many is kept.
+    /// Reads one line. An overlong line is truncated to one byte over the limit.
     fn read_bytes(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
         loop {
@@ -148,7 +148,7 @@ fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
             "it holds a NUL, so it is not text; if it is UTF-16, add --encoding utf-16le or utf-16be".to_owned()
         );
     }
-    // Joining files leaves their marks inside.
+    // Concatenated files have byte-order marks in the middle.
     let marks = bytes.chunks(MARK.len()).take_while(|&chunk| chunk == MARK).count();
     bytes.drain(..marks * MARK.len());
     String::from_utf8(bytes).map_err(|_| {

@@ -1,4 +1,4 @@
-//! Files of many texts, read and written a record at a time.
+//! Reads and writes the commands' data files (plain text, CSV, TSV and JSON Lines) one record at a time.
 
 mod header;
 mod input;

@@ -1,4 +1,4 @@
-//! Rows as CSV or JSON Lines.
+//! Writes rows as CSV, TSV or JSON Lines.
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
@@ -17,7 +17,7 @@ pub enum OutputFormat {
 #[derive(Clone, Serialize)]
 #[serde(untagged)]
 pub enum Field<'a> {
-    /// From the input, where it may have been a number.
+    /// A cell copied from the input.
     Kept(&'a Cell),
     Text(Cow<'a, str>),
     Count(usize),
@@ -36,12 +36,12 @@ impl Field<'_> {
     }
 }
 
-/// With a decimal point or comma.
+/// Whether the text is a number, with a decimal point or a decimal comma.
 fn is_number(text: &str) -> bool {
     text.trim().replacen(',', ".", 1).parse::<f64>().is_ok_and(f64::is_finite)
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+/// Prevents CSV injection: a spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 fn escape_formula(text: &str) -> Cow<'_, str> {
     if text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) {
         format!("'{text}").into()
@@ -86,7 +86,7 @@ impl Output {
                         .try_for_each(|field| writer.write_field(&*field.for_spreadsheet()))?;
                     writer.write_record(None::<&[u8]>)
                 };
-                // The library's own conversion hides the kind, and a closed pipe must be known as one.
+                // `csv`'s own conversion loses the error's kind, which is needed to recognise a closed pipe.
                 write().map_err(|error| match error.kind() {
                     csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
                     _ => error.into(),

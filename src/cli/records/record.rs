@@ -1,14 +1,13 @@
-//! One text with what came beside it.
+//! A record is one text to score, with the other cells of its row.
 
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-/// The most columns in a file.
 pub const MAX_COLUMNS: usize = 4096;
 
-/// What is wrong with a file, with its name and the line.
+/// An error in an input file, with the file's name and any line number.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct InputError(pub(super) String);
@@ -35,11 +34,11 @@ impl Cell {
 pub struct Record {
     pub line: u64,
     pub names: Arc<[String]>,
-    /// One for each name.
+    /// The cells, one for each name.
     pub cells: Vec<Cell>,
     pub text_column: usize,
     pub(super) context_column: Option<usize>,
-    /// Why its reader suspects that it is not what the file meant.
+    /// A warning from the reader that the record may have been misread.
     pub(super) doubt: Option<&'static str>,
 }
 
@@ -52,7 +51,7 @@ impl Record {
         self.context_column.map(|column| self.cells[column].text())
     }
 
-    /// Takes white space from around the text and its context.
+    /// Trims white space from the text and its context.
     pub(super) fn trim(&mut self) {
         for column in self.context_column.into_iter().chain([self.text_column]) {
             if let Cell::Text(text) = &mut self.cells[column] {
@@ -61,7 +60,7 @@ impl Record {
         }
     }
 
-    /// Anything about it that would change its scores unnoticed.
+    /// Describes anything in the record that could change its scores without the user noticing.
     pub fn warning(&self) -> Option<&'static str> {
         let is_placeholder = matches!(self.text(), "NA" | "NaN" | "#N/A" | "#NAME?" | "#REF!" | "#VALUE!");
         let hidden = |character| match character {
@@ -84,7 +83,7 @@ impl Record {
     }
 }
 
-/// The names of the columns to read.
+/// The values of `--column` and `--context-column`.
 #[derive(Clone)]
 pub struct WantedColumns {
     pub text: Option<String>,
@@ -92,7 +91,7 @@ pub struct WantedColumns {
 }
 
 impl WantedColumns {
-    /// In order of preference.
+    /// The names that the text's column may have, in order of preference.
     fn text_names(&self) -> Vec<&str> {
         self.text.as_deref().map_or(vec!["text", "sentence"], |name| vec![name])
     }
@@ -101,7 +100,7 @@ impl WantedColumns {
         self.text_names().iter().any(|wanted| names.iter().any(|name| alike(name, wanted)))
     }
 
-    /// The places of the text and of its context.
+    /// Finds the column indices of the text and of its context.
     pub fn find(&self, names: &[String]) -> Result<(usize, Option<usize>), String> {
         let context = self.context.as_deref().map(|name| find(names, &[name], "--context-column"));
         match (find(names, &self.text_names(), "--column")?, context.transpose()?) {

@@ -1,4 +1,6 @@
-//! One row of CSV or TSV as cells, with its quoting checked.
+//! Splits one row of CSV or TSV into cells, and checks its quoting.
+//!
+//! The `csv` crate does the parsing. It and `csv-core` accept any quoting by design, so the check is ours.
 
 use std::io::Cursor;
 
@@ -30,7 +32,7 @@ impl Splitter {
         let mut record = csv::StringRecord::new();
         let rewound = self.reader.seek_raw(std::io::SeekFrom::Start(0), csv::Position::new());
         rewound.and_then(|()| self.reader.read_record(&mut record)).expect("the row is UTF-8, and in memory");
-        // The parser forgives any quoting, and would drop the marks of `"Yes," she said` or swallow the next rows.
+        // Unchecked, `"Yes," she said` would lose its quotes, and an unclosed quote would swallow the next rows.
         let mut rest = row;
         for cell in record.iter().filter(|_| self.quoting) {
             rest = match rest.strip_prefix('"').map(|inside| inside.strip_prefix(&cell.replace('"', "\"\""))) {
@@ -45,7 +47,7 @@ impl Splitter {
     }
 }
 
-/// How many cells there are without the empty ones at the end.
+/// The number of cells, not counting trailing empty ones.
 pub fn filled(cells: &[String]) -> usize {
     cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
 }

@@ -1,4 +1,4 @@
-//! The rows of CSV and TSV, as spreadsheets save them.
+//! Reads the rows of CSV and TSV, as spreadsheets save them.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ impl Table {
             let (line, width) = (first.number, self.names.len());
             let mut cells = self.read_row(first, lines)?;
             let count = filled(&cells);
-            // Joining files repeats their header.
+            // Concatenated files repeat their header.
             if count == 0 || width > 1 && cells[..count] == self.header.cells {
                 continue;
             }

@@ -1,4 +1,4 @@
-//! `gpt2-server score`
+//! `gpt2-server score` computes the surprisal of each text in a file.
 
 mod sheet;
 
@@ -88,7 +88,7 @@ impl Method {
 }
 
 struct Text {
-    /// From 1, among the file's texts.
+    /// The text's number in the file, from 1.
     row: usize,
     record: Record,
     method: Method,
@@ -118,7 +118,7 @@ impl Score {
         let name = input.name().to_owned();
         tracing::info!("reading {name} as {}", input.description());
         self.local.run(async |service| {
-            // A flag that no text could satisfy is found before the output is overwritten.
+            // Scoring an empty text validates the flags before the output is overwritten.
             service.score(service.admit_text(0)?, self.method.scoring("", None, self.by)).await.map_err(refusal)?;
             let mut out = files::create(output)?;
             out.write_all(if self.bom { "\u{feff}" } else { "" }.as_bytes())?;
@@ -179,7 +179,7 @@ impl Score {
         }
     }
 
-    /// Reads a file through, so that an error in it shows now and not after hours of scoring.
+    /// Reads the file once to count its texts and collect its columns, so that errors show before any scoring.
     fn survey(&self, format: OutputFormat) -> Result<(Option<u64>, Columns), Error> {
         let mut columns = Columns::default();
         if !is_rereadable(&self.file) {

@@ -1,4 +1,4 @@
-//! The columns of the results: the row's number, the input's own columns, and the measures.
+//! Writes `score`'s results. Each row has the text's number, the input's own columns, and the measures.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -10,7 +10,7 @@ use crate::service::{Piece, TextScore, bits};
 use crate::text::Vocabulary;
 
 const ROW: &str = "row";
-/// For all the names of the input's columns.
+/// The limit on the total length of the input's column names.
 const MAX_NAME_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -30,12 +30,12 @@ impl Level {
         }
     }
 
-    /// The input's columns that the results keep, each under a name of its own. Beside each word, the whole text would
-    /// make the results grow with the square of its length.
+    /// The index and a unique output name for each input column that the results keep. Only totals keep the text:
+    /// repeating it for each word would make the output quadratic in its length.
     fn kept(self, record: &Record) -> Vec<(usize, String)> {
         let mut taken: HashSet<String> =
             [&ROW].into_iter().chain(self.measures()).map(|&name| name.to_owned()).collect();
-        // The search for a repeated name's number goes on from where it last ended, which keeps this linear.
+        // Numbering a repeated name resumes from its last number, which keeps this linear.
         let (mut kept, mut last_numbers) = (Vec::new(), HashMap::new());
         for (column, name) in record.names.iter().enumerate() {
             if self == Self::Totals || column != record.text_column {
@@ -53,7 +53,7 @@ impl Level {
     }
 }
 
-/// The kept columns of all records. Those of JSON Lines may differ from line to line.
+/// The union of all records' kept columns, which in JSON Lines may differ from line to line.
 #[derive(Default)]
 pub struct Columns {
     names: Vec<String>,
@@ -94,7 +94,7 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    /// If `columns` is empty, the first record's are taken.
+    /// If `columns` is empty, the first record decides them.
     pub fn new(output: Output, level: Level, columns: Columns) -> Self {
         Self { output, level, columns, started: false }
     }
