@@ -61,7 +61,7 @@ impl Checkpoint {
             tracing::info!("{} has no tokenizer, so GPT-2's is used", located.name);
             text.tokenizer = fetch(locate::GPT2).map(Some).map_err(|error| {
                 file.error(format!(
-                    "it has no tokenizer, and GPT-2's is not at hand ({error}); name one with --tokenizer"
+                    "it has no tokenizer, and GPT-2's could not be fetched ({error}); name one with --tokenizer"
                 ))
             });
         }

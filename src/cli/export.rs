@@ -66,7 +66,7 @@ fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: 
         return Ok(std::fs::rename(draft, folder)?);
     }
     if folder.read_dir()?.count() > 1 {
-        return Err(io::Error::other("something else has been put there meanwhile").into());
+        return Err(io::Error::other("other files appeared in it during the export").into());
     }
     // The weights come last: until they are there, nothing takes the folder for a model.
     let mut names = settings.iter().map(|(name, _)| *name).chain([SAFETENSORS]);

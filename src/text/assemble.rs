@@ -130,5 +130,5 @@ fn without_panic<T>(build: impl FnOnce() -> Result<T>) -> Result<T> {
     EXPECTED.set(true);
     let built = panic::catch_unwind(panic::AssertUnwindSafe(build));
     EXPECTED.set(false);
-    built.unwrap_or_else(|_| Err("its parts do not fit together".into()))
+    built.unwrap_or_else(|_| Err("its vocabulary, merges and settings are inconsistent".into()))
 }

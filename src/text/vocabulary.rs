@@ -75,7 +75,7 @@ impl Vocabulary {
         let spell = |id: u32| -> Option<Vec<u8>> {
             let entry = added.get(&id).map(|token| token.content.clone()).or_else(|| tokenizer.id_to_token(id))?;
             Some(match &spelling {
-                // An added token is stored as plain text, but one such as `é` shares the id of the byte that it spells.
+                // An added token is plain text, but one such as `é` shares the id of the byte that it spells.
                 Spelling::Bytes if !added.contains_key(&id) || entry.chars().count() == 1 => {
                     let decoded: Option<_> = entry.chars().map(|character| byte_of.get(&character).copied()).collect();
                     decoded.unwrap_or(entry.into_bytes())

@@ -25,7 +25,7 @@ impl<R: Read> Read for Headers<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         self.ran_out.set(count == 0 && !buffer.is_empty());
-        self.bytes_left = self.bytes_left.checked_sub(count).ok_or_else(|| io::Error::other("endless headers"))?;
+        self.bytes_left = self.bytes_left.checked_sub(count).ok_or_else(|| io::Error::other("oversized headers"))?;
         Ok(count)
     }
 }

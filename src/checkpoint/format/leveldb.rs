@@ -38,7 +38,7 @@ fn take<'a>(bytes: &mut &'a [u8], count: usize) -> Parsed<&'a [u8]> {
 }
 
 fn spend(budget: &mut usize, bytes: usize) -> Parsed<()> {
-    *budget = budget.checked_sub(bytes).ok_or_else(|| damaged("it lists too much to be an index"))?;
+    *budget = budget.checked_sub(bytes).ok_or_else(|| damaged("its entries are too large for an index"))?;
     Ok(())
 }
 
@@ -64,7 +64,7 @@ fn section<'a>(mut table: &'a [u8], mut handle: &[u8], budget: &mut usize) -> Pa
     while !rest.is_empty() {
         let (shared, added, value_bytes) = (varint(&mut rest)?, varint(&mut rest)?, varint(&mut rest)?);
         if shared > key.len() {
-            return Err(damaged("a key shares more than the one before it has"));
+            return Err(damaged("a key's shared prefix is longer than the previous key"));
         }
         key.truncate(shared);
         key.extend(take(&mut rest, added)?);

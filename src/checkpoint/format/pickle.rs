@@ -210,7 +210,7 @@ impl Machine {
     }
 
     fn top(&self) -> Parsed<Id> {
-        self.stack.last().copied().ok_or_else(|| damaged("its pickle uses an object that it never made"))
+        self.stack.last().copied().ok_or_else(|| damaged("its pickle reads from an empty stack"))
     }
 
     fn pop(&mut self) -> Parsed<Id> {
@@ -219,7 +219,7 @@ impl Machine {
 
     fn pop_from(&mut self, start: Option<usize>) -> Parsed<Vec<Id>> {
         let start = start.filter(|&start| start <= self.stack.len());
-        Ok(self.stack.split_off(start.ok_or_else(|| damaged("its pickle uses objects that it never made"))?))
+        Ok(self.stack.split_off(start.ok_or_else(|| damaged("its pickle pops more objects than its stack holds"))?))
     }
 
     fn pop_many(&mut self, count: usize) -> Parsed<Vec<Id>> {
@@ -245,7 +245,7 @@ impl Machine {
     }
 
     fn recall(&mut self, key: u64) -> Parsed<()> {
-        let id = self.memo.get(&key).ok_or_else(|| damaged("its pickle recalls an object that it never stored"))?;
+        let id = self.memo.get(&key).ok_or_else(|| damaged("its pickle refers to a missing memo entry"))?;
         self.stack.push(*id);
         Ok(())
     }
@@ -259,7 +259,7 @@ fn line(fields: &mut Fields<impl Read>) -> Parsed<String> {
             [byte] => bytes.push(byte),
         }
     }
-    Err(damaged("its pickle has an endless name"))
+    Err(damaged("its pickle has a name that is too long"))
 }
 
 /// Decodes a little-endian two's-complement integer of up to eight bytes.

@@ -30,7 +30,7 @@ pub struct Batch {
     /// Requests in OpenAI's batch format; - is standard input
     file: PathBuf,
 
-    /// Where to write the results; if an earlier run began the file, this one goes on [default: standard output]
+    /// Where to write the results; an existing file is resumed [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 

@@ -67,7 +67,7 @@ pub struct InputOptions {
     #[arg(long)]
     no_quoting: bool,
 
-    /// Score white space around a text too, as in JSON Lines; it is otherwise taken off
+    /// Keep the white space around each text, as JSON Lines always does
     #[arg(long)]
     no_trim: bool,
 

@@ -29,7 +29,7 @@ pub struct Score {
     /// Plain text, CSV, TSV or JSON Lines; - is standard input
     file: PathBuf,
 
-    /// What each row of the results is about
+    /// Write a row for each token, each word or each text
     #[arg(long, default_value = "words", ignore_case = true)]
     by: Level,
 
@@ -56,7 +56,7 @@ pub struct Score {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Scoring")]
 struct Method {
-    /// Begin each text with the document-start token, so that its first word has a score too
+    /// Begin each text with the BOS token, so that its first word is scored too
     #[arg(long, value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set)]
     add_bos: bool,
 
@@ -64,7 +64,7 @@ struct Method {
     #[arg(long)]
     bow_correction: bool,
 
-    /// How far each window of a text longer than the context moves [default: half the context]
+    /// The sliding window's stride, for a text longer than the context [default: half the context]
     #[arg(long, value_name = "TOKENS")]
     stride: Option<usize>,
 
