@@ -119,7 +119,6 @@ impl Checkpoint {
         Ok(values)
     }
 
-    /// An error that names a tensor and its file.
     pub fn error(&self, name: &str, problem: impl Display) -> CheckpointError {
         self.stored(name).blob.error(format!("tensor {name} {problem}"))
     }

@@ -10,7 +10,7 @@ use candle_core::quantized::GgmlDType;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::format::{BlobReader, Encoding, ParseError, Result, Stored};
+use super::format::{BlobReader, Encoding, ParseError, Parsed, Result, Stored};
 
 const _: () = assert!(cfg!(target_endian = "little"), "weights are read as they lie");
 
@@ -42,12 +42,7 @@ impl Reader {
     }
 }
 
-fn read_from(
-    file: &mut BlobReader,
-    tensor: &Stored,
-    start: usize,
-    out: &mut [f32],
-) -> std::result::Result<(), ParseError> {
+fn read_from(file: &mut BlobReader, tensor: &Stored, start: usize, out: &mut [f32]) -> Parsed<()> {
     let (group_elements, group_bytes) = tensor.encoding.group();
     assert!(start.is_multiple_of(group_elements) && out.len().is_multiple_of(group_elements));
     let bytes_of = |elements: usize| elements / group_elements * group_bytes;
@@ -78,7 +73,7 @@ fn read_from(
     Ok(())
 }
 
-fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> std::result::Result<(), ParseError> {
+fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> Parsed<()> {
     let undecodable = || ParseError::Refused(format!("{name} cannot be decoded; quantise the model to Q8_0"));
     let dtype = match name {
         "Q4_0" => GgmlDType::Q4_0,

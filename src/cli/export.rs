@@ -14,7 +14,7 @@ use crate::checkpoint::{
 };
 use crate::text::Tokenizer;
 
-/// An embedding table is copied this many rows at a time.
+/// Embedding tables are copied in pieces of this many rows.
 const PIECE_ROWS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]

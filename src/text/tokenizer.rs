@@ -111,7 +111,6 @@ impl Tokenizer {
         (self.start_token, self.end_tokens) = (start, ends);
     }
 
-    /// Serialises the tokenizer as a `tokenizer.json`.
     pub fn to_json(&self) -> tokenizers::Result<String> {
         let mut inner = self.inner.clone();
         change_bpe(&mut inner, |bpe| drop(bpe.unk_token.take_if(|token| token == NO_SUCH_TOKEN)));

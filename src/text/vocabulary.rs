@@ -56,7 +56,7 @@ pub struct Vocabulary {
     bytes: Vec<u8>,
     /// Token `id` is `bytes[bounds[id]..bounds[id + 1]]`.
     bounds: Vec<u32>,
-    /// The ids of the special tokens, sorted.
+    /// Sorted, for binary search.
     special: Vec<u32>,
     /// The sorted ids of tokens with the same bytes as an earlier token, such as WordPiece's `##.` after `.`.
     repeated: Vec<u32>,

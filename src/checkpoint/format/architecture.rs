@@ -16,16 +16,24 @@ pub enum Activation {
     Silu,
 }
 
+/// transformers' names for each activation, the usual one first.
+pub const ACTIVATIONS: [(&str, Activation); 11] = [
+    ("gelu_new", Activation::GeluTanh),
+    ("gelu_fast", Activation::GeluTanh),
+    ("gelu_pytorch_tanh", Activation::GeluTanh),
+    ("gelu_python_tanh", Activation::GeluTanh),
+    ("gelu_accurate", Activation::GeluTanh),
+    ("gelu", Activation::GeluErf),
+    ("gelu_python", Activation::GeluErf),
+    ("quick_gelu", Activation::QuickGelu),
+    ("relu", Activation::Relu),
+    ("silu", Activation::Silu),
+    ("swish", Activation::Silu),
+];
+
 impl Activation {
-    /// The activation's name in transformers.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::GeluTanh => "gelu_new",
-            Self::GeluErf => "gelu",
-            Self::QuickGelu => "quick_gelu",
-            Self::Relu => "relu",
-            Self::Silu => "silu",
-        }
+        ACTIVATIONS.iter().find(|(_, activation)| *activation == self).expect("every activation is listed").0
     }
 }
 
@@ -85,7 +93,6 @@ impl Architecture {
         std::array::from_fn(|index| (LINEARS[index], shapes[index].0, shapes[index].1))
     }
 
-    /// Every tensor's name and shape.
     pub fn tensors(&self) -> Vec<(String, Vec<usize>)> {
         let mut tensors = vec![
             (TOKEN_TABLE.to_owned(), vec![self.vocab, self.width]),

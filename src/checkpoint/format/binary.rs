@@ -11,7 +11,6 @@ pub struct Fields<R> {
 }
 
 impl<R: Read> Fields<R> {
-    /// Reads no more than `limit` bytes.
     pub fn new(input: R, limit: u64) -> Self {
         Self { input, position: 0, limit }
     }
@@ -35,7 +34,6 @@ impl<R: Read> Fields<R> {
         Ok(bytes)
     }
 
-    /// Reads an unsigned integer of `N` bytes.
     pub fn unsigned<const N: usize>(&mut self) -> Parsed<u64> {
         Ok(self.array::<N>()?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }

@@ -17,9 +17,9 @@ const MAX_SETTINGS_BYTES: u64 = 8 << 20;
 /// Reads a blob, with positions relative to its start.
 pub type BlobReader = Take<Cursor>;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone)]
 pub struct Blob {
-    /// The name in messages. An archive's member is named as if the archive were a folder.
+    /// Identifies the blob. An archive's member is named as if the archive were a folder.
     pub path: Arc<Path>,
     pub length: u64,
     container: Arc<Handle>,

@@ -12,7 +12,6 @@ use super::blob::Blob;
 use super::error::{CheckpointError, Result, quoted};
 use super::handle::Handles;
 
-/// The most entries of a folder or an archive that are examined.
 const MAX_ENTRIES: usize = 10_000;
 const LFS_POINTER_START: &[u8] = b"version https://git-lfs";
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::architecture::{Activation, Architecture};
+use super::architecture::{ACTIVATIONS, Architecture};
 use super::blob::Blob;
 use super::error::{Result, quoted};
 use super::folder::{Folder, stays_inside};
@@ -21,20 +21,6 @@ pub const SAFETENSORS: &str = "model.safetensors";
 /// The names that the weights' file may have, in order of preference.
 pub const WEIGHTS: [&str; 4] =
     [SAFETENSORS, "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
-
-const ACTIVATIONS: [(&str, Activation); 11] = [
-    ("gelu_new", Activation::GeluTanh),
-    ("gelu_fast", Activation::GeluTanh),
-    ("gelu_pytorch_tanh", Activation::GeluTanh),
-    ("gelu_python_tanh", Activation::GeluTanh),
-    ("gelu_accurate", Activation::GeluTanh),
-    ("gelu", Activation::GeluErf),
-    ("gelu_python", Activation::GeluErf),
-    ("quick_gelu", Activation::QuickGelu),
-    ("relu", Activation::Relu),
-    ("silu", Activation::Silu),
-    ("swish", Activation::Silu),
-];
 
 /// transformers' generic config keys, which override GPT-2's own.
 const ALIASES: [(&str, &str); 4] = [

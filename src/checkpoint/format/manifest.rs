@@ -1,6 +1,6 @@
 //! The manifest that every format's reader returns, and its validation.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom};
 
 use super::architecture::{Architecture, POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
@@ -80,9 +80,9 @@ impl Manifest {
             )));
         }
         // Tensors that share bytes would let a small file ask for any amount of memory.
-        let files: HashSet<&Blob> = tensors.values().map(|tensor| &tensor.blob).collect();
+        let lengths: HashMap<_, _> = tensors.values().map(|tensor| (&tensor.blob.path, tensor.blob.length)).collect();
         let apart = tensors.iter().filter(|(name, _)| *name != UNTIED_HEAD).map(|(_, tensor)| tensor.bytes());
-        if apart.sum::<u64>() > files.iter().map(|file| file.length).sum() {
+        if apart.sum::<u64>() > lengths.values().sum() {
             return Err(file.error(damaged("its tensors overlap")));
         }
         Ok(Self { format, file, architecture, tensors, text })
@@ -108,7 +108,7 @@ fn same_values(first: &Stored, second: &Stored) -> Result<bool> {
     let comparable = (&first.encoding, &first.shape, first.transposed)
         == (&second.encoding, &second.shape, second.transposed)
         && [first, second].iter().all(|tensor| tensor.end() <= tensor.blob.length);
-    if !comparable || first == second {
+    if !comparable || (&first.blob.path, first.offset) == (&second.blob.path, second.offset) {
         return Ok(comparable);
     }
     const PIECE_BYTES: usize = 1 << 16;

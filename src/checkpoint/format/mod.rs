@@ -40,7 +40,7 @@ pub use architecture::{Activation, Architecture, POSITION_TABLE, TOKEN_TABLE, UN
 pub use blob::BlobReader;
 pub use definition::Definition;
 pub use detect::{open, open_tokenizer};
-pub use error::{CheckpointError, ParseError, Result, quoted};
+pub use error::{CheckpointError, ParseError, Parsed, Result, quoted};
 pub use folder::{Folder, stays_inside};
 #[cfg(test)]
 pub use gguf_header::Header as GgufHeader;

@@ -100,13 +100,11 @@ impl<'a> Object<'a> {
         if let Node::Persistent(id) = self.nodes[self.id] { Some(self.at(id)) } else { None }
     }
 
-    /// A sequence's items. Any other object has none.
     pub fn items(self) -> impl ExactSizeIterator<Item = Self> {
         let ids = if let Node::Sequence(ids) = &self.nodes[self.id] { ids.as_slice() } else { &[] };
         ids.iter().map(move |&id| self.at(id))
     }
 
-    /// A dictionary's entries. Any other object has none.
     pub fn entries(self) -> impl Iterator<Item = (Self, Self)> {
         let ids = if let Node::Dict(ids) = &self.nodes[self.id] { ids.as_slice() } else { &[] };
         ids.as_chunks().0.iter().map(move |&[key, value]| (self.at(key), self.at(value)))

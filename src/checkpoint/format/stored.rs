@@ -53,7 +53,7 @@ impl Encoding {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Stored {
     pub blob: Blob,
     pub offset: u64,
@@ -81,7 +81,6 @@ impl Stored {
         self.offset.saturating_add(self.bytes())
     }
 
-    /// Transposes the shape without moving any bytes.
     pub fn transpose(&mut self) {
         self.shape.reverse();
         self.transposed = !self.transposed;

@@ -59,7 +59,6 @@ impl Repository {
         let _ = create_parent(&path).and_then(|_| File::create_new(&path));
     }
 
-    /// Takes a blob's lock, and makes its folder.
     pub fn lock(&self, etag: &str, subject: &str) -> Outcome<Option<Lock>> {
         let (blob, path) = (self.blob(etag), self.locks.join(format!("{etag}.lock")));
         create_parent(&blob).map_err(|error| Failure::disk(&self.folder, error))?;

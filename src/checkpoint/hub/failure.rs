@@ -12,7 +12,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 pub struct Failure {
     /// The cause and the remedy.
     pub problem: String,
-    /// How many retries this failure allows.
     pub retries: u32,
     /// The server's `Retry-After`, or zero.
     pub retry_after: Duration,

@@ -21,7 +21,6 @@ type Get<'a> = &'a mut dyn FnMut(&str) -> Result<Option<PathBuf>>;
 pub struct Gathered {
     /// The weights or the named file, or the folder if only a tokenizer was wanted.
     pub path: PathBuf,
-    /// The folder of the tokenizer's files.
     pub tokenizer: Option<PathBuf>,
 }
 

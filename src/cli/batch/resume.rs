@@ -17,7 +17,6 @@ pub struct Tally {
     pub failures: u64,
 }
 
-/// Opens the output file under an exclusive lock.
 pub fn open(path: &Path) -> Result<File, Error> {
     let fail = |problem: &dyn std::fmt::Display| format!("{}: {problem}", path.display());
     let file = File::options().read(true).write(true).create(true).truncate(false).open(path);

@@ -20,7 +20,6 @@ pub enum Format {
 }
 
 impl Format {
-    /// The format that a file's extension implies.
     pub fn of(path: &Path) -> Option<Self> {
         match &*path.extension()?.to_string_lossy().to_lowercase() {
             "csv" => Some(Self::Csv),

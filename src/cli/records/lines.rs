@@ -66,7 +66,6 @@ impl Lines {
         InputError(format!("{}, line {line}: {problem}", self.name))
     }
 
-    /// Puts lines back, to be read again in the same order.
     pub fn unread(&mut self, lines: impl DoubleEndedIterator<Item = Line>) {
         lines.rev().for_each(|line| self.unread.push_front(line));
     }

@@ -50,27 +50,25 @@ fn escape_formula(text: &str) -> Cow<'_, str> {
     }
 }
 
-enum Writer {
+pub enum Output {
     Table(Box<csv::Writer<Box<dyn Write>>>),
     JsonLines(BufWriter<Box<dyn Write>>),
 }
 
-pub struct Output(Writer);
-
 impl Output {
     pub fn new(format: OutputFormat, out: Box<dyn Write>) -> Self {
         let table =
-            |delimiter, out| Writer::Table(Box::new(csv::WriterBuilder::new().delimiter(delimiter).from_writer(out)));
-        Self(match format {
+            |delimiter, out| Self::Table(Box::new(csv::WriterBuilder::new().delimiter(delimiter).from_writer(out)));
+        match format {
             OutputFormat::Csv => table(b',', out),
             OutputFormat::Tsv => table(b'\t', out),
-            OutputFormat::Jsonl => Writer::JsonLines(BufWriter::new(out)),
-        })
+            OutputFormat::Jsonl => Self::JsonLines(BufWriter::new(out)),
+        }
     }
 
     /// Whether every row must have the header's columns.
     pub fn has_header(&self) -> bool {
-        matches!(self.0, Writer::Table(_))
+        matches!(self, Self::Table(_))
     }
 
     pub fn header<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> io::Result<()> {
@@ -78,21 +76,16 @@ impl Output {
     }
 
     pub fn row<'a>(&mut self, fields: impl Iterator<Item = (&'a str, Field<'a>)>) -> io::Result<()> {
-        match &mut self.0 {
-            Writer::Table(writer) => {
-                let write = || {
-                    fields
-                        .map(|(_, field)| field)
-                        .try_for_each(|field| writer.write_field(&*field.for_spreadsheet()))?;
-                    writer.write_record(None::<&[u8]>)
-                };
+        match self {
+            Self::Table(writer) => {
+                let cells = fields.map(|(_, field)| field.for_spreadsheet().into_owned());
                 // `csv`'s own conversion loses the error's kind, which is needed to recognise a closed pipe.
-                write().map_err(|error| match error.kind() {
+                writer.write_record(cells).map_err(|error| match error.kind() {
                     csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
                     _ => error.into(),
                 })
             }
-            Writer::JsonLines(out) => {
+            Self::JsonLines(out) => {
                 serde_json::Serializer::new(&mut *out).collect_map(fields)?;
                 writeln!(out)
             }
@@ -100,9 +93,9 @@ impl Output {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        match &mut self.0 {
-            Writer::Table(writer) => writer.flush(),
-            Writer::JsonLines(out) => out.flush(),
+        match self {
+            Self::Table(writer) => writer.flush(),
+            Self::JsonLines(out) => out.flush(),
         }
     }
 }

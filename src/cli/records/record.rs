@@ -34,7 +34,6 @@ impl Cell {
 pub struct Record {
     pub line: u64,
     pub names: Arc<[String]>,
-    /// The cells, one for each name.
     pub cells: Vec<Cell>,
     pub text_column: usize,
     pub(super) context_column: Option<usize>,
@@ -51,7 +50,6 @@ impl Record {
         self.context_column.map(|column| self.cells[column].text())
     }
 
-    /// Trims white space from the text and its context.
     pub(super) fn trim(&mut self) {
         for column in self.context_column.into_iter().chain([self.text_column]) {
             if let Cell::Text(text) = &mut self.cells[column] {

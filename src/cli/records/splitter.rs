@@ -47,7 +47,7 @@ impl Splitter {
     }
 }
 
-/// The number of cells, not counting trailing empty ones.
+/// Counts the cells up to the last non-empty one.
 pub fn filled(cells: &[String]) -> usize {
     cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
 }
