@@ -10,11 +10,11 @@ use candle_core::quantized::GgmlDType;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::format::{Encoding, Fault, Input, Result, Stored};
+use super::format::{BlobReader, Encoding, ParseError, Parsed, Result, Stored};
 
 const _: () = assert!(cfg!(target_endian = "little"), "weights are read as they lie");
 
-/// Small enough to stay in cache while it is converted, and a whole number of any block.
+/// A piece stays in the CPU's cache while it is converted, and holds a whole number of any quantisation group.
 const PIECE_ELEMENTS: usize = 16 * 1024;
 
 /// The values that the four bits of GGUF's IQ4 formats stand for.
@@ -22,8 +22,8 @@ const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 2
 
 #[derive(Default)]
 pub struct Reader {
-    /// One at a time, however many shards there are.
-    open: Option<(Arc<Path>, Input)>,
+    /// The file last read. Only one is kept, however many shards there are.
+    open: Option<(Arc<Path>, BlobReader)>,
 }
 
 impl Reader {
@@ -42,15 +42,15 @@ impl Reader {
     }
 }
 
-fn read_from(file: &mut Input, tensor: &Stored, start: usize, out: &mut [f32]) -> std::result::Result<(), Fault> {
-    let (block_elements, block_bytes) = tensor.encoding.block();
-    assert!(start.is_multiple_of(block_elements) && out.len().is_multiple_of(block_elements));
-    let bytes_of = |elements: usize| elements / block_elements * block_bytes;
+fn read_from(file: &mut BlobReader, tensor: &Stored, start: usize, out: &mut [f32]) -> Parsed<()> {
+    let (group_elements, group_bytes) = tensor.encoding.group();
+    assert!(start.is_multiple_of(group_elements) && out.len().is_multiple_of(group_elements));
+    let bytes_of = |elements: usize| elements / group_elements * group_bytes;
     file.seek(SeekFrom::Start(tensor.offset + bytes_of(start) as u64))?;
     if tensor.encoding == Encoding::F32 {
         return Ok(file.read_exact(bytemuck::cast_slice_mut(out))?);
     }
-    // Of words, so that it is aligned for every encoding.
+    // The buffer is of `u64`, so that it is aligned for every encoding.
     let mut buffer = vec![0u64; bytes_of(out.len().min(PIECE_ELEMENTS)).div_ceil(8)];
     for piece in out.chunks_mut(PIECE_ELEMENTS) {
         let bytes = &mut bytemuck::cast_slice_mut(&mut buffer)[..bytes_of(piece.len())];
@@ -73,8 +73,8 @@ fn read_from(file: &mut Input, tensor: &Stored, start: usize, out: &mut [f32]) -
     Ok(())
 }
 
-fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> std::result::Result<(), Fault> {
-    let undecodable = || Fault::Refused(format!("{name} cannot be decoded; quantise the model to Q8_0"));
+fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> Parsed<()> {
+    let undecodable = || ParseError::Refused(format!("{name} cannot be decoded; quantise the model to Q8_0"));
     let dtype = match name {
         "Q4_0" => GgmlDType::Q4_0,
         "Q4_1" => GgmlDType::Q4_1,
@@ -88,11 +88,11 @@ fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> std::result::Result<
         "Q6_K" => GgmlDType::Q6K,
         // candle lacks these two.
         "IQ4_NL" => {
-            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(block, out)| iq4_nl(block, out));
+            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(group, out)| iq4_nl(group, out));
             return Ok(());
         }
         "IQ4_XS" => {
-            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(block, out)| iq4_xs(block, out));
+            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(group, out)| iq4_xs(group, out));
             return Ok(());
         }
         _ => return Err(undecodable()),
@@ -104,22 +104,22 @@ fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> std::result::Result<
     Ok(())
 }
 
-/// The low halves of 16 bytes are the first 16 weights, and the high halves the rest.
+/// The low nibbles of 16 bytes are the first 16 weights, and the high nibbles are the rest.
 fn iq4_levels(scale: f32, packed: &[u8], out: &mut [f32]) {
     for (index, weight) in out.iter_mut().enumerate() {
         *weight = scale * f32::from(IQ4_LEVELS[usize::from(packed[index % 16] >> (index / 16 * 4) & 15)]);
     }
 }
 
-fn iq4_nl(block: &[u8; 18], out: &mut [f32; 32]) {
-    iq4_levels(f16::from_le_bytes([block[0], block[1]]).to_f32(), &block[2..], out);
+fn iq4_nl(group: &[u8; 18], out: &mut [f32; 32]) {
+    iq4_levels(f16::from_le_bytes([group[0], group[1]]).to_f32(), &group[2..], out);
 }
 
-/// After the block's scale come eight 6-bit factors, as all their high two bits and then all their low four.
-fn iq4_xs(block: &[u8; 136], out: &mut [f32; 256]) {
-    let scale = f16::from_le_bytes([block[0], block[1]]).to_f32();
-    for (group, (packed, out)) in block[8..].chunks(16).zip(out.chunks_mut(32)).enumerate() {
-        let (high, low) = (block[2 + group / 4] >> (group % 4 * 2) & 3, block[4 + group / 2] >> (group % 2 * 4) & 15);
+/// After the group's scale come eight 6-bit factors, as all their high two bits and then all their low four.
+fn iq4_xs(group: &[u8; 136], out: &mut [f32; 256]) {
+    let scale = f16::from_le_bytes([group[0], group[1]]).to_f32();
+    for (part, (packed, out)) in group[8..].chunks(16).zip(out.chunks_mut(32)).enumerate() {
+        let (high, low) = (group[2 + part / 4] >> (part % 4 * 2) & 3, group[4 + part / 2] >> (part % 2 * 4) & 15);
         iq4_levels(scale * (f32::from(high << 4 | low) - 32.0), packed, out);
     }
 }

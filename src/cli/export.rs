@@ -8,15 +8,17 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Value, json};
 
-use crate::checkpoint::{CONFIG, Checkpoint, CheckpointError, GENERATION_CONFIG, UNTIED_HEAD, config_json};
+use crate::checkpoint::{
+    CHAT_TEMPLATE, CONFIG, Checkpoint, CheckpointError, GENERATION_CONFIG, SAFETENSORS, TOKENIZER_CONFIG,
+    TOKENIZER_JSON, UNTIED_HEAD, config_json,
+};
 use crate::text::Tokenizer;
 
-const WEIGHTS: &str = "model.safetensors";
-/// A token table is copied this many rows at a time.
+/// Embedding tables are copied in pieces of this many rows.
 const PIECE_ROWS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum ExportError {
     #[error(transparent)]
     Reading(#[from] CheckpointError),
     #[error(transparent)]
@@ -31,25 +33,25 @@ pub fn check_vacant(folder: &Path) -> Result<(), CheckpointError> {
     Err(CheckpointError::new(folder, "already exists, and nothing is ever overwritten; name a new or empty folder"))
 }
 
-/// The folder appears whole or not at all.
+/// Writes the export atomically: the folder appears whole or not at all.
 pub fn write(checkpoint: &mut Checkpoint, folder: &Path) -> Result<(), CheckpointError> {
     let tokenizer = Tokenizer::load(checkpoint)?;
-    write_and_rename(checkpoint, &tokenizer, folder).map_err(|failure| match failure {
-        Failure::Reading(error) => error,
-        Failure::Writing(error) => CheckpointError::new(folder, format!("cannot be written: {error}")),
+    write_and_rename(checkpoint, &tokenizer, folder).map_err(|error| match error {
+        ExportError::Reading(error) => error,
+        ExportError::Writing(error) => CheckpointError::new(folder, format!("cannot be written: {error}")),
     })
 }
 
-fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: &Path) -> Result<(), Failure> {
-    // A folder that exists may be a mount point or somebody's working folder, so it is filled and not replaced.
+fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: &Path) -> Result<(), ExportError> {
+    // An existing folder may be a mount point or a working directory, so it is filled and not replaced.
     let (exists, folder) = (folder.is_dir(), std::path::absolute(folder)?);
     let parent = folder.parent().filter(|_| !exists).unwrap_or(&folder);
     std::fs::create_dir_all(parent)?;
-    // The draft is a folder inside the temporary one, whose permissions are for its owner alone.
+    // The draft is a subfolder, because only its owner may read the temporary folder itself.
     let temporary = tempfile::Builder::new().prefix(".gpt2-export-").tempdir_in(parent)?;
     let draft = temporary.path().join("model");
     std::fs::create_dir(&draft)?;
-    let mut weights = File::create(draft.join(WEIGHTS))?;
+    let mut weights = File::create(draft.join(SAFETENSORS))?;
     write_weights(checkpoint, &mut weights)?;
     weights.sync_all()?;
     drop(weights);
@@ -60,18 +62,18 @@ fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: 
         file.sync_all()?;
     }
     if !exists {
-        // This cannot replace a file, or a folder that has anything in it.
+        // `rename` cannot replace a file or a non-empty folder.
         return Ok(std::fs::rename(draft, folder)?);
     }
     if folder.read_dir()?.count() > 1 {
-        return Err(io::Error::other("something else has been put there meanwhile").into());
+        return Err(io::Error::other("other files appeared in it during the export").into());
     }
     // The weights come last: until they are there, nothing takes the folder for a model.
-    let mut names = settings.iter().map(|(name, _)| *name).chain([WEIGHTS]);
+    let mut names = settings.iter().map(|(name, _)| *name).chain([SAFETENSORS]);
     Ok(names.try_for_each(|name| std::fs::rename(draft.join(name), folder.join(name)))?)
 }
 
-fn write_weights(checkpoint: &mut Checkpoint, file: &mut File) -> Result<(), Failure> {
+fn write_weights(checkpoint: &mut Checkpoint, file: &mut File) -> Result<(), ExportError> {
     let (tensors, mut end) = (checkpoint.architecture.tensors(), 0);
     let described = tensors.iter().map(|(name, shape)| {
         let start = end;
@@ -101,7 +103,7 @@ fn write_weights(checkpoint: &mut Checkpoint, file: &mut File) -> Result<(), Fai
     Ok(())
 }
 
-fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<(&'static str, String)>, Failure> {
+fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<(&'static str, String)>, ExportError> {
     let (model, vocabulary, source) = (&checkpoint.architecture, &tokenizer.vocabulary, checkpoint.tokenizer_files()?);
     let start = json!(tokenizer.start_token);
     let ends =
@@ -119,7 +121,7 @@ fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<
         "model_max_length": model.context,
         "split_special_tokens": tokenizer.spelled_end,
     });
-    // Naming a token here would make it special.
+    // Only special tokens are named, because transformers makes any token named here special.
     for (role, id) in [("bos_token", tokenizer.start_token), ("eos_token", tokenizer.end_tokens.first().copied())] {
         settings[role] = id.filter(|&id| vocabulary.is_special(id)).map(|id| vocabulary.decode(&[id])).into();
     }
@@ -131,9 +133,9 @@ fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<
     let mut files = vec![
         (CONFIG, pretty(config)),
         (GENERATION_CONFIG, pretty(generation)),
-        ("tokenizer_config.json", pretty(settings)),
-        ("tokenizer.json", tokenizer.to_json().map_err(io::Error::other)?),
+        (TOKENIZER_CONFIG, pretty(settings)),
+        (TOKENIZER_JSON, tokenizer.to_json().map_err(io::Error::other)?),
     ];
-    files.extend(source.chat_template.clone().map(|template| ("chat_template.jinja", template)));
+    files.extend(source.chat_template.clone().map(|template| (CHAT_TEMPLATE, template)));
     Ok(files)
 }

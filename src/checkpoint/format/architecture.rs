@@ -1,4 +1,4 @@
-//! The sizes and switches that define one GPT-2's arithmetic.
+//! The hyperparameters of a GPT-2 model, and the tensors that they imply.
 
 /// Tensors go by their Hugging Face names, without the `transformer.` prefix.
 pub const TOKEN_TABLE: &str = "wte.weight";
@@ -16,16 +16,24 @@ pub enum Activation {
     Silu,
 }
 
+/// transformers' names for each activation, the usual one first.
+pub const ACTIVATIONS: [(&str, Activation); 11] = [
+    ("gelu_new", Activation::GeluTanh),
+    ("gelu_fast", Activation::GeluTanh),
+    ("gelu_pytorch_tanh", Activation::GeluTanh),
+    ("gelu_python_tanh", Activation::GeluTanh),
+    ("gelu_accurate", Activation::GeluTanh),
+    ("gelu", Activation::GeluErf),
+    ("gelu_python", Activation::GeluErf),
+    ("quick_gelu", Activation::QuickGelu),
+    ("relu", Activation::Relu),
+    ("silu", Activation::Silu),
+    ("swish", Activation::Silu),
+];
+
 impl Activation {
-    /// As transformers calls it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::GeluTanh => "gelu_new",
-            Self::GeluErf => "gelu",
-            Self::QuickGelu => "quick_gelu",
-            Self::Relu => "relu",
-            Self::Silu => "silu",
-        }
+        ACTIVATIONS.iter().find(|(_, activation)| *activation == self).expect("every activation is listed").0
     }
 }
 
@@ -46,7 +54,7 @@ pub struct Architecture {
 }
 
 impl Architecture {
-    /// With every switch as in OpenAI's models.
+    /// An architecture of these sizes, with every other setting as in OpenAI's models.
     pub fn standard(vocab: usize, context: usize, width: usize, layers: usize, heads: usize) -> Self {
         Self {
             vocab,
@@ -67,7 +75,7 @@ impl Architecture {
         self.width / self.heads
     }
 
-    /// What a layer multiplies its attention scores by.
+    /// The factor by which a layer scales its attention scores.
     pub fn attention_scale(&self, layer: usize) -> f32 {
         let by_head = if self.scale_by_head_size { (self.head_size() as f32).sqrt() } else { 1.0 };
         let by_layer = if self.scale_by_layer { (layer + 1) as f32 } else { 1.0 };
@@ -85,7 +93,6 @@ impl Architecture {
         std::array::from_fn(|index| (LINEARS[index], shapes[index].0, shapes[index].1))
     }
 
-    /// Every tensor's name and shape.
     pub fn tensors(&self) -> Vec<(String, Vec<usize>)> {
         let mut tensors = vec![
             (TOKEN_TABLE.to_owned(), vec![self.vocab, self.width]),

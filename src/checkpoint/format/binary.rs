@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::error::{Fault, Parsed, damaged};
+use super::error::{ParseError, Parsed, damaged};
 
 pub struct Fields<R> {
     input: R,
@@ -11,7 +11,6 @@ pub struct Fields<R> {
 }
 
 impl<R: Read> Fields<R> {
-    /// Reads no more than `limit` bytes.
     pub fn new(input: R, limit: u64) -> Self {
         Self { input, position: 0, limit }
     }
@@ -35,20 +34,19 @@ impl<R: Read> Fields<R> {
         Ok(bytes)
     }
 
-    /// An unsigned number of `N` bytes.
     pub fn unsigned<const N: usize>(&mut self) -> Parsed<u64> {
         Ok(self.array::<N>()?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
-    /// Allocates only for bytes that are really there.
+    /// Reads `length` bytes, allocating only for those that the input really has.
     pub fn bytes(&mut self, length: u64) -> Parsed<Vec<u8>> {
         self.advance(length)?;
         let mut bytes = Vec::new();
         (&mut self.input).take(length).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 == length { Ok(bytes) } else { Err(Fault::CutOff) }
+        if bytes.len() as u64 == length { Ok(bytes) } else { Err(ParseError::CutOff) }
     }
 
-    /// Bytes that follow their length, which takes `N`.
+    /// Reads bytes that are prefixed by an `N`-byte length.
     pub fn counted<const N: usize>(&mut self) -> Parsed<Vec<u8>> {
         let length = self.unsigned::<N>()?;
         self.bytes(length)

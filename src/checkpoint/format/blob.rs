@@ -1,25 +1,25 @@
-//! One file's bytes, whether it lies in a folder or inside an archive.
+//! A blob is one file's bytes, on disk or inside an archive.
 
 use std::fmt::Display;
 use std::io::{BufReader, Read, Take};
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Deserializer};
 
 use super::error::{CheckpointError, Parsed, Result};
 use super::handle::{Cursor, Handle};
 use crate::text_file;
 
-/// For settings and indexes. A tokenizer's limit depends on the model.
+/// The size limit for configs and indexes. A tokenizer's limit depends on the model.
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
 
-/// A blob's bytes, with positions that count from its own start.
-pub type Input = Take<Cursor>;
+/// Reads a blob, with positions relative to its start.
+pub type BlobReader = Take<Cursor>;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone)]
 pub struct Blob {
-    /// What messages call it. An archive's member is named as if the archive were a folder.
+    /// Identifies the blob. An archive's member is named as if the archive were a folder.
     pub path: Arc<Path>,
     pub length: u64,
     container: Arc<Handle>,
@@ -44,17 +44,17 @@ impl Blob {
         self.error(format!("cut off: it has {} of {needed} bytes; download or copy it again", self.length))
     }
 
-    /// Pass whatever is read from it through [`Self::checked`].
-    pub fn open(&self) -> Result<Input> {
-        Ok(self.container.cursor(self.start).map_err(|fault| self.error(fault))?.take(self.length))
+    /// Opens the blob. The result of any read must go through [`Self::checked`].
+    pub fn open(&self) -> Result<BlobReader> {
+        Ok(self.container.cursor(self.start).map_err(|error| self.error(error))?.take(self.length))
     }
 
-    /// The outcome of reading `input`, with this file's name on a fault. A change to the file outranks any outcome.
-    pub fn checked<T>(&self, input: &Input, outcome: Parsed<T>) -> Result<T> {
-        self.container.check(input.get_ref()).and(outcome).map_err(|fault| self.error(fault))
+    /// Adds the file's name to a read's error. If the file has changed, that is reported instead of any outcome.
+    pub fn checked<T>(&self, input: &BlobReader, outcome: Parsed<T>) -> Result<T> {
+        self.container.check(input.get_ref()).and(outcome).map_err(|error| self.error(error))
     }
 
-    pub fn parse<T>(&self, parser: impl FnOnce(BufReader<&mut Input>) -> Parsed<T>) -> Result<T> {
+    pub fn parse<T>(&self, parser: impl FnOnce(BufReader<&mut BlobReader>) -> Parsed<T>) -> Result<T> {
         let mut input = self.open()?;
         let outcome = parser(BufReader::new(&mut input));
         self.checked(&input, outcome)
@@ -88,7 +88,11 @@ impl Blob {
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&self.settings_text()?))
+        self.deserialize(&mut serde_json::Deserializer::from_str(&self.settings_text()?))
+    }
+
+    pub fn deserialize<'de, T: DeserializeOwned>(&self, contents: impl Deserializer<'de>) -> Result<T> {
+        serde_path_to_error::deserialize(contents)
             .map_err(|error| self.error(format!("not valid ({error}); correct it, or download it again")))
     }
 }

@@ -1,25 +1,25 @@
-//! A GGUF file's metadata and list of tensors, as ggml's `docs/gguf.md` lays them out.
+//! Reads a GGUF file's metadata and list of tensors. ggml's `docs/gguf.md` gives the format.
 //!
-//! candle's reader allocates whatever a header claims, so it is used only to decode blocks.
+//! candle's reader allocates whatever a header claims, so candle is used only to dequantise.
 
 use std::collections::HashMap;
 use std::io::Read;
 
 use super::binary::Fields;
 use super::blob::Blob;
-use super::error::{Fault, Parsed, Result, damaged, quoted};
+use super::error::{ParseError, Parsed, Result, damaged, quoted};
 use super::stored::{Encoding, Quantisation, Stored, Tensors};
 
 pub const MAGIC: [u8; 4] = *b"GGUF";
 const ARCHITECTURE: &str = "general.architecture";
 const MAX_BYTES: u64 = 32 << 20;
-/// Room for a vocabulary of a quarter of a million.
+/// The limit on list elements leaves room for a vocabulary of a quarter of a million.
 const MAX_VALUES: u64 = 1 << 20;
 const MAX_ENTRIES: u64 = 1 << 14;
 const MAX_DIMENSIONS: u64 = 4;
 const DEFAULT_ALIGNMENT: usize = 32;
 
-/// As (type id, name, elements in a block, bytes in a block).
+/// Each entry is (type id, name, elements in a group, bytes in a group).
 const QUANTISATIONS: [(u64, &str, usize, usize); 12] = [
     (2, "Q4_0", 32, 18),
     (3, "Q4_1", 32, 20),
@@ -79,11 +79,11 @@ impl Header {
 
     fn parse(blob: &Blob, fields: &mut Fields<impl Read>) -> Parsed<Self> {
         if fields.array()? != MAGIC {
-            return Err(Fault::Refused("not a GGUF file; download it again".to_owned()));
+            return Err(ParseError::Refused("not a GGUF file; download it again".to_owned()));
         }
         let version = fields.unsigned::<4>()?;
         if !matches!(version, 2 | 3) {
-            return Err(Fault::Refused(format!("GGUF version {version} is not 2 or 3; convert the model again")));
+            return Err(ParseError::Refused(format!("GGUF version {version} is not 2 or 3; convert the model again")));
         }
         let (tensor_count, key_count) = (fields.unsigned::<8>()?, fields.unsigned::<8>()?);
         if tensor_count.max(key_count) > MAX_ENTRIES {
@@ -93,10 +93,12 @@ impl Header {
         for _ in 0..key_count {
             let (key, kind) = (fields.text::<8>()?, fields.unsigned::<4>()?);
             let value = read_value(fields, kind, &mut values_left)?;
-            // At once, because another model's vocabulary may be over the limits.
+            // The architecture is checked at once, because another model's vocabulary may exceed the limits.
             if let Some(other) = value.text().filter(|&name| key == ARCHITECTURE && name != "gpt2") {
                 let other = quoted(other);
-                return Err(Fault::Refused(format!("its architecture is {other}; only GPT-2 models can be served")));
+                return Err(ParseError::Refused(format!(
+                    "its architecture is {other}; only GPT-2 models can be served"
+                )));
             }
             header.metadata.insert(key, value);
         }
@@ -150,14 +152,14 @@ fn read_tensor(blob: &Blob, fields: &mut Fields<impl Read>) -> Parsed<Stored> {
         28 => Encoding::F64,
         30 => Encoding::Bf16,
         id => match QUANTISATIONS.iter().find(|known| known.0 == id) {
-            Some(&(_, name, block_elements, block_bytes)) => {
-                Encoding::Quantised(Quantisation { name, block_elements, block_bytes })
+            Some(&(_, name, group_elements, group_bytes)) => {
+                Encoding::Quantised(Quantisation { name, group_elements, group_bytes })
             }
             None => Encoding::Unusable(format!("of GGUF type {id}, which is not supported")),
         },
     };
-    if !shape.last().is_none_or(|row| row.is_multiple_of(encoding.block().0)) {
-        return Err(damaged("a tensor's rows are not whole blocks"));
+    if !shape.last().is_none_or(|row| row.is_multiple_of(encoding.group().0)) {
+        return Err(damaged("a tensor's rows are not whole quantisation groups"));
     }
     Ok(Stored::new(blob, fields.unsigned::<8>()?, encoding, shape))
 }

@@ -1,16 +1,15 @@
-//! A model's files as they were when first opened, so that one which is replaced or rewritten cannot give a mix.
+//! Pins each of a model's files to the version first opened, so that a concurrent update cannot give a mix of two.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
-use std::hash::{Hash, Hasher};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::error::{CheckpointError, Fault, Parsed, Result};
+use super::error::{CheckpointError, ParseError, Parsed, Result};
 
 /// A model may have more shards than a process may have open files. Further ones are opened again for each use.
 const MAX_HELD_FILES: usize = 64;
@@ -44,7 +43,7 @@ impl Version {
         // Renaming another file over this one unlinks it, which moves its change time but leaves its bytes.
         let unwritten = self.changed == now.changed || self.links != now.links;
         let same = (self.length, self.modified, self.identity) == (now.length, now.modified, now.identity);
-        if same && unwritten { Ok(()) } else { Err(Fault::Changed) }
+        if same && unwritten { Ok(()) } else { Err(ParseError::Changed) }
     }
 }
 
@@ -54,20 +53,6 @@ pub struct Handle {
     path: PathBuf,
     version: Version,
     held: Option<Arc<File>>,
-}
-
-impl PartialEq for Handle {
-    fn eq(&self, other: &Self) -> bool {
-        self.path == other.path
-    }
-}
-
-impl Eq for Handle {}
-
-impl Hash for Handle {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.path.hash(state);
-    }
 }
 
 impl Handle {
@@ -87,7 +72,7 @@ impl Handle {
     }
 }
 
-/// A position of its own in a file that other cursors share.
+/// A reader with its own position in a shared file.
 pub struct Cursor {
     file: Arc<File>,
     position: u64,
@@ -121,7 +106,7 @@ impl Seek for Cursor {
 pub struct Handles(Rc<RefCell<BTreeMap<PathBuf, Arc<Handle>>>>);
 
 impl Handles {
-    /// A path gives the same handle every time.
+    /// Opens a file, or returns the handle that the path already has.
     pub fn open(&self, path: &Path) -> Parsed<Arc<Handle>> {
         let mut handles = self.0.borrow_mut();
         if let Some(handle) = handles.get(path) {
@@ -139,8 +124,8 @@ impl Handles {
     /// is swapped meanwhile could give one model's first shard and another's second.
     pub fn check_current(&self) -> Result<()> {
         self.0.borrow().iter().try_for_each(|(path, handle)| {
-            let now = path.metadata().map_err(|_| Fault::Changed);
-            now.and_then(|now| handle.version.check(&now)).map_err(|fault| CheckpointError::new(path, fault))
+            let now = path.metadata().map_err(|_| ParseError::Changed);
+            now.and_then(|now| handle.version.check(&now)).map_err(|error| CheckpointError::new(path, error))
         })
     }
 }

@@ -1,15 +1,15 @@
-//! A folder as transformers' `save_pretrained` writes it.
+//! Reads a folder as transformers' `save_pretrained` writes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::architecture::{Activation, Architecture};
+use super::architecture::{ACTIVATIONS, Architecture};
 use super::blob::Blob;
 use super::error::{Result, quoted};
 use super::folder::{Folder, stays_inside};
-use super::model::{Model, TextFiles};
+use super::manifest::{Manifest, TextFiles};
 use super::stored::Tensors;
 use super::tokenizer_files::TokenizerFiles;
 use super::torch::TorchFile;
@@ -17,25 +17,12 @@ use super::{names, safetensors};
 
 pub const CONFIG: &str = "config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";
-/// The forms that the weights take, in order of preference.
+pub const SAFETENSORS: &str = "model.safetensors";
+/// The names that the weights' file may have, in order of preference.
 pub const WEIGHTS: [&str; 4] =
-    ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
+    [SAFETENSORS, "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
 
-const ACTIVATIONS: [(&str, Activation); 11] = [
-    ("gelu_new", Activation::GeluTanh),
-    ("gelu_fast", Activation::GeluTanh),
-    ("gelu_pytorch_tanh", Activation::GeluTanh),
-    ("gelu_python_tanh", Activation::GeluTanh),
-    ("gelu_accurate", Activation::GeluTanh),
-    ("gelu", Activation::GeluErf),
-    ("gelu_python", Activation::GeluErf),
-    ("quick_gelu", Activation::QuickGelu),
-    ("relu", Activation::Relu),
-    ("silu", Activation::Silu),
-    ("swish", Activation::Silu),
-];
-
-/// The general names that transformers accepts for GPT-2's own, and prefers.
+/// transformers' generic config keys, which override GPT-2's own.
 const ALIASES: [(&str, &str); 4] = [
     ("hidden_size", "n_embd"),
     ("max_position_embeddings", "n_positions"),
@@ -89,7 +76,7 @@ impl Default for Config {
 impl Config {
     fn read(file: &Blob) -> Result<Self> {
         let mut keys: serde_json::Map<String, Value> = file.json()?;
-        // First, because another architecture's keys may have other types.
+        // The model type is checked first, because another architecture's keys may have other types.
         if let Some(other) = keys.get("model_type").and_then(Value::as_str).filter(|&name| name != "gpt2") {
             return Err(file.error(format!("model_type is {}; only GPT-2 models can be served", quoted(other))));
         }
@@ -98,8 +85,7 @@ impl Config {
                 keys.insert(key.to_owned(), value);
             }
         }
-        serde_path_to_error::deserialize(Value::Object(keys))
-            .map_err(|error| file.error(format!("not valid ({error}); correct it, or download it again")))
+        file.deserialize(Value::Object(keys))
     }
 
     fn architecture(&self) -> std::result::Result<Architecture, String> {
@@ -136,7 +122,7 @@ pub fn config_json(model: &Architecture, start_token: Value, end_tokens: Value) 
         n_layer: model.layers,
         n_head: model.heads,
         activation_function: model.activation.name().to_owned(),
-        // By way of its shortest spelling, so that 1e-5 stays 1e-5.
+        // Widening through the decimal form keeps 1e-5 as 1e-5.
         layer_norm_epsilon: model.norm_epsilon.to_string().parse().unwrap_or(model.norm_epsilon.into()),
         scale_attn_weights: model.scale_by_head_size,
         scale_attn_by_inverse_layer_idx: model.scale_by_layer,
@@ -147,15 +133,15 @@ pub fn config_json(model: &Architecture, start_token: Value, end_tokens: Value) 
     })
 }
 
-pub fn open_safetensors(folder: &Folder, file: Blob) -> Result<Model> {
+pub fn open_safetensors(folder: &Folder, file: Blob) -> Result<Manifest> {
     open(folder, "Hugging Face safetensors", file, safetensors::tensors)
 }
 
-pub fn open_torch(folder: &Folder, file: Blob, torch: &TorchFile) -> Result<Model> {
+pub fn open_torch(folder: &Folder, file: Blob, torch: &TorchFile) -> Result<Manifest> {
     open(folder, "Hugging Face PyTorch", file, |_| torch.tensors(torch.root()))
 }
 
-pub fn open_sharded(folder: &Folder, index: &str) -> Result<Model> {
+pub fn open_sharded(folder: &Folder, index: &str) -> Result<Manifest> {
     let in_safetensors = index.contains(".safetensors");
     let format = if in_safetensors { "Hugging Face safetensors, sharded" } else { "Hugging Face PyTorch, sharded" };
     open(folder, format, folder.require(index, "check the path")?, |_| {
@@ -208,7 +194,7 @@ fn open(
     format: &'static str,
     file: Blob,
     read: impl FnOnce(&Blob) -> Result<Tensors>,
-) -> Result<Model> {
+) -> Result<Manifest> {
     let config_file =
         folder.require(CONFIG, "the weights do not show the model's shape, so put its config beside them")?;
     let config = Config::read(&config_file)?;
@@ -225,5 +211,5 @@ fn open(
         end_tokens: token_ids("eos_token_id", &config.eos_token_id),
         ..TextFiles::new(tokenizer(folder))
     };
-    Model::new(format, file, architecture, tensors, text)
+    Manifest::new(format, file, architecture, tensors, text)
 }

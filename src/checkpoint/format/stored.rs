@@ -1,4 +1,4 @@
-//! Where a tensor lies and how it is encoded. Every format comes down to a map of these.
+//! A tensor's location and encoding in its file. Every format is reduced to a map of these.
 
 use std::collections::HashMap;
 
@@ -13,16 +13,16 @@ pub enum Encoding {
     Quantised(Quantisation),
     /// A bias that the model was trained without.
     Zeros,
-    /// An error only if the model needs the tensor. Says what the tensor is.
+    /// A tensor that cannot be decoded, and why. It is an error only if the model needs the tensor.
     Unusable(String),
 }
 
-/// One of GGUF's block formats.
+/// One of GGUF's quantisation types, which encode weights in groups of a fixed size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Quantisation {
     pub name: &'static str,
-    pub block_elements: usize,
-    pub block_bytes: usize,
+    pub group_elements: usize,
+    pub group_bytes: usize,
 }
 
 impl Encoding {
@@ -41,25 +41,25 @@ impl Encoding {
         }
     }
 
-    /// The elements and the bytes of the smallest piece that can be decoded.
-    pub fn block(&self) -> (usize, usize) {
+    /// The smallest unit that can be decoded, as (elements, bytes).
+    pub fn group(&self) -> (usize, usize) {
         match self {
             Self::F16 | Self::Bf16 => (1, 2),
             Self::F32 => (1, 4),
             Self::F64 => (1, 8),
-            Self::Quantised(quantisation) => (quantisation.block_elements, quantisation.block_bytes),
+            Self::Quantised(quantisation) => (quantisation.group_elements, quantisation.group_bytes),
             Self::Zeros | Self::Unusable(_) => (1, 0),
         }
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Stored {
     pub blob: Blob,
     pub offset: u64,
     pub encoding: Encoding,
     pub shape: Vec<usize>,
-    /// The first index of `shape` is the one that changes fastest in the file.
+    /// Whether the first dimension of `shape` is the contiguous one in the file.
     pub transposed: bool,
 }
 
@@ -70,18 +70,17 @@ impl Stored {
         Self { blob: blob.clone(), offset, encoding, shape, transposed: false }
     }
 
-    /// Saturates, because a header may claim any shape.
+    /// The tensor's size in the file. It saturates, because a header may claim any shape.
     pub fn bytes(&self) -> u64 {
-        let (block_elements, block_bytes) = self.encoding.block();
+        let (group_elements, group_bytes) = self.encoding.group();
         let elements = self.shape.iter().fold(1u64, |product, &size| product.saturating_mul(size as u64));
-        elements.div_ceil(block_elements as u64).saturating_mul(block_bytes as u64)
+        elements.div_ceil(group_elements as u64).saturating_mul(group_bytes as u64)
     }
 
     pub fn end(&self) -> u64 {
         self.offset.saturating_add(self.bytes())
     }
 
-    /// The same bytes, seen as the transposed matrix.
     pub fn transpose(&mut self) {
         self.shape.reverse();
         self.transposed = !self.transposed;

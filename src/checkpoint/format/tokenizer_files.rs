@@ -9,29 +9,29 @@ use super::error::Result;
 use super::folder::Folder;
 use super::gguf_header::Header;
 
-const SETTINGS: &str = "tokenizer_config.json";
+pub const TOKENIZER_JSON: &str = "tokenizer.json";
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 const ADDED_TOKENS: &str = "added_tokens.json";
-const CHAT_TEMPLATE: &str = "chat_template.jinja";
-const CHARACTERS: &str = "meta.pkl";
+pub const CHAT_TEMPLATE: &str = "chat_template.jinja";
 
-pub const SETTINGS_FILES: [&str; 4] = [SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE];
+pub const SETTINGS_FILES: [&str; 4] = [TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE];
 pub const SENTENCE_PIECE_FILES: [&str; 2] = ["spiece.model", "tokenizer.model"];
 
 /// The sets of files that each define a tokenizer, in order of preference.
 pub const DEFINITION_FILES: [&[&str]; 7] = [
-    &["tokenizer.json"],
+    &[TOKENIZER_JSON],
     &["aitextgen.tokenizer.json"],
     &["vocab.json", "merges.txt"],
     &["aitextgen-vocab.json", "aitextgen-merges.txt"],
     &["encoder.json", "vocab.bpe"],
     &["vocab.txt"],
-    &[CHARACTERS],
+    &["meta.pkl"],
 ];
 
 #[derive(Debug, Clone)]
-pub enum Layout {
-    /// The tokenizers library's own.
+pub enum TokenizerFormat {
+    /// A `tokenizer.json` of the `tokenizers` library.
     Json,
     /// A vocabulary in JSON, with these merges.
     Bpe(Blob),
@@ -44,7 +44,7 @@ pub enum Layout {
 #[derive(Debug, Clone, Default)]
 pub struct AddedToken {
     pub text: String,
-    /// `None` for a token that is only named, and must be in the vocabulary already.
+    /// The saved id, or `None` for a token that is only named and must be in the vocabulary already.
     pub id: Option<u32>,
     pub special: bool,
     /// `lstrip`, `rstrip`, `single_word` and `normalized`, where the files give them.
@@ -54,10 +54,10 @@ pub struct AddedToken {
 #[derive(Debug, Clone)]
 pub struct TokenizerFiles {
     pub file: Blob,
-    pub layout: Layout,
+    pub format: TokenizerFormat,
     /// `tokenizer_config.json`, completed by `special_tokens_map.json`.
     pub settings: Value,
-    /// In the order of their ids, and then those without one.
+    /// The added tokens in order of id, followed by those without one.
     pub added: Vec<AddedToken>,
     pub chat_template: Option<String>,
 }
@@ -71,7 +71,7 @@ impl TokenizerFiles {
     pub fn find(folder: &Folder) -> Result<Option<Self>> {
         let with = |has: fn(&[&str], &Folder) -> bool| DEFINITION_FILES.iter().find(|names| has(names, folder));
         let whole = with(|names, folder| names.iter().all(|name| folder.has(name)));
-        // Half a tokenizer is an error, lest GPT-2's be used in its place.
+        // An incomplete set of files is an error, so that GPT-2's tokenizer is not silently used instead.
         let names = whole.or_else(|| with(|names, folder| names.iter().any(|name| folder.has(name))));
         if let (None, Some(name)) = (names, SENTENCE_PIECE_FILES.iter().find(|name| folder.has(name))) {
             let problem = "SentencePiece is not supported; the tokenizer must be byte-level BPE or WordPiece";
@@ -96,7 +96,7 @@ impl TokenizerFiles {
     pub fn in_gguf(file: &Blob, header: &Header) -> Option<Self> {
         (!header.list("tokenizer.ggml.tokens").is_empty()).then(|| Self {
             file: file.clone(),
-            layout: Layout::Gguf,
+            format: TokenizerFormat::Gguf,
             settings: Value::Null,
             added: Vec::new(),
             chat_template: header.text("tokenizer.chat_template").map(str::to_owned),
@@ -106,13 +106,13 @@ impl TokenizerFiles {
     fn open(folder: &Folder, names: &[&str]) -> Result<Self> {
         let remedy = format!("this tokenizer needs {}", names.join(" and "));
         let file = folder.require(names[0], &remedy)?;
-        let layout = match names {
-            [_, merges] => Layout::Bpe(folder.require(merges, &remedy)?),
-            [name] if name.ends_with(".txt") => Layout::WordPiece,
-            [name] if name.ends_with(".pkl") => Layout::Characters,
-            _ => Layout::Json,
+        let format = match names {
+            [_, merges] => TokenizerFormat::Bpe(folder.require(merges, &remedy)?),
+            [name] if name.ends_with(".txt") => TokenizerFormat::WordPiece,
+            [name] if name.ends_with(".pkl") => TokenizerFormat::Characters,
+            _ => TokenizerFormat::Json,
         };
-        let mut settings: serde_json::Map<String, Value> = folder.json(SETTINGS)?;
+        let mut settings: serde_json::Map<String, Value> = folder.json(TOKENIZER_CONFIG)?;
         // transformers reads the older files only when the settings do not list the added tokens.
         let mut older_tokens = BTreeMap::<String, u32>::new();
         if !settings.contains_key("added_tokens_decoder") {
@@ -128,7 +128,7 @@ impl TokenizerFiles {
         };
         let template = folder.file(CHAT_TEMPLATE)?.map(|file| file.settings_text()).transpose()?;
         let chat_template = template.or(inline_template.and_then(Value::as_str).map(str::to_owned));
-        Ok(Self { file, layout, added: added_tokens(&settings, older_tokens), settings, chat_template })
+        Ok(Self { file, format, added: added_tokens(&settings, older_tokens), settings, chat_template })
     }
 }
 

@@ -53,13 +53,12 @@ impl Repository {
         self.folder.join("blobs").join(etag)
     }
 
-    /// Only saves Python a request, so a failure is ignored.
+    /// Records that a file does not exist. This only saves Python a request, so a failure is ignored.
     pub fn mark_absent(&self, commit: &str, file: &str) {
         let path = self.folder.join(".no_exist").join(commit).join(file);
         let _ = create_parent(&path).and_then(|_| File::create_new(&path));
     }
 
-    /// Takes a blob's lock, and makes its folder.
     pub fn lock(&self, etag: &str, subject: &str) -> Outcome<Option<Lock>> {
         let (blob, path) = (self.blob(etag), self.locks.join(format!("{etag}.lock")));
         create_parent(&blob).map_err(|error| Failure::disk(&self.folder, error))?;

@@ -1,4 +1,4 @@
-//! `gpt2-server batch`
+//! `gpt2-server batch` answers a file of requests in OpenAI's batch format.
 
 mod request;
 mod resume;
@@ -6,13 +6,15 @@ mod resume;
 use std::io::BufWriter;
 use std::path::PathBuf;
 
+use encoding_rs::Encoding;
+
 use self::request::Requests;
 use self::resume::Tally;
 use super::flags::Aliases;
 use super::local::Local;
 use super::progress::Progress;
 use super::{Error, Status, files, local, pipeline};
-use crate::cli::records::{Encoding, Lines, is_rereadable, parse_encoding};
+use crate::cli::records::{Lines, is_rereadable, parse_encoding};
 
 #[derive(clap::Args)]
 #[command(
@@ -27,7 +29,7 @@ pub struct Batch {
     /// Requests in OpenAI's batch format; - is standard input
     file: PathBuf,
 
-    /// Where to write the results; if an earlier run began the file, this one goes on [default: standard output]
+    /// Where to write the results; an existing file is resumed [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -45,7 +47,7 @@ impl Batch {
     pub fn run(self) -> Result<(), Error> {
         let path = files::output_path(&self.file, self.output.as_deref())?;
         let (total, lines) = (self.count()?, Lines::open(&self.file, self.encoding)?);
-        // A pipe or a device can only be written.
+        // A pipe or a device cannot be read back, so it cannot be resumed.
         let resumable = path.filter(|path| path.is_file() || !path.exists());
         let (name, earlier) = (lines.name().to_owned(), resumable.map(resume::open).transpose()?);
         self.local.run(&self.aliases.alias, async |host| {
@@ -89,7 +91,7 @@ impl Batch {
             return Ok(None);
         }
         let (mut lines, mut count) = (Lines::open(&self.file, self.encoding)?, 0);
-        while lines.next_filled_or_unsound()?.is_some() {
+        while lines.next_nonblank_or_invalid()?.is_some() {
             count += 1;
         }
         Ok(Some(count))

@@ -1,4 +1,4 @@
-//! One line of OpenAI's batch format, in and out.
+//! Parses a line of OpenAI's batch format, runs it, and writes its result.
 
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, Write};
@@ -14,7 +14,7 @@ use crate::api::openai::completions::Completions;
 use crate::api::openai::{self, ErrorBody, embeddings, models};
 use crate::api::{self, ApiError, Json};
 use crate::cli::pipeline::Job;
-use crate::cli::records::{Fault, Line, Lines};
+use crate::cli::records::{InputError, Line, Lines};
 use crate::host::Host;
 use crate::memory::Reservation;
 use crate::service::{self, Fingerprint};
@@ -40,17 +40,17 @@ struct Call {
 
 pub struct Request {
     pub line: u64,
-    /// A digest of the line, its place among the requests and the model, by which a later run knows its result.
+    /// A hash of the model, the request's number and its line. A resumed run recognises the result by it.
     pub id: String,
     custom_id: Option<String>,
-    /// The error is for a line that is no request.
+    /// The route and the body, or why the line is not a valid request.
     call: Result<Call, ApiError>,
 }
 
-/// The requests of a file. Empty lines are none.
+/// Reads a file's requests, skipping blank lines.
 pub struct Requests {
     lines: Lines,
-    /// What decides the answers beside the requests.
+    /// The model's fingerprint, which goes into each request's id.
     model: Fingerprint,
     count: u64,
     seen: HashSet<u128>,
@@ -66,8 +66,12 @@ fn bad_line(code: &'static str, problem: impl std::fmt::Display) -> ApiError {
     ApiError::new(400, Some(code), problem)
 }
 
+fn required(field: Option<Box<RawValue>>, name: &str) -> Result<Box<RawValue>, ApiError> {
+    field.ok_or_else(|| bad_line("missing_required_parameter", format!("`{name}` is missing")))
+}
+
 fn string(field: Option<Box<RawValue>>, name: &str) -> Result<String, ApiError> {
-    let field = field.ok_or_else(|| bad_line("missing_required_parameter", format!("`{name}` is missing")))?;
+    let field = required(field, name)?;
     serde_json::from_str(field.get()).map_err(|_| bad_line("invalid_type", format!("`{name}` must be a string")))
 }
 
@@ -76,8 +80,8 @@ impl Requests {
         Self { lines, model, count: 0, seen: HashSet::new(), seen_order: VecDeque::new() }
     }
 
-    pub fn next_request(&mut self) -> Result<Option<Request>, Fault> {
-        let Some(line) = self.lines.next_filled_or_unsound()? else { return Ok(None) };
+    pub fn next_request(&mut self) -> Result<Option<Request>, InputError> {
+        let Some(line) = self.lines.next_nonblank_or_invalid()? else { return Ok(None) };
         self.count += 1;
         let id =
             format!("{:032x}", short_digest(&[&self.model, &self.count.to_le_bytes(), line.text.trim().as_bytes()]));
@@ -117,7 +121,7 @@ impl Requests {
         let unknown = || bad_line("invalid_url", format!("`url` must be one of {}", ROUTES.join(", ")));
         Ok(Call {
             route: ROUTES.into_iter().find(|&route| route == url).ok_or_else(unknown)?,
-            body: fields.body.ok_or_else(|| bad_line("missing_required_parameter", "`body` is missing"))?,
+            body: required(fields.body, "body")?,
         })
     }
 
@@ -159,7 +163,7 @@ impl Job for Request {
 }
 
 impl Request {
-    /// Written by hand, so that a large reply is never held twice.
+    /// Writes the result's JSON piecewise, so that a large reply is never copied in memory.
     pub fn write_result(&self, result: &Result<Answer, ApiError>, out: &mut impl Write) -> io::Result<()> {
         let Self { id, custom_id, line, .. } = self;
         let error = |error: &ApiError| json!({"code": error.code(), "message": format!("line {line}: {error}")});

@@ -1,11 +1,13 @@
-//! Tells a file's format, and reads its records.
+//! Detects a file's format, and reads its records.
 
 use std::path::Path;
 
-use super::header::{DELIMITERS, MAX_HEADER_ROWS, Outcome, Search};
+use encoding_rs::Encoding;
+
+use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search, SearchResult};
 use super::json_lines;
-use super::lines::{Encoding, Line, Lines, MAX_RECORD_BYTES, is_rereadable};
-use super::record::{Cell, Fault, Record, Wanted};
+use super::lines::{Line, Lines, MAX_RECORD_BYTES, is_rereadable};
+use super::record::{Cell, InputError, Record, WantedColumns};
 use super::table::Table;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -18,7 +20,6 @@ pub enum Format {
 }
 
 impl Format {
-    /// What a file's extension says.
     pub fn of(path: &Path) -> Option<Self> {
         match &*path.extension()?.to_string_lossy().to_lowercase() {
             "csv" => Some(Self::Csv),
@@ -40,7 +41,7 @@ pub enum Split {
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Input")]
-pub struct Layout {
+pub struct InputOptions {
     /// The file's format [default: from its name, or else its first lines]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -49,7 +50,7 @@ pub struct Layout {
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
 
-    /// One that holds what comes before the text, which is read but not scored
+    /// The column or member that holds the text's context, which the model reads but does not score
     #[arg(long, value_name = "NAME")]
     context_column: Option<String>,
 
@@ -65,7 +66,7 @@ pub struct Layout {
     #[arg(long)]
     no_quoting: bool,
 
-    /// Score white space around a text too, as in JSON Lines; it is otherwise taken off
+    /// Keep the white space around each text, as JSON Lines always does
     #[arg(long)]
     no_trim: bool,
 
@@ -76,7 +77,7 @@ pub struct Layout {
 
 enum Reading {
     Text(Split),
-    /// Plain text, for want of any sign of another format.
+    /// Plain text, assumed because no other format was detected.
     GuessedLines,
     Table(Box<Table>),
     JsonLines,
@@ -85,25 +86,25 @@ enum Reading {
 pub struct Input {
     lines: Lines,
     reading: Reading,
-    wanted: Wanted,
+    wanted: WantedColumns,
     trims: bool,
 }
 
 impl Input {
-    pub fn open(path: &Path, layout: &Layout) -> Result<Self, Fault> {
-        let mut lines = Lines::open(path, layout.encoding)?;
-        let wanted = Wanted { text: layout.column.clone(), context: layout.context_column.clone() };
-        let reading = match layout.format.or(Format::of(path)).or(layout.split.map(|_| Format::Text)) {
-            Some(Format::Text) => Reading::Text(layout.split.unwrap_or(Split::Lines)),
+    pub fn open(path: &Path, options: &InputOptions) -> Result<Self, InputError> {
+        let mut lines = Lines::open(path, options.encoding)?;
+        let wanted = WantedColumns { text: options.column.clone(), context: options.context_column.clone() };
+        let reading = match options.format.or(Format::of(path)).or(options.split.map(|_| Format::Text)) {
+            Some(Format::Text) => Reading::Text(options.split.unwrap_or(Split::Lines)),
             Some(Format::Jsonl) => Reading::JsonLines,
-            Some(Format::Csv | Format::Tsv) => layout.find_table(&mut lines, &wanted, MAX_HEADER_ROWS, false)?,
-            None => layout.guess(&mut lines, &wanted, is_rereadable(path))?,
+            Some(Format::Csv | Format::Tsv) => options.find_table(&mut lines, &wanted, MAX_HEADER_ROWS, false)?,
+            None => options.guess(&mut lines, &wanted, is_rereadable(path))?,
         };
-        if let Some(problem) = layout.misfit(&reading) {
-            return Err(Fault(format!("{}: {problem}", lines.name())));
+        if let Some(problem) = options.misfit(&reading) {
+            return Err(lines.error(problem));
         }
-        // Programs write JSON, and mean each character of it.
-        let trims = !layout.no_trim && !matches!(reading, Reading::JsonLines);
+        // JSON is written by programs, so its white space is deliberate.
+        let trims = !options.no_trim && !matches!(reading, Reading::JsonLines);
         Ok(Self { lines, reading, wanted, trims })
     }
 
@@ -111,7 +112,7 @@ impl Input {
         self.lines.name()
     }
 
-    /// How the file is being read, so that a wrong guess shows.
+    /// Describes how the file is being read, so that the user can spot a wrong guess.
     pub fn description(&self) -> String {
         match &self.reading {
             Reading::Text(Split::Lines) | Reading::GuessedLines => "plain text, a text on each line".to_owned(),
@@ -122,44 +123,46 @@ impl Input {
         }
     }
 
-    /// For a table, a record with nothing in it, which shows its columns even if it has no rows.
+    /// For a table, an empty record, which gives its columns even if it has no rows.
     pub fn blank(&self) -> Option<Record> {
         if let Reading::Table(table) = &self.reading { Some(table.blank()) } else { None }
     }
 
-    pub fn next_record(&mut self) -> Result<Option<Record>, Fault> {
+    pub fn next_record(&mut self) -> Result<Option<Record>, InputError> {
         let mut record = self.read()?;
         record.iter_mut().filter(|_| self.trims).for_each(Record::trim);
         Ok(record)
     }
 
-    fn read(&mut self) -> Result<Option<Record>, Fault> {
+    fn read(&mut self) -> Result<Option<Record>, InputError> {
         let lines = &mut self.lines;
         match &mut self.reading {
             Reading::Table(table) => table.next(lines),
-            Reading::Text(split) => lines.next_filled()?.map(|line| plain(line, lines, *split)).transpose(),
+            Reading::Text(split) => lines.next_nonblank()?.map(|line| plain(line, lines, *split)).transpose(),
             Reading::GuessedLines => {
-                let mut record = lines.next_filled()?.map(|line| plain(line, lines, Split::Lines)).transpose()?;
+                let mut record = lines.next_nonblank()?.map(|line| plain(line, lines, Split::Lines)).transpose()?;
                 for record in record.iter_mut().filter(|record| looks_like_a_row(record.text())) {
                     record.doubt = Some("this looks like a row of a table, but is scored whole; see --format");
                 }
                 Ok(record)
             }
             Reading::JsonLines => {
-                let Some(Line { number, text, .. }) = lines.next_filled()? else { return Ok(None) };
-                json_lines::parse(number, &text, &self.wanted).map(Some).map_err(|problem| lines.fault(number, problem))
+                let Some(Line { number, text, .. }) = lines.next_nonblank()? else { return Ok(None) };
+                json_lines::parse(number, &text, &self.wanted)
+                    .map(Some)
+                    .map_err(|problem| lines.error_at(number, problem))
             }
         }
     }
 }
 
-impl Layout {
+impl InputOptions {
     fn names_columns(&self) -> bool {
         self.column.is_some() || self.context_column.is_some()
     }
 
-    fn guess(&self, lines: &mut Lines, wanted: &Wanted, is_file: bool) -> Result<Reading, Fault> {
-        let first = lines.next_filled()?;
+    fn guess(&self, lines: &mut Lines, wanted: &WantedColumns, is_file: bool) -> Result<Reading, InputError> {
+        let first = lines.next_nonblank()?;
         let (number, text) = first.as_ref().map(|line| (line.number, line.text.clone())).unwrap_or_default();
         lines.unread(first.into_iter());
         let opening: String = text.split_whitespace().flat_map(str::chars).take(2).collect();
@@ -167,10 +170,10 @@ impl Layout {
             return Ok(Reading::JsonLines);
         }
         let may_be_prose = !self.names_columns() && self.header_line.is_none();
-        // A slow pipe must not have to give many lines before it gets a result.
+        // A pipe is judged by its first line, so that a slow writer gets its first result at once.
         let most_rows = if is_file || !may_be_prose { MAX_HEADER_ROWS } else { 1 };
         match self.find_table(lines, wanted, most_rows, may_be_prose)? {
-            Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.fault(
+            Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.error_at(
                 number,
                 "this looks like a table with no column named `text`; name one with --column, or add --format text",
             )),
@@ -181,10 +184,10 @@ impl Layout {
     fn find_table(
         &self,
         lines: &mut Lines,
-        wanted: &Wanted,
+        wanted: &WantedColumns,
         most_rows: usize,
         may_be_prose: bool,
-    ) -> Result<Reading, Fault> {
+    ) -> Result<Reading, InputError> {
         let delimiters = if self.format == Some(Format::Tsv) { b"\t" } else { DELIMITERS };
         let search = Search::new(lines, delimiters, !self.no_quoting, wanted);
         let outcome = match self.header_line {
@@ -192,20 +195,20 @@ impl Layout {
             None => search.among(most_rows, may_be_prose)?,
         };
         let problem = match outcome {
-            Outcome::Header(header) => match Table::new(header, !self.no_quoting, wanted) {
+            SearchResult::Header(header) => match Table::new(header, !self.no_quoting, wanted) {
                 Ok(table) => return Ok(Reading::Table(Box::new(table))),
                 Err(problem) => problem,
             },
-            Outcome::Missing(_) if may_be_prose => return Ok(Reading::GuessedLines),
-            Outcome::Missing(names) if names.is_empty() => "there is no header".to_owned(),
-            Outcome::Missing(names) => {
+            SearchResult::Missing(_) if may_be_prose => return Ok(Reading::GuessedLines),
+            SearchResult::Missing(names) if names.is_empty() => "there is no header".to_owned(),
+            SearchResult::Missing(names) => {
                 wanted.find(&names).err().unwrap_or_else(|| "the header is unclear; see --header-line".to_owned())
             }
         };
-        Err(Fault(format!("{}: {problem}", lines.name())))
+        Err(lines.error(problem))
     }
 
-    /// A flag that this way of reading would ignore.
+    /// Describes any flag that does not apply to the file's format.
     fn misfit(&self, reading: &Reading) -> Option<&'static str> {
         let is_plain = matches!(reading, Reading::Text(_) | Reading::GuessedLines);
         if is_plain && self.names_columns() {
@@ -220,7 +223,7 @@ impl Layout {
     }
 }
 
-/// Prose has no tab inside, and has a space after each comma that is not in a number.
+/// Tells a table's row from prose, which has no tabs, and has a space after each comma outside a number.
 fn looks_like_a_row(line: &str) -> bool {
     let is_delimiter = |three: &[u8]| {
         let starts_cell = three[2].is_ascii_alphabetic() || three[2].is_ascii_digit() && !three[0].is_ascii_digit();
@@ -234,13 +237,15 @@ fn looks_like_a_row(line: &str) -> bool {
         || line.as_bytes().windows(3).any(is_delimiter) && !line.contains(", ")
 }
 
-fn plain(Line { number, mut text, .. }: Line, lines: &mut Lines, split: Split) -> Result<Record, Fault> {
+fn plain(Line { number, mut text, .. }: Line, lines: &mut Lines, split: Split) -> Result<Record, InputError> {
     while split != Split::Lines
         && let Some(line) = lines.next_text()?.filter(|line| split == Split::None || !line.text.trim().is_empty())
     {
         text.extend(["\n", &line.text]);
         if text.len() > MAX_RECORD_BYTES {
-            return Err(lines.fault(number, format!("this text is longer than the {MAX_RECORD_BYTES} bytes allowed")));
+            return Err(
+                lines.error_at(number, format!("this text is longer than the {MAX_RECORD_BYTES} bytes allowed"))
+            );
         }
     }
     text.truncate(text.trim_end_matches('\n').len());

@@ -1,4 +1,4 @@
-//! A file's lines, in bounded memory, whatever its byte-order mark and line endings.
+//! Reads a file's lines in bounded memory, whatever its byte-order mark and line endings.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -6,18 +6,18 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-pub use encoding_rs::Encoding;
+use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::Fault;
+use super::InputError;
 
 pub const MAX_RECORD_BYTES: usize = 2 << 20;
 
 pub struct Line {
-    /// From 1.
+    /// The line's number, from 1.
     pub number: u64,
     pub text: String,
-    /// Why `text` is not what the file has. It is then empty.
+    /// Why the line could not be read, in which case `text` is empty.
     pub problem: Option<String>,
 }
 
@@ -29,21 +29,21 @@ pub struct Lines {
     unread: VecDeque<Line>,
 }
 
-/// False for standard input and for pipes.
+/// Whether the path can be read twice, unlike standard input and pipes.
 pub fn is_rereadable(path: &Path) -> bool {
     path != "-" && path.is_file()
 }
 
 impl Lines {
-    /// `-` is standard input. A byte-order mark outranks `encoding`, which is otherwise UTF-8.
-    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, Fault> {
+    /// Opens a file, or standard input for `-`. A byte-order mark overrides `encoding`, which defaults to UTF-8.
+    pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, InputError> {
         let (name, source): (String, Box<dyn Read + Send>) = if path == "-" {
             ("standard input".to_owned(), Box::new(io::stdin()))
         } else {
-            let file = File::open(path).map_err(|error| Fault(format!("{}: {error}", path.display())))?;
+            let file = File::open(path).map_err(|error| InputError(format!("{}: {error}", path.display())))?;
             (path.display().to_string(), Box::new(file))
         };
-        // UTF-8 passes as it is, so that bad bytes are reported and not replaced.
+        // UTF-8 is passed through, so that invalid bytes are reported and not replaced.
         let decoded = DecodeReaderBytesBuilder::new()
             .encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8))
             .bom_override(true)
@@ -58,26 +58,29 @@ impl Lines {
         &self.name
     }
 
-    pub fn fault(&self, line: u64, problem: impl Display) -> Fault {
-        Fault(format!("{}, line {line}: {problem}", self.name))
+    pub fn error(&self, problem: impl Display) -> InputError {
+        InputError(format!("{}: {problem}", self.name))
     }
 
-    /// Puts lines back, to be read again in the same order.
+    pub fn error_at(&self, line: u64, problem: impl Display) -> InputError {
+        InputError(format!("{}, line {line}: {problem}", self.name))
+    }
+
     pub fn unread(&mut self, lines: impl DoubleEndedIterator<Item = Line>) {
         lines.rev().for_each(|line| self.unread.push_front(line));
     }
 
-    /// The next line, unless it has a problem.
-    pub fn next_text(&mut self) -> Result<Option<Line>, Fault> {
-        self.next_line().and_then(|line| self.sound(line))
+    /// Reads the next line. An invalid line is an error.
+    pub fn next_text(&mut self) -> Result<Option<Line>, InputError> {
+        self.next_line().and_then(|line| self.reject_invalid(line))
     }
 
-    /// The same, past empty lines.
-    pub fn next_filled(&mut self) -> Result<Option<Line>, Fault> {
-        self.next_filled_or_unsound().and_then(|line| self.sound(line))
+    /// Like [`Self::next_text`], but skips blank lines.
+    pub fn next_nonblank(&mut self) -> Result<Option<Line>, InputError> {
+        self.next_nonblank_or_invalid().and_then(|line| self.reject_invalid(line))
     }
 
-    pub fn next_filled_or_unsound(&mut self) -> Result<Option<Line>, Fault> {
+    pub fn next_nonblank_or_invalid(&mut self) -> Result<Option<Line>, InputError> {
         loop {
             match self.next_line()? {
                 Some(line) if line.problem.is_none() && line.text.trim().is_empty() => {}
@@ -86,18 +89,18 @@ impl Lines {
         }
     }
 
-    fn sound(&self, line: Option<Line>) -> Result<Option<Line>, Fault> {
+    fn reject_invalid(&self, line: Option<Line>) -> Result<Option<Line>, InputError> {
         match line {
-            Some(Line { number, problem: Some(problem), .. }) => Err(self.fault(number, problem)),
+            Some(Line { number, problem: Some(problem), .. }) => Err(self.error_at(number, problem)),
             line => Ok(line),
         }
     }
 
-    fn next_line(&mut self) -> Result<Option<Line>, Fault> {
+    fn next_line(&mut self) -> Result<Option<Line>, InputError> {
         if let Some(line) = self.unread.pop_front() {
             return Ok(Some(line));
         }
-        let Some(bytes) = self.read_bytes().map_err(|error| Fault(format!("{}: {error}", self.name)))? else {
+        let Some(bytes) = self.read_bytes().map_err(|error| self.error(error))? else {
             return Ok(None);
         };
         self.count += 1;
@@ -108,7 +111,7 @@ impl Lines {
         Ok(Some(Line { number: self.count, text, problem }))
     }
 
-    /// Of a line that is too long, only one byte too many is kept.
+    /// Reads one line. An overlong line is truncated to one byte over the limit.
     fn read_bytes(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
         loop {
@@ -144,7 +147,7 @@ fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
             "it holds a NUL, so it is not text; if it is UTF-16, add --encoding utf-16le or utf-16be".to_owned()
         );
     }
-    // Joining files leaves their marks inside.
+    // Concatenated files have byte-order marks in the middle.
     let marks = bytes.chunks(MARK.len()).take_while(|&chunk| chunk == MARK).count();
     bytes.drain(..marks * MARK.len());
     String::from_utf8(bytes).map_err(|_| {

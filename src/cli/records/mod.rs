@@ -1,4 +1,4 @@
-//! Files of many texts, read and written a record at a time.
+//! Reads and writes the commands' data files (plain text, CSV, TSV and JSON Lines) one record at a time.
 
 mod header;
 mod input;
@@ -9,7 +9,7 @@ mod record;
 mod splitter;
 mod table;
 
-pub use input::{Format, Input, Layout};
-pub use lines::{Encoding, Line, Lines, is_rereadable, parse_encoding};
+pub use input::{Format, Input, InputOptions};
+pub use lines::{Line, Lines, is_rereadable, parse_encoding};
 pub use output::{Field, Output, OutputFormat};
-pub use record::{Cell, Fault, MAX_COLUMNS, Record};
+pub use record::{Cell, InputError, MAX_COLUMNS, Record};

@@ -1,52 +1,55 @@
-//! One text with what came beside it.
+//! A record is one text to score, with the other cells of its row.
 
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde_json::value::RawValue;
 
-/// The most columns in a file.
 pub const MAX_COLUMNS: usize = 4096;
 
-/// What is wrong with a file, with its name and the line.
+/// An error in an input file, with the file's name and any line number.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Fault(pub(super) String);
+pub struct InputError(pub(super) String);
 
+#[derive(Serialize)]
+#[serde(untagged)]
 pub enum Cell {
     Text(String),
     /// Any other JSON value, as it was written.
     Json(Box<RawValue>),
 }
 
+impl Cell {
+    /// The cell as a table shows it. JSON's `null` is empty.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Text(text) => text,
+            Self::Json(json) if json.get() == "null" => "",
+            Self::Json(json) => json.get(),
+        }
+    }
+}
+
 pub struct Record {
     pub line: u64,
     pub names: Arc<[String]>,
-    /// One for each name.
     pub cells: Vec<Cell>,
     pub text_column: usize,
     pub(super) context_column: Option<usize>,
-    /// Why its reader suspects that it is not what the file meant.
+    /// A warning from the reader that the record may have been misread.
     pub(super) doubt: Option<&'static str>,
 }
 
 impl Record {
     pub fn text(&self) -> &str {
-        self.text_at(self.text_column)
+        self.cells[self.text_column].text()
     }
 
     pub fn context(&self) -> Option<&str> {
-        self.context_column.map(|column| self.text_at(column))
+        self.context_column.map(|column| self.cells[column].text())
     }
 
-    fn text_at(&self, column: usize) -> &str {
-        match &self.cells[column] {
-            Cell::Text(text) => text,
-            Cell::Json(json) if json.get() == "null" => "",
-            Cell::Json(json) => json.get(),
-        }
-    }
-
-    /// Takes white space from around the text and its context.
     pub(super) fn trim(&mut self) {
         for column in self.context_column.into_iter().chain([self.text_column]) {
             if let Cell::Text(text) = &mut self.cells[column] {
@@ -55,7 +58,7 @@ impl Record {
         }
     }
 
-    /// Anything about it that would change its scores unnoticed.
+    /// Describes anything in the record that could change its scores without the user noticing.
     pub fn warning(&self) -> Option<&'static str> {
         let is_placeholder = matches!(self.text(), "NA" | "NaN" | "#N/A" | "#NAME?" | "#REF!" | "#VALUE!");
         let hidden = |character| match character {
@@ -73,27 +76,20 @@ impl Record {
     }
 
     pub fn bytes(&self) -> usize {
-        let bytes = |(name, cell): (&String, &Cell)| {
-            let value = match cell {
-                Cell::Text(text) => text,
-                Cell::Json(json) => json.get(),
-            };
-            // Each string also has a header and an allocation of its own.
-            name.len() + value.len() + 96
-        };
-        self.names.iter().zip(&self.cells).map(bytes).sum()
+        // Each string also has a header and an allocation of its own.
+        self.names.iter().zip(&self.cells).map(|(name, cell)| name.len() + cell.text().len() + 96).sum()
     }
 }
 
-/// The names of the columns to read.
+/// The values of `--column` and `--context-column`.
 #[derive(Clone)]
-pub struct Wanted {
+pub struct WantedColumns {
     pub text: Option<String>,
     pub context: Option<String>,
 }
 
-impl Wanted {
-    /// In order of preference.
+impl WantedColumns {
+    /// The names that the text's column may have, in order of preference.
     fn text_names(&self) -> Vec<&str> {
         self.text.as_deref().map_or(vec!["text", "sentence"], |name| vec![name])
     }
@@ -102,7 +98,7 @@ impl Wanted {
         self.text_names().iter().any(|wanted| names.iter().any(|name| alike(name, wanted)))
     }
 
-    /// The places of the text and of its context.
+    /// Finds the column indices of the text and of its context.
     pub fn find(&self, names: &[String]) -> Result<(usize, Option<usize>), String> {
         let context = self.context.as_deref().map(|name| find(names, &[name], "--context-column"));
         match (find(names, &self.text_names(), "--column")?, context.transpose()?) {

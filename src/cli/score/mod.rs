@@ -1,4 +1,4 @@
-//! `gpt2-server score`
+//! `gpt2-server score` computes the surprisal of each text in a file.
 
 mod sheet;
 
@@ -15,7 +15,7 @@ use super::progress::Progress;
 use super::status::refusal;
 use super::{Error, Status, files, local};
 use crate::api::ApiError;
-use crate::cli::records::{Format, Input, Layout, Output, OutputFormat, Record, is_rereadable};
+use crate::cli::records::{Format, Input, InputOptions, Output, OutputFormat, Record, is_rereadable};
 use crate::host::Host;
 use crate::service::{Scoring, Surprisals};
 
@@ -30,7 +30,7 @@ pub struct Score {
     /// Plain text, CSV, TSV or JSON Lines; - is standard input
     file: PathBuf,
 
-    /// What each row of the results is about
+    /// Write a row for each token, each word or each text
     #[arg(long, default_value = "words", ignore_case = true)]
     by: Level,
 
@@ -47,7 +47,7 @@ pub struct Score {
     bom: bool,
 
     #[command(flatten)]
-    layout: Layout,
+    input: InputOptions,
     #[command(flatten)]
     method: Method,
     #[command(flatten)]
@@ -57,7 +57,7 @@ pub struct Score {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Scoring")]
 struct Method {
-    /// Begin each text with the document-start token, so that its first word has a score too
+    /// Begin each text with the BOS token, so that its first word is scored too
     #[arg(long, value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set)]
     add_bos: bool,
 
@@ -65,7 +65,7 @@ struct Method {
     #[arg(long)]
     bow_correction: bool,
 
-    /// How far each window of a text longer than the context moves [default: half the context]
+    /// The sliding window's stride, for a text longer than the context [default: half the context]
     #[arg(long, value_name = "TOKENS")]
     stride: Option<usize>,
 
@@ -89,7 +89,7 @@ impl Method {
 }
 
 struct Text {
-    /// From 1, among the file's texts.
+    /// The text's number in the file, from 1.
     row: usize,
     record: Record,
     method: Method,
@@ -114,13 +114,13 @@ impl Score {
     pub fn run(self) -> Result<(), Error> {
         let (output, format) = (files::output_path(&self.file, self.output.as_deref())?, self.output_format()?);
         let (total, mut columns) = self.survey(format)?;
-        let mut input = Input::open(&self.file, &self.layout)?;
+        let mut input = Input::open(&self.file, &self.input)?;
         input.blank().map_or(Ok(()), |blank| columns.add(&blank, self.by))?;
         let name = input.name().to_owned();
         tracing::info!("reading {name} as {}", input.description());
         self.local.run(&[], async |host| {
             let model = host.default_model();
-            // A flag that no text could satisfy is found before the output is overwritten.
+            // Scoring an empty text validates the flags before the output is overwritten.
             model.score(host.admit_text(0)?, self.method.scoring("", None, self.by)).await.map_err(refusal)?;
             let mut out = files::create(output)?;
             out.write_all(if self.bom { "\u{feff}" } else { "" }.as_bytes())?;
@@ -181,13 +181,13 @@ impl Score {
         }
     }
 
-    /// Reads a file through, so that a fault in it shows now and not after hours of scoring.
+    /// Reads the file once to count its texts and collect its columns, so that errors show before any scoring.
     fn survey(&self, format: OutputFormat) -> Result<(Option<u64>, Columns), Error> {
         let mut columns = Columns::default();
         if !is_rereadable(&self.file) {
             return Ok((None, columns));
         }
-        let (mut input, mut count) = (Input::open(&self.file, &self.layout)?, 0);
+        let (mut input, mut count) = (Input::open(&self.file, &self.input)?, 0);
         while let Some(record) = input.next_record()? {
             if format != OutputFormat::Jsonl {
                 columns.add(&record, self.by)?;

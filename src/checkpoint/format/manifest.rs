@@ -1,28 +1,28 @@
-//! What every format's reader gives, and the checks that all of them pass through.
+//! The manifest that every format's reader returns, and its validation.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom};
 
 use super::architecture::{Architecture, POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
 use super::blob::Blob;
-use super::error::{Fault, Result, damaged, quoted};
+use super::error::{ParseError, Result, damaged, quoted};
 use super::stored::{Encoding, Stored, Tensors};
 use super::tokenizer_files::TokenizerFiles;
 
-/// Constants that older versions of transformers saved beside the weights.
+/// Attention masks, which older versions of transformers saved beside the weights.
 const MASKS: [&str; 2] = [".attn.bias", ".attn.masked_bias"];
 
-/// Other tensors belong to further heads, which do not change the text.
+/// The prefixes of the language model's tensors. Any others belong to extra heads, which do not affect generation.
 const BODY: [&str; 5] = ["h.", "wte.", "wpe.", "ln_", "lm_head."];
 
-/// What a checkpoint says about its text.
+/// A checkpoint's tokenizer files, and its BOS and EOS tokens.
 #[derive(Debug, Clone)]
 pub struct TextFiles {
     /// An error here matters only if no other tokenizer is chosen.
     pub tokenizer: Result<Option<TokenizerFiles>>,
     pub start_token: Option<u32>,
     pub end_tokens: Vec<u32>,
-    /// The trainer knew no special tokens, so the model reads and writes `<|endoftext|>` as ordinary text.
+    /// Whether the model was trained without special tokens, and so reads and writes `<|endoftext|>` as plain text.
     pub spelled_end: bool,
 }
 
@@ -32,8 +32,8 @@ impl TextFiles {
     }
 }
 
-/// Holds exactly the tensors that its architecture implies, each of the right shape and inside its file.
-pub struct Model {
+/// Describes a checkpoint. It lists exactly the architecture's tensors, each of the right shape and inside its file.
+pub struct Manifest {
     pub format: &'static str,
     /// The file that lists the tensors.
     pub file: Blob,
@@ -42,7 +42,7 @@ pub struct Model {
     pub text: TextFiles,
 }
 
-impl Model {
+impl Manifest {
     pub fn new(
         format: &'static str,
         file: Blob,
@@ -52,7 +52,7 @@ impl Model {
     ) -> Result<Self> {
         architecture.validate().map_err(|problem| file.error(problem))?;
         if architecture.tied_head {
-            // Of two tied tensors a writer may keep either or both. Like transformers, keep both if they differ.
+            // A file may hold either tied tensor or both. If both are there and differ, transformers unties them too.
             match (found.get(TOKEN_TABLE), found.get(UNTIED_HEAD)) {
                 (Some(table), Some(head)) if !same_values(table, head)? => architecture.tied_head = false,
                 _ => found.extend(found.get(UNTIED_HEAD).map(|head| (TOKEN_TABLE.to_owned(), head.clone()))),
@@ -80,9 +80,9 @@ impl Model {
             )));
         }
         // Tensors that share bytes would let a small file ask for any amount of memory.
-        let files: HashSet<&Blob> = tensors.values().map(|tensor| &tensor.blob).collect();
+        let lengths: HashMap<_, _> = tensors.values().map(|tensor| (&tensor.blob.path, tensor.blob.length)).collect();
         let apart = tensors.iter().filter(|(name, _)| *name != UNTIED_HEAD).map(|(_, tensor)| tensor.bytes());
-        if apart.sum::<u64>() > files.iter().map(|file| file.length).sum() {
+        if apart.sum::<u64>() > lengths.values().sum() {
             return Err(file.error(damaged("its tensors overlap")));
         }
         Ok(Self { format, file, architecture, tensors, text })
@@ -108,7 +108,7 @@ fn same_values(first: &Stored, second: &Stored) -> Result<bool> {
     let comparable = (&first.encoding, &first.shape, first.transposed)
         == (&second.encoding, &second.shape, second.transposed)
         && [first, second].iter().all(|tensor| tensor.end() <= tensor.blob.length);
-    if !comparable || first == second {
+    if !comparable || (&first.blob.path, first.offset) == (&second.blob.path, second.offset) {
         return Ok(comparable);
     }
     const PIECE_BYTES: usize = 1 << 16;
@@ -118,7 +118,7 @@ fn same_values(first: &Stored, second: &Stored) -> Result<bool> {
         for (tensor, input, piece) in &mut inputs {
             piece.truncate((tensor.bytes() - done).min(PIECE_BYTES as u64) as usize);
             let read = input.seek(SeekFrom::Start(tensor.offset + done)).and_then(|_| input.read_exact(piece));
-            tensor.blob.checked(input, read.map_err(Fault::from))?;
+            tensor.blob.checked(input, read.map_err(ParseError::from))?;
         }
         if inputs[0].2 != inputs[1].2 {
             return Ok(false);
