@@ -151,7 +151,7 @@ impl Sheet {
             let Piece { characters: span, logprob, .. } = piece;
             let mut fields = vec![Field::Count(index + 1)];
             if level == Level::Words {
-                fields.push(Field::Text(characters[span.clone()].iter().copied().collect()));
+                fields.push(Field::Text(piece.text(&characters).into()));
             } else {
                 fields
                     .extend([Field::Text(vocabulary.label(score.ids[index])), Field::Count(score.ids[index] as usize)]);
