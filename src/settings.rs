@@ -44,6 +44,8 @@ pub struct ModelSettings {
     pub tokenizer: Option<String>,
     pub precision: Option<Precision>,
     pub chat_template: Option<PathBuf>,
+    /// The source of a smaller model with the same tokenizer, for speculative decoding.
+    pub draft: Option<String>,
     pub aliases: Vec<String>,
 }
 
@@ -90,6 +92,7 @@ impl HostSettings {
             "tokenizer" => self.model.tokenizer = Some(value.to_owned()),
             "precision" => self.model.precision = Some(parse_choice(&Precision::ALL, value)?),
             "chat-template" => self.model.chat_template = Some(value.into()),
+            "draft-model" => self.model.draft = Some(value.to_owned()),
             "device" => self.device = value.parse()?,
             "backend" => self.backend = parse_choice(&BackendName::ALL, value)?,
             "threads" => self.threads = parse_count(value, MAX_THREADS)?,
@@ -107,6 +110,14 @@ impl HostSettings {
     pub fn choose_backend(&self) -> Result<BackendChoice, String> {
         if self.device == Device::Cpu && self.gpu_memory_limit.is_some() {
             return Err("--gpu-memory-limit needs --device gpu".to_owned());
+        }
+        if self.model.draft.is_some() && !self.speculation {
+            return Err(
+                "--no-draft turns off the speculative decoding that --draft-model is for; give only one".to_owned()
+            );
+        }
+        if self.model.draft.is_some() && (self.device, self.backend) != (Device::Cpu, BackendName::Native) {
+            return Err("--draft-model needs --device cpu and --backend native".to_owned());
         }
         match (self.backend, self.model.precision) {
             (BackendName::Native, precision) => {

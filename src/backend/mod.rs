@@ -12,7 +12,7 @@ mod gpu;
 mod tests;
 
 pub use batch::{Batch, Row, RowOutput, Segment, Want};
-pub use cpu::vector;
+pub use cpu::{ThreadPool, draft_footprint, load_draft, vector};
 pub use device::{AdapterInfo, Device, GpuFootprint, GpuGauge, GpuUsage, NO_ADAPTER};
 pub use device_sample::{DeviceSample, Edit, MAX_DEVICE_TOP_LOGPROBS, MAX_EDITS, Query};
 pub use gpu::Adapter;
@@ -89,9 +89,22 @@ pub enum BackendError {
 /// Receives what a row asked for: `(segment, position, output)`. A segment's rows arrive in order.
 pub type Sink<'a> = dyn FnMut(usize, usize, RowOutput) + 'a;
 
+/// A sink that several threads call at once: `(thread, segment, position, output)`. A segment's hidden states arrive in
+/// order, and its logits in any order.
+pub type ParallelSink<'a> = dyn Fn(usize, usize, usize, RowOutput) + Sync + 'a;
+
 pub trait Backend: Send {
     /// Runs every row, stores its K and V in its segment's blocks, and hands the wanted outputs to `sink`.
     fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError>;
+
+    /// As `step`, but a backend with a thread pool calls `sink` on that pool.
+    fn step_in_parallel(&mut self, batch: &Batch, sink: &ParallelSink) -> Result<(), BackendError> {
+        self.step(batch, &mut |segment, position, output| sink(0, segment, position, output))
+    }
+
+    fn thread_pool(&self) -> Option<ThreadPool> {
+        None
+    }
 
     /// Whether rows may want a [`DeviceSample`] in place of their logits.
     fn samples_on_device(&self) -> bool {

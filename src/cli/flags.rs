@@ -116,6 +116,10 @@ struct EngineFlags {
     #[arg(long, env = "GPT2_CHAT_TEMPLATE", value_name = "FILE")]
     pub chat_template: Option<PathBuf>,
 
+    /// A smaller GPT-2 with the same tokenizer, named as for --model, that speeds up a single stream and changes no output
+    #[arg(long, env = "GPT2_DRAFT_MODEL", value_name = "MODEL", value_parser = NonEmptyStringValueParser::new())]
+    pub draft_model: Option<String>,
+
     /// Turn off the prefix cache
     #[arg(long, env = "GPT2_NO_PREFIX_CACHE", action = ArgAction::SetTrue, value_parser = BoolishValueParser::new())]
     pub no_prefix_cache: bool,
@@ -132,6 +136,7 @@ impl HostFlags {
             model: ModelSettings {
                 precision: engine.precision,
                 chat_template: engine.chat_template.clone(),
+                draft: engine.draft_model.clone(),
                 ..model.source.settings()
             },
             device: model.device,

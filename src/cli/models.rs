@@ -9,7 +9,6 @@ use crate::backend::{BackendChoice, Precision};
 use crate::checkpoint::{Architecture, Checkpoint, CheckpointError, Freshness, quoted};
 use crate::memory::{MIB, PlanInputs};
 use crate::platform;
-use crate::settings::{DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE};
 use crate::text::Tokenizer;
 
 #[derive(clap::Args)]
@@ -71,9 +70,7 @@ impl Inspect {
         rows.iter().try_for_each(|(label, value)| writeln!(out, "{label:<14} {value}"))?;
         writeln!(out, "\nprecision    weights  one context  least --memory-limit")?;
         for precision in Precision::ALL {
-            let (max_batch, max_queue, threads) = (DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE, platform::cpu_quota());
-            let plan = PlanInputs { model, backend: BackendChoice::Native(precision), threads, max_batch, max_queue }
-                .smallest_plan();
+            let plan = PlanInputs::new(model, BackendChoice::Native(precision), platform::cpu_quota()).smallest_plan();
             let [weights, kv, total] =
                 [plan.weight_bytes, plan.kv_bytes(), plan.total_bytes()].map(|bytes| bytes.div_ceil(MIB));
             writeln!(out, "{precision:<9}  {weights:>6}MiB  {kv:>8}MiB  {total:>17}MiB")?;

@@ -124,8 +124,8 @@ impl SequenceOutput {
         (self.masks_given.load(Acquire) > generated).then_some(&self.mask)
     }
 
-    pub(super) fn push(&self, token: u32, logprobs: Option<Logprobs>) {
-        let index = self.records.load(Relaxed);
+    /// Fills a record that has not been published. Threads may fill different records at once.
+    pub(super) fn write(&self, index: usize, token: u32, logprobs: Option<Logprobs>) {
         let words = self.record(index).0;
         words[0].store(token, Relaxed);
         if let Some(Logprobs { of_token, of_set, top }) = logprobs {
@@ -134,7 +134,11 @@ impl SequenceOutput {
                 word.store(value, Relaxed);
             }
         }
-        self.records.store(index + 1, Release);
+    }
+
+    /// Shows the reader the first `count` records.
+    pub(super) fn publish(&self, count: usize) {
+        self.records.store(count, Release);
     }
 
     pub(super) fn add_to_vector(&self, values: &[f32], weight: f32) {

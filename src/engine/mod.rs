@@ -4,6 +4,7 @@ mod blocks;
 mod mailbox;
 mod queue;
 mod request;
+mod samplers;
 mod scheduler;
 mod sequence;
 mod speculation;
@@ -19,12 +20,13 @@ use std::thread::{self, JoinHandle, Thread};
 pub use self::mailbox::{Failure, Finish, Mailbox, MailboxReader, SequenceOutput, TokenRecord};
 pub use self::queue::{Queue, QueueSlot};
 pub use self::request::{DecodeParams, LogprobParams, Operation, Pooling, Request, Task};
+pub use self::samplers::SamplerSets;
+pub use self::speculation::DraftModel;
 pub use self::stats::{Counter, Stats};
 
 use self::scheduler::WaitingRequest;
 use self::worker::Worker;
 use crate::backend::{BLOCK_TOKENS, Backend, BackendError, Capacity};
-use crate::sampling::{Sampler, Scorer};
 
 #[derive(Debug, Clone, Copy)]
 pub struct EngineConfig {
@@ -40,10 +42,13 @@ pub struct EngineConfig {
     pub prefix_cache: bool,
     pub speculation: bool,
     pub samples_on_device: bool,
+    pub sampler_sets: usize,
 }
 
 pub fn capacity(max_batch: usize, threads: usize) -> Capacity {
-    Capacity { step_rows: step_rows(max_batch), draws: max_batch + speculation::MAX_DRAFT_TOKENS, threads }
+    // Only the GPU reads this, and it has no draft model.
+    let draws = max_batch + speculation::MAX_NGRAM_TOKENS;
+    Capacity { step_rows: step_rows(max_batch), draws, threads }
 }
 
 /// The most rows in one step.
@@ -51,11 +56,11 @@ fn step_rows(max_batch: usize) -> usize {
     max_batch + scheduler::PREFILL_ROWS
 }
 
-/// What the engine itself allocates, beside the backend, with the largest pool that its batch could use.
+/// What the engine itself allocates, beside the backend, with one set of samplers and the largest pool that its batch could use.
 pub fn scratch_bytes(vocab: usize, context: usize, max_batch: usize, max_queue: usize) -> usize {
     let most_blocks = max_batch * context.div_ceil(BLOCK_TOKENS);
     let lists = (2 * max_queue + max_batch) * size_of::<WaitingRequest>() + max_batch * 512 + step_rows(max_batch) * 64;
-    Sampler::bytes(vocab) + Scorer::bytes(vocab) + most_blocks * blocks::BYTES_PER_BLOCK + lists
+    SamplerSets::bytes_each(vocab) + most_blocks * blocks::BYTES_PER_BLOCK + lists
 }
 
 /// A handle to the worker, which ends when the handle is dropped.
@@ -72,9 +77,10 @@ impl Engine {
     pub fn start(
         config: EngineConfig,
         backend: Box<dyn Backend>,
+        draft_model: Option<DraftModel>,
     ) -> std::io::Result<(Self, JoinHandle<Result<(), BackendError>>)> {
         let (requests, inbox) = mpsc::sync_channel(config.max_queue);
-        let worker = Worker::new(config, backend);
+        let worker = Worker::new(config, backend, draft_model);
         let stats = Arc::clone(&worker.scheduler.stats);
         let thread = thread::Builder::new().name("worker".to_owned()).spawn(move || worker.run(&inbox))?;
         let queue = Queue::new(config.max_queue);

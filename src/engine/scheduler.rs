@@ -7,15 +7,16 @@ use std::time::Instant;
 
 use super::blocks::BlockPool;
 use super::mailbox::{Mailbox, MailboxReader};
-use super::sequence::{Samplers, Sequence};
-use super::speculation::MAX_DRAFT_TOKENS;
+use super::samplers::Samplers;
+use super::sequence::Sequence;
+use super::speculation::{DraftModel, MAX_NGRAM_TOKENS};
 use super::{EngineConfig, QueueSlot, Request, Stats};
 use crate::backend::Batch;
 
 /// A step prefills up to this many prompt tokens, or half as many while other sequences are decoding.
 pub const PREFILL_ROWS: usize = 144;
 /// Up to this many rows, a step's time goes on reading the weights, so draft rows are nearly free.
-const CHEAP_ROWS: usize = 1 + MAX_DRAFT_TOKENS;
+const CHEAP_ROWS: usize = 1 + MAX_NGRAM_TOKENS;
 /// How many sequences may start ahead of the oldest waiting one while it does not fit.
 pub const MAX_OVERTAKES: usize = 8;
 /// A request that has a sequence running leaves this fraction of the KV pool to others, and one slot in the batch.
@@ -117,7 +118,7 @@ impl Scheduler {
     }
 
     /// Fills `batch` with the next step. It stays empty if nothing can run until a requester acts.
-    pub fn plan(&mut self, batch: &mut Batch, samplers: &mut Samplers) {
+    pub fn plan(&mut self, batch: &mut Batch, draft_model: Option<&mut DraftModel>, samplers: &mut Samplers) {
         for mut sequence in self.running.extract_if(.., |sequence| sequence.is_over()) {
             sequence.release(&mut self.blocks);
         }
@@ -128,23 +129,25 @@ impl Scheduler {
         self.stats.held_blocks.set(self.config.kv_blocks - self.blocks.free());
         self.stats.rounds.add(1);
         self.share_rows();
+        if self.config.speculation {
+            self.add_drafts(draft_model, samplers);
+        }
         batch.clear();
         self.planned.clear();
-        for (index, sequence) in self.running.iter_mut().enumerate().filter(|(_, sequence)| sequence.rows > 0) {
+        for (index, sequence) in self.running.iter().enumerate().filter(|(_, sequence)| sequence.rows > 0) {
             sequence.push_rows(batch, samplers);
             self.planned.push(index);
         }
     }
 
-    pub fn sequence(&mut self, segment: usize) -> &mut Sequence {
-        &mut self.running[self.planned[segment]]
+    pub fn sequence(&self, segment: usize) -> &Sequence {
+        &self.running[self.planned[segment]]
     }
 
-    pub fn advance(&mut self) {
+    /// Returns how many draft tokens the step accepted.
+    pub fn advance(&mut self) -> usize {
         let now = Instant::now();
-        for &index in &self.planned {
-            self.running[index].advance(&mut self.blocks, &self.stats, now);
-        }
+        self.planned.iter().map(|&index| self.running[index].advance(&mut self.blocks, &self.stats, now)).sum()
     }
 
     /// A sequence that has just slid computes its whole window again, so it loses nothing by giving up its blocks.
@@ -215,12 +218,13 @@ impl Scheduler {
             shortest.rows += rows;
             left -= rows;
         }
-        if self.config.speculation {
-            let mut spare = CHEAP_ROWS.saturating_sub(decoding + budget - left);
-            self.running
-                .iter_mut()
-                .filter(|sequence| sequence.rows > 0)
-                .for_each(|sequence| spare -= sequence.draft(spare));
+    }
+
+    fn add_drafts(&mut self, draft_model: Option<&mut DraftModel>, samplers: &mut Samplers) {
+        let mut draft_model = draft_model.filter(|_| self.running.len() == 1);
+        let mut spare = CHEAP_ROWS.saturating_sub(self.running.iter().map(|sequence| sequence.rows).sum());
+        for sequence in self.running.iter_mut().filter(|sequence| sequence.rows > 0) {
+            spare = spare.saturating_sub(sequence.draft(spare, draft_model.take(), samplers));
         }
     }
 }

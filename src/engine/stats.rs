@@ -61,6 +61,8 @@ pub struct Stats {
     pub prompt_tokens: Counter,
     pub cached_tokens: Counter,
     pub generated_tokens: Counter,
+    pub draft_tokens: Counter,
+    pub accepted_draft_tokens: Counter,
     pub queue_time: TimeHistogram,
     pub first_token_time: TimeHistogram,
     pub token_gap: TimeHistogram,

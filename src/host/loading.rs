@@ -1,11 +1,13 @@
 //! A checkpoint and its tokenizer, from which backends are loaded.
 
-use crate::backend::{Backend, BackendChoice, BackendError, Capacity, Precision};
+use crate::backend::{self, Backend, BackendChoice, BackendError, Capacity, Precision, ThreadPool};
 use crate::checkpoint::{Checkpoint, CheckpointError};
+use crate::engine::DraftModel;
 use crate::platform;
 use crate::text::{SAMPLE_TEXT, Tokenizer};
 
 const MIN_SAMPLE_TOKENS: usize = 256;
+const MAX_USEFUL_DRAFT_RATIO: f32 = 0.5;
 
 pub struct OpenCheckpoint {
     pub checkpoint: Checkpoint,
@@ -29,6 +31,30 @@ impl OpenCheckpoint {
         let needs_sample = !matches!(backend, BackendChoice::Native(Precision::F32) | BackendChoice::Candle);
         let sample = if needs_sample { self.sample() } else { Vec::new() };
         backend.load(&mut self.checkpoint, capacity, kv_blocks, &sample)
+    }
+
+    /// Refuses a draft model whose token ids mean anything else than this model's.
+    pub fn check_draft(&self, draft: &Checkpoint) -> Result<(), String> {
+        let theirs = Tokenizer::load(draft).map_err(|error| error.to_string())?.vocabulary;
+        let ours = &self.tokenizer.vocabulary;
+        let problem = match (0..ours.len().min(theirs.len()) as u32).find(|&id| ours.bytes(id) != theirs.bytes(id)) {
+            Some(id) => format!("its token {id} is {:?}, but the model's is {:?}", theirs.label(id), ours.label(id)),
+            None if ours.len() == theirs.len() => return Ok(()),
+            None => format!("it has {} tokens, but the model has {}", theirs.len(), ours.len()),
+        };
+        Err(format!("a draft model must have the model's tokenizer: {problem}"))
+    }
+
+    pub fn load_draft(&self, mut draft: Checkpoint, pool: ThreadPool) -> Result<DraftModel, BackendError> {
+        let (shape, capacity) = (draft.architecture, DraftModel::capacity(pool.threads()));
+        let size_ratio = shape.parameters() as f32 / self.checkpoint.architecture.parameters() as f32;
+        if size_ratio > MAX_USEFUL_DRAFT_RATIO {
+            tracing::warn!(
+                "the draft model is {:.0}% of the model's size, which is too large to gain much",
+                100.0 * size_ratio
+            );
+        }
+        Ok(DraftModel::new(backend::load_draft(pool, &mut draft, capacity, &self.sample())?, shape.context, size_ratio))
     }
 
     /// Tokens of ordinary text. A model of another script, or of no language at all, gets its own tokens instead.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::supervision::WorkerThread;
 use super::{Catalogue, Host, OpenCheckpoint};
 use crate::backend::{Backend, BackendChoice, BackendError};
-use crate::checkpoint::{CheckpointError, Freshness};
+use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::engine::{Engine, EngineConfig};
 use crate::memory::{Budget, Limit, LimitTooSmall, MIB, Mebibytes, PROCESS_BYTES, Plan, PlanInputs, Reservation};
 use crate::sandbox::{Sandbox, SandboxError};
@@ -62,6 +62,10 @@ fn chat_template(
         check_template(&template, budget).map_err(|error| refuse(error.to_string()))?;
     }
     Ok(template)
+}
+
+fn about_draft(problem: impl std::fmt::Display) -> StartError {
+    StartError::Settings(format!("--draft-model: {problem}"))
 }
 
 fn show(plan: &Plan) {
@@ -123,7 +127,11 @@ impl Host {
         let choice = settings.choose_backend().map_err(StartError::Settings)?;
         let checkpoint = settings.model.open(Freshness::Cached)?;
         let (shape, &HostSettings { threads, max_batch, max_queue, .. }) = (checkpoint.architecture, settings);
-        let inputs = PlanInputs { model: shape, backend: choice, threads, max_batch, max_queue };
+        let open_draft =
+            |source: &String| Checkpoint::open(source, settings.model.tokenizer.as_deref(), Freshness::Cached);
+        let draft = settings.model.draft.as_ref().map(open_draft).transpose().map_err(about_draft)?;
+        let draft_shape = draft.as_ref().map(|draft| draft.architecture);
+        let inputs = PlanInputs { model: shape, draft: draft_shape, backend: choice, threads, max_batch, max_queue };
         let limit = Limit::find(settings.memory_limit);
         let mut plan = inputs.plan(limit, settings.gpu_memory_limit)?;
         let parameters = shape.parameters() as f64 / 1e6;
@@ -134,6 +142,10 @@ impl Host {
         }
 
         let mut open = OpenCheckpoint::new(checkpoint)?;
+        if let Some(draft) = &draft {
+            open.check_draft(draft).map_err(about_draft)?;
+            platform::release_freed_memory();
+        }
         let template = chat_template(&open, &settings.model, caller, &Budget::new(plan.request_bytes))?;
         let backend = loop {
             match open.load(choice, inputs.capacity(), plan.kv_blocks) {
@@ -147,6 +159,8 @@ impl Host {
         if plan.gpu.is_some() {
             check_driver(&plan, callers_bytes)?;
         }
+        let draft_model = draft.zip(backend.thread_pool()).map(|(draft, pool)| open.load_draft(draft, pool));
+        let draft_model = draft_model.transpose().map_err(about_draft)?;
         let config = EngineConfig {
             context: shape.context,
             width: shape.width,
@@ -158,9 +172,10 @@ impl Host {
             prefix_cache: settings.prefix_cache,
             speculation: settings.speculation,
             samples_on_device: backend.samples_on_device(),
+            sampler_sets: plan.sampler_sets,
         };
         let (gpu_gauge, identity) = (backend.gpu_gauge(), Identity::read(&mut open.checkpoint, choice.precision())?);
-        let (engine, worker) = Engine::start(config, backend).map_err(BackendError::from)?;
+        let (engine, worker) = Engine::start(config, backend, draft_model).map_err(BackendError::from)?;
         let (engine, budget) = (Arc::new(engine), Budget::new(plan.request_bytes));
         let model = ServedModel::new(identity, open.tokenizer, template, Arc::clone(&engine), Arc::clone(&budget));
         let catalogue = Catalogue::new(model, &settings.model);

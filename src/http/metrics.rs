@@ -83,7 +83,7 @@ fn counter(encoder: &mut DescriptorEncoder, name: &str, help: &str, count: u64) 
 
 fn planned(encoder: &mut DescriptorEncoder, name: &str, help: &str, parts: &[usize]) -> fmt::Result {
     let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-    let mut parts = ["weights", "kv_pool", "scratch", "requests", "overhead"].into_iter().zip(parts);
+    let mut parts = ["weights", "kv_pool", "scratch", "requests", "overhead", "draft"].into_iter().zip(parts);
     parts.try_for_each(|(part, &bytes)| family.encode_family(&[("part", part)])?.encode_gauge(&(bytes as f64)))
 }
 
@@ -147,7 +147,9 @@ impl Collector for HostMetrics {
         let labels = [("block_size", BLOCK_TOKENS), ("num_gpu_blocks", plan.kv_blocks)];
         let mut info = encoder.encode_descriptor("vllm:cache_config_info", "The KV pool", None, MetricType::Gauge)?;
         info.encode_family(&labels)?.encode_gauge(&1.0)?;
-        let parts = [plan.weight_bytes, plan.kv_bytes(), plan.scratch_bytes, plan.request_bytes, plan.overhead_bytes];
+        let mut parts =
+            vec![plan.weight_bytes, plan.kv_bytes(), plan.scratch_bytes, plan.request_bytes, plan.overhead_bytes];
+        parts.extend((plan.draft_bytes > 0).then_some(plan.draft_bytes));
         planned(&mut encoder, "gpt2_memory_planned_bytes", "The memory plan", &parts)?;
         if let (Some(plan), Some(gauge)) = (&plan.gpu, &self.0.gpu_gauge) {
             encode_gpu(&mut encoder, plan, gauge())?;
@@ -156,6 +158,8 @@ impl Collector for HostMetrics {
             ("gpt2_prompt_tokens", "Prompt tokens of the sequences that have started", &stats.prompt_tokens),
             ("gpt2_cached_tokens", "Prompt tokens that came from the prefix cache", &stats.cached_tokens),
             ("gpt2_generated_tokens", "Tokens drawn", &stats.generated_tokens),
+            ("gpt2_draft_tokens", "Tokens drafted by speculative decoding", &stats.draft_tokens),
+            ("gpt2_accepted_draft_tokens", "Draft tokens that saved a step", &stats.accepted_draft_tokens),
         ] {
             counter(&mut encoder, name, help, count.get())?;
         }

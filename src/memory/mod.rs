@@ -11,9 +11,10 @@ pub use self::budget::{
 };
 pub use self::gpu::GpuPlan;
 pub use self::limit::Limit;
-use crate::backend::{BLOCK_TOKENS, BackendChoice, Capacity, Precision};
+use crate::backend::{BLOCK_TOKENS, BackendChoice, Capacity, Precision, draft_footprint};
 use crate::checkpoint::Architecture;
-use crate::engine;
+use crate::engine::{self, DraftModel, SamplerSets};
+use crate::settings::{DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE};
 
 pub const MIB: usize = 1 << 20;
 
@@ -24,6 +25,8 @@ const MIN_REQUEST_BYTES: usize = 16 * MIB;
 const MAX_REQUEST_BYTES: usize = 128 * MIB;
 /// Requests get this fraction of what a limit leaves beyond the minimum.
 const REQUEST_SHARE: usize = 8;
+/// Samplers for more threads than one get at most this fraction of it.
+const SAMPLER_SHARE: usize = 4;
 /// The system needs memory too, and a container is charged for its sockets, so this fraction of a limit that was not
 /// chosen is left unplanned if it can be.
 const SYSTEM_SHARE: usize = 8;
@@ -59,6 +62,7 @@ const TOKENIZER_BYTES_PER_TOKEN: usize = 240;
 #[derive(Debug, Clone, Copy)]
 pub struct PlanInputs {
     pub model: Architecture,
+    pub draft: Option<Architecture>,
     pub backend: BackendChoice,
     pub threads: usize,
     pub max_batch: usize,
@@ -68,9 +72,13 @@ pub struct PlanInputs {
 #[derive(Debug, Clone, Copy)]
 pub struct Plan {
     pub weight_bytes: usize,
+    /// The draft model's weights, scratch and one context of KV cache.
+    pub draft_bytes: usize,
     pub kv_blocks: usize,
     kv_block_bytes: usize,
     pub scratch_bytes: usize,
+    /// How many threads can sample at once. Their buffers are part of the scratch.
+    pub sampler_sets: usize,
     /// Bodies, tokens, output buffers and replies of all requests in flight.
     pub request_bytes: usize,
     pub overhead_bytes: usize,
@@ -83,6 +91,11 @@ pub struct Plan {
 pub struct LimitTooSmall(String);
 
 impl PlanInputs {
+    /// The other settings take their defaults.
+    pub fn new(model: Architecture, backend: BackendChoice, threads: usize) -> Self {
+        Self { model, draft: None, backend, threads, max_batch: DEFAULT_MAX_BATCH, max_queue: DEFAULT_MAX_QUEUE }
+    }
+
     pub fn capacity(&self) -> Capacity {
         engine::capacity(self.max_batch, self.threads)
     }
@@ -95,12 +108,21 @@ impl PlanInputs {
         self.model.context.div_ceil(BLOCK_TOKENS)
     }
 
+    fn draft_bytes(&self, draft: &Architecture) -> usize {
+        let footprint = draft_footprint(draft, DraftModel::capacity(self.threads));
+        footprint.weight_bytes
+            + footprint.scratch_bytes
+            + draft.context.div_ceil(BLOCK_TOKENS) * footprint.kv_block_bytes
+    }
+
     /// The plan with one full context and the smallest request budget.
     pub fn smallest_plan(&self) -> Plan {
         let Architecture { vocab, context, .. } = self.model;
         let footprint = self.backend.footprint(&self.model, self.capacity());
         Plan {
             weight_bytes: footprint.weight_bytes,
+            draft_bytes: self.draft.as_ref().map_or(0, |draft| self.draft_bytes(draft)),
+            sampler_sets: 1,
             kv_blocks: self.context_blocks(),
             kv_block_bytes: footprint.kv_block_bytes,
             scratch_bytes: footprint.scratch_bytes
@@ -133,6 +155,12 @@ impl PlanInputs {
             Limit::Chosen(_) => (spare, self.max_batch),
             _ => (spare.saturating_sub(bytes / SYSTEM_SHARE), self.max_batch.min(DEFAULT_CONTEXTS)),
         };
+        let set_bytes = SamplerSets::bytes_each(self.model.vocab);
+        let sampling_threads = if matches!(self.backend, BackendChoice::Native(_)) { self.threads } else { 1 };
+        let more_sets = (spare / SAMPLER_SHARE / set_bytes).min(sampling_threads - 1);
+        plan.sampler_sets += more_sets;
+        plan.scratch_bytes += more_sets * set_bytes;
+        let spare = spare - more_sets * set_bytes;
         let wanted_blocks = plan.gpu.map_or(contexts * self.context_blocks(), |gpu| gpu.kv_blocks);
         let most_for_requests = MAX_REQUEST_BYTES - MIN_REQUEST_BYTES;
         let for_blocks = spare - (spare / REQUEST_SHARE).min(most_for_requests);
@@ -160,6 +188,9 @@ impl PlanInputs {
             let threads = if needed(Self { max_batch: 1, ..*self }) > leaner { " --threads 1" } else { "" };
             ways.push(format!("--max-batch 1{threads} ({leaner}MiB)"));
         }
+        if self.draft.is_some() {
+            ways.push(format!("no --draft-model ({}MiB)", needed(Self { draft: None, ..*self })));
+        }
         ways.push("a smaller model".to_owned());
         LimitTooSmall(format!(
             "{source} of {} cannot hold this model and one context of {} tokens. The smallest that works is {}MiB. \
@@ -185,7 +216,12 @@ impl Plan {
     }
 
     pub fn total_bytes(&self) -> usize {
-        self.weight_bytes + self.kv_bytes() + self.scratch_bytes + self.request_bytes + self.overhead_bytes
+        self.weight_bytes
+            + self.draft_bytes
+            + self.kv_bytes()
+            + self.scratch_bytes
+            + self.request_bytes
+            + self.overhead_bytes
     }
 }
 
@@ -205,10 +241,13 @@ impl fmt::Display for Plan {
             Limit::Cgroup(bytes) => format!("container's limit {}", Mebibytes(bytes)),
         };
         write!(formatter, "memory plan")?;
+        write_rows(formatter, &[("weights", self.weight_bytes, "")])?;
+        if self.draft_bytes > 0 {
+            write_rows(formatter, &[("draft", self.draft_bytes, "the draft model, with its scratch and one context")])?;
+        }
         write_rows(
             formatter,
             &[
-                ("weights", self.weight_bytes, ""),
                 ("KV pool", self.kv_bytes(), &format!("{} tokens", self.kv_blocks * BLOCK_TOKENS)),
                 ("scratch", self.scratch_bytes, if self.gpu.is_some() { "with the graphics driver" } else { "" }),
                 ("requests", self.request_bytes, "budget for all in flight"),
@@ -235,7 +274,7 @@ mod tests {
     fn inputs(precision: Precision, (layers, width, heads): (usize, usize, usize)) -> PlanInputs {
         let shape = testing::checkpoint("plain").architecture;
         let model = Architecture { vocab: 50257, context: 1024, width, mlp_width: 4 * width, layers, heads, ..shape };
-        PlanInputs { model, backend: BackendChoice::Native(precision), threads: 2, max_batch: 32, max_queue: 256 }
+        PlanInputs::new(model, BackendChoice::Native(precision), 2)
     }
 
     const SMALL: (usize, usize, usize) = (12, 768, 12);

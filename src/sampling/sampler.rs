@@ -55,6 +55,14 @@ impl Sampler {
         Ok(self.row.locate(draw.uniform()))
     }
 
+    /// The model's own probability for a token, among the tokenizer's tokens.
+    pub fn probability(&mut self, logits: &[f32], token: u32) -> Result<f32, SamplingError> {
+        self.row.load(logits)?;
+        let largest = self.row.survey()?;
+        let total = self.row.exponentiate(largest, 1.0);
+        Ok(self.row.values[token as usize] / total as f32)
+    }
+
     /// The probability with which `sample` picks each token.
     #[cfg(test)]
     pub fn distribution(&mut self, logits: &[f32], draw: Draw) -> Vec<f64> {

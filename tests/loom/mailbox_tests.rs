@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::explore;
-use crate::mailbox::{Finish, Mailbox, MailboxReader};
+use crate::mailbox::{Finish, Mailbox, MailboxReader, SequenceOutput};
 use crate::modelled::{block_on, thread};
 use crate::request::{EngineConfig, Logprobs, Operation, Request, Task};
 
@@ -18,6 +18,12 @@ fn converse(top: Option<usize>, worker: impl FnOnce(&Mailbox), reader: fn(Mailbo
     let reading = loom::thread::spawn(move || reader(held));
     worker(&mailbox);
     reading.join().unwrap();
+}
+
+fn push(output: &SequenceOutput, token: u32, logprobs: Option<Logprobs>) {
+    let index = output.len();
+    output.write(index, token, logprobs);
+    output.publish(index + 1);
 }
 
 /// Waits in the order that `Mailbox::changed` asks for.
@@ -37,7 +43,7 @@ fn a_reader_sees_whole_records_and_all_of_them_once_it_sees_the_finish() {
         let output = &mailbox.outputs[0];
         output.set_cached_tokens(16);
         for token in TOKENS {
-            output.push(token, Some(Logprobs { of_token: -1.0, of_set: -2.0, top: &[(token + 1, -0.5)] }));
+            push(output, token, Some(Logprobs { of_token: -1.0, of_set: -2.0, top: &[(token + 1, -0.5)] }));
             mailbox.wake_readers();
         }
         assert!(output.end(Finish::Length) && !output.end(Finish::Cancelled));
@@ -68,7 +74,7 @@ fn each_token_is_drawn_under_its_own_mask() {
             while output.mask(generated).is_none() {
                 thread::park();
             }
-            output.push(output.mask(generated).unwrap()[0].load(Relaxed).trailing_zeros(), None);
+            push(output, output.mask(generated).unwrap()[0].load(Relaxed).trailing_zeros(), None);
             mailbox.wake_readers();
         }
     };
@@ -96,7 +102,7 @@ fn a_reader_hears_of_the_start_and_its_leaving_wakes_the_worker() {
 #[test]
 fn a_reader_that_waits_for_the_finish_gets_every_token() {
     let worker = |mailbox: &Mailbox| {
-        TOKENS.into_iter().for_each(|token| mailbox.outputs[0].push(token, None));
+        TOKENS.into_iter().for_each(|token| push(&mailbox.outputs[0], token, None));
         mailbox.outputs[0].end(Finish::StopToken);
         mailbox.wake_readers();
     };

@@ -15,6 +15,7 @@ mod model;
 mod norm;
 #[allow(unsafe_code)]
 mod pool;
+mod shared_pool;
 #[allow(unsafe_code)]
 mod simd;
 mod slab;
@@ -25,18 +26,19 @@ mod weights;
 
 use half::f16;
 
+pub use self::shared_pool::ThreadPool;
 pub use self::simd::Isa;
 
 use self::matmul::Workspace;
 use self::model::CpuBackend;
 use self::slab::{FloatSlab, Int8Slab, W8a8Slab};
-use super::{Backend, BackendError, Capacity, Footprint, Precision};
+use super::{BLOCK_TOKENS, Backend, BackendError, Capacity, Footprint, Precision};
 use crate::checkpoint::{Architecture, Checkpoint};
 
 /// What kernels run on.
 struct Cpu {
     isa: Isa,
-    pool: pool::Pool,
+    pool: ThreadPool,
     /// One for each thread.
     workspaces: Box<[Workspace]>,
     /// Whether a product with one row prefetches its weights. It changes only the speed.
@@ -45,8 +47,12 @@ struct Cpu {
 
 impl Cpu {
     fn new(isa: Isa, threads: usize) -> std::io::Result<Self> {
-        let workspaces = vec![bytemuck::Zeroable::zeroed(); threads].into();
-        Ok(Self { isa, pool: pool::Pool::new(threads)?, workspaces, prefetch_for_one_row: true })
+        Ok(Self::on(isa, ThreadPool::new(threads)?))
+    }
+
+    fn on(isa: Isa, pool: ThreadPool) -> Self {
+        let workspaces = vec![bytemuck::Zeroable::zeroed(); pool.threads()].into();
+        Self { isa, pool, workspaces, prefetch_for_one_row: true }
     }
 }
 
@@ -74,4 +80,20 @@ pub fn load(
         Precision::Int8 => Box::new(CpuBackend::<Int8Slab>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
         Precision::W8a8 => Box::new(CpuBackend::<W8a8Slab>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
     })
+}
+
+/// A draft model is always int8, which is the fastest for one row. Its rounding cannot reach the output.
+pub fn draft_footprint(architecture: &Architecture, capacity: Capacity) -> Footprint {
+    CpuBackend::<Int8Slab>::footprint(architecture, capacity)
+}
+
+/// Loads a draft model with a KV pool of one context. It runs on the served model's threads.
+pub fn load_draft(
+    pool: ThreadPool,
+    checkpoint: &mut Checkpoint,
+    capacity: Capacity,
+    sample: &[u32],
+) -> Result<Box<dyn Backend>, BackendError> {
+    let (cpu, kv_blocks) = (Cpu::on(Isa::best(), pool), checkpoint.architecture.context.div_ceil(BLOCK_TOKENS));
+    Ok(Box::new(CpuBackend::<Int8Slab>::load(cpu, checkpoint, capacity, kv_blocks, sample)?))
 }

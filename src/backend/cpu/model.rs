@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::Cpu;
 use super::arena::{Arena, ArenaPlan, Span};
 use super::attention::{self, Attention, KvShape, Square};
 use super::inputs::{Encoded, InputSpans, Inputs, for_each_row};
@@ -11,8 +10,9 @@ use super::matrix::padded;
 use super::norm::Norm;
 use super::slab::{GROUP, Slab};
 use super::weights::Weights;
+use super::{Cpu, ThreadPool};
 use crate::backend::conditioning::{Moments, SAMPLE_ROWS, sample_batch};
-use crate::backend::{Backend, BackendError, Batch, Capacity, Footprint, Row, RowOutput, Sink, Want};
+use crate::backend::{Backend, BackendError, Batch, Capacity, Footprint, ParallelSink, Row, RowOutput, Sink, Want};
 use crate::checkpoint::{Architecture, Checkpoint, TOKEN_TABLE};
 
 /// Rows of logits held at once. A row of GPT-2's takes 200 kB, so a long prompt is scored in slices.
@@ -45,6 +45,22 @@ impl<B: Slab> Scratch<B> {
             wide: layout.reserve((rows * widest).max(LOGIT_ROWS * padded(model.vocab))),
             attended: layout.reserve(rows * padded(model.width)),
             scores: layout.reserve(capacity.threads * attention::score_floats(model)),
+        }
+    }
+}
+
+enum Delivery<'a, 'b> {
+    InOrder(&'a mut Sink<'b>),
+    Parallel(&'a ParallelSink<'b>),
+}
+
+impl Delivery<'_, '_> {
+    fn run(&mut self, cpu: &mut Cpu, tasks: usize, deliver: impl Fn(usize, &mut Sink) + Sync) {
+        match self {
+            Self::InOrder(sink) => (0..tasks).for_each(|task| deliver(task, sink)),
+            &mut Self::Parallel(sink) => cpu.pool.run(tasks, |task, thread| {
+                deliver(task, &mut |segment, position, output| sink(thread, segment, position, output));
+            }),
         }
     }
 }
@@ -131,7 +147,10 @@ impl<B: Slab> CpuBackend<B> {
         }
         self.run_layers(&batch);
         let mut moments = Moments::new(width);
-        self.deliver_hidden(&batch, &mut |_, position, output| moments.add_hidden(position, output));
+        self.deliver_hidden(
+            &batch,
+            &mut Delivery::InOrder(&mut |_, position, output| moments.add_hidden(position, output)),
+        );
         Ok(moments)
     }
 
@@ -153,10 +172,10 @@ impl<B: Slab> CpuBackend<B> {
             (carver.take(scratch.wide), carver.take(scratch.attended), carver.take(scratch.scores));
         let kv_layers = self.kv_arena.get_mut(self.kv_pool).chunks_mut(self.kv_shape.layer_squares());
 
-        for (row, x) in batch.rows().iter().zip(residual.chunks_mut(padded(width))) {
-            let position = &arena.get(weights.positions)[row.position * width..][..width];
+        for_each_row(cpu, &mut residual[..rows * padded(width)], padded(width), |row, x| {
+            let position = &arena.get(weights.positions)[batch.rows()[row].position * width..][..width];
             x.iter_mut().zip(position).for_each(|(x, position)| *x += position);
-        }
+        });
         for (index, (layer, kv)) in weights.layers.iter().zip(kv_layers).enumerate() {
             let last = index + 1 == model.layers;
             let normalised = normalise(cpu, arena, &layer.attention_norm, residual, rows, width, &mut inputs);
@@ -182,17 +201,33 @@ impl<B: Slab> CpuBackend<B> {
         }
     }
 
-    fn deliver_hidden(&mut self, batch: &Batch, sink: &mut Sink) {
-        let width = self.model.width;
-        let mut carver = self.scratch_arena.carve();
-        let (residual, hidden) = (carver.take(self.scratch.residual), &mut carver.take(self.scratch.wide)[..width]);
-        for (row, x) in wanted(batch).zip(residual.chunks(padded(width))).filter(|(row, _)| row.want == Want::Hidden) {
-            self.weights.final_norm.apply(self.cpu.isa, &self.weight_arena, x, hidden);
-            sink(row.segment, row.position, RowOutput::Hidden(hidden));
-        }
+    fn run(&mut self, batch: &Batch, delivery: &mut Delivery) {
+        self.embed_tokens(batch);
+        self.run_layers(batch);
+        self.deliver_hidden(batch, delivery);
+        self.deliver_logits(batch, delivery);
     }
 
-    fn deliver_logits(&mut self, batch: &Batch, sink: &mut Sink) {
+    fn deliver_hidden(&mut self, batch: &Batch, delivery: &mut Delivery) {
+        let Self { cpu, weights, weight_arena: arena, scratch, .. } = self;
+        let rows = || wanted(batch).enumerate().filter(|(_, row)| row.want == Want::Hidden);
+        let Some((last, _)) = rows().last() else { return };
+        let (isa, width, stride) = (cpu.isa, self.model.width, padded(self.model.width));
+        let mut carver = self.scratch_arena.carve();
+        let (residual, hidden) =
+            (&*carver.take(scratch.residual), &mut carver.take(scratch.wide)[..(last + 1) * stride]);
+        for_each_row(cpu, hidden, stride, |row, out| {
+            weights.final_norm.apply(isa, arena, &residual[row * stride..], &mut out[..width])
+        });
+        // Pooling sums a segment's rows, so they stay on one thread and in order.
+        delivery.run(cpu, batch.segments().len(), |segment, sink| {
+            for (index, row) in rows().filter(|(_, row)| row.segment == segment) {
+                sink(segment, row.position, RowOutput::Hidden(&hidden[index * stride..][..width]));
+            }
+        });
+    }
+
+    fn deliver_logits(&mut self, batch: &Batch, delivery: &mut Delivery) {
         let Self { cpu, weights, weight_arena: arena, scratch, .. } = self;
         let (isa, Architecture { width, vocab, .. }) = (cpu.isa, self.model);
         let mut carver = self.scratch_arena.carve();
@@ -202,16 +237,17 @@ impl<B: Slab> CpuBackend<B> {
         let mut remaining = rows.clone().count();
         while remaining > 0 {
             // Even slices: a last one of a few rows would read the whole table for next to nothing.
-            let slice = &mut [0; LOGIT_ROWS][..remaining.div_ceil(remaining.div_ceil(LOGIT_ROWS))];
-            slice.iter_mut().zip(rows.clone()).for_each(|(slot, (index, _))| *slot = index);
+            let slice = &mut [(0, &batch.rows()[0]); LOGIT_ROWS][..remaining.div_ceil(remaining.div_ceil(LOGIT_ROWS))];
+            slice.iter_mut().zip(&mut rows).for_each(|(slot, row)| *slot = row);
             let hidden = inputs.fill(cpu, slice.len(), width, |row, out| {
-                weights.final_norm.apply(isa, arena, &residual[slice[row] * padded(width)..], out);
+                weights.final_norm.apply(isa, arena, &residual[slice[row].0 * padded(width)..], out);
                 weights.head.condition(arena, out)
             });
             multiply(cpu, hidden, arena, &weights.head.matrix, Epilogue::Store, logits);
-            for (logits, (_, row)) in logits.chunks(padded(vocab)).take(slice.len()).zip(&mut rows) {
-                sink(row.segment, row.position, RowOutput::Logits(&logits[..vocab]));
-            }
+            delivery.run(cpu, slice.len(), |index, sink| {
+                let Row { segment, position, .. } = *slice[index].1;
+                sink(segment, position, RowOutput::Logits(&logits[index * padded(vocab)..][..vocab]));
+            });
             remaining -= slice.len();
         }
     }
@@ -253,10 +289,16 @@ fn keep_wanted(batch: &Batch, stride: usize, mut buffers: [&mut [f32]; 2]) -> us
 
 impl<B: Slab> Backend for CpuBackend<B> {
     fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
-        self.embed_tokens(batch);
-        self.run_layers(batch);
-        self.deliver_hidden(batch, sink);
-        self.deliver_logits(batch, sink);
+        self.run(batch, &mut Delivery::InOrder(sink));
         Ok(())
+    }
+
+    fn step_in_parallel(&mut self, batch: &Batch, sink: &ParallelSink) -> Result<(), BackendError> {
+        self.run(batch, &mut Delivery::Parallel(sink));
+        Ok(())
+    }
+
+    fn thread_pool(&self) -> Option<ThreadPool> {
+        Some(self.cpu.pool.clone())
     }
 }

@@ -129,10 +129,6 @@ impl Pool {
         Ok(pool)
     }
 
-    pub fn threads(&self) -> usize {
-        self.shared.shares.len()
-    }
-
     /// Calls `job(task, thread)` once for each task. No two calls with the same `thread` overlap.
     pub fn run(&mut self, tasks: usize, job: impl Fn(usize, usize) + Sync) {
         if tasks <= 1 || self.helpers.is_empty() {

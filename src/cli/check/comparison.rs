@@ -10,7 +10,6 @@ use crate::backend::{BLOCK_TOKENS, Backend, BackendChoice, Batch, RowOutput, Wan
 use crate::host::OpenCheckpoint;
 use crate::memory::PlanInputs;
 use crate::sampling::{Draw, Sampler, Sampling, Scorer};
-use crate::settings::{DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -97,13 +96,7 @@ impl Comparison {
 
     fn load(&mut self, backend: BackendChoice) -> Result<Runner> {
         let model = self.model.checkpoint.architecture;
-        let inputs = PlanInputs {
-            model,
-            backend,
-            threads: self.threads,
-            max_batch: DEFAULT_MAX_BATCH,
-            max_queue: DEFAULT_MAX_QUEUE,
-        };
+        let inputs = PlanInputs::new(model, backend, self.threads);
         let table: Vec<u32> = (0..model.context.div_ceil(BLOCK_TOKENS) as u32).collect();
         Ok(Runner { backend: self.model.load(backend, inputs.capacity(), table.len())?, inputs, table })
     }

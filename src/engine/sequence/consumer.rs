@@ -1,36 +1,26 @@
 //! What a sequence asks of each row, and what it makes of the row's output: a token, a score or a pooled vector.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::backend::{Batch, RowOutput, Want};
+use crate::engine::samplers::Samplers;
 use crate::engine::{DecodeParams, EngineConfig, Finish, Mailbox, Operation, Pooling, SequenceOutput, Task};
-use crate::sampling::{DeviceSampler, Draw, Sampler, SamplingError, Scorer};
-
-/// The worker's scratch for sampling and scoring, which all sequences share.
-pub struct Samplers {
-    host: Sampler,
-    scorer: Scorer,
-    device: DeviceSampler,
-}
-
-impl Samplers {
-    pub fn new(config: &EngineConfig) -> Self {
-        let device = DeviceSampler::new(if config.samples_on_device { config.tokens } else { 0 });
-        Self { host: Sampler::new(config.tokens), scorer: Scorer::new(config.vocab), device }
-    }
-}
+use crate::sampling::{DeviceSampler, Draw, SamplingError};
 
 pub struct Consumer {
     pub mailbox: Arc<Mailbox>,
     /// The sequence's index among the mailbox's outputs.
     index: usize,
     pub task: Task,
-    /// The prompt and the reply so far, with room for the whole reply.
+    /// The prompt and the reply so far, with room for the whole reply. During a step, `drafted` draft tokens follow.
     pub tokens: Vec<u32>,
+    pub drafted: usize,
     /// The index of the first token whose row has yet to give an output.
     pub next_wanted: usize,
     /// Whether to sample on the GPU. It is decided from the request alone, so batching cannot change its output.
     samples_on_device: bool,
+    /// The index of the first row of this step that failed, and why it did.
+    first_failure: Mutex<Option<(usize, SamplingError)>>,
 }
 
 impl Consumer {
@@ -48,7 +38,16 @@ impl Consumer {
                 && DeviceSampler::can_draw(&params.sampling, task.prompt.len() + task.max_tokens)
         };
         let samples_on_device = config.samples_on_device && mailbox.operation.decoding().is_some_and(fits_a_query);
-        let consumer = Self { mailbox, index, task, tokens, next_wanted, samples_on_device };
+        let consumer = Self {
+            mailbox,
+            index,
+            task,
+            tokens,
+            drafted: 0,
+            next_wanted,
+            samples_on_device,
+            first_failure: Mutex::default(),
+        };
         consumer.finish_if_complete();
         consumer
     }
@@ -57,8 +56,13 @@ impl Consumer {
         &self.mailbox.outputs[self.index]
     }
 
+    /// How many of `tokens` are not drafts.
+    pub fn known(&self) -> usize {
+        self.tokens.len() - self.drafted
+    }
+
     pub fn generated(&self) -> usize {
-        self.tokens.len() - self.task.prompt.len()
+        self.known() - self.task.prompt.len()
     }
 
     pub fn positions(&self) -> usize {
@@ -78,13 +82,13 @@ impl Consumer {
         }
     }
 
-    /// What the row of the token at `index` must return. Tokens from `known` on are drafts.
-    pub fn want(&self, index: usize, known: usize, batch: &mut Batch, samplers: &mut Samplers) -> Want {
+    /// What the row of the token at `index` must return.
+    pub fn want(&self, index: usize, batch: &mut Batch, samplers: &mut Samplers) -> Want {
         match &self.mailbox.operation {
             _ if index < self.next_wanted => Want::Nothing,
             Operation::Embed(_) => Want::Hidden,
             Operation::Decode(_) if !self.samples_on_device => Want::Logits,
-            Operation::Decode(params) if index + 1 < known => {
+            Operation::Decode(params) if index + 1 < self.task.prompt.len() => {
                 batch.add_query(samplers.device.score(self.tokens[index + 1], top_logprobs(params)), &[])
             }
             Operation::Decode(params) => {
@@ -101,21 +105,47 @@ impl Consumer {
         Draw { settings: &params.sampling, choice: self.task.choice, history, generated, allowed }
     }
 
-    /// Takes the output of the row at `next_wanted`. Returns the token, if a new one was drawn.
-    pub fn consume(&mut self, output: RowOutput, samplers: &mut Samplers) -> Option<u32> {
+    /// Turns the output of the row at `index` into its record. Rows are evaluated on any thread, and nobody sees the
+    /// results until `commit`.
+    pub fn evaluate(&self, index: usize, output: RowOutput, samplers: &mut Samplers) {
         let result = match (&self.mailbox.operation, output) {
-            (&Operation::Embed(pooling), RowOutput::Hidden(hidden)) => self.pool(pooling, hidden).map(|()| None),
-            (Operation::Decode(params), output) => self.predict(params, output, samplers),
+            (&Operation::Embed(pooling), RowOutput::Hidden(hidden)) => self.pool(pooling, hidden),
+            (Operation::Decode(params), output) => self.predict(params, index + 1, output, samplers),
             (Operation::Embed(_), _) => unreachable!("a backend returns the output that the row wanted"),
         };
-        let drawn = result.inspect_err(|&error| self.finish(Finish::Failed(error.into()))).unwrap_or_default();
-        self.tokens.extend(drawn);
-        if drawn.is_some_and(|token| self.mailbox.operation.stops_at(token)) {
-            self.finish(Finish::StopToken);
+        if let Err(error) = result {
+            let mut first = self.first_failure.lock().unwrap_or_else(PoisonError::into_inner);
+            *first = first.filter(|&(earlier, _)| earlier < index).or(Some((index, error)));
         }
-        self.next_wanted += 1;
-        self.finish_if_complete();
-        drawn
+    }
+
+    /// Publishes the results of the rows before `end`, up to the first draft token that is not the one drawn.
+    pub fn commit(&mut self, end: usize) {
+        let failure = self.first_failure.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        let (known, mut finish) = (self.known(), None);
+        while self.next_wanted < end && finish.is_none() {
+            if let Some((_, error)) = failure.filter(|&(index, _)| index == self.next_wanted) {
+                finish = Some(Finish::Failed(error.into()));
+                break;
+            }
+            self.next_wanted += 1;
+            let index = self.next_wanted;
+            if index >= known && self.mailbox.operation.decoding().is_some() {
+                let token = self.output().record(index - self.task.score_from).token();
+                finish = self.mailbox.operation.stops_at(token).then_some(Finish::StopToken);
+                if self.tokens.get(index) != Some(&token) {
+                    self.tokens.truncate(index);
+                    self.tokens.push(token);
+                    break;
+                }
+            }
+        }
+        self.tokens.truncate(known.max(self.next_wanted + 1));
+        self.drafted = 0;
+        if self.mailbox.operation.decoding().is_some() {
+            self.output().publish(self.next_wanted + 1 - self.task.score_from);
+        }
+        finish.map_or_else(|| self.finish_if_complete(), |finish| self.finish(finish));
     }
 
     fn pool(&self, pooling: Pooling, hidden: &[f32]) -> Result<(), SamplingError> {
@@ -124,15 +154,15 @@ impl Consumer {
         if hidden.iter().all(|value| value.is_finite()) { Ok(()) } else { Err(SamplingError::NotFinite) }
     }
 
-    /// Records the next token with its log-probabilities, first drawing it if it is past the prompt.
+    /// Records the token at `index` with its log-probabilities, first drawing it if it is past the prompt.
     fn predict(
         &self,
         params: &DecodeParams,
+        index: usize,
         output: RowOutput,
         samplers: &mut Samplers,
-    ) -> Result<Option<u32>, SamplingError> {
-        let index = self.next_wanted + 1;
-        let known = self.tokens.get(index).copied();
+    ) -> Result<(), SamplingError> {
+        let known = self.task.prompt.get(index).copied();
         let (token, logprobs) = match output {
             RowOutput::Sample(sample) => samplers.device.read(sample, top_logprobs(params))?,
             RowOutput::Logits(logits) => {
@@ -145,8 +175,8 @@ impl Consumer {
             }
             RowOutput::Hidden(_) => unreachable!("a backend returns the output that the row wanted"),
         };
-        self.output().push(token, logprobs);
-        Ok(known.is_none().then_some(token))
+        self.output().write(index - self.task.score_from, token, logprobs);
+        Ok(())
     }
 }
 

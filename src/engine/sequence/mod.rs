@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::consumer::Consumer;
-pub use self::consumer::Samplers;
 use self::kv::KvState;
 use super::blocks::BlockPool;
-use super::speculation::NgramDrafter;
+use super::samplers::Samplers;
+use super::speculation::{DraftModel, MAX_NGRAM_TOKENS, NgramDrafter};
 use super::stats::TokenClock;
 use super::{EngineConfig, Failure, Finish, Mailbox, Stats, Task};
 use crate::backend::{BLOCK_TOKENS, Batch, RowOutput};
@@ -23,8 +23,6 @@ pub struct Sequence {
     context: usize,
     /// The rows for known tokens in the step being planned or run. Rows for draft tokens follow them.
     pub rows: usize,
-    draft_rows: usize,
-    accepted_drafts: usize,
 }
 
 impl Sequence {
@@ -32,7 +30,7 @@ impl Sequence {
         let (consumer, context) = (Consumer::new(mailbox, index, task, config), config.context);
         let kv = KvState::new(consumer.positions(), context, config.prefix_cache);
         let (drafter, clock) = (NgramDrafter::default(), TokenClock::start());
-        Self { consumer, kv, drafter, clock, context, rows: 0, draft_rows: 0, accepted_drafts: 0 }
+        Self { consumer, kv, drafter, clock, context, rows: 0 }
     }
 
     /// Whether the sequence has finished or been cancelled.
@@ -88,60 +86,58 @@ impl Sequence {
         (consumer.tokens.len() - usize::from(awaits_mask)).min(consumer.positions()) - self.kv.computed
     }
 
-    /// Adds up to `most` draft rows after the one that draws the next token, and returns how many.
-    pub fn draft(&mut self, most: usize) -> usize {
-        let Self { consumer, kv, .. } = self;
-        let end = consumer.positions().min(kv.window_start + self.context);
-        let room = end.saturating_sub(consumer.tokens.len()).min(most);
-        if room > 0 && !consumer.mailbox.operation.is_constrained() && kv.computed + self.rows == consumer.tokens.len()
-        {
-            self.draft_rows = self.drafter.propose(&consumer.tokens).min(room);
+    /// Adds draft rows after the one that draws the next token, and returns how many. N-grams may add up to `most`.
+    pub fn draft(&mut self, most: usize, model: Option<&mut DraftModel>, samplers: &mut Samplers) -> usize {
+        let Self { consumer, kv, drafter, .. } = self;
+        let (known, Some(params)) = (consumer.tokens.len(), consumer.mailbox.operation.decoding()) else { return 0 };
+        let room = consumer.positions().min(kv.window_start + self.context).saturating_sub(known);
+        if room.min(most) == 0 || params.constrained || kv.computed + self.rows < known {
+            return 0;
         }
-        self.draft_rows
+        let from_ngrams = drafter.propose(&consumer.tokens);
+        // N-grams cost nothing, so the draft model gives way while they mostly hit.
+        if let Some(model) = model.filter(|_| self.rows == 1 && from_ngrams < MAX_NGRAM_TOKENS) {
+            model.extend(&mut consumer.tokens, room, &params.sampling, &consumer.task, samplers);
+        }
+        if consumer.tokens.len() == known {
+            consumer.tokens.extend_from_slice(&drafter.draft()[..from_ngrams.min(room).min(most)]);
+        }
+        consumer.drafted = consumer.tokens.len() - known;
+        consumer.drafted
     }
 
-    pub fn push_rows(&mut self, batch: &mut Batch, samplers: &mut Samplers) {
+    pub fn push_rows(&self, batch: &mut Batch, samplers: &mut Samplers) {
         let Self { consumer, kv, .. } = self;
-        let known = consumer.tokens.len();
         // A draft row counts only if the drafts before it were accepted, so it may take them as its history.
-        consumer.tokens.extend_from_slice(&self.drafter.draft()[..self.draft_rows]);
-        for index in kv.computed..kv.computed + self.rows + self.draft_rows {
-            let want = consumer.want(index, known, batch, samplers);
+        for index in kv.computed..kv.computed + self.rows + consumer.drafted {
+            let want = consumer.want(index, batch, samplers);
             batch.push_row(consumer.tokens[index], index - kv.window_start, want);
         }
-        consumer.tokens.truncate(known);
         batch.end_segment(kv.computed - kv.window_start, &kv.table);
     }
 
-    /// Takes the output of the row at `position`, unless that row ran a draft token that was rejected.
-    pub fn receive(&mut self, position: usize, output: RowOutput, samplers: &mut Samplers) {
-        let index = self.kv.window_start + position;
-        if self.consumer.output().finish().is_some() || index != self.consumer.next_wanted {
-            return;
-        }
-        if let Some(depth) = index.checked_sub(self.kv.computed + self.rows) {
-            if self.drafter.draft()[depth] != self.consumer.tokens[index] {
-                return;
-            }
-            self.accepted_drafts += 1;
-        }
-        if let Some(token) = self.consumer.consume(output, samplers) {
-            self.drafter.observe(token);
-        }
+    pub fn receive(&self, position: usize, output: RowOutput, samplers: &mut Samplers) {
+        self.consumer.evaluate(self.kv.window_start + position, output, samplers);
     }
 
-    /// Accounts for the step that has just run.
-    pub fn advance(&mut self, pool: &mut BlockPool, stats: &Stats, now: Instant) {
+    /// Accounts for the step that has just run, and returns how many draft tokens it accepted.
+    pub fn advance(&mut self, pool: &mut BlockPool, stats: &Stats, now: Instant) -> usize {
         let Self { consumer, kv, clock, .. } = self;
+        let (known, drafted, rows) = (consumer.known(), consumer.drafted, std::mem::take(&mut self.rows));
+        consumer.commit(kv.computed + rows + drafted);
+        consumer.tokens.get(known).inspect(|&&drawn| self.drafter.observe(drawn));
+        let accepted = consumer.tokens.len().saturating_sub(known + 1);
         stats.count_tokens(clock, consumer.generated(), now);
-        kv.advance(self.rows + self.accepted_drafts, &consumer.tokens, pool);
-        (self.rows, self.draft_rows, self.accepted_drafts) = (0, 0, 0);
+        stats.draft_tokens.add(drafted);
+        stats.accepted_draft_tokens.add(accepted);
+        kv.advance(rows + accepted, &consumer.tokens, pool);
         if consumer.mailbox.operation.slides() {
             kv.slide_if_full(consumer.tokens.len(), self.context);
         }
         if consumer.mailbox.operation.decoding().is_some_and(|params| params.incremental) {
             consumer.mailbox.wake_readers();
         }
+        accepted
     }
 }
 

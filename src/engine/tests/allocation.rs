@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::*;
-use crate::backend::{BackendChoice, Precision};
+use crate::backend::{BackendChoice, Precision, load_draft};
 use crate::sampling::Sampling;
 use crate::testing;
 use crate::testing::heap::{self, ALLOCATIONS};
@@ -74,26 +74,37 @@ fn count_allocations_in_steps(precision: Precision) -> usize {
         prefix_cache: true,
         speculation: true,
         samples_on_device: false,
+        sampler_sets: 2,
     };
     let capacity = capacity(config.max_batch, 3);
-    let mut bench = Bench::new(
-        config,
-        BackendChoice::Native(precision).load(&mut checkpoint, capacity, config.kv_blocks, &[1, 2, 3]).unwrap(),
-    );
-    let mut count = 0;
+    let backend =
+        BackendChoice::Native(precision).load(&mut checkpoint, capacity, config.kv_blocks, &[1, 2, 3]).unwrap();
+    let draft =
+        load_draft(backend.thread_pool().unwrap(), &mut checkpoint, DraftModel::capacity(3), &[1, 2, 3]).unwrap();
+    let mut bench = Bench::new(config, backend, Some(DraftModel::new(draft, model.context, 0.1)));
+    let (mut count, mut drafted) = (0, 0);
     // Enough rounds for the prefix cache to turn over many times.
     for round in 0..30 {
         let (requests, readers): (Vec<_>, Vec<_>) =
             requests(round + 1).into_iter().map(|(operation, tasks)| bench.request(operation, tasks).unwrap()).unzip();
         readers[3].allow(0, &[u32::MAX; 12]);
+        let sampling = Sampling { no_repeat_ngram_size: 1, ..Sampling::default() };
+        let operation = Operation::Decode(DecodeParams { sampling, ..DecodeParams::default() });
+        let (alone, _reader) = bench.request(operation, vec![task(&[1], 40)]).unwrap();
         let before = ALLOCATIONS.load(Ordering::Relaxed);
         requests.into_iter().for_each(|request| bench.worker.scheduler.enqueue(request));
         bench.drain();
+        // A sequence that runs alone and never repeats itself gets its drafts from the draft model.
+        bench.worker.scheduler.enqueue(alone);
+        let drafted_before = bench.worker.scheduler.stats.draft_tokens.get();
+        bench.drain();
+        drafted += bench.worker.scheduler.stats.draft_tokens.get() - drafted_before;
         // In the first round, the kernel threads may still be starting.
         count += if round == 0 { 0 } else { ALLOCATIONS.load(Ordering::Relaxed) - before };
         let succeeded = |output: &SequenceOutput| matches!(output.finish(), Some(Finish::Length | Finish::StopToken));
         assert!(readers.iter().all(|reader| reader.outputs.iter().all(succeeded)));
     }
+    assert!(drafted > 0);
     count
 }
 

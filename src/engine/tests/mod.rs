@@ -1,4 +1,5 @@
 mod allocation;
+mod drafting;
 mod scheduling;
 mod toy;
 
@@ -16,8 +17,8 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(config: EngineConfig, backend: Box<dyn Backend>) -> Self {
-        Self { worker: Worker::new(config, backend), config, queue: Queue::new(config.max_queue) }
+    fn new(config: EngineConfig, backend: Box<dyn Backend>, draft_model: Option<DraftModel>) -> Self {
+        Self { worker: Worker::new(config, backend, draft_model), config, queue: Queue::new(config.max_queue) }
     }
 
     /// `None` when the queue is full.

@@ -6,10 +6,10 @@ use super::*;
 use crate::engine::scheduler::MAX_OVERTAKES;
 use crate::sampling::{Sampling, SamplingError};
 
-const CONTEXT: usize = 320;
-const CONTEXT_BLOCKS: usize = CONTEXT / BLOCK_TOKENS;
+pub const CONTEXT: usize = 320;
+pub const CONTEXT_BLOCKS: usize = CONTEXT / BLOCK_TOKENS;
 
-fn config(kv_blocks: usize, max_batch: usize) -> EngineConfig {
+pub fn config(kv_blocks: usize, max_batch: usize) -> EngineConfig {
     let (vocab, tokens) = (toy::VOCAB, toy::VOCAB);
     EngineConfig {
         context: CONTEXT,
@@ -22,11 +22,12 @@ fn config(kv_blocks: usize, max_batch: usize) -> EngineConfig {
         prefix_cache: true,
         speculation: true,
         samples_on_device: false,
+        sampler_sets: 1,
     }
 }
 
 fn bench(config: EngineConfig) -> Bench {
-    Bench::new(config, Box::new(Toy::new(config.kv_blocks, step_rows(config.max_batch))))
+    Bench::new(config, Box::new(Toy::new(config.kv_blocks, step_rows(config.max_batch))), None)
 }
 
 fn distinct(first: u32, length: usize) -> Vec<u32> {
@@ -39,7 +40,7 @@ fn forced_token(choice: usize, generated: usize) -> u32 {
 }
 
 /// A task's records, worked out with no engine.
-fn expected(index: usize, task: &Task, params: &DecodeParams) -> Vec<u32> {
+pub fn expected(index: usize, task: &Task, params: &DecodeParams) -> Vec<u32> {
     let (mut window, mut records) = (task.prompt.to_vec(), task.prompt[task.score_from..].to_vec());
     for generated in 0..task.max_tokens {
         let token = if params.constrained { forced_token(index, generated) } else { toy::next_token(&window) };

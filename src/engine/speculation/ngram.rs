@@ -1,8 +1,6 @@
-//! N-gram speculative decoding: drafts the tokens that followed the same n-gram earlier in the text.
-//!
-//! Draft tokens run as extra rows. One is accepted only if the sampler draws that same token, so output never changes.
+//! Drafts the tokens that followed the same n-gram earlier in the text.
 
-pub const MAX_DRAFT_TOKENS: usize = 3;
+pub const MAX_NGRAM_TOKENS: usize = 3;
 
 const SHORTEST_MATCH: usize = 2;
 const LONGEST_MATCH: usize = 6;
@@ -15,7 +13,7 @@ const PAYING_HIT_RATE: f32 = 0.3;
 
 #[derive(Default)]
 pub struct NgramDrafter {
-    draft: [u32; MAX_DRAFT_TOKENS],
+    draft: [u32; MAX_NGRAM_TOKENS],
     /// Whether `draft[0]` has yet to be compared with a drawn token.
     open: bool,
     hit_rate: f32,
@@ -36,7 +34,7 @@ impl NgramDrafter {
         for (draft, &token) in self.draft.iter_mut().zip(tokens[end..].iter().cycle()) {
             *draft = token;
         }
-        (1..=MAX_DRAFT_TOKENS).take_while(|&depth| self.hit_rate.powi(depth as i32) >= PAYING_HIT_RATE).count()
+        (1..=MAX_NGRAM_TOKENS).take_while(|&depth| self.hit_rate.powi(depth as i32) >= PAYING_HIT_RATE).count()
     }
 
     pub fn draft(&self) -> &[u32] {

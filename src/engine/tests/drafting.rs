@@ -1,0 +1,80 @@
+//! A draft model beside a served one that is far slower, so that timing cannot decide whether it runs.
+
+use std::time::Duration;
+
+use super::scheduling::{CONTEXT, CONTEXT_BLOCKS, config, expected};
+use super::toy::{self, Toy};
+use super::*;
+use crate::backend::{Batch, RowOutput, Sink};
+use crate::sampling::Sampling;
+
+struct Slow(Toy);
+
+impl Backend for Slow {
+    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
+        std::thread::sleep(Duration::from_millis(2));
+        self.0.step(batch, sink)
+    }
+}
+
+/// It gives the same logits whatever the text.
+struct Constant([f32; toy::VOCAB]);
+
+impl Backend for Constant {
+    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
+        sink(0, batch.segments()[0].end_position() - 1, RowOutput::Logits(&self.0));
+        Ok(())
+    }
+}
+
+fn bench(draft: impl Backend + 'static, draft_context: usize) -> Bench {
+    let served = Slow(Toy::new(3 * CONTEXT_BLOCKS, step_rows(4)));
+    Bench::new(
+        config(3 * CONTEXT_BLOCKS, 4),
+        Box::new(served),
+        Some(DraftModel::new(Box::new(draft), draft_context, 0.02)),
+    )
+}
+
+fn toy_draft(context: usize) -> Toy {
+    Toy::new(context.div_ceil(BLOCK_TOKENS), DraftModel::capacity(1).step_rows)
+}
+
+/// Checks every sequence's tokens, and returns how many steps they took.
+fn run(bench: &mut Bench, params: &DecodeParams, tasks: &[Task]) -> usize {
+    let reader = bench.submit(params.clone(), tasks.to_vec()).unwrap();
+    let steps = bench.drain();
+    assert!(reader.outputs.iter().map(tokens).eq(tasks.iter().map(|task| expected(0, task, params))));
+    steps
+}
+
+#[test]
+fn a_good_draft_saves_more_steps_than_ngrams_but_only_for_a_lone_sequence() {
+    let without_model =
+        || Bench::new(config(3 * CONTEXT_BLOCKS, 4), Box::new(Toy::new(3 * CONTEXT_BLOCKS, step_rows(4))), None);
+    let (params, mut drafted) = (DecodeParams::default(), bench(toy_draft(CONTEXT), CONTEXT));
+    let (alone, crowd) = ([task(&[1], 300)], vec![task(&[2], 100); 3]);
+    assert!(run(&mut drafted, &params, &alone) < run(&mut without_model(), &params, &alone));
+    assert!(run(&mut drafted, &params, &crowd) >= run(&mut without_model(), &params, &crowd) - 5);
+}
+
+#[test]
+fn no_draft_model_changes_the_output() {
+    let (mut poison, broken) = ([0.0; toy::VOCAB], [f32::NAN; toy::VOCAB]);
+    poison[toy::POISON as usize] = 100.0;
+    let benches = [
+        bench(toy_draft(CONTEXT), CONTEXT),
+        bench(toy_draft(20), 20),
+        bench(Constant(poison), 1),
+        bench(Constant(broken), CONTEXT),
+    ];
+    for (index, mut bench) in benches.into_iter().enumerate() {
+        let sampling = Sampling { stop_tokens: vec![9], ..Sampling::default() };
+        run(&mut bench, &DecodeParams { slide: true, ..DecodeParams::default() }, &[task(&[1; 200], 400)]);
+        for length in [1, 90, 3, CONTEXT - 4] {
+            let task = Task { score_from: 1, ..task(&vec![2; length], 60.min(CONTEXT - length)) };
+            run(&mut bench, &DecodeParams { sampling: sampling.clone(), ..DecodeParams::default() }, &[task]);
+        }
+        assert_eq!(bench.worker.scheduler.blocks.free(), 3 * CONTEXT_BLOCKS, "draft {index}");
+    }
+}
