@@ -1,4 +1,4 @@
-//! The engine as a Rust library. Its calls block, and may come from any number of threads, which are batched.
+//! The engine as a Rust library. Calls block and may come from any number of threads; concurrent ones are batched.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// Whether other requests filled the queue or the memory, so that this one may work later.
+    /// Whether other requests had filled the queue or the memory budget, so that a retry may succeed.
     pub fn is_busy(&self) -> bool {
         self.busy
     }
@@ -37,10 +37,10 @@ impl Error {
     }
 }
 
-/// A loaded model and its worker. Dropping it, and every [`Stream`] of it, frees them.
+/// A loaded model and its worker thread. Both are freed once the model and all its [`Stream`]s are dropped.
 pub struct Model {
     host: Arc<Host>,
-    /// The model has its own runtime, so callers need none and may have any. It is there until the model is dropped.
+    /// The model's own runtime, so that callers need none. Only `drop` sets this to `None`.
     runtime: Option<Runtime>,
 }
 
@@ -63,7 +63,7 @@ impl Model {
         Ok(Self { host, runtime: Some(host::runtime(1).map_err(Error::new)?) })
     }
 
-    /// Starts to continue a text. Dropping the stream stops that.
+    /// Starts generating a continuation of the prompt. Dropping the stream cancels the request.
     pub fn generate(&self, request: Request) -> Result<Stream, Error> {
         let (model, ticket) = (Arc::clone(self.host.default_model()), self.admit(request.generation.input.bytes())?);
         let reply = self.wait(async move { model.generate(ticket, request.generation).await })?;
@@ -87,7 +87,7 @@ impl Model {
         self.host.admit_text(bytes).map_err(Error::of_request)
     }
 
-    /// The work runs on our runtime, because on a caller's it would yield to a scheduler that this call has blocked.
+    /// Runs `work` on the model's runtime. On the caller's, it would yield to a scheduler that this call has blocked.
     fn wait<T: Send + 'static>(
         &self,
         work: impl Future<Output = service::Result<T>> + Send + 'static,
@@ -97,14 +97,14 @@ impl Model {
     }
 }
 
-/// Inside a caller's tokio task, that task's budget would otherwise run out with nothing to refill it.
+/// Blocks without tokio's cooperative budget, which would run out inside a caller's task and never be refilled.
 fn block_on<T>(work: impl Future<Output = T>) -> T {
     pollster::block_on(tokio::task::unconstrained(work))
 }
 
 impl Drop for Model {
     fn drop(&mut self) {
-        // Plainly dropping a runtime panics inside another.
+        // A plain drop of a runtime panics inside another runtime.
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
@@ -118,7 +118,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// Draws up to `max_tokens` from the model's own distribution, with a random seed.
+    /// Makes a request that samples up to `max_tokens` at temperature 1, with a random seed.
     pub fn new(prompt: impl Into<String>, max_tokens: u32) -> Self {
         let sampling = Sampling { seed: rand::random(), ..Sampling::default() };
         let generation =
@@ -126,19 +126,19 @@ impl Request {
         Self { generation: Generation { sampling, streamed: true, ..generation } }
     }
 
-    /// 0 picks the most likely token.
+    /// Sets the sampling temperature. 0 picks the most likely token.
     pub fn temperature(mut self, temperature: f32) -> Self {
         self.generation.sampling.temperature = temperature;
         self
     }
 
-    /// Draws from only this many of the most likely tokens. 0 is off.
+    /// Samples from only this many of the most likely tokens. 0 is off.
     pub fn top_k(mut self, top_k: usize) -> Self {
         self.generation.sampling.top_k = top_k;
         self
     }
 
-    /// Draws from only the most likely tokens that together have this probability.
+    /// Samples from only the most likely tokens that together have this probability.
     pub fn top_p(mut self, top_p: f32) -> Self {
         self.generation.sampling.top_p = top_p;
         self
@@ -156,17 +156,17 @@ impl Request {
         self
     }
 
-    /// Adds a text that ends the reply and is left out of it.
+    /// Adds a stop string, which ends the reply and is left out of it.
     pub fn stop(mut self, text: impl Into<String>) -> Self {
         self.generation.stops.push(text.into());
         self
     }
 }
 
-/// The pieces of a continuation, as they are written. It ends after an error.
+/// An iterator over a continuation's text as it is generated. The iterator ends after an error.
 pub struct Stream {
     reply: Option<Reply>,
-    /// It keeps the worker alive.
+    /// Keeps the worker alive.
     _model: Arc<ServedModel>,
 }
 
@@ -191,8 +191,8 @@ impl Iterator for Stream {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Word {
-    /// With its punctuation.
+    /// The word, with its punctuation.
     pub text: String,
-    /// In bits. Only the first word of a model with no document-start token has none.
+    /// The surprisal in bits. `None` only for the first word, when the model has no document-start token.
     pub surprisal: Option<f64>,
 }

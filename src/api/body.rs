@@ -1,4 +1,4 @@
-//! Checks a request's body, routes it to a model and admits it, wherever the body comes from.
+//! Checks a request's body, routes it to a model and admits it. HTTP and batch files both come through here.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ const MAX_JSON_DEPTH: usize = 100;
 /// Finds the model that a body asks for.
 pub type Router = fn(&Host, &[u8]) -> Result<Arc<ServedModel>>;
 
-/// Call it just before parsing, so that only the few requests that are being parsed hold the worst case of that.
+/// Charges the worst-case cost of parsing and takes a queue slot. Call this just before parsing, to hold that briefly.
 pub fn admit(
     host: &Host,
     route: Router,
@@ -22,7 +22,7 @@ pub fn admit(
     memory: Reservation,
     progress: Arc<RequestProgress>,
 ) -> Result<(Arc<ServedModel>, Ticket)> {
-    // A form may hold any brackets.
+    // Only JSON has its depth checked, because a form may contain any brackets.
     object(body).map_or(Ok(()), check_depth)?;
     memory.set_parsed(parsing_bytes(body.len()) + quoting_bytes(body))?;
     Ok((route(host, body)?, host.admit(memory, progress)?))

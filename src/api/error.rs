@@ -1,15 +1,15 @@
-//! An error with its HTTP status, before a protocol gives it a shape.
+//! An error with its HTTP status. Each protocol encodes it in its own format.
 
 use std::fmt::{self, Display, Write};
 
 use crate::memory::BudgetError;
 use crate::service::ServiceError;
 
-/// A message may quote the request, but not all of it.
+/// Messages are truncated to this length, because they may quote the request.
 const MAX_MESSAGE_BYTES: usize = 600;
 const WORKER_GONE: &str = "worker_failed";
 
-/// The start of a text, without ever holding the rest. Errors are outside the memory budget.
+/// Formats only the start of `text`. Errors are outside the memory budget, so the rest is never allocated.
 pub(super) fn shortened(text: impl Display) -> String {
     struct Start(String);
     impl Write for Start {
@@ -46,7 +46,7 @@ impl ApiError {
         }
     }
 
-    /// What the log says of the error. The message stays out of the log, because it can quote the request.
+    /// The error's label in the log. The message is never logged, because it can quote the request.
     pub fn code(&self) -> &'static str {
         self.code.unwrap_or(self.class())
     }

@@ -1,6 +1,6 @@
 //! Field types that take several JSON forms or have a limit.
 //!
-//! They are plain serde visitors. `#[serde(untagged)]` would buffer the value many times over and hide the cause of an
+//! These are plain serde visitors. `#[serde(untagged)]` would buffer the value many times over and hide the cause of an
 //! error, and serde-untagged would allocate for each token id and copy a mistyped string into its error.
 
 use std::fmt;
@@ -64,7 +64,7 @@ visited!(Integer, "a whole number", {
     }
 });
 
-/// A whole number from 0. One too large to mean anything is as good as the largest.
+/// A non-negative whole number. Values above `u32::MAX` are clamped.
 #[derive(Debug, Clone, Copy)]
 pub struct Count(pub usize);
 
@@ -115,7 +115,6 @@ fn push_limited<T, E: Error>(list: &mut Vec<T>, item: T, most: usize) -> Result<
     Ok(())
 }
 
-/// One text, or a list of them.
 #[derive(Debug, Default)]
 pub struct Texts(pub Vec<String>);
 
@@ -158,7 +157,6 @@ visited!(PromptItem, "a string, a token id or a list of token ids", {
     }
 });
 
-/// One prompt or several, each a text or token ids.
 #[derive(Debug)]
 pub struct Prompts(pub Vec<Prompt>);
 
@@ -202,7 +200,7 @@ visited!(LogitBias, "an object from token ids to biases", {
             let id = key.parse().map_err(|_| Error::invalid_value(Unexpected::Str(&key), &"a token id"))?;
             push_limited(&mut biases, (id, bias), MAX_BIASED_TOKENS)?;
         }
-        // As in any JSON object, the last of a repeated key counts.
+        // As in any JSON object, the last value of a repeated key wins.
         biases.reverse();
         biases.sort_by_key(|&(id, _)| id);
         biases.dedup_by_key(|&mut (id, _)| id);

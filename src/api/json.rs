@@ -1,4 +1,4 @@
-//! Reads JSON with errors that name the field, and writes it within a request's share of memory.
+//! Parses JSON with errors that name the field, and writes JSON within a request's memory reservation.
 
 use std::cell::RefCell;
 use std::io;
@@ -14,14 +14,14 @@ use crate::service::ServiceError;
 
 const CHUNK_BYTES: usize = 32 * 1024;
 
-/// The body without any byte-order mark, if it starts as a JSON object does.
+/// Returns the body without any byte-order mark, if it starts like a JSON object.
 pub(super) fn object(body: &[u8]) -> Option<&[u8]> {
     Some(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
         .filter(|body| body.trim_ascii_start().starts_with(b"{"))
 }
 
-/// A body may be parsed into several types in turn, each taking its own fields. That keeps field names in errors
-/// and memory flat, both of which `#[serde(flatten)]` would lose.
+/// Parses the fields of `T` from a body. Callers parse one body into several types in turn, because `#[serde(flatten)]`
+/// would buffer the body and lose the field names in errors.
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     let malformed = |problem: &dyn std::fmt::Display| {
         ApiError::new(400, Some("invalid_json"), format_args!("the body is not a valid JSON object: {problem}"))
@@ -36,7 +36,7 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
                 ApiError::new(400, None, format_args!("{}: {problem}", error.path())).about(key)
             }
             Some(Segment::Map { key }) if key.len() < 64 => malformed(&error).about(key),
-            // serde reports these against the object, with the name in backticks.
+            // serde reports a missing or duplicate field against the whole object, with the name in backticks.
             None if error.inner().is_data() => {
                 ApiError::new(400, None, problem).about(problem.split('`').nth(1).unwrap_or("body"))
             }
@@ -47,7 +47,7 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     Ok(value)
 }
 
-/// A serialised reply, in pieces so that it never needs room for two copies.
+/// A serialised reply, kept in chunks so that growing it never needs room for a second copy.
 pub struct Json(pub Vec<Bytes>);
 
 impl Json {
@@ -89,7 +89,7 @@ impl io::Write for ChargedWriter<'_> {
     }
 }
 
-/// A JSON array whose items are made one at a time as it is written. It can be written once.
+/// A JSON array whose items are produced during serialisation. Serialising consumes them, so it works only once.
 pub struct Lazy<'a, T>(RefCell<Box<dyn Iterator<Item = T> + 'a>>);
 
 impl<'a, T> Lazy<'a, T> {

@@ -20,12 +20,12 @@ pub type Result<T> = std::result::Result<T, ApiError>;
 /// One server-sent event, framed and ready to send.
 pub struct Frame {
     pub bytes: Vec<u8>,
-    /// The code of the error that it reports, if it reports one.
+    /// The error code to log, if this frame reports an error.
     pub error: Option<&'static str>,
 }
 
 /// A streamed reply in one protocol's framing. Frames are made only as the client takes them.
 pub trait FrameStream: Send + 'static {
-    /// If `interrupt` resolves first, the stream ends with that error.
+    /// Returns the next frame. If `interrupt` resolves first, the stream ends with that error.
     fn next(&mut self, interrupt: impl Future<Output = ApiError> + Send) -> impl Future<Output = Option<Frame>> + Send;
 }

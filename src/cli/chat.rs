@@ -14,7 +14,7 @@ use crate::text::Message;
 
 const HELP: &str = "Ctrl-C stops a reply, /reset starts again, and Ctrl-D leaves.\n";
 
-/// Both are more than a context holds. The service drops whatever else does not fit.
+/// Both history limits exceed what a context holds. The service drops further turns that do not fit.
 const MAX_TURNS: usize = 512;
 const MAX_HISTORY_BYTES: usize = 256 * 1024;
 
@@ -40,7 +40,7 @@ pub struct Chat {
 struct Conversation<'a> {
     command: &'a Chat,
     settings: Generation,
-    /// What was said, and the reply.
+    /// Each turn's user message and reply.
     turns: VecDeque<(String, String)>,
 }
 
@@ -74,7 +74,7 @@ impl Conversation<'_> {
             .chain(earlier)
             .chain([("user", line)]);
         let mut reply = reply::start(host, self.request(messages)).await?;
-        // A reply that is stopped stays as far as it was shown.
+        // Record the turn first, so that an interrupted reply stays in the history as far as it was shown.
         let turn = self.turns.len();
         self.turns.push_back((line.to_owned(), String::new()));
         terminal::lead_in("model> ");

@@ -14,7 +14,6 @@ use crate::host::Host;
 use crate::service::{Generation, Input, Prompt, Reply};
 use crate::text_file;
 
-/// The line between two samples.
 const SEPARATOR: &str = "====================\n";
 
 #[derive(clap::Args)]
@@ -93,7 +92,7 @@ impl Generate {
         Ok(writeln!(out)?)
     }
 
-    /// The samples run side by side, and each waits its turn to be written.
+    /// Prints the samples in order. They are generated in one batch, so later ones are buffered until their turn.
     async fn stream(&self, mut reply: Reply, prompt: &str) -> Result<(), Error> {
         let mut samples = vec![(String::new(), false); reply.choices()];
         for index in 0..samples.len() {
@@ -119,6 +118,6 @@ impl Generate {
 
 fn read_prompt() -> Result<String, Error> {
     let text = text_file::read_from(std::io::stdin()).map_err(|problem| format!("standard input: {problem}"))?;
-    // `echo` and editors add it, and GPT-2 would start a new paragraph.
+    // `echo` and editors add a final line break, which would make GPT-2 start a new paragraph.
     Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
 }

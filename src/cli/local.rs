@@ -1,4 +1,4 @@
-//! The engine in this process, for the commands that need no server.
+//! Runs the engine in this process, for the commands that need no server.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ impl Local {
     }
 }
 
-/// Ends the process at Ctrl-C or SIGTERM, from a thread of its own, because the caller's may be stuck in a write.
+/// Exits the process at Ctrl-C or SIGTERM. A separate thread waits, because the caller's may be stuck in a write.
 pub fn exit_when_stopped(consequence: &'static str) -> Result<(), Error> {
     let (mut stop, runtime) = (platform::stop_requests()?, tokio::runtime::Handle::current());
     std::thread::Builder::new().spawn(move || {
@@ -47,7 +47,7 @@ pub fn exit_when_stopped(consequence: &'static str) -> Result<(), Error> {
     Ok(())
 }
 
-/// A dead worker is no fault of the request's. This never returns for one, so that [`Local::run`] reports the cause.
+/// Never returns if the worker has died, so that [`Local::run`] reports the real cause and not the request's error.
 pub async fn wait_if(worker_is_gone: bool) {
     if worker_is_gone {
         std::future::pending().await

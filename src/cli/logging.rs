@@ -7,28 +7,28 @@ use tracing_subscriber::EnvFilter;
 
 use super::flags::LogFormat;
 
-/// Lines that may wait for a slow reader of the log. Further ones are dropped, so that it never holds up a request.
+/// The most lines buffered for a slow reader. Further ones are dropped, so that logging never stalls a request.
 const MAX_WAITING_LINES: usize = 2048;
 
-/// Dropping it writes what is still waiting, or gives up after a second.
+/// The log writer. Dropping it flushes the buffered lines, giving up after a second.
 pub struct Log {
     writer: NonBlocking,
     _guard: WorkerGuard,
 }
 
 impl Log {
-    /// Unlike `eprint`, this keeps its place after the log's lines, and cannot keep the process from exiting.
+    /// Writes a last message. Unlike `eprint`, this comes after the buffered lines and cannot block the exit.
     pub fn end_with(mut self, text: &str) {
         // A lossy writer reports no errors.
         let _ = self.writer.write_all(text.as_bytes());
     }
 }
 
-/// `brief` leaves out times and the memory plan, which would bury a short result.
+/// Starts logging. `brief` leaves out timestamps and the memory plan, which would bury a short result.
 pub fn start(format: LogFormat, brief: bool) -> Log {
     let default = format!("warn,gpt2_server=info{}", if brief { ",gpt2_server::host::startup=warn" } else { "" });
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
-    // At its finest levels that library logs the text that it is given.
+    // At its most verbose levels, `tokenizers` logs the text that it is given.
     let filter = filter.add_directive("tokenizers=warn".parse().expect("the directive is valid"));
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING_LINES).finish(std::io::stderr());

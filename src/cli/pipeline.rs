@@ -1,4 +1,4 @@
-//! Runs a file's requests side by side, in bounded memory, and hands their results over in the file's order.
+//! Runs a file's requests concurrently, in bounded memory, and delivers their results in the file's order.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use super::{Error, local};
 use crate::api::ApiError;
 use crate::host::Host;
 
-/// The most input that is read ahead, beside one item. It fits in what the plan keeps for a server's connections.
+/// The read-ahead limit, not counting one item. This fits in the memory that the plan keeps for a server's connections.
 const MAX_WAITING_BYTES: usize = 1 << 20;
 
 pub trait Job: Send + Sync + 'static {
-    /// It holds its share of the request budget until it is dropped.
+    /// The job's result, which holds its share of the request budget until dropped.
     type Output: Send + 'static;
 
     fn bytes(&self) -> usize;
@@ -26,9 +26,9 @@ type Task<J> = JoinHandle<Result<<J as Job>::Output, ApiError>>;
 struct Window<'a, J: Job> {
     host: &'a Arc<Host>,
     jobs: VecDeque<Arc<J>>,
-    /// For the first of `jobs`.
+    /// The tasks of the started jobs, which are at the front of `jobs`.
     tasks: VecDeque<Task<J>>,
-    /// How many may run. It is halved when they crowd one another out of memory, and grows back slowly.
+    /// How many jobs may run at once. The limit is halved on overload and grows back slowly.
     width: f64,
 }
 
@@ -45,7 +45,7 @@ impl<J: Job> Window<'_, J> {
         }
     }
 
-    /// Runs the first job with all the memory to itself, so that whether it fits never depends on its neighbours.
+    /// Cancels the other jobs and reruns the first alone, so that whether a job fits never depends on its neighbours.
     async fn run_first_alone(&mut self) -> Result<J::Output, ApiError> {
         self.width = (self.tasks.len() as f64 / 2.0).max(1.0);
         self.tasks.drain(..).for_each(|task| task.abort());
@@ -59,8 +59,8 @@ impl<J: Job> Window<'_, J> {
     }
 }
 
-/// `jobs` is read on a thread of its own, so that a slow pipe holds back no result. If it fails, the jobs before the
-/// fault are still delivered.
+/// Runs `jobs` and passes each result to `deliver`. A separate thread reads `jobs`, so that a slow pipe delays no
+/// result. If reading fails, the earlier jobs are still delivered.
 pub async fn run<J: Job>(
     host: &Arc<Host>,
     jobs: impl Iterator<Item = Result<J, Error>> + Send + 'static,

@@ -28,9 +28,9 @@ impl Progress {
         self.0.inc(1);
     }
 
-    /// Unlike the log, this never drops a line.
+    /// Prints a warning above the bar. Unlike the log, this never drops a line.
     pub fn warn(&self, message: &str) {
-        // With nowhere to complain, the exit code still tells.
+        // If standard error cannot be written, the exit code still reports the failure.
         let _ = self.0.suspend(|| writeln!(std::io::stderr(), "warning: {}", super::terminal::harmless(message)));
     }
 }

@@ -14,12 +14,12 @@ use crate::memory::{MAX_SILENT_CONNECTIONS, MAX_WAITING_CONNECTIONS, PlanInputs}
 use crate::platform;
 use crate::settings::HostSettings;
 
-/// Enough to keep up with the model's threads, whose cores these share.
+/// One I/O thread keeps up with this many model threads, whose cores it shares.
 const MODEL_THREADS_PER_IO_THREAD: usize = 8;
 const MAX_IO_THREADS: usize = 4;
-/// One can tokenise while the other parses, serialises and passes masks on.
+/// One handler thread can tokenise while the other parses, serialises and forwards grammar masks.
 const HANDLER_THREADS: usize = 2;
-/// Beside connections: the model's files, downloads, and the runtime's own.
+/// File descriptors other than connections: the model's files, downloads, and the runtime's own.
 const OTHER_OPEN_FILES: usize = 128;
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ impl Serve {
         let io_threads = settings.threads.div_ceil(MODEL_THREADS_PER_IO_THREAD).min(MAX_IO_THREADS);
         let (runtime, handlers) = (host::runtime(io_threads)?, host::runtime(HANDLER_THREADS)?);
         let result = runtime.block_on(self.serve(settings, handlers.handle().clone()));
-        // A download or the worker may still be going, and neither has anything to save.
+        // A download or the worker may still be running, but neither has anything to save.
         runtime.shutdown_background();
         handlers.shutdown_background();
         result

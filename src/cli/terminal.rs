@@ -1,4 +1,4 @@
-//! Lines typed at a terminal, and text written to one.
+//! Terminal input and output.
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
@@ -11,7 +11,7 @@ use super::Error;
 
 const HISTORY_LINES: usize = 200;
 
-/// With control characters spelled out, so that a text cannot command the terminal.
+/// Escapes control characters, so that a text cannot send commands to the terminal.
 pub fn harmless(text: &str) -> Cow<'_, str> {
     let commands = |character: char| character.is_control() && !matches!(character, '\n' | '\t');
     if !text.contains(commands) {
@@ -23,7 +23,7 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
     text.chars().map(spell).collect::<String>().into()
 }
 
-/// Writes a result at once. Anything but a terminal gets it exactly.
+/// Writes a result to standard output and flushes. Control characters are escaped only on a terminal.
 pub fn print(text: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
     let text = if out.is_terminal() { harmless(text) } else { text.into() };
@@ -31,13 +31,13 @@ pub fn print(text: &str) -> io::Result<()> {
     out.flush()
 }
 
-/// Writes what is not a result, for a person who is watching.
+/// Writes a message for the user to standard error.
 pub fn remark(text: &str) {
-    // Nobody is left to tell of a failure.
+    // A failure to write to standard error cannot be reported.
     let _ = io::stderr().write_all(harmless(text).as_bytes());
 }
 
-/// Writes what leads into a result, if both will show on the terminal.
+/// Writes a prefix for a result, such as its prompt, if standard output and standard error are both terminals.
 pub fn lead_in(text: &str) {
     if io::stdout().is_terminal() && io::stderr().is_terminal() {
         remark(text);
@@ -47,7 +47,7 @@ pub fn lead_in(text: &str) {
 pub struct Keyboard(DefaultEditor);
 
 impl Keyboard {
-    /// From here on Ctrl-C no longer ends the process. It must be called within the runtime.
+    /// Opens the line editor, after which Ctrl-C no longer ends the process. Call this within a tokio runtime.
     pub fn new() -> Result<Self, Error> {
         tokio::signal::ctrl_c().now_or_never().transpose()?;
         // The editor would otherwise draw on standard output, even if that is a file.
@@ -55,7 +55,7 @@ impl Keyboard {
         Ok(Self(DefaultEditor::with_config(config.max_history_size(HISTORY_LINES)?.build())?))
     }
 
-    /// `None` at Ctrl-D. Ctrl-C drops the line.
+    /// Reads a line, or returns `None` at Ctrl-D. Ctrl-C discards the line being typed.
     pub fn line(&mut self, prompt: &str) -> Result<Option<String>, Error> {
         loop {
             match self.0.readline(prompt) {
@@ -68,7 +68,7 @@ impl Keyboard {
     }
 }
 
-/// Runs one reply at a terminal. Ctrl-C stops it, and what is wrong only with this input does not end the program.
+/// Runs one interactive reply. Ctrl-C cancels it, and an error caused only by this input is printed, not returned.
 pub async fn interruptible(reply: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
     let result = tokio::select! {
         biased;

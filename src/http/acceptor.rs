@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{App, probe};
 use crate::memory::{MAX_SILENT_CONNECTIONS, MAX_WAITING_CONNECTIONS};
 
-/// The system would let each grow to megabytes, which count against a container's limit.
+/// The kernel would otherwise let each send buffer grow to megabytes, which count against a container's limit.
 const SEND_BUFFER_BYTES: u32 = 128 * 1024;
 const RETRY: Duration = Duration::from_millis(50);
 
@@ -25,7 +25,7 @@ pub struct Accepted {
     pub idle_since: Instant,
 }
 
-/// An error is a failure to accept, most likely for lack of file descriptors.
+/// An accepted connection, or a failure to accept, which most likely means that file descriptors ran out.
 pub type Handover = io::Result<Accepted>;
 
 pub async fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
@@ -40,7 +40,7 @@ pub async fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
     socket.listen(MAX_WAITING_CONNECTIONS as u32)
 }
 
-/// Starts the thread, which runs until the server has ended, and returns the connections that are not probes.
+/// Starts the acceptor thread and returns the connections that are not probes. The thread ends with the server.
 pub fn start(listener: TcpListener, app: Arc<App>, router: Router) -> io::Result<mpsc::Receiver<Handover>> {
     let (listener, (waiting, receiver)) = (listener.into_std()?, mpsc::channel(MAX_WAITING_CONNECTIONS));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -68,7 +68,7 @@ struct Acceptor {
 
 impl Acceptor {
     async fn accept(self: &Arc<Self>, listener: TcpListener) -> Infallible {
-        // One for each connection that has yet to send a request, oldest first. Dropping it hands that one over.
+        // Connections that have sent no request yet, oldest first. Dropping a sender hands its connection over.
         let mut silent = VecDeque::<oneshot::Sender<()>>::new();
         loop {
             match listener.accept().await {
@@ -92,7 +92,7 @@ impl Acceptor {
 
     /// Answers probes until the connection sends anything else. An error closes the connection.
     async fn sort(self: Arc<Self>, stream: TcpStream, mut displaced: oneshot::Receiver<()>) -> io::Result<()> {
-        // Without this, tokens would wait for each other's acknowledgements.
+        // Nagle's algorithm would hold each streamed token until the previous one was acknowledged.
         stream.set_nodelay(true)?;
         let mut idle_since = Instant::now();
         loop {
@@ -102,7 +102,7 @@ impl Acceptor {
                 _ = &mut displaced => None,
             };
             let Some(probe) = probe else { break };
-            // Boxed, so that a silent connection's task stays small.
+            // The future is boxed so that an idle connection's task stays small.
             if !Box::pin(probe.answer(&stream, &self.router)).await? {
                 return Ok(());
             }

@@ -1,4 +1,4 @@
-//! Who may call: API keys, and the origins of pages.
+//! Access control: API keys and CORS origins.
 
 use std::path::Path;
 use std::time::Duration;
@@ -14,10 +14,10 @@ const MAX_KEY_BYTES: usize = 256;
 const MAX_KEYS: usize = 1024;
 const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(600);
 
-/// Padded with zeros, which no key holds, so that comparing shows nothing of a key's length either.
+/// An API key padded with zeros, which no key contains, so that a comparison's timing does not reveal its length.
 type Key = [u64; MAX_KEY_BYTES / 8];
 
-/// Routes that need no key: those for probes and scrapers, and the page that asks for one.
+/// Whether a route needs no key: health probes, metrics, and the playground, which asks the user for one.
 pub fn is_public(route: &str) -> bool {
     super::probe::PATHS.contains(&route) || route == "/metrics" || super::playground::has_route(route)
 }
@@ -35,7 +35,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// A key that is asked for but unusable is an error, lest the server run open. No error quotes a key.
+    /// An unusable key is an error, so that a mistake cannot leave the server open. No error quotes a key.
     pub fn new(
         given_keys: &[String],
         key_file: Option<&Path>,
@@ -94,7 +94,7 @@ impl Access {
     }
 }
 
-/// As a browser spells it.
+/// Normalises an origin to the form that a browser sends in `Origin`.
 fn origin(typed: &str) -> std::result::Result<HeaderValue, String> {
     let text = typed.trim().trim_end_matches('/').to_lowercase();
     let default_port = if text.starts_with("https://") { ":443" } else { ":80" };

@@ -11,17 +11,17 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep};
 
-/// A reader that trickles may keep one reply waiting for this many timeouts in all.
+/// A slow reader may stall one reply for this many client timeouts in total.
 const TIMEOUTS_PER_REPLY: u32 = 10;
 const CLOSE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Waits {
-    /// For a request, or for the rest of one.
+    /// When the connection began to wait for a request, or for the rest of one.
     reading_since: Option<Instant>,
-    /// For room to write.
+    /// When the connection began to wait for room in the send buffer.
     writing_since: Option<Instant>,
-    /// Of earlier waits to write the present reply.
+    /// The total time that earlier writes of the current reply spent waiting.
     written_slowly: Duration,
 }
 
@@ -60,8 +60,8 @@ impl Activity {
     }
 }
 
-/// Resolves once the client has closed the connection. hyper notices that itself only if it has read all that came
-/// before, which it has not when a request is followed by a stray line break or by another request.
+/// Resolves once the client has closed the connection. hyper notices a close only after reading all earlier bytes, so
+/// it misses one that follows a stray line break or a pipelined request.
 pub async fn peer_closed(stream: &TcpStream) {
     // Unread bytes keep a socket readable, so it is polled. An idle socket is not readable, and costs no wake-ups.
     while stream.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
@@ -69,12 +69,12 @@ pub async fn peer_closed(stream: &TcpStream) {
     }
 }
 
-/// A socket whose writes fail when the client stops reading. It is closed when the last handle is dropped.
+/// A socket whose writes time out when the client stops reading. Dropping the last handle closes it.
 pub struct Socket {
     stream: Arc<TcpStream>,
     activity: Arc<Activity>,
     timeout: Duration,
-    /// Set while a write is waiting.
+    /// The timer of the write that is blocked, if there is one.
     patience: Option<Pin<Box<Sleep>>>,
 }
 

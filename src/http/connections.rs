@@ -24,7 +24,7 @@ use super::acceptor::{Accepted, Handover};
 use super::activity::{Activity, Socket, peer_closed};
 use crate::memory::CONNECTION_BUFFER_BYTES;
 
-/// When every place is taken, a connection that has waited this long for its client gives its own up.
+/// When every connection slot is taken, a connection that has waited this long for its client is evicted.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
 
@@ -39,7 +39,7 @@ impl Connections {
         self.activities.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
     }
 
-    /// Meanwhile further connections wait in the acceptor's queue.
+    /// Evicts stalled connections until fewer than `most` are open. New ones wait in the acceptor's queue.
     async fn make_room(&mut self, most: usize) {
         while self.tasks.len() >= most {
             let waiting = self.activities.values().filter_map(|activity| Some((activity.waiting_since()?, activity)));
@@ -109,7 +109,7 @@ async fn converse(stream: TcpStream, app: Arc<App>, router: Router, activity: Ar
     });
     let socket = TokioIo::new(Socket::new(Arc::clone(&stream), Arc::clone(&activity), app.limits.client_timeout));
     let mut builder = http1::Builder::new();
-    // The wait for a head is also how long an idle connection is kept.
+    // The header timeout is also the keep-alive timeout of an idle connection.
     builder
         .timer(TokioTimer::new())
         .header_read_timeout(app.limits.client_timeout)
@@ -123,7 +123,7 @@ async fn converse(stream: TcpStream, app: Arc<App>, router: Router, activity: Ar
         () = activity.evicted.notified() => return tracing::debug!("a stalled connection was closed to make room"),
         _ = app.lifecycle.ended() => {
             connection.as_mut().graceful_shutdown();
-            // hyper would also wait for a request that is only partly there.
+            // hyper's graceful shutdown would also wait for a request that has only partly arrived.
             loop {
                 match timeout(RETRY, connection.as_mut()).await {
                     Ok(result) => break result,
@@ -146,7 +146,7 @@ impl Drop for OnDrop {
     }
 }
 
-/// The same body, which keeps `guard` for as long as it lives.
+/// Wraps `body` so that `guard` is dropped with it.
 fn holding<B: Body>(body: B, guard: OnDrop) -> impl Body<Data = B::Data, Error = B::Error> {
     body.map_err(move |error| {
         let _held = &guard;

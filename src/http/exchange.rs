@@ -1,4 +1,4 @@
-//! What surrounds every request: its id, its line in the log, its count in the metrics, and its end if the server's comes.
+//! Middleware that gives every request an id, a log line and metrics, and interrupts it when the server ends.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -20,11 +20,11 @@ use super::response::Outcome;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_ID_BYTES: usize = 128;
-/// As nginx logs a client that left before there was a status.
+/// The status that nginx logs for a client that disconnected before the response began.
 const CLIENT_LEFT: u16 = 499;
 const METHODS: [&str; 7] = ["GET", "POST", "HEAD", "OPTIONS", "PUT", "PATCH", "DELETE"];
 
-/// Reported when it is dropped, however the request ends. Nothing in it is the client's text but a harmless id.
+/// A request's log line and metrics, reported on drop. The only client text in it is the validated request id.
 struct Entry {
     app: Arc<App>,
     id: String,
@@ -58,7 +58,7 @@ impl Drop for Entry {
                 )
             };
         }
-        // Probes and scrapes would drown the rest.
+        // Health probes and metric scrapes would flood the log.
         if is_public(route) { log!(debug) } else { log!(info) }
     }
 }
@@ -94,7 +94,7 @@ pub async fn surround(State(app): State<Arc<App>>, mut request: Request, next: N
     entry.outcome.note(&response);
     entry.status = response.status().as_u16();
     response.headers_mut().extend(HeaderValue::from_str(&entry.id).map(|id| (REQUEST_ID, id)));
-    // A client should not keep a connection slot that it cannot use or another needs, nor come back to a server that is going.
+    // Close the connection if the client was refused, another client needs the slot, or the server is stopping.
     let turned_away = matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::UNAUTHORIZED);
     if turned_away || app.crowded.load(Relaxed) || app.lifecycle.check_serving().is_err() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -107,7 +107,7 @@ pub async fn surround(State(app): State<Arc<App>>, mut request: Request, next: N
 
 struct Reported {
     body: Body,
-    /// hyper does not ask for the end of a body whose length it knows.
+    /// Bytes still to send, if known. hyper never polls for the end of a body whose length it knows.
     bytes_left: Option<u64>,
     entry: Entry,
 }

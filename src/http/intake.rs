@@ -1,4 +1,4 @@
-//! Reads a request's body within the memory budget, and hands it, routed and admitted, to its handler.
+//! Reads a request's body within the memory budget, then routes and admits the request and runs its handler.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -44,7 +44,7 @@ pub struct Admitted {
 }
 
 impl Arrival {
-    /// Runs `handler` on the handlers' threads. It is stopped if the client leaves, or if it has not started in time.
+    /// Runs `handler` on the handler threads. Aborts it if the client disconnects or the queue timeout expires.
     pub async fn handle<F>(
         mut self,
         route: Router,
@@ -95,7 +95,7 @@ impl Arrival {
     }
 }
 
-/// Memory is taken as bytes arrive, so that promising a large body reserves nothing, and stalling in one little.
+/// Charges memory as bytes arrive, so a client cannot reserve memory by announcing a large body and then stalling.
 async fn read(body: &mut Body, memory: &Reservation) -> Result<Vec<u8>> {
     let too_large =
         || ApiError::new(413, Some("request_too_large"), format!("the body is larger than {MAX_BODY_BYTES} bytes"));
@@ -109,7 +109,7 @@ async fn read(body: &mut Body, memory: &Reservation) -> Result<Vec<u8>> {
         if bytes.len() + data.len() > MAX_BODY_BYTES {
             return Err(too_large());
         }
-        // A growing list may hold twice its length.
+        // A growing `Vec` may have twice the capacity that it uses.
         memory.set_body(2 * (bytes.len() + data.len()))?;
         bytes.extend_from_slice(data);
     }
@@ -118,7 +118,7 @@ async fn read(body: &mut Body, memory: &Reservation) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Closing a connection with unread data resets it, and the client would lose the error that explains why.
+/// Drains an unwanted body. Closing with unread data resets the connection, and the client would lose the error reply.
 pub async fn discard(mut body: Body) {
     let drain = async {
         let mut discarded = 0;

@@ -1,4 +1,4 @@
-//! Where the server stands between its start and its end, and which requests it still owes an answer.
+//! The server's phase (serving, draining or ended), and the open requests that a shutdown waits for.
 
 use tokio::sync::watch;
 
@@ -28,11 +28,11 @@ impl Phase {
 #[derive(Default)]
 pub struct Lifecycle {
     phase: watch::Sender<Phase>,
-    /// Its receivers are the open requests.
+    /// Each open request holds one receiver of this channel.
     open: watch::Sender<()>,
 }
 
-/// Draining waits until all of these are dropped.
+/// A guard for one open request. Draining waits until all are dropped.
 pub struct OpenRequest(#[expect(dead_code, reason = "held for its drop")] watch::Receiver<()>);
 
 impl Lifecycle {
@@ -51,9 +51,9 @@ impl Lifecycle {
         }
     }
 
-    /// `None` once draining has begun, or steady traffic would keep it from ending.
+    /// Registers a request. Returns `None` once draining has begun, so that steady traffic cannot prolong the drain.
     pub fn open_request(&self) -> Option<OpenRequest> {
-        // In this order, a request is either waited for or sees that it is too late.
+        // Subscribe before reading the phase, so that either the drain waits for the request or the request sees it.
         let request = OpenRequest(self.open.subscribe());
         (self.phase() == Phase::Serving).then_some(request)
     }
@@ -63,9 +63,9 @@ impl Lifecycle {
         self.open.closed().await;
     }
 
-    /// Resolves when open requests must give up, with what to tell them.
+    /// Resolves when open requests must be interrupted, with the error to send them.
     pub async fn ended(&self) -> ApiError {
-        // It cannot fail while `self` holds the sender.
+        // The wait cannot fail while `self` holds the sender.
         let _ = self.phase.subscribe().wait_for(|&phase| phase > Phase::Draining).await;
         self.phase().error()
     }

@@ -1,4 +1,4 @@
-//! `/metrics`, in the OpenMetrics text format. Every label's values come from a short list of our own.
+//! `/metrics`, in the OpenMetrics text format. Label values come from fixed lists, so the number of series is bounded.
 
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -29,7 +29,7 @@ struct RequestLabels {
 type ByRoute<M> = Family<[(&'static str, String); 1], M, fn() -> M>;
 
 pub struct Metrics {
-    /// Written once, when the model is ready.
+    /// The write lock is taken only once, when the model is ready.
     registry: RwLock<Registry>,
     requests: Family<RequestLabels, Counter>,
     durations: ByRoute<Histogram>,
@@ -143,7 +143,7 @@ impl Collector for HostMetrics {
         if let Some(bytes) = plan.limit_bytes() {
             gauge(&mut encoder, "gpt2_memory_limit_bytes", "The chosen limit, or the container's", bytes as f64)?;
         }
-        // A gauge, as in vLLM: routers parse the older text format, which has no info type.
+        // This is a gauge, as in vLLM, because routers parse the older text format, which has no info type.
         let labels = [("block_size", BLOCK_TOKENS), ("num_gpu_blocks", plan.kv_blocks)];
         let mut info = encoder.encode_descriptor("vllm:cache_config_info", "The KV pool", None, MetricType::Gauge)?;
         info.encode_family(&labels)?.encode_gauge(&1.0)?;

@@ -33,7 +33,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::api::{ApiError, Result};
 use crate::host::Host;
 
-/// How long the errors of interrupted requests get to reach their clients.
+/// How long interrupted requests get to send their errors before the server exits.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
@@ -44,16 +44,16 @@ pub struct Limits {
     pub drain_timeout: Duration,
 }
 
-/// The server listens before the model is loaded, so that probes get an answer from the start.
+/// The server's shared state. `host` is empty until the model has loaded, so that probes are answered from the start.
 pub struct App {
     host: OnceLock<Arc<Host>>,
-    /// Parses, tokenises and serialises, so that the threads that move bytes never wait for that.
+    /// The runtime that parses, tokenises and serialises, so that this work never stalls the I/O threads.
     handlers: Handle,
     limits: Limits,
     access: Access,
     lifecycle: Lifecycle,
     metrics: Metrics,
-    /// A connection is waiting for a slot, so others should not be kept alive.
+    /// Whether a connection is waiting for a slot. While one is, responses turn keep-alive off.
     crowded: AtomicBool,
 }
 
@@ -72,8 +72,8 @@ impl App {
         self.host.get().ok_or_else(|| ApiError::new(503, Some("model_loading"), "the model is still loading"))
     }
 
-    /// Serves until `stop` is answered and open requests have drained, or until `model` fails. A second answer from
-    /// `stop` cuts the draining short.
+    /// Serves until `stop` resolves and open requests have drained, or until `model` fails. If `stop` resolves a second
+    /// time, draining is cut short.
     pub async fn run<E: From<std::io::Error>>(
         self: &Arc<Self>,
         listener: TcpListener,
@@ -97,7 +97,7 @@ impl App {
             deadline = drained => (Ok(()), Phase::Stopped, deadline),
         };
         self.lifecycle.enter(phase);
-        // What is left of a reply may still be on its way to a slow reader.
+        // The end of a reply may still be on its way to a slow reader.
         let _ = timeout_at(deadline.max(Instant::now() + INTERRUPT_GRACE), connections).await;
         result
     }

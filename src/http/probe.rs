@@ -11,11 +11,11 @@ use tokio::io::ReadBuf;
 use tokio::net::TcpStream;
 
 pub const PATHS: [&str; 2] = ["/health", "/health/live"];
-/// A probe with a longer head is served like any other request.
+/// A probe with longer headers is served like any other request.
 const MAX_HEAD_BYTES: usize = 2048;
 const MAX_HEADERS: usize = 32;
 
-/// A whole request, which has no body.
+/// The bytes of one complete probe request, which has no body.
 pub struct Probe(Vec<u8>);
 
 /// Waits for the next request, and reads it only if it is a probe that has arrived whole.
@@ -45,7 +45,7 @@ fn probe_length(bytes: &[u8]) -> Option<usize> {
 }
 
 impl Probe {
-    /// Says whether the connection stays open. It never waits, so a client that leaves its replies unread is dropped.
+    /// Answers the probe and returns whether to keep the connection. A client that does not read is dropped at once.
     pub async fn answer(self, stream: &TcpStream, router: &Router) -> io::Result<bool> {
         let mut reply = Vec::new();
         let exchange = TokioIo::new(tokio::io::join(&self.0[..], &mut reply));

@@ -15,7 +15,7 @@ use crate::service::RequestProgress;
 
 const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
 
-/// What a request's line in the log learns while it is being answered.
+/// The facts that a handler records for the request's log line.
 #[derive(Default)]
 pub struct Outcome {
     pub progress: Arc<RequestProgress>,
@@ -48,7 +48,7 @@ impl IntoResponse for ApiError {
     }
 }
 
-/// Keeps the request's share of the budget for as long as the bytes wait in a connection's queue.
+/// A response chunk that keeps the request's memory reservation alive until the chunk has been sent.
 struct HeldChunk {
     bytes: Bytes,
     _memory: Arc<Reservation>,
@@ -75,7 +75,7 @@ pub fn events(frames: impl FrameStream, app: Arc<App>, outcome: Arc<Outcome>) ->
         frame.error.map(|code| outcome.error.set(code));
         Some((Ok::<_, Infallible>(frame.bytes), (frames, app, outcome)))
     });
-    // The last header tells nginx not to hold events back.
+    // The last header tells nginx not to buffer events.
     let headers = [("content-type", "text/event-stream"), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];
     (headers, Body::from_stream(body)).into_response()
 }

@@ -57,7 +57,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
         .layer(from_fn_with_state(Arc::clone(app), require_key));
-    // Outside the key's check: a preflight carries no key, and a page must be able to read a 401.
+    // CORS wraps the key check, because a preflight carries no key and a page must be able to read a 401.
     if let Some(cors) = app.access.cors([exchange::REQUEST_ID, header::RETRY_AFTER]) {
         router = router.layer(cors);
     }
@@ -153,14 +153,14 @@ async fn complete<D: Dialect>(arrival: Arrival) -> Result<Response> {
         if !streamed {
             return Ok(response::json(envelope.whole(&mut reply).await?, reply.memory));
         }
-        // Until the status has gone out, the queue's timeout can still answer 503.
+        // Hold the headers until the request leaves the queue, so that a queue timeout can still answer 503.
         reply.until_started().await;
         Ok(response::events(ChunkStream::new(envelope, reply), app, outcome))
     };
     arrival.handle(models::route, handler).await
 }
 
-/// For a route that never streams.
+/// Answers a route that never streams.
 async fn whole(
     Admitted { model, ticket, body }: Admitted,
     answer: impl AsyncFnOnce(&Arc<ServedModel>, Ticket, &[u8]) -> Result<Json>,

@@ -1,4 +1,4 @@
-//! The one byte budget that all requests in flight draw on. Memory is charged before it is allocated.
+//! The memory budget that all requests in flight share. Memory is charged before it is allocated.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -7,31 +7,31 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{MIB, Mebibytes};
 use crate::platform;
 
-/// The last sixteenth is kept for requests that hold no more than `SMALL_REQUEST_BYTES`.
+/// The last sixteenth of the budget is kept for requests that hold no more than `SMALL_REQUEST_BYTES`.
 const SPARED_SHARE: usize = 16;
 const SMALL_REQUEST_BYTES: usize = 128 * 1024;
 /// Freed heap that may stay resident beyond the budget, so that a nearly full budget does not trim at every request.
 pub const UNTRIMMED_SLACK_BYTES: usize = MIB / 2;
 
-/// A request's task, its structs and the pieces of its reply that are on their way out.
+/// The fixed cost of a request: its task, its structs and the reply chunks being sent.
 pub const REQUEST_BYTES: usize = 12 * 1024;
 
-/// What parsing a body of this size can take, beside the body. The worst case is a list of one-digit token ids: two
-/// bytes of body become four, in a list that may have twice the room it uses. Short items of other lists take more
-/// each, but those lists have limits. `http/tests/charges.rs` measures each shape.
+/// The most memory that parsing a body can take, besides the body. The worst case is a list of one-digit token ids: two
+/// bytes of JSON become four, in a `Vec` with up to twice the capacity. Short items of other lists cost more each, but
+/// those lists have length limits. `http/tests/charges.rs` measures each shape.
 pub fn parsing_bytes(body_bytes: usize) -> usize {
     const MAX_LIST_BYTES: usize = 768 * 1024;
     4 * body_bytes + (24 * body_bytes).min(MAX_LIST_BYTES)
 }
 
-/// What an error can add to that. serde quotes a string of the wrong type whole, in a growing message, and writes a
-/// character that cannot be printed as an escape of up to ten bytes.
+/// The extra memory that a parse error can take. serde quotes a mistyped string in full, in a growing `String`, and
+/// escapes each unprintable character to as many as ten bytes.
 pub fn quoting_bytes(body: &[u8]) -> usize {
     let characters = body.utf8_chunks().flat_map(|chunk| chunk.valid().chars()).filter(|&character| character > '~');
     2 * characters.map(|character| character.escape_debug().len().saturating_sub(character.len_utf8())).sum::<usize>()
 }
 
-/// What an allocation of this size takes, with the allocator's header and rounding.
+/// The real size of an allocation, with the allocator's header and rounding.
 pub fn heap_bytes(bytes: usize) -> usize {
     if bytes == 0 { 0 } else { bytes + 32 }
 }
@@ -43,7 +43,7 @@ pub enum BudgetError {
     #[error(
         "this request needs at least {} but one may use at most {}; ask for fewer prompts, choices, \
          tokens or log-probabilities at once, or raise --memory-limit",
-        // Rounded up, so that the two figures differ.
+        // The first figure is rounded up so that the two never print the same.
         Mebibytes(needed.saturating_add(MIB / 10)),
         Mebibytes(*allowed)
     )]
@@ -55,7 +55,7 @@ type Result<T> = std::result::Result<T, BudgetError>;
 pub struct Budget {
     total: usize,
     free: AtomicUsize,
-    /// Returned since the heap was last trimmed, and so perhaps still resident.
+    /// Bytes returned since the heap was last trimmed, which may still be resident.
     untrimmed: AtomicUsize,
 }
 
@@ -75,8 +75,8 @@ impl Budget {
     fn take(&self, bytes: usize, spared: usize) -> Result<()> {
         let take = |free: usize| free.checked_sub(bytes).filter(|&left| left >= spared);
         let left = self.free.fetch_update(Relaxed, Relaxed, take).map_err(|_| BudgetError::Spent)? - bytes;
-        // The allocator keeps freed pages, and cannot use them for large buffers. They go back to the system before
-        // their bytes are granted again, so the plan holds for any order of traffic.
+        // The allocator keeps freed pages but cannot reuse them for large buffers. Return them to the system before
+        // granting their bytes again, so that the memory plan holds for any order of requests.
         if self.untrimmed.load(Relaxed) > left + UNTRIMMED_SLACK_BYTES {
             self.untrimmed.store(0, Relaxed);
             platform::release_freed_memory();
@@ -90,11 +90,11 @@ impl Budget {
     }
 }
 
-/// One request's share. Whatever owns the request's memory keeps this alive, and it is returned when dropped.
+/// One request's share of the budget, returned on drop. Whatever owns the request's memory must keep this alive.
 pub struct Reservation {
     budget: Arc<Budget>,
     held: AtomicUsize,
-    /// The parts of `held` that are for the body, and for what it is parsed into.
+    /// The parts of `held` that cover the raw body and its parsed form.
     body: AtomicUsize,
     parsed: AtomicUsize,
     /// The part of `held` that is set aside for the reply and not yet used.
@@ -123,12 +123,12 @@ impl Reservation {
         self.budget.give_back(bytes);
     }
 
-    /// Sets what the body takes now, as it arrives.
+    /// Sets the charge for the raw body, which grows as the body arrives.
     pub fn set_body(&self, bytes: usize) -> Result<()> {
         self.resize(&self.body, bytes)
     }
 
-    /// Sets what the parsed body takes now: the worst case while it is being parsed, and then its real size.
+    /// Sets the charge for the parsed body: the worst case during parsing, and the real size afterwards.
     pub fn set_parsed(&self, bytes: usize) -> Result<()> {
         self.resize(&self.parsed, bytes)
     }
@@ -141,7 +141,7 @@ impl Reservation {
         Ok(())
     }
 
-    /// Appends to a list, first charging for any room that it must gain.
+    /// Appends to a list, first charging for any capacity that it must gain.
     pub fn extend<T: Clone>(&self, list: &mut Vec<T>, items: &[T]) -> Result<()> {
         let needed = list.len() + items.len();
         if needed > list.capacity() {
@@ -153,27 +153,27 @@ impl Reservation {
         Ok(())
     }
 
-    /// Charges for memory that is needed only while the loan lives.
+    /// Charges for temporary memory, which is returned when the `Loan` is dropped.
     pub fn borrow(self: &Arc<Self>, bytes: usize) -> Result<Loan> {
         self.grow(bytes)?;
         Ok(Loan { reservation: Arc::clone(self), bytes })
     }
 
-    /// Sets aside a reply's likely size, so that a refusal comes before the work and not after it.
+    /// Reserves a reply's likely size, so that a request is refused before the model runs and not after.
     pub fn prepay(&self, bytes: usize) -> Result<()> {
         self.grow(bytes)?;
         self.refund(bytes);
         Ok(())
     }
 
-    /// Accounts for a part of the reply, out of what was prepaid while that lasts.
+    /// Charges for a part of the reply, using prepaid bytes first.
     pub fn charge(&self, bytes: usize) -> Result<()> {
         let (Ok(prepaid) | Err(prepaid)) =
             self.prepaid.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(bytes)));
         self.grow(bytes.saturating_sub(prepaid))
     }
 
-    /// Makes a freed part of the reply available to the rest of it.
+    /// Credits a freed part of the reply to the prepaid bytes.
     pub fn refund(&self, bytes: usize) {
         self.prepaid.fetch_add(bytes, Relaxed);
     }

@@ -1,16 +1,15 @@
-//! Starting this program again as a child, and the limits that the child puts on itself.
+//! Starts this program again as a child process, and sets the limits that the child puts on itself.
 
 use std::io;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-/// A command that runs this same program.
 pub fn run_self() -> io::Result<Command> {
-    // Linux's link still leads to the running program after an upgrade has replaced its file.
+    // `/proc/self/exe` still leads to the running program after an upgrade has replaced its file.
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     #[cfg_attr(not(unix), expect(unused_mut))]
     let mut command = Command::new(program);
-    // In a group of its own, the child does not get the Ctrl-C that tells the server to finish its open requests.
+    // A separate process group keeps the child from getting the Ctrl-C that tells the server to drain.
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     #[cfg(unix)]
@@ -18,7 +17,7 @@ pub fn run_self() -> io::Result<Command> {
     Ok(command)
 }
 
-/// Rust aborts when it is refused memory or stack. This turns that into a plain exit, which leaves no core dump.
+/// Turns an abort into a plain exit with no core dump. Rust aborts when it runs out of memory or stack.
 #[allow(unsafe_code)]
 pub fn exit_quietly_on_abort() {
     #[cfg(unix)]
@@ -32,12 +31,12 @@ pub fn exit_quietly_on_abort() {
     }
 }
 
-/// The private writable memory that is mapped, which is what [`limit_data`] limits. On Linux only.
+/// The size of the private writable mappings, which [`limit_data`] limits. Linux only.
 pub fn data_bytes() -> Option<usize> {
     super::reported_bytes("/proc/self/status", "VmData:")
 }
 
-/// Makes the system refuse this process any more data than `bytes`.
+/// Limits this process's private writable memory (`RLIMIT_DATA`) to `bytes`. Linux only.
 #[allow(unsafe_code)]
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub fn limit_data(bytes: usize) -> io::Result<()> {
@@ -54,7 +53,7 @@ pub fn limit_data(bytes: usize) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes the system end this process once it has used `time` more of the CPU. On Unix only.
+/// Makes the system kill this process once it has used `time` more CPU time. Unix only.
 #[allow(unsafe_code)]
 #[cfg_attr(not(unix), expect(unused_variables))]
 pub fn limit_cpu_time(time: Duration) {

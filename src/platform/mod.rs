@@ -17,7 +17,7 @@ pub struct Pages(MmapMut);
 impl Pages {
     pub fn new(bytes: usize) -> io::Result<Self> {
         let mut map = MmapMut::map_anon(bytes)?;
-        // Only a hint: without huge pages everything works, a little slower.
+        // Huge pages are only a hint: without them everything works, a little slower.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         for page in map.chunks_mut(PAGE_BYTES) {
@@ -41,10 +41,10 @@ impl DerefMut for Pages {
     }
 }
 
-/// Makes libraries keep to the memory plan, and keep quiet.
+/// Configures the allocator to keep to the memory plan, and silences the GPU driver's spurious errors.
 ///
 /// # Safety
-/// It changes the environment, so the process must not have started another thread.
+/// This changes the environment, so the process must not have started another thread.
 #[allow(unsafe_code)]
 pub unsafe fn prepare_process() {
     // Mesa's layer for choosing a GPU looks for a desktop, and prints errors where there is none.
@@ -72,7 +72,7 @@ pub fn release_freed_memory() {
     }
 }
 
-/// Threads that can run at once. The standard library honours the affinity mask and cgroup v1 and v2 quotas.
+/// The number of usable CPUs. The standard library honours the affinity mask and cgroup v1 and v2 quotas.
 pub fn cpu_quota() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
@@ -104,12 +104,12 @@ fn memory_limit_under(mount: &std::path::Path, membership: &str) -> Option<usize
     limits.into_iter().min().and_then(|bytes| bytes.try_into().ok())
 }
 
-/// On Linux only.
+/// The process's resident set size. Linux only.
 pub fn resident_bytes() -> Option<usize> {
     reported_bytes("/proc/self/status", "VmRSS:")
 }
 
-/// On Linux only.
+/// The machine's total RAM. Linux only.
 pub fn machine_memory_bytes() -> Option<usize> {
     reported_bytes("/proc/meminfo", "MemTotal:")
 }
@@ -120,7 +120,7 @@ fn reported_bytes(file: &str, label: &str) -> Option<usize> {
     kibibytes.parse::<usize>().ok()?.checked_mul(1024)
 }
 
-/// What the allocator has handed out and not got back. With glibc only.
+/// The heap memory currently allocated. glibc only.
 #[allow(unsafe_code)]
 pub fn heap_bytes() -> Option<usize> {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -148,7 +148,7 @@ pub fn allow_open_files(count: usize) {
     }
 }
 
-/// Gives a function that resolves each time the user or a supervisor asks the process to stop.
+/// Returns a function that resolves at each SIGINT or SIGTERM (Ctrl-C or Ctrl-Break on Windows).
 pub fn stop_requests() -> io::Result<impl AsyncFnMut()> {
     #[cfg(unix)]
     let (mut interrupt, mut terminate) = {

@@ -1,4 +1,4 @@
-//! The sandbox's own process. It answers one call at a time, and dies if a call passes its limits.
+//! The sandbox child process, which answers one call at a time and dies if a call exceeds its limits.
 
 use std::alloc::System;
 use std::io::{self, Read, Write};
@@ -22,8 +22,8 @@ pub fn run(heap: &'static Cap<System>) -> io::Result<()> {
     thread.join().unwrap_or_else(|_| Err(io::Error::other("a call panicked")))
 }
 
-/// The allocator's limit works on every system, but counts only the bytes that were asked for. Linux's also counts
-/// the allocator's headers and holes.
+/// Two memory limits. The allocator's works on every system, but counts only requested bytes. Linux's `RLIMIT_DATA`
+/// also counts the allocator's headers and fragmentation.
 struct Limits {
     heap: &'static Cap<System>,
     idle_heap_bytes: usize,
@@ -51,7 +51,7 @@ fn serve(heap: &'static Cap<System>) -> io::Result<()> {
     io::stdout().write_all(&[READY])?;
     io::stdout().flush()?;
     let (mut limits, mut grammars) = (Limits::while_idle(heap), None::<Grammars>);
-    // The allowance of the last mask, which the server keeps aside for as long as any parser is cached.
+    // The latest mask call's allowance, which the server keeps reserved while any parser is cached.
     let mut grammar_bytes = 0;
     loop {
         let mut header = CallHeader::zeroed();
@@ -114,7 +114,7 @@ fn send(kind: usize, payload: &[u8]) -> io::Result<()> {
     out.flush()
 }
 
-/// Asks the server's tokenizer, which is too large to have twice. No ids mean that it cannot spell the text.
+/// Calls back to the server's tokenizer, which is too large to load twice. No ids means it cannot spell the text.
 fn tokenize(text: &str) -> io::Result<Vec<u32>> {
     send(ReplyHeader::TOKENIZE, text.as_bytes())?;
     let mut count = 0_usize;

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 
 use super::protocol::{MAX_FORCED_BYTES, MaskCall, Sharing, Source};
 
-/// Tokens that fit inside any JSON string are allowed all at once, without a walk of the trie. The library's default
-/// of four such slices takes twice the memory.
+/// llguidance allows all tokens that match this pattern (those that fit inside any JSON string) at once, without
+/// walking the trie. Its default of four such slices takes twice the memory.
 const SLICE: &str = r#"[^"\\\x00-\x1F\x7F]{1,16}"#;
 
-/// The shares of the allowance at which other parsers are dropped, and at which the latest one is too.
+/// The fractions of the allowance above which the other parsers are evicted, and then the latest one too.
 const EVICT_OTHERS_AT: f64 = 0.5;
 const EVICT_ALL_AT: f64 = 0.75;
 
@@ -50,7 +50,7 @@ struct Parser {
 
 pub struct Grammars {
     factory: ParserFactory,
-    /// The most recently used is last.
+    /// The parser cache, with the most recently used last.
     parsers: Vec<Parser>,
 }
 
@@ -70,7 +70,7 @@ impl Grammars {
         let tokens: TokEnv = Arc::new(Tokens { trie, tokenize });
         let mut factory = ParserFactory::new(&tokens, InferenceCapabilities::default(), &[SLICE.to_owned()])?;
         // The lexer's limits count work that its cache saves, so they would make a result depend on eviction. The
-        // sandbox's own limits take their place.
+        // sandbox's own limits replace them.
         *factory.quiet().limits_mut() = ParserLimits {
             step_lexer_fuel: u32::MAX.into(),
             max_lexer_states: u32::MAX as usize,
@@ -103,7 +103,7 @@ impl Grammars {
         Ok(Parser { grammar, sequence, consumed: 0, matcher })
     }
 
-    /// Makes room for the next call. `usage` gives the share of the allowance that is in use.
+    /// Evicts parsers to make room for the next call. `usage` returns the fraction of the allowance in use.
     pub fn evict(&mut self, usage: impl Fn() -> f64) {
         let latest = self.parsers.pop();
         while !self.parsers.is_empty() && usage() > EVICT_OTHERS_AT {
@@ -111,11 +111,11 @@ impl Grammars {
             let unstarted = self.parsers.iter().rposition(|parser| parser.sequence.is_none());
             self.parsers.remove(unstarted.unwrap_or(self.parsers.len() - 1));
         }
-        // A long reply fills its lexer's cache with states that it has left behind. A replay makes few of them.
+        // A long reply fills the lexer's cache with states that are no longer needed. A replay recreates few of them.
         self.parsers.extend(latest.filter(|_| usage() <= EVICT_ALL_AT));
     }
 
-    /// Says whether no parser is left.
+    /// Drops one sequence's parser, or all of a grammar's. Returns whether the cache is now empty.
     pub fn forget(&mut self, grammar: u64, sequence: Option<usize>) -> bool {
         self.parsers.retain(|parser| parser.grammar != grammar || sequence.is_some() && parser.sequence != sequence);
         self.parsers.is_empty()

@@ -1,4 +1,4 @@
-//! Sees one call through: starts the child if there is none, talks to it, and finds out why it died if it does.
+//! Runs one sandbox call: starts the child if needed, exchanges messages, and diagnoses the child's death.
 
 use std::io;
 use std::process::ExitStatus;
@@ -12,15 +12,15 @@ use crate::memory::{Loan, Reservation, SANDBOX_BYTES_PER_TOKEN, SANDBOX_FREE_BYT
 use crate::platform;
 use crate::text::Encoder;
 
-/// For a system that cannot limit CPU time, and for a child that was suspended.
+/// A fallback for a system that cannot limit CPU time, and for a child that was suspended.
 const WALL_TIME_LIMIT: Duration = Duration::from_secs(60);
 
-/// What a call is for, with the memory that stays reserved until the child is done with it.
+/// The kind of call, with the memory that stays reserved until the child has finished it.
 #[expect(dead_code, reason = "the reservations are held for their drop")]
 pub enum Purpose {
     Mask(Arc<GrammarMemory>, Arc<Encoder>),
     Forget(Arc<GrammarMemory>),
-    /// The request's memory, from which the text is borrowed too.
+    /// The request's reservation, which the rendered text is also charged to, and the loan for the call.
     Render(Arc<Reservation>, Loan),
 }
 
@@ -45,7 +45,7 @@ impl PendingCall {
         Ok(Self { payload: call.encode()?, allowance, purpose })
     }
 
-    /// A call fails only if it fails in a new child, where no other call has left parsers or holes in the heap.
+    /// Runs the call. A used child may fail because of cached parsers or fragmentation, so a fresh one gets a retry.
     pub async fn run(&self, process: &mut Option<Process>) -> Result<Answer> {
         let may_restart = process.is_some() && !matches!(self.purpose, Purpose::Forget(_));
         match self.attempt(process).await {
@@ -82,7 +82,7 @@ impl PendingCall {
         if let Purpose::Mask(_, encoder) = &self.purpose
             && !process.has_vocabulary
         {
-            // No grammar is in this child yet, so their allowance is free for both sides to build the trie with.
+            // This child holds no grammar yet, so both processes can use the grammars' allowance to build the trie.
             let allowance = encoder.tokenizer.vocabulary.len() * SANDBOX_BYTES_PER_TOKEN + self.allowance / 2;
             process.send_call(&vocabulary_call(encoder)?, allowance).await?;
             self.read_answer(process).await?;
@@ -125,7 +125,7 @@ fn vocabulary_call(encoder: &Encoder) -> Result<Vec<u8>> {
     Ok(call.encode()?)
 }
 
-/// The tokenizer's ids, if they spell exactly these bytes. A special token's spelling is ordinary text to a grammar.
+/// Returns the tokenizer's ids if they spell exactly these bytes without special tokens, which grammars never match.
 async fn ordinary_ids(encoder: &Encoder, bytes: &[u8]) -> Option<Vec<u32>> {
     let (vocabulary, mut text) = (&encoder.tokenizer.vocabulary, std::str::from_utf8(bytes).ok()?);
     let mut ids = Vec::new();

@@ -1,7 +1,7 @@
 //! Runs grammars and chat templates in a child process, under hard limits on memory and CPU time.
 //!
-//! What they cost depends on what they say, and a thread can be neither stopped nor refused memory safely. The child
-//! is this same program. It keeps nothing that cannot be rebuilt, so when a call kills it, only that call fails.
+//! Their cost depends on their content, and a thread can be neither killed nor refused memory safely. The child is this
+//! same program and keeps nothing that cannot be rebuilt, so when a call kills it, only that call fails.
 
 mod job;
 mod process;
@@ -26,13 +26,13 @@ pub use self::protocol::{ARGUMENT, MaskCall, Sharing, Source};
 use crate::memory::{Budget, BudgetError, Loan, MIB, Mebibytes, Reservation};
 use crate::text::{Encoder, Rendering};
 
-/// For one call. It counts CPU time, so that a busy machine fails no call that an idle one would finish.
+/// The limit for one call. CPU time is used so that a busy machine fails no call that an idle one would finish.
 const CPU_TIME_LIMIT: Duration = Duration::from_secs(2);
-/// How long a call may go on after its caller has left. Most end well within it, which saves a restart.
+/// How long a call may continue after its caller has gone. Most finish within this, which avoids a restart.
 const GRACE: Duration = Duration::from_millis(200);
 
 const MAX_GRAMMAR_ALLOWANCE: usize = 32 * MIB;
-/// The server's copies of one mask's call, and of the forced text that it tokenises for that call.
+/// Memory for the server's copies of one mask call, and of the forced text that it tokenises for that call.
 const MESSAGE_BYTES: usize = MIB / 2;
 
 #[derive(Debug, thiserror::Error)]
@@ -70,14 +70,14 @@ impl GrammarMemory {
 pub struct Mask {
     /// One bit for each token.
     pub words: Vec<u32>,
-    /// The call did not fit beside the other grammars, and was run again without them.
+    /// Whether the call failed beside the other grammars, and was rerun in a fresh child.
     pub needed_restart: bool,
 }
 
-/// Dropping the future of any call stops that call.
+/// A handle to the child process. Dropping a call's future cancels that call.
 #[derive(Default)]
 pub struct Sandbox {
-    /// Started at the first call. Calls take the lock in the order they came.
+    /// The child, which the first call starts. Calls take the lock in arrival order.
     process: Arc<Mutex<Option<Process>>>,
 }
 
@@ -89,7 +89,7 @@ impl Sandbox {
         Ok(Mask { words: bytemuck::pod_collect_to_vec(&answer.bytes), needed_restart: answer.needed_restart })
     }
 
-    /// Frees the parser of one sequence, or all of a grammar's. It cannot fail, because a child that dies frees them too.
+    /// Frees one sequence's parser, or all of a grammar's. This cannot fail, because a child that dies frees them too.
     pub async fn forget(&self, grammar: u64, sequence: Option<usize>, memory: &Arc<GrammarMemory>) {
         let process = self.take_turn().await;
         if process.is_some()
@@ -100,7 +100,7 @@ impl Sandbox {
         }
     }
 
-    /// The loan is for the text.
+    /// Renders a chat template. The returned loan covers the text's memory.
     pub async fn render(&self, rendering: Rendering<'_>, memory: &Arc<Reservation>) -> Result<(String, Option<Loan>)> {
         let process = self.take_turn().await;
         let (allowance, call) = (rendering.usual_bytes(), Call::Render(rendering));
@@ -111,7 +111,7 @@ impl Sandbox {
         Ok((String::from_utf8(answer.bytes).map_err(io::Error::other)?, answer.loan))
     }
 
-    /// Returns once the child's memory is free.
+    /// Kills the child and waits until its memory is free.
     pub async fn stop(self) {
         job::stop(&mut *self.take_turn().await).await;
     }
@@ -121,7 +121,7 @@ impl Sandbox {
     }
 }
 
-/// The job has a task of its own, so that a caller who leaves does not leave the child in the middle of a call.
+/// Runs the call in its own task, so that a cancelled caller does not leave the child in the middle of a message.
 async fn run(mut process: OwnedMutexGuard<Option<Process>>, job: PendingCall) -> Result<job::Answer> {
     let (mut sender, receiver) = oneshot::channel();
     tokio::spawn(async move {

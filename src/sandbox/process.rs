@@ -10,7 +10,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout};
 use super::protocol::{ARGUMENT, CallHeader, READY, ReplyHeader};
 use crate::platform;
 
-/// A unit test's binary has no `main` of ours, so one of its tests stands in for it.
+/// A unit test binary lacks this program's `main`, so an ignored test acts as the sandbox.
 const ARGUMENTS: &[&str] =
     if cfg!(test) { &["--exact", "sandbox::tests::as_the_sandbox", "--ignored"] } else { &[ARGUMENT] };
 
@@ -65,7 +65,7 @@ impl Process {
         tokio::io::copy_buf(&mut (&mut self.output).take(header.length as u64), &mut tokio::io::sink()).await.map(drop)
     }
 
-    /// Returns once the process's memory is free. One that was already exiting keeps its own status.
+    /// Kills the process and waits until its memory is free. A process that was already exiting keeps its own status.
     pub async fn stop(mut self) -> io::Result<ExitStatus> {
         let _ = self.child.start_kill();
         self.child.wait().await

@@ -1,4 +1,4 @@
-//! What the server and its sandbox say to each other. Each message is a header and a payload.
+//! The messages between the server and the sandbox. Each is a header followed by a payload.
 
 use std::io;
 
@@ -11,21 +11,20 @@ use crate::text::Rendering;
 pub const ARGUMENT: &str = "--run-as-sandbox";
 /// The sandbox writes this byte when it is ready. Anything before it is ignored.
 pub const READY: u8 = 0;
-/// Forced text longer than this is tokenised greedily in the sandbox, and not sent to the server's tokenizer.
+/// Text that a grammar forces is sent to the server's tokenizer up to this length, and tokenised greedily above it.
 pub const MAX_FORCED_BYTES: usize = 64 * 1024;
 
-/// Precedes a [`Call`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct CallHeader {
     pub length: usize,
-    /// The memory that has been set aside for this call. For a mask, it is also for the parsers kept between calls.
+    /// The memory reserved for this call. A mask call's allowance also covers the parsers cached between calls.
     pub allowance: usize,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Call<'a> {
-    /// Each token's bytes. It comes once, before the first mask.
+    /// Sends each token's bytes, once, before the first mask call.
     LoadVocabulary {
         #[serde(borrow)]
         words: Vec<&'a [u8]>,
@@ -33,11 +32,11 @@ pub enum Call<'a> {
         special: Vec<u32>,
         end_token: u32,
     },
-    /// Answered with one bit for each token.
+    /// Asks for the allowed tokens, as one bit for each.
     Mask(#[serde(borrow)] MaskCall<'a>),
-    /// Drops the parser of one sequence, or of all.
+    /// Drops one sequence's parser, or all of a grammar's.
     Forget { grammar: u64, sequence: Option<usize> },
-    /// Answered with the text.
+    /// Asks for a chat template's rendered text.
     Render(#[serde(borrow)] Rendering<'a>),
 }
 
@@ -51,7 +50,7 @@ impl Call<'_> {
     }
 }
 
-/// It holds all that the mask depends on, so a new sandbox gives the same answer as the old one would have.
+/// Everything that a mask depends on, so that a restarted sandbox gives the same answer.
 #[derive(Serialize, Deserialize)]
 pub struct MaskCall<'a> {
     pub grammar: u64,
@@ -76,11 +75,10 @@ pub enum Sharing {
     Copied,
     /// The one sequence takes the compiled grammar.
     Moved,
-    /// The grammar has run out of memory beside others, so they are dropped before it is compiled.
+    /// The grammar ran out of memory beside other parsers, so they are dropped before it is compiled.
     Alone,
 }
 
-/// Precedes the sandbox's message.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ReplyHeader {
@@ -91,7 +89,7 @@ pub struct ReplyHeader {
 
 impl ReplyHeader {
     pub const ANSWER: usize = 0;
-    /// The payload says why.
+    /// The payload is an error message.
     pub const REFUSAL: usize = 1;
     /// The payload is text that a grammar forces. The server sends a count and that many ids, and the call goes on.
     pub const TOKENIZE: usize = 2;

@@ -59,7 +59,7 @@ async fn a_template_that_is_hungry_or_slow_fails_alone() {
     let doubling =
         "{% set s = namespace(text='x') %}{% for _ in range(40) %}{% set s.text = s.text + s.text %}{% endfor %}";
     assert!(matches!(bench.render(doubling).await, Err(SandboxError::OutOfMemory(_))));
-    // Fuel counts instructions, and each of these reads 100 kB.
+    // minijinja's fuel counts instructions, but each of these instructions reads 100 kB.
     let slow = "{% set s = 'é' * 50000 %}{% for _ in range(99999) %}{% if s | title == '' %}{% endif %}{% endfor %}";
     if cfg!(unix) {
         assert!(matches!(bench.render(slow).await, Err(SandboxError::OutOfTime)));

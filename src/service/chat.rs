@@ -1,4 +1,4 @@
-//! A conversation as a prompt that fits the context.
+//! Renders a conversation as a prompt that fits the context.
 
 use std::sync::Arc;
 
@@ -13,14 +13,14 @@ const FIELD: &str = "messages";
 struct Conversation<'a> {
     service: &'a ServedModel,
     messages: Vec<Message>,
-    /// It marks where the messages spell a special token.
+    /// A character inserted where a message spells a special token, so that the spelling is tokenised as plain text.
     separator: char,
     memory: &'a Arc<Reservation>,
 }
 
 impl ServedModel {
-    /// Fills `tail` with the prompt, less as few of the oldest turns as bring it within `room` tokens. System messages
-    /// and the last turn always stay, so it can be longer than that.
+    /// Fills `tail` with the prompt, dropping as few of the oldest turns as needed to fit in `room` tokens. System
+    /// messages and the last turn always stay, so the prompt can still be longer than `room`.
     pub(super) async fn fit_chat(
         &self,
         mut messages: Vec<Message>,
@@ -49,7 +49,7 @@ impl ServedModel {
             let middle = candidates.start.midpoint(candidates.end);
             match conversation.encode_from(starts[middle], room, tail).await {
                 Ok(()) if tail.count > room => candidates.start = middle + 1,
-                // If the template refuses the turns that are chosen, the last rendering says so.
+                // If the template refuses the turns that the search settles on, the final rendering reports the error.
                 Ok(()) | Err(ServiceError::Invalid { .. }) => candidates.end = middle,
                 Err(error) => return Err(error),
             }
@@ -59,7 +59,7 @@ impl ServedModel {
 }
 
 impl Conversation<'_> {
-    /// It stops early once there are more than `enough` tokens.
+    /// Tokenises the system messages and all messages from `first`. Stops early after more than `enough` tokens.
     async fn encode_from(&self, first: usize, enough: usize, tail: &mut Tail) -> Result<()> {
         let (text, _loan) = self.render_from(first).await?;
         tail.clear();
@@ -76,7 +76,7 @@ impl Conversation<'_> {
             self.messages.iter().enumerate().filter(|(index, message)| *index >= first || message.role == "system");
         let rendering =
             template.rendering(Some(kept.map(|(_, Message { role, content })| Turn { role, content }).collect()));
-        // Our own template's cost is known, so it needs no sandbox.
+        // The built-in template's cost is known, so it needs no sandbox.
         let rendered = if template.is_built_in() {
             let loan = self.memory.borrow(rendering.usual_bytes())?;
             let text = rendering.render().map_err(|error| SandboxError::Refused(error.to_string()));

@@ -19,7 +19,7 @@ impl Embeddings {
 }
 
 impl ServedModel {
-    /// `truncate` keeps only that many tokens from the end of each input.
+    /// Embeds each input. `truncate` keeps only that many tokens from the end of each.
     pub async fn embed(
         &self,
         ticket: Ticket,

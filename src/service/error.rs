@@ -32,7 +32,7 @@ impl ServiceError {
         Self::Invalid { field, problem: problem.to_string() }
     }
 
-    /// For a protocol that calls the field `name` by the name `own`.
+    /// Renames the field at fault from `name` to `own`, for a protocol that spells it differently.
     pub fn with_field_name(self, name: &str, own: &'static str) -> Self {
         match self {
             Self::Invalid { field, problem } if field == name => Self::Invalid { field: own, problem },
@@ -40,7 +40,7 @@ impl ServiceError {
         }
     }
 
-    /// `explain` words a fault of the grammar or the template in `field`.
+    /// Converts a sandbox error. A fault of the grammar or template is blamed on `field` and worded by `explain`.
     pub(super) fn of_sandbox(error: SandboxError, field: &'static str, explain: fn(SandboxError) -> String) -> Self {
         match error {
             SandboxError::Budget(error) => error.into(),

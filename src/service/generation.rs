@@ -1,4 +1,4 @@
-//! Checks a request to generate, and fans it out into one sequence for each prompt and choice.
+//! Validates a generation request and fans it out into one sequence for each prompt and choice.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::sampling::{MAX_TOP_LOGPROBS, Sampling};
 use crate::text::{END_OF_TEXT, Message};
 
 const MAX_CHOICES: usize = 128;
-/// Prompts times choices, or windows of scored text.
+/// The most sequences in one request: prompts times choices, or scoring windows.
 pub const MAX_SEQUENCES: usize = 4096;
 const MAX_STOPS: usize = 16;
 const MAX_STOP_BYTES: usize = 1024;
@@ -21,13 +21,12 @@ const MAX_SLIDING_TOKENS: usize = 16_384;
 
 #[derive(Debug, Clone)]
 pub enum Input {
-    /// The name of the field that they came from, and the prompts.
+    /// The name of the request field, for errors, and the prompts.
     Prompts(&'static str, Vec<Prompt>),
     Chat(Vec<Message>),
 }
 
 impl Input {
-    /// The heap memory that the input holds.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Prompts(_, prompts) => prompts_bytes(prompts),
@@ -78,8 +77,8 @@ impl Generation {
         }
     }
 
-    /// What a prompt is cut to when it must fit. Front ends ask for thousands of tokens by default and must not lose
-    /// all their history to that, so the reply gets at most half the context.
+    /// The length that a prompt is truncated to when it must fit. The reply gets at most half the context, because
+    /// front ends ask for thousands of tokens by default and would otherwise lose all their history.
     pub fn prompt_room(context: usize, max_tokens: usize) -> usize {
         context - max_tokens.min(context / 2)
     }
@@ -152,7 +151,7 @@ impl ServedModel {
     }
 
     fn style(&self, generation: &Generation) -> Style {
-        // A grammar decides for itself where the reply ends.
+        // A grammar decides where the reply ends, so the template's stop strings do not apply.
         let free_chat = matches!(generation.input, Input::Chat(_)) && generation.constraint.is_none();
         let turn_stops = if free_chat { self.template.stops() } else { &[] };
         // An empty stop string would end every reply at once; front ends send it to mean none.
@@ -170,7 +169,7 @@ impl ServedModel {
         }
     }
 
-    /// Tokenises the input, and leaves it empty.
+    /// Takes the input out of `generation` and tokenises it.
     async fn take_prompts(&self, generation: &mut Generation, memory: &Arc<Reservation>) -> Result<Vec<PromptInfo>> {
         let input = std::mem::replace(&mut generation.input, Input::Chat(Vec::new()));
         let finish = |field: &'static str, tail: &Tail| -> Result<PromptInfo> {

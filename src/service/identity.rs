@@ -1,4 +1,4 @@
-//! A model's name and fingerprint. Stored results depend on the fingerprint, so its recipe must never change.
+//! A model's name and fingerprint. Stored results depend on the fingerprint, so its definition must never change.
 
 use sha2::{Digest, Sha256};
 
@@ -14,7 +14,7 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Fingerprint {
 }
 
 pub struct Identity {
-    /// What the API calls the model.
+    /// The model's name in the API.
     pub name: String,
     precision: Precision,
     weights: Fingerprint,
@@ -26,7 +26,7 @@ impl Identity {
     }
 }
 
-/// Hashes the first row of each tensor, by name. Training changes those, and reading everything would take seconds.
+/// Hashes each tensor's first row, in name order. Training changes those rows, and hashing all would take seconds.
 fn hash_weights(checkpoint: &mut Checkpoint) -> Result<Fingerprint, CheckpointError> {
     let (mut hash, mut tensors) = (Sha256::new(), checkpoint.architecture.tensors());
     tensors.sort();

@@ -1,4 +1,4 @@
-//! One model's requests: validation, tokenising, fan-out into sequences, and text on the way back.
+//! One model's requests: validation, tokenising, fan-out into sequences, and detokenising.
 
 mod chat;
 mod embedding;
@@ -39,7 +39,7 @@ pub struct ServedModel {
     engine: Arc<Engine>,
     sandbox: Arc<Sandbox>,
     grammars: Grammars,
-    /// A 1 for each token that begins a word.
+    /// `[vocab]`: 1 for each token that begins a word, and 0 for the rest.
     word_starts: Arc<[f32]>,
 }
 
@@ -82,7 +82,7 @@ impl ServedModel {
         Ok(reader)
     }
 
-    /// Runs a request that generates nothing, to its end.
+    /// Runs a request that generates no tokens, and waits for all its sequences to finish.
     async fn run_whole(&self, request: Request, ticket: Ticket) -> Result<MailboxReader> {
         let reader = self.submit(request, ticket)?;
         for output in &reader.outputs {

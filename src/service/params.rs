@@ -1,8 +1,8 @@
-//! The conventions that every protocol and the command line share for a request's numbers.
+//! The special values, such as -1, that every protocol and the command line accept in numeric fields.
 
 use super::{Result, ServiceError};
 
-/// No seed, or -1, asks for a random one.
+/// Returns the given seed, or a random one for `None` or -1.
 pub fn seed(given: Option<i128>) -> u64 {
     given.filter(|&seed| seed != -1).map_or_else(rand::random, |seed| seed as u64)
 }
@@ -14,7 +14,7 @@ pub fn top_k(given: Option<i128>) -> Result<usize> {
     }
 }
 
-/// `fitting` is what -1 stands for.
+/// Reads `truncate_prompt_tokens`, where -1 means `fitting`.
 pub fn truncation(given: Option<i128>, fitting: usize) -> Result<Option<usize>> {
     match given {
         None => Ok(None),

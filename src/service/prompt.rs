@@ -1,4 +1,4 @@
-//! A prompt as the user gave it, and as ids that the model can take.
+//! Turns a prompt, given as text or token ids, into validated ids that fit the context.
 
 use std::sync::Arc;
 
@@ -11,7 +11,6 @@ pub enum Prompt {
     Ids(Vec<u32>),
 }
 
-/// What a parsed list of prompts holds.
 pub(super) fn prompts_bytes(prompts: &Vec<Prompt>) -> usize {
     let contents = prompts.iter().map(|prompt| match prompt {
         Prompt::Text(text) => heap_bytes(text.capacity()),
@@ -20,15 +19,14 @@ pub(super) fn prompts_bytes(prompts: &Vec<Prompt>) -> usize {
     prompts.capacity() * size_of::<Prompt>() + contents.sum::<usize>()
 }
 
-/// What a parsed list of texts holds.
 pub(super) fn texts_bytes(texts: &Vec<String>) -> usize {
     texts.capacity() * size_of::<String>() + texts.iter().map(|text| heap_bytes(text.capacity())).sum::<usize>()
 }
 
-/// The end of a text's tokens. The model never reads more than one context, so a long text takes no more than that.
+/// The last `max_length` tokens of a text. Keeping only one context's worth bounds the memory of a long prompt.
 pub(super) struct Tail {
     pub ids: Vec<u32>,
-    /// Of the whole text.
+    /// The number of tokens in the whole text, including those dropped.
     pub count: usize,
     max_length: usize,
 }
@@ -50,7 +48,6 @@ impl Tail {
         Ok(memory.extend(&mut self.ids, kept)?)
     }
 
-    /// A copy of the last `count` tokens.
     pub fn last(&self, count: usize, memory: &Reservation) -> Result<Arc<[u32]>> {
         memory.grow(heap_bytes(count * size_of::<u32>() + size_of::<Arc<[u32]>>()))?;
         Ok(self.ids[self.ids.len() - count..].into())
@@ -81,7 +78,7 @@ impl ServedModel {
         }
     }
 
-    /// It stops early once `tail` has counted more than `enough` tokens.
+    /// Appends the text's tokens to `tail`. Stops early once `tail` has counted more than `enough`.
     pub(super) async fn encode_onto(
         &self,
         tail: &mut Tail,

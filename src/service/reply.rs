@@ -1,4 +1,4 @@
-//! Turns a request's tokens into text as they come. A whole reply is just its stream, joined.
+//! Detokenises a request's output as it arrives. An unstreamed reply is the same deltas, concatenated.
 
 use std::sync::{Arc, OnceLock};
 
@@ -20,18 +20,18 @@ pub(super) struct Style {
     pub echo: bool,
     pub top_logprobs: Option<usize>,
     pub skip_special_tokens: bool,
-    /// The reply is whole, and lists the bytes of each alternative, as chat does.
+    /// Whether the reply is unstreamed chat, whose log-probabilities also list each token's bytes.
     pub lists_bytes: bool,
 }
 
 impl Style {
-    /// One choice's structs, and the text that it holds back while that may be the start of a stop string.
+    /// The memory for one choice: its structs, and text held back because it may begin a stop string.
     pub fn choice_bytes(&self) -> usize {
         let held_back = self.stops.iter().map(String::len).max().unwrap_or(0);
         2 * size_of::<Task>() + size_of::<Choice>() + size_of::<usize>() + heap_bytes(2 * held_back)
     }
 
-    /// Enough for ordinary text, both as deltas and as JSON. A reply that turns out larger is charged as it grows.
+    /// Estimates the reply's memory, as deltas and as JSON. A reply that turns out larger is charged as it grows.
     pub fn likely_reply_bytes(&self, tasks: &[Task]) -> usize {
         let tokens = |task: &Task| task.max_tokens + if self.echo { task.prompt.len() } else { 0 };
         let token_bytes = 16 + self.top_logprobs.map_or(0, |top| 192 + top * if self.lists_bytes { 76 } else { 56 });
@@ -50,7 +50,7 @@ pub enum FinishReason {
 #[derive(Debug, Clone)]
 pub struct ScoredToken {
     pub id: u32,
-    /// In characters, from the start of the prompt.
+    /// The token's offset in characters from the start of the prompt.
     pub offset: usize,
     /// `None` for a prompt's first token, which nothing predicts.
     pub logprob: Option<f32>,
@@ -68,9 +68,9 @@ pub struct Delta {
 }
 
 impl Delta {
-    /// What [`Reply::collect`] charges for it.
+    /// The memory that [`Reply::collect`] charges for this delta.
     pub fn bytes(&self) -> usize {
-        // Doubled for the slack in a growing string or list.
+        // The factor of two covers the spare capacity of a growing `String` or `Vec`.
         2 * (self.text.len() + size_of_val(&*self.tokens))
             + self.tokens.iter().map(|token| heap_bytes(size_of_val(&*token.top))).sum::<usize>()
     }
@@ -91,7 +91,7 @@ pub struct Usage {
 struct Choice {
     decoder: Utf8Decoder,
     stream: TextStream,
-    /// Characters of a prompt that is not echoed, and so does not pass through `decoder`.
+    /// The length in characters of a prompt that is not echoed, and so does not pass through `decoder`.
     hidden_characters: usize,
     prompt_pending: bool,
     generated: usize,
@@ -106,7 +106,7 @@ pub struct Reply {
     style: Style,
     grammar_error: Option<Arc<OnceLock<ServiceError>>>,
     choices: Vec<Choice>,
-    /// The choices that have not ended, in the order they are next looked at.
+    /// The unfinished choices, in round-robin order.
     open: std::collections::VecDeque<usize>,
 }
 
@@ -141,7 +141,7 @@ impl Reply {
         self.choices.len()
     }
 
-    /// So far. A prompt counts once, however many choices it has.
+    /// The usage so far. A prompt counts once, however many choices it has.
     pub fn usage(&self) -> Usage {
         Usage {
             prompt_tokens: self.prompts.iter().map(|prompt| prompt.ids.len()).sum(),
@@ -156,7 +156,7 @@ impl Reply {
         }
     }
 
-    /// The next piece of any choice. Where one choice's pieces are cut never depends on timing.
+    /// Returns the next delta of any choice. How a choice's text is split into deltas never depends on timing.
     pub async fn next(&mut self) -> Result<Option<Delta>> {
         let mailbox = self.reader.share();
         while !self.open.is_empty() {
@@ -176,7 +176,7 @@ impl Reply {
         Ok(None)
     }
 
-    /// Every choice whole, in order.
+    /// Waits for the whole reply, and returns one merged delta for each choice, in order.
     pub async fn collect(&mut self) -> Result<Vec<Delta>> {
         let mut choices: Vec<Delta> = (0..self.choices()).map(|index| Delta { index, ..Delta::default() }).collect();
         while let Some(delta) = self.next().await? {
@@ -190,7 +190,7 @@ impl Reply {
         Ok(choices)
     }
 
-    /// One choice's next piece that has something to show, if it is there yet.
+    /// Returns the choice's next non-empty delta, if one is ready.
     fn poll(&mut self, index: usize) -> Result<Option<Delta>> {
         let Self { reader, tokenizer, style, .. } = self;
         let (output, prompt, choice) =

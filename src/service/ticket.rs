@@ -1,16 +1,16 @@
-//! What an admitted request holds, and what others may learn of its progress.
+//! An admitted request's resources and progress.
 
 use std::sync::{Arc, OnceLock, Weak};
 
 use crate::engine::{Counter, Mailbox, QueueSlot};
 use crate::memory::Reservation;
 
-/// How far a request has come, for the log and the queue's timeout.
+/// A request's progress, which the log and the queue timeout read.
 #[derive(Default)]
 pub struct RequestProgress {
     pub prompt_tokens: Counter,
     pub completion_tokens: Counter,
-    /// The reference is dead for a request that has ended, or that needs no model.
+    /// Set on submission. The `Weak` is dangling once the request has ended, or if it does not run the model.
     pub(super) mailbox: OnceLock<Weak<Mailbox>>,
 }
 

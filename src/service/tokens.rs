@@ -1,4 +1,4 @@
-//! Tokenising for its own sake, for text of any length.
+//! Tokenises and detokenises text of any length, without running the model.
 
 use std::sync::Weak;
 
@@ -7,7 +7,7 @@ use super::{Result, ServedModel, Ticket};
 impl ServedModel {
     pub async fn tokenize(&self, ticket: Ticket, text: String) -> Result<Vec<u32>> {
         ticket.memory.set_parsed(text.capacity())?;
-        // It does not wait for the model, so it has started.
+        // Mark the request as started. It never waits for the model, so the queue timeout does not apply.
         ticket.progress.mailbox.get_or_init(Weak::new);
         self.encode("prompt", &text, &ticket.memory).await
     }

@@ -1,5 +1,4 @@
-//! `/generate`, for pages written against gpt-2-simple and gpt-2-cloud-run. It never streams, and its errors have
-//! OpenAI's shape.
+//! `/generate`, for pages written against gpt-2-simple and gpt-2-cloud-run. Errors have OpenAI's shape.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use crate::service::{Generation, Input, Prompt, ServedModel, ServiceError, Ticke
 const DEFAULT_LENGTH: usize = 1023;
 const DEFAULT_TEMPERATURE: f32 = 0.7;
 
-/// Any scalar, as text: those pages send a form's values, numbers included, as strings.
+/// Any JSON scalar, as text. gpt-2-cloud-run's pages send all form values as strings, even numbers.
 struct Loose(String);
 
 visited!(Loose, "a string, a number or a boolean", {
@@ -41,7 +40,7 @@ visited!(Loose, "a string, a number or a boolean", {
     }
 });
 
-/// A form sends a box that was left empty as an empty string, which means the default.
+/// Parses an optional field. An empty string, which a form sends for an empty box, means the default.
 fn read<T: FromStr>(field: &str, value: Option<Loose>, expected: &str) -> Result<Option<T>> {
     let Some(text) = value.map(|value| value.0.trim().to_lowercase()).filter(|text| !text.is_empty()) else {
         return Ok(None);
@@ -96,7 +95,7 @@ pub struct Generated<'a> {
 }
 
 impl GenerateRequest {
-    /// From JSON whatever the content type says, or else from a query string or a form.
+    /// Parses JSON, a query string or a form, judging by the first byte and ignoring the content type.
     fn parse(body: &[u8]) -> Result<Self> {
         if body.trim_ascii_start().first().is_some_and(|first| b"{[\"\xef".contains(first)) {
             return parse(body);
@@ -133,7 +132,7 @@ impl GenerateRequest {
     }
 }
 
-/// This protocol has no field that names a model.
+/// Returns the default model, because this protocol has no `model` field.
 pub fn route(host: &Host, _body: &[u8]) -> Result<Arc<ServedModel>> {
     Ok(Arc::clone(host.default_model()))
 }

@@ -1,4 +1,4 @@
-//! This server's own routes. They never stream, and their errors have OpenAI's shape.
+//! The routes that are not part of OpenAI's API. None streams, and their errors have OpenAI's shape.
 
 pub mod surprisal;
 pub mod tokens;

@@ -13,7 +13,7 @@ use crate::api::{Json, Result, parse};
 use crate::service::{Piece, Scoring, ServedModel, TextScore, Ticket, bits};
 use crate::text::Vocabulary;
 
-/// This route is our own, so a field that it does not know is a mistake that would silently change the figures.
+/// Unknown fields are refused, because a misspelled one would silently change the scores.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SurprisalRequest {
@@ -78,7 +78,7 @@ struct TextSurprisal<'a> {
     logprob: f64,
     /// The total, in bits.
     surprisal: f64,
-    /// For each token. Null if none was scored.
+    /// Per-token perplexity. Null if no token was scored.
     perplexity: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     text: Option<String>,

@@ -1,4 +1,4 @@
-//! What surrounds the choices of a completion or a chat, whole or as a chunk.
+//! The response object around the choices of a completion or a chat, whole or as a stream's chunk.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::api::{ApiError, Json, Result};
 use crate::service::{self, Delta, FinishReason, Generation, Reply, ServedModel, Ticket};
 use crate::text::Vocabulary;
 
-/// How a reply is shown, as opposed to what it says.
+/// The request options that affect only how the reply is encoded.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Presentation {
     pub logprobs: bool,
@@ -21,7 +21,7 @@ pub struct Presentation {
     pub continuous_usage: bool,
 }
 
-/// What differs between completions and chat.
+/// The differences between `/v1/completions` and `/v1/chat/completions`.
 pub trait Dialect: Send + Sync + 'static {
     const ID_PREFIX: &'static str;
     const OBJECT: &'static str;
@@ -31,7 +31,7 @@ pub trait Dialect: Send + Sync + 'static {
     fn request(body: &[u8], context: usize) -> Result<(Generation, Presentation)>;
     fn choice(view: View<'_>, whole: Delta) -> impl Serialize;
     fn chunk_choice(view: View<'_>, delta: Delta) -> impl Serialize;
-    /// What opens each choice's stream, if anything does.
+    /// The first chunk of a choice's stream, if the route sends one. Chat's carries the role.
     fn opening(index: usize) -> Option<impl Serialize>;
 }
 
@@ -123,7 +123,7 @@ pub fn unix_time(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs())
 }
 
-/// Queues a parsed request.
+/// Submits a parsed request to the model.
 pub async fn start<D: Dialect>(
     model: Arc<ServedModel>,
     ticket: Ticket,
@@ -136,7 +136,7 @@ pub async fn start<D: Dialect>(
     Ok((Envelope::new(model, presentation), reply))
 }
 
-/// Runs a request whose reply cannot be a stream.
+/// Runs a request from a batch file, where streaming is not allowed.
 pub async fn answer<D: Dialect>(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
     let request = D::request(body, model.context())?;
     if request.0.streamed {
@@ -146,7 +146,6 @@ pub async fn answer<D: Dialect>(model: &Arc<ServedModel>, ticket: Ticket, body: 
     envelope.whole(&mut reply).await
 }
 
-/// Writes one request's reply.
 pub struct Envelope<D> {
     id: String,
     created: u64,

@@ -68,7 +68,7 @@ fn any_object(field: &'static str) -> Constraint {
     Constraint::JsonSchema(field, r#"{"type": "object"}"#.to_owned())
 }
 
-/// A schema comes as JSON, or as a string that holds JSON.
+/// Reads a schema given either as JSON or as a string that holds JSON.
 fn json_schema(field: &'static str, schema: &RawValue) -> Result<Constraint> {
     if schema.get().len() > MAX_GRAMMAR_BYTES {
         return Err(ApiError::invalid(field, format!("a schema may be at most {MAX_GRAMMAR_BYTES} bytes long")));

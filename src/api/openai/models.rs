@@ -42,7 +42,7 @@ pub fn describe<'a>(catalogue: &Catalogue, id: &'a str) -> Result<ModelCard<'a>>
     Ok(ModelCard { id, object: "model", created, owned_by: "gpt2-server", max_model_len })
 }
 
-/// The model that a body names, or else the default one.
+/// Returns the model that the body names, or else the default model.
 pub fn route(host: &Host, body: &[u8]) -> Result<Arc<ServedModel>> {
     let name = parse::<ModelField>(body)?.model.filter(|name| !name.is_empty());
     name.map_or(Ok(host.default_model()), |name| find(&host.catalogue, &name)).cloned()

@@ -30,7 +30,7 @@ pub struct SamplingFields {
     /// Default 16 for completions and 256 for chat. It is clamped to the room left in the context.
     #[schema(value_type = Option<u32>)]
     max_tokens: Option<Count>,
-    /// The same as `max_tokens`, which it outranks.
+    /// The same as `max_tokens`, and used if both are given.
     #[schema(value_type = Option<u32>)]
     max_completion_tokens: Option<Count>,
     /// No stop token or stop string ends the reply before this many tokens.
@@ -83,7 +83,6 @@ pub struct SamplingFields {
     stream_options: Option<StreamOptions>,
 }
 
-/// Reads the shared fields of `body`.
 pub fn generation(
     body: &[u8],
     input: Input,

@@ -9,7 +9,7 @@ use crate::api::{ApiError, Frame, FrameStream};
 use crate::service::Reply;
 
 enum Stage {
-    /// It holds the choices that have yet to be opened.
+    /// The indices of the choices whose opening chunk has not been sent.
     Opening(Range<usize>),
     Choices,
     Done,
@@ -52,7 +52,7 @@ impl<D: Dialect> FrameStream for ChunkStream<D> {
             let last = match next {
                 Ok(Some(delta)) => return Some(event(self.envelope.chunk(delta, self.reply.usage()))),
                 Ok(None) => self.envelope.closing(self.reply.usage()).map(event),
-                // The status has gone out, so this is how OpenAI's clients learn of a failure.
+                // The HTTP status has already been sent, so OpenAI's clients expect the error as an event.
                 Err(error) => Some(Frame { error: Some(error.code()), ..event(ErrorBody::from(&error)) }),
             };
             self.stage = Stage::Done;

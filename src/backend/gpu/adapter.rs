@@ -1,4 +1,4 @@
-//! The machine's adapters.
+//! Lists the machine's GPU adapters.
 
 use std::sync::LazyLock;
 
@@ -7,11 +7,10 @@ use crate::backend::{AdapterInfo, BackendError};
 
 /// Offsets in kernels are 32 bits, and some drivers take them as signed.
 const MAX_BINDING_BYTES: u64 = (1 << 31) - 256;
-/// Past the system's budget for the process, a driver would swap to main memory or fail later. This refuses at once,
-/// where wgpu knows the budget.
+/// Refuse allocations beyond the system's GPU memory budget, if wgpu knows it. A driver would swap or fail later.
 const BUDGET_PERCENT: u8 = 100;
 
-/// Drivers are loaded on first use, and stay: some crash when they are unloaded.
+/// Drivers are loaded on first use and never unloaded, because some crash when they are.
 static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
     let mut settings = wgpu::InstanceDescriptor::new_without_display_handle();
     settings.flags = wgpu::InstanceFlags::empty();
@@ -19,7 +18,7 @@ static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
     let settings = settings.with_env();
     let backends = settings.backends;
     let mut adapters = pollster::block_on(wgpu::Instance::new(settings).enumerate_adapters(backends));
-    // On Windows a card is there twice, and Vulkan compiles the kernels sooner.
+    // Windows lists a GPU under both Vulkan and Direct3D 12. Vulkan goes first, as it compiles kernels faster.
     adapters.sort_by_cached_key(|adapter| {
         let info = adapter.get_info();
         (kind(info.device_type), info.backend == wgpu::Backend::Dx12, info.device_pci_bus_id)
@@ -44,7 +43,7 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    /// Most wanted first.
+    /// Lists the adapters in order of preference.
     pub fn all() -> Result<Vec<Self>, BackendError> {
         let describe = |inner: &'static wgpu::Adapter| {
             let limits = inner.limits();
@@ -54,7 +53,7 @@ impl Adapter {
         Ok(ADAPTERS.iter().map(describe).collect())
     }
 
-    /// The first. A small `binding_bytes` makes it split even a tiny model's matrices.
+    /// Returns the first adapter. A small `binding_bytes` makes it split even a tiny model's matrices.
     #[cfg(test)]
     pub fn for_tests(binding_bytes: usize) -> Self {
         let first = *Self::all().unwrap().first().expect("the GPU tests need an adapter; install mesa-vulkan-drivers");

@@ -1,4 +1,4 @@
-//! An open device: its faults, and the two buffers through which everything goes in and comes out.
+//! An open device, its error state, and the staging buffers for all uploads and downloads.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 use super::Adapter;
 use crate::backend::{BackendError, GpuGauge, GpuUsage};
 
-/// The smallest that wgpu's allocator takes from the driver. A larger buffer gets a block of exactly its own size.
+/// The smallest allocation that wgpu takes from the driver. A larger buffer gets one of exactly its own size.
 pub const ALLOCATOR_BLOCK_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 struct Shared {
-    /// The first thing that went wrong. wgpu reports through callbacks, and would otherwise panic.
+    /// The first error. wgpu reports errors through callbacks, and panics if none is set.
     fault: OnceLock<String>,
     steps: AtomicU64,
     read_bytes: AtomicU64,
@@ -54,9 +54,9 @@ impl Gpu {
         self.fault().map_or(Ok(()), |fault| Err(self.failure(fault)))
     }
 
-    /// The first fault is the cause of any later one.
+    /// Reports the first recorded error, which is the cause of any later one, or else `symptom`.
     fn failure(&self, symptom: impl std::fmt::Display) -> BackendError {
-        // A loss is reported only while polling.
+        // wgpu reports a lost device only while polling.
         let _ = self.device.poll(wgpu::PollType::Poll);
         BackendError::Gpu(format!("the GPU failed: {}", self.shared.fault.get_or_init(|| symptom.to_string())))
     }
@@ -69,7 +69,7 @@ impl Gpu {
     ) -> Result<(), BackendError> {
         self.queue.submit([commands.finish()]);
         for &(buffer, mode, bytes) in maps.iter().filter(|&&(.., bytes)| bytes > 0) {
-            // A failure shows when the range is asked for.
+            // A failed mapping is reported later, by `get_mapped_range`.
             buffer.map_async(mode, ..bytes, |_| {});
         }
         self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| self.failure(error))?;
@@ -91,11 +91,11 @@ impl Gpu {
     }
 }
 
-/// The commands of the next submission, with what they upload. `Queue::write_buffer` would allocate at every call.
+/// The next submission's commands and staging buffers. `Queue::write_buffer` would allocate at every call.
 pub struct Channel {
     pub gpu: Gpu,
     pub commands: wgpu::CommandEncoder,
-    /// Mapped between submissions.
+    /// This buffer stays mapped between submissions.
     upload: wgpu::Buffer,
     uploaded: u64,
     download: wgpu::Buffer,
@@ -109,7 +109,7 @@ impl Channel {
         Self { gpu, commands, upload, uploaded: 0, download, downloaded: 0 }
     }
 
-    /// Submits what came before whenever the upload buffer is full, which a step's table never makes it.
+    /// Queues an upload, submitting whenever the upload buffer fills. A step table always fits without that.
     pub fn write(&mut self, target: &wgpu::Buffer, mut offset: usize, mut bytes: &[u8]) -> Result<(), BackendError> {
         while !bytes.is_empty() {
             if self.uploaded == self.upload.size() {
@@ -125,7 +125,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Adds these bytes to what the step reads back, and returns their place in that.
+    /// Queues a download of these bytes, and returns their offset in the download buffer.
     pub fn fetch(&mut self, source: &wgpu::Buffer, offset: usize, bytes: usize) -> usize {
         let place = self.downloaded;
         self.commands.copy_buffer_to_buffer(source, offset as u64, &self.download, place, bytes as u64);
@@ -146,7 +146,7 @@ impl Channel {
         self.gpu.run(commands, &maps)
     }
 
-    /// Submits, and hands all that was fetched to `read`.
+    /// Submits the commands and passes the downloaded data to `read`.
     pub fn finish_step(&mut self, read: impl FnOnce(&[f32]) -> Result<(), &'static str>) -> Result<(), BackendError> {
         self.submit()?;
         let bytes = std::mem::take(&mut self.downloaded);

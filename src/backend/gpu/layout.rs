@@ -1,4 +1,4 @@
-//! Every buffer, and where each parameter lies in them. It is arithmetic alone, so the plan and the allocation agree.
+//! Sizes every buffer and places each parameter, without a device. The memory plan and the allocation both use this.
 
 use wgpu::BufferUsages as Usage;
 
@@ -7,20 +7,20 @@ use super::table::StepTable;
 use crate::backend::{BLOCK_TOKENS, Capacity, DeviceSample, GpuFootprint, Precision};
 use crate::checkpoint::{Architecture, TOKEN_TABLE};
 
-/// Inputs in a slab of weights. Rows of activations are padded with zeros to a multiple of it.
+/// The inputs in a slab of weights, called a group. Rows of activations are padded with zeros to whole groups.
 pub const GROUP: usize = 64;
-/// Outputs in a slab.
+/// The outputs in a slab, called a strip.
 pub const STRIP: usize = 16;
 pub const QUAD_BYTES: usize = 16;
-/// Every device can bind a buffer from a multiple of this.
+/// Every device can bind a buffer at an offset that is a multiple of this.
 pub const ALIGNMENT: usize = 256;
-/// Rows of logits held at once. A step with more runs the head in slices.
+/// Rows of logits held at once. A step that needs more runs the LM head in slices.
 pub const LOGIT_ROWS: usize = 64;
 /// Regions share buffers of this size: many small buffers would waste the allocator's memory.
 const ARENA_BYTES: usize = 256 << 20;
 /// A dispatch has at most 65,535 workgroups along one axis.
 const MAX_PART_OUTPUTS: usize = 1 << 19;
-/// Room for a part-used allocation of each kind of memory, wgpu's own buffers, and the KV pool's last arena.
+/// Room for one partly used allocation of each memory type, wgpu's own buffers, and the KV pool's last arena.
 const ALLOCATOR_SLACK_BYTES: usize = 5 * ALLOCATOR_BLOCK_BYTES;
 
 pub fn padded(width: usize) -> usize {
@@ -57,7 +57,7 @@ pub struct Region {
     pub bytes: usize,
 }
 
-/// As many of a matrix's outputs as fit in one binding.
+/// A range of a matrix's outputs that fits in one binding.
 pub struct Part {
     pub first_output: usize,
     pub outputs: usize,
@@ -69,7 +69,7 @@ pub struct Matrix {
     pub name: String,
     pub inputs: usize,
     pub outputs: usize,
-    /// Each run of this many outputs is stored padded to whole quads, as a head's are.
+    /// Each run of this many outputs is padded to a multiple of four. For QKV, a run is one attention head.
     pub run: usize,
     pub parts: Vec<Part>,
     /// The bias's offset in `vectors`. Every such offset is in quads, which are units of four floats.
@@ -85,7 +85,7 @@ impl Matrix {
         self.parts.iter().map(|part| part.outputs).sum()
     }
 
-    /// The tensor's output that is stored at this place, unless it is padding.
+    /// Maps a stored output's index to the tensor's, or to `None` for padding.
     pub fn source(&self, stored: usize) -> Option<usize> {
         let stride = self.run.next_multiple_of(4);
         Some(stored / stride * self.run + stored % stride)
@@ -94,16 +94,16 @@ impl Matrix {
 }
 
 pub struct Layer {
-    /// Each is a weight and then a bias.
+    /// The offsets of the two layer norms in `vectors`. Each is a weight followed by a bias.
     pub norms_at: [usize; 2],
-    /// In the order they run.
+    /// QKV, attention output, MLP input and MLP output.
     pub matrices: [Matrix; 4],
     pub kv: Region,
 }
 
 pub struct TokenTable {
     pub matrix: Matrix,
-    /// The mean row, the inverse scales and the mean hidden state.
+    /// The offset in `vectors` of the mean row, the inverse scales and the mean hidden state.
     pub conditioning_at: usize,
 }
 
@@ -116,7 +116,7 @@ pub struct BufferPlan {
 
     pub layers: Vec<Layer>,
     pub head: TokenTable,
-    /// `None` if the head is also the input embedding.
+    /// The input embedding, or `None` if it is tied to the LM head.
     pub tokens: Option<TokenTable>,
     pub positions_at: usize,
     pub last_norm_at: usize,
@@ -125,10 +125,10 @@ pub struct BufferPlan {
 
     pub table: Region,
     pub residual: Region,
-    /// Queries, and then the MLP's activations.
+    /// Holds the attention queries, and later the MLP's activations.
     pub wide: Region,
     pub attended: Region,
-    /// The wanted rows after the last norm, each followed by one more quad.
+    /// The wanted rows after the final norm. Each is followed by a quad that holds a constant to add to its logits.
     pub last: Region,
     pub logits: Region,
     pub samples: Region,
@@ -261,7 +261,7 @@ impl BufferPlan {
     pub fn footprint(&self) -> GpuFootprint {
         let sizes =
             |purpose| self.buffers.iter().filter(move |buffer| buffer.purpose == purpose).map(|buffer| buffer.bytes);
-        // A small buffer that does not fit in a block leaves less than its own size of that block unused.
+        // A small buffer that does not fit in a driver allocation leaves less than its own size of that one unused.
         let small =
             sizes(Purpose::Weights).chain(sizes(Purpose::Scratch)).filter(|&bytes| bytes <= ALLOCATOR_BLOCK_BYTES);
         let layer_block_bytes = layer_block_bytes(&self.model, self.precision);
@@ -275,7 +275,7 @@ impl BufferPlan {
             most_kv_blocks: self.binding_bytes / layer_block_bytes,
             oversized: self.buffers.iter().find(is_oversized).map(|buffer| buffer.label),
             mapped_bytes: self.upload.bytes + self.download.bytes,
-            // The table as a batch and as words, and while loading a slice of weights as read and as packed.
+            // The step table as a batch and as words, and during loading one slice of weights as read and as packed.
             host_bytes: 3 * self.table.bytes + 2 * GROUP * widest + 4 * self.head.matrix.stored_outputs(),
         }
     }

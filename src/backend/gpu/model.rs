@@ -14,7 +14,7 @@ use crate::backend::{
 };
 use crate::checkpoint::{Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 
-/// Rows with which the tilings are compared.
+/// The number of rows in the batch that `compare_tilings` runs.
 const PROBE_ROWS: usize = 4;
 
 pub struct GpuBackend {
@@ -24,12 +24,12 @@ pub struct GpuBackend {
     ops: Vec<(Op, wgpu::BindGroup)>,
     pub(super) channel: Channel,
     table: StepTable,
-    /// For each wanted row, where its output starts in what is read back, in bytes.
+    /// The byte offset of each wanted row's output in the download buffer.
     places: Vec<usize>,
-    /// Used whatever the number of rows.
+    /// If set, this tiling is used for every batch size.
     pub(super) only_tiling: Option<Tiling>,
     adapter: AdapterKind,
-    /// What the stamps so far must add up to.
+    /// The expected value of the device's running sum of step numbers (see `stamp.wgsl`).
     pub(super) receipt: u32,
 }
 
@@ -60,7 +60,7 @@ fn bind(
     op: &Op,
 ) -> wgpu::BindGroup {
     let parameters = Region { offset: index * ALIGNMENT, bytes: size_of::<Parameters>(), ..layout.ops };
-    // A binding that a kernel has no use for gets a buffer that it may hold in the same way.
+    // A binding that the kernel does not use gets a placeholder buffer with the same access mode.
     let [weights, input] = [op.weights, op.input].map(|region| region.unwrap_or(layout.vectors));
     let regions =
         [parameters, layout.table, weights, layout.vectors, input, op.output, op.kv.unwrap_or(layout.samples)];
@@ -99,7 +99,7 @@ impl GpuBackend {
         gpu.check()?;
         let mut channel =
             Channel::new(gpu, buffers[layout.upload.buffer].clone(), buffers[layout.download.buffer].clone());
-        // Memory that is never touched may not be there when it is needed.
+        // Touch every buffer now, because a driver may not commit memory until its first use.
         for buffer in buffers.iter().filter(|buffer| buffer.usage().contains(wgpu::BufferUsages::COPY_DST)) {
             channel.commands.clear_buffer(buffer, 0, None);
         }
@@ -133,7 +133,7 @@ impl GpuBackend {
         Ok(this)
     }
 
-    /// Runs the layers over a sample whose embeddings come straight from the checkpoint.
+    /// Measures the last hidden state's moments on a sample. The token table is not loaded yet, so the CPU embeds it.
     fn measure_hidden(&mut self, checkpoint: &mut Checkpoint, sample: &[u32]) -> Result<Moments, BackendError> {
         let Architecture { width, context, .. } = self.layout.model;
         let (batch, mut token, mut position) = (sample_batch(sample, context), vec![0.0; width], vec![0.0; width]);
@@ -149,8 +149,8 @@ impl GpuBackend {
         Ok(moments)
     }
 
-    /// The tilings are written to sum alike, but WGSL lets a driver fuse and reorder. If this one makes them differ, a
-    /// row's result would depend on its company, so only one of them is used.
+    /// The tilings are written to sum in the same order, but WGSL lets a driver fuse and reorder operations. If their
+    /// results differ on this driver, batching would change a row's output, so only one tiling is used.
     fn compare_tilings(&mut self, sample: &[u32]) -> Result<(), BackendError> {
         let context = self.layout.model.context;
         let mut batch = Batch::new(PROBE_ROWS, 1, context);
@@ -203,7 +203,7 @@ impl GpuBackend {
         })
     }
 
-    /// A pass for each slice of logits, which is copied out before the next takes its place. The first has the layers.
+    /// Encodes a pass per slice of logits, copying each out before the next overwrites it. The first runs the layers.
     fn encode_passes(&mut self, batch: &Batch, embed: bool) {
         let Self { layout, buffers, pipelines, ops, channel, table, places, .. } = self;
         let Architecture { vocab, heads, .. } = layout.model;

@@ -1,4 +1,4 @@
-//! Puts each kernel together from its WGSL files, with the model's sizes as constants, and compiles it.
+//! Assembles each kernel from its WGSL files, with the model's sizes as constants, and compiles it.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -16,7 +16,7 @@ macro_rules! wgsl {
     };
 }
 
-/// How a product is shared among workgroups. All three sum in the same order.
+/// How a matrix product is split among workgroups. All three tilings sum in the same order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Tiling {
     OneRow,
@@ -27,7 +27,7 @@ pub enum Tiling {
 impl Tiling {
     pub const ALL: [Self; 3] = [Self::OneRow, Self::FewRows, Self::Tiles];
 
-    /// Tiles do the least work, but too few of them leave most of a card idle.
+    /// Picks a tiling for a product's size. `Tiles` does the least work, but too few tiles leave most of a GPU idle.
     pub fn choose(rows: u32, outputs: u32, adapter: AdapterKind) -> Self {
         let (tile_outputs, tile_rows) = Self::Tiles.shape();
         let enough_tiles = match adapter {
@@ -42,7 +42,7 @@ impl Tiling {
         }
     }
 
-    /// A workgroup's outputs and rows.
+    /// The number of outputs and rows that one workgroup computes.
     pub fn shape(self) -> (u32, u32) {
         match self {
             Self::OneRow => (STRIP as u32, 1),
@@ -112,7 +112,7 @@ pub struct Pipelines {
     compiled: HashMap<(Kernel, Tiling), wgpu::ComputePipeline>,
 }
 
-/// Only products have more than one tiling.
+/// The key of a compiled pipeline. Only matrix products have more than one tiling.
 fn key(kernel: Kernel, tiling: Tiling) -> (Kernel, Tiling) {
     (kernel, if matches!(kernel, Kernel::Product(_)) { tiling } else { Tiling::OneRow })
 }
@@ -153,7 +153,7 @@ impl Pipelines {
 #[allow(unsafe_code)]
 fn compile(device: &wgpu::Device, layout: &wgpu::PipelineLayout, label: &str, source: &str) -> wgpu::ComputePipeline {
     let module = wgpu::ShaderModuleDescriptor { label: Some(label), source: wgpu::ShaderSource::Wgsl(source.into()) };
-    // The counter that wgpu adds to each loop keeps drivers from unrolling it, and so sums from staying in registers.
+    // wgpu's loop bounding adds a counter that stops drivers from unrolling loops and keeping sums in registers.
     let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
     // SAFETY: every loop in the kernels counts toward a bound that does not change while it runs.
     let module = unsafe { device.create_shader_module_trusted(module, checks) };

@@ -6,14 +6,14 @@ use super::layout::{BufferPlan, LOGIT_ROWS, Matrix, Part, QUAD_BYTES, Region, ST
 use super::table::{HEAD_ROWS_AT, ROWS_AT, WANTED_ROWS_AT};
 use crate::checkpoint::Checkpoint;
 
-/// What a product does before and after multiplying.
+/// The operations fused before and after a matrix product.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Product {
-    /// Norm; then queries out, and keys and values into the pool.
+    /// Applies the layer norm first, then outputs the queries and writes keys and values to the KV pool.
     Qkv,
     /// Adds to the residual stream.
     Residual,
-    /// Norm; then the activation.
+    /// Applies the layer norm first and the activation last.
     Mlp,
     Logits,
 }
@@ -28,7 +28,7 @@ pub enum Kernel {
     Sample,
 }
 
-/// `Op` in `common.wgsl`. Strides and places are in quads.
+/// Mirrors `Op` in `common.wgsl`. Strides and offsets are in quads (four floats).
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Parameters {
@@ -39,7 +39,7 @@ pub struct Parameters {
     group_stride: u32,
     input_stride: u32,
     output_stride: u32,
-    /// The word of the table that counts this dispatch's rows, of which it takes up to `most_rows` from `first_row`.
+    /// The index of this dispatch's row count in the step table. The dispatch takes up to `most_rows` from `first_row`.
     pub count_at: u32,
     pub first_row: u32,
     pub most_rows: u32,
@@ -59,8 +59,8 @@ pub struct Op {
 }
 
 impl Matrix {
-    /// Slabs lie in the order that the tensor gives them, so that loading writes long runs: strip by strip if it lies
-    /// as `[output][input]`, and otherwise group by group.
+    /// Whether the checkpoint stores the tensor as `[output][input]`. Slabs follow the tensor's order, so that loading
+    /// writes long runs: strip by strip if so, and otherwise group by group.
     pub fn lies_by_output(&self, checkpoint: &Checkpoint) -> bool {
         !self.name.starts_with("h.") || checkpoint.is_transposed(&self.name)
     }
@@ -77,7 +77,7 @@ impl Program<'_> {
         self.ops.push(Op { kernel, parameters, weights: None, input, output, kv });
     }
 
-    /// One dispatch for each part of the matrix.
+    /// Adds one dispatch for each part of the matrix.
     fn with_weights(
         &mut self,
         kernel: Kernel,

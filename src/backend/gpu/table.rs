@@ -1,10 +1,10 @@
-//! A step's work as the words that it uploads:
+//! The step table: one batch, encoded as the `u32` words that the kernels read.
 //!
 //! ```text
-//! header   rows, rows for the head, wanted rows, where the wanted rows are listed, the step's number
-//! rows     token, position, where its sequence's blocks are listed
-//! wanted   row, where its query is or 0; those for the head come first
-//! then     each sequence's blocks, and each query followed by its edits
+//! header   row count, LM head row count, wanted row count, offset of `wanted`, step number
+//! rows     token, position, offset of the sequence's KV block table
+//! wanted   row, offset of its sampling query or 0; rows that need the LM head come first
+//! then     each sequence's KV block table, and each query followed by its logit edits
 //! ```
 
 use crate::backend::{BLOCK_TOKENS, Batch, Capacity, Edit, MAX_EDITS, Query, Want};
@@ -19,9 +19,9 @@ pub const ROW_WORDS: usize = 3;
 
 pub struct StepTable {
     pub words: Vec<u32>,
-    /// Indices of the batch's rows.
+    /// The indices of the batch's rows that produce an output.
     pub wanted: Vec<usize>,
-    /// Odd, so that adding it always changes a sum.
+    /// The step number, which is always odd so that adding it always changes the receipt (see `stamp.wgsl`).
     pub step: u32,
 }
 

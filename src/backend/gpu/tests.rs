@@ -1,4 +1,4 @@
-//! What only this backend has. `backend/tests.rs` holds it to all that the CPU must do.
+//! Tests specific to the GPU backend. `backend/tests.rs` has those that it shares with the CPU.
 
 mod overflow;
 
@@ -64,7 +64,7 @@ fn matrices_split_over_many_bindings_give_the_same_bits() {
     }
 }
 
-/// Otherwise the tests of repeatability would pass on one tiling alone. A real driver may differ.
+/// If the tilings differed, the repeatability tests would exercise only one. A real driver may round differently.
 #[test]
 fn the_software_device_rounds_every_tiling_alike() {
     let is_software = Adapter::for_tests(usize::MAX).info().kind == crate::backend::device::AdapterKind::Software;
@@ -73,7 +73,7 @@ fn the_software_device_rounds_every_tiling_alike() {
     }
 }
 
-/// A real card gives many rows to the kernel for few, which the software device never would.
+/// A real GPU can run many rows with the `FewRows` tiling, which is never chosen on the software device.
 #[test]
 fn each_tiling_can_run_any_number_of_rows() {
     let (mut model, ids) = (load("odd", Precision::Int8, usize::MAX), testing::expected("odd").ids);
@@ -84,7 +84,7 @@ fn each_tiling_can_run_any_number_of_rows() {
     assert!(distance(&few, &tiles) < 0.01);
 }
 
-/// Sums that take `matvec` several rounds, and heads that take attention's threads several quads each.
+/// Covers sums that take `matvec` several rounds, and heads that give each attention thread several quads.
 #[test]
 fn a_wide_model_is_the_cpus() {
     let model = Architecture { mlp_width: 2200, ..Architecture::standard(70, 16, 136, 1, 1) };

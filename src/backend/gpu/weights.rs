@@ -1,4 +1,4 @@
-//! From a checkpoint to the device, a slice at a time. `weights.wgsl` reads the slabs that this packs.
+//! Uploads a checkpoint's weights to the device, a slice at a time. `weights.wgsl` reads the slabs packed here.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -47,7 +47,7 @@ pub struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    /// Everything but the token tables. Buffers start as zeros, which is what padding must be.
+    /// Loads everything but the token tables. Buffers start zeroed, so padding needs no writes.
     pub fn load_layers(&mut self) -> Result<(), BackendError> {
         let (layout, width) = (self.layout, self.layout.model.width);
         let mut row = vec![0.0; width];
@@ -74,7 +74,7 @@ impl Loader<'_> {
         Ok(())
     }
 
-    /// Without `hidden`, the moments of the last hidden state, the table is stored as it is.
+    /// Loads a token table, conditioned on the last hidden state's moments if given (see `conditioning.rs`).
     pub fn load_table(&mut self, table: &TokenTable, hidden: Option<&Moments>) -> Result<(), BackendError> {
         let conditioning = Conditioning::new(self.checkpoint, &table.matrix.name, hidden)?;
         let mut bias = vec![0.0; table.matrix.outputs];
@@ -106,7 +106,7 @@ impl Loader<'_> {
         Ok(read_storable(self.checkpoint, &matrix.name, start, largest, out)?)
     }
 
-    /// `adjust` may change each output's weights before they are rounded.
+    /// Loads a tensor stored as `[output][input]`. `adjust` may change each output's weights before they are rounded.
     fn load_by_output(
         &mut self,
         matrix: &Matrix,

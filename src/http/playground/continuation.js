@@ -87,8 +87,8 @@ export async function continueFrom(start, call, signal, onProgress) {
   if (!history.length && startToken !== null) history.push(startToken);
   const promptLength = history.length;
 
-  // A stream's text knows nothing of a character that the prompt left unfinished. So while `seam` holds the text
-  // before the open tokens, theirs comes from detokenizing everything, until that ends on a whole character.
+  // The streamed text cannot complete a character that the prompt left unfinished. So while `seam` holds the text
+  // before the open tokens, their text comes from detokenizing everything, until that ends on a whole character.
   let [state, before] = typeof prompt === "string" ? [start, ""] : await reopen(start, history, signal);
   let seam = state.open.length ? before : null;
 

@@ -1,4 +1,4 @@
-// A tab's one piece of work at a time, and the button that starts and stops it.
+// Runs one request at a time for a tab, with the button that starts and stops it.
 
 import { clearError, showError } from "./errors.js";
 

@@ -1,4 +1,4 @@
-// What the server is serving, asked once and again after it has been away.
+// The served model's description, fetched once and again after the server restarts.
 
 import { json } from "./api.js";
 

@@ -53,7 +53,7 @@ async function readMetrics() {
     if (!metrics.has("vllm:num_requests_waiting")) forgetModel();
     return metrics;
   } catch (error) {
-    // A proxy may keep the metrics to itself while the rest works.
+    // A proxy may block `/metrics` while the other routes work.
     metricsAreWithheld = error instanceof ApiError && [401, 403, 404].includes(error.status);
     if (!metricsAreWithheld) forgetModel();
     return new Map();

@@ -1,4 +1,4 @@
-// What the page says about the open tab: its request, and the context that it leaves.
+// Shows the open tab's request and how much of the context it uses.
 
 import { tokenize } from "./api.js";
 import { showCurl } from "./curl.js";

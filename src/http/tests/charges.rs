@@ -1,4 +1,4 @@
-//! Holds each request shape's real heap, at every allocation, to what the request has been charged by then.
+//! Checks, at every allocation, that each shape of request uses no more heap than it has been charged for.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -13,9 +13,9 @@ const COMPLETIONS: &str = "/v1/completions";
 const CHAT: &str = "/v1/chat/completions";
 const SURPRISAL: &str = "/v1/surprisal";
 
-/// The connection, and the chunk that a reply is being written into. The plan's overhead has room for these.
+/// Heap for the connection and the reply chunk being written. The memory plan's overhead covers both.
 const CONNECTION_BYTES: usize = 128 * 1024;
-/// What the tokenizer takes for a piece of ordinary words, out of its scratch.
+/// Adds the scratch memory that the tokenizer uses on ordinary text.
 const PROSE_BYTES: usize = CONNECTION_BYTES + 768 * 1024;
 
 struct Shape {
@@ -23,7 +23,7 @@ struct Shape {
     path: &'static str,
     body: String,
     status: u16,
-    /// What it may use without being charged.
+    /// The heap that the request may use without being charged.
     overhead_bytes: usize,
 }
 
@@ -31,7 +31,7 @@ fn shape(name: &'static str, path: &'static str, status: u16, body: Value) -> Sh
     Shape { name, path, body: body.to_string(), status, overhead_bytes: CONNECTION_BYTES }
 }
 
-/// For a shape with texts of more than a few words.
+/// Makes a shape whose texts are longer than a few words.
 fn prose(name: &'static str, path: &'static str, status: u16, body: Value) -> Shape {
     Shape { overhead_bytes: PROSE_BYTES, ..shape(name, path, status, body) }
 }

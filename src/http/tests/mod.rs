@@ -1,4 +1,4 @@
-//! What can be seen only from inside the server's process.
+//! Server tests that need access to the inside of the process.
 
 mod charges;
 mod waiting;

@@ -1,4 +1,4 @@
-//! Who waits, and for how long, when the test holds up a part of the server.
+//! Checks which requests wait, and for how long, when part of the server is stalled.
 
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Barrier};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{LONG, client, start};
 use crate::backend::{Backend, BackendError, Batch, Sink};
 
-/// It waits until the sender is dropped.
+/// A backend whose steps wait until the channel's sender is dropped.
 struct Held(Box<dyn Backend>, Receiver<()>);
 
 impl Backend for Held {

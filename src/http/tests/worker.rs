@@ -1,4 +1,4 @@
-//! A worker that dies or hangs, which no request can bring about.
+//! Checks how the server ends when its worker dies or hangs, which no request can cause.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{LONG, Parts, client, start};
 use crate::backend::{Backend, BackendError, Batch, Sink};
 
-/// Runs until three sequences are in one step.
+/// A backend that works until a batch has three sequences, and then runs the fault.
 struct Faulty(Box<dyn Backend>, fn() -> Result<(), BackendError>);
 
 impl Backend for Faulty {
@@ -16,7 +16,7 @@ impl Backend for Faulty {
     }
 }
 
-/// Returns why the server ended, once a whole reply and a stream have each been told.
+/// Checks that a streamed and an unstreamed request both get an error, and returns why the server ended.
 fn ends_open_requests(fault: fn() -> Result<(), BackendError>) -> String {
     let Parts { host, worker, app, listener, runtime } =
         start("plain", LONG, |backend| Box::new(Faulty(backend, fault)));

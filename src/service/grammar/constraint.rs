@@ -1,4 +1,4 @@
-//! A constraint as the request gave it.
+//! A request's constraint on its output, before it is compiled.
 
 use crate::memory::heap_bytes;
 use crate::sandbox::Source;
@@ -7,10 +7,10 @@ use crate::service::{Result, ServiceError};
 /// The most text in a schema, a pattern or a list of choices.
 pub const MAX_GRAMMAR_BYTES: usize = 32 * 1024;
 
-/// Each holds the name of the field it came from.
+/// Each variant holds the name of its request field, for errors.
 #[derive(Debug, Clone)]
 pub enum Constraint {
-    /// Left as text, because its tree can be many times larger.
+    /// The schema stays as text, because its parsed tree can be many times larger.
     JsonSchema(&'static str, String),
     Regex(&'static str, String),
 }

@@ -1,4 +1,4 @@
-//! Constrained output. Masks are computed in the sandbox, so a slow grammar never holds up the worker.
+//! Constrained output. Token masks are computed in the sandbox, so a slow grammar never stalls the worker.
 
 mod constraint;
 
@@ -16,12 +16,12 @@ use crate::memory::{Budget, Reservation};
 use crate::sandbox::{GrammarMemory, MaskCall, Sandbox, SandboxError, Sharing};
 use crate::text::Encoder;
 
-/// What all of a model's grammars share.
+/// The state that all of a model's grammars share.
 pub(super) struct Grammars {
     budget: Arc<Budget>,
     next_id: AtomicU64,
     memory: Mutex<Weak<GrammarMemory>>,
-    /// Only one new grammar waits for the sandbox at a time, so a burst of them cannot hold up running sequences.
+    /// Only one new grammar waits for the sandbox at a time, so a burst of them cannot stall decoding sequences.
     compiling: tokio::sync::Mutex<()>,
 }
 
@@ -59,7 +59,7 @@ impl ServedModel {
         memory: &Reservation,
     ) -> Result<Grammar> {
         check_length(constraint.field(), constraint.text().len())?;
-        // A mask as it is read and as it is used, one sequence's tokens, and each sequence's entry in `feed_masks`.
+        // Charge for two copies of a mask, one sequence's tokens, and each sequence's entry in `feed_masks`.
         let longest = tasks.iter().map(|task| task.max_tokens).max().unwrap_or(0);
         memory.grow(
             self.tokenizer.vocabulary.len() / 4 + longest * size_of::<u32>() + tasks.len() * size_of::<OpenSequence>(),
@@ -75,22 +75,21 @@ impl ServedModel {
             encoder: Arc::clone(&self.encoder),
             runtime: Handle::current(),
         };
-        // A grammar that allows nothing shows it at its first mask, while a status code can still say so.
+        // Compute the first mask now, so that a grammar that allows nothing fails before the HTTP status is sent.
         grammar.first_mask = grammar.mask(None, Vec::new()).await?;
         Ok(grammar)
     }
 }
 
-/// A sequence that has not ended.
 struct OpenSequence {
     index: usize,
-    /// How many tokens its latest mask follows.
+    /// How many tokens the sequence had generated when its latest mask was computed.
     consumed: usize,
 }
 
 impl Grammar {
-    /// Feeds masks to the mailbox's sequences until they end. It is a task of its own, so that a stalled reader
-    /// cannot leave them holding KV blocks. If the grammar fails, they are cancelled and the result says why.
+    /// Spawns a task that feeds masks to the sequences until they end, so that a stalled client cannot leave them
+    /// holding KV blocks. If the grammar fails, the sequences are cancelled and the returned cell holds the error.
     pub fn drive(mut self, mailbox: Arc<Mailbox>) -> Arc<OnceLock<ServiceError>> {
         let failure = Arc::new(OnceLock::new());
         let result = Arc::clone(&failure);
@@ -130,7 +129,7 @@ impl Grammar {
         Ok(())
     }
 
-    /// Gives the sequence its next mask, if it has drawn a token since the last.
+    /// Gives the sequence its next mask, if it has sampled a token since the previous one.
     async fn advance(&mut self, sequence: &mut OpenSequence, mailbox: &Mailbox) -> Result<()> {
         let output = &mailbox.outputs[sequence.index];
         let reply = output.prompt_records()..output.len();

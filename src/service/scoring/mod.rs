@@ -14,11 +14,11 @@ use crate::engine::{DecodeParams, LogprobParams, MailboxReader, Operation, Reque
 use crate::memory::{Reservation, heap_bytes};
 use crate::text::Vocabulary;
 
-/// For one token and its share of a word: as structs while its text is being written out, and as JSON.
+/// The cost of one token and its share of a word: as structs during serialisation, and as JSON.
 const DETAIL_STRUCT_BYTES: usize = 288;
 const DETAIL_JSON_BYTES: usize = 224;
 const SUMMARY_BYTES: usize = 56;
-/// For one byte of a text while it is being written out: two growing copies, and its characters.
+/// The cost of one byte of text during serialisation: two growing copies and a `Vec<char>`.
 const DETAIL_TEXT_BYTES: usize = 10;
 
 #[derive(Debug, Clone)]
@@ -54,7 +54,7 @@ impl Scoring {
 struct Passage {
     ids: Vec<u32>,
     placing: Placing,
-    /// Nothing comes before the text, so its first token has no score.
+    /// Whether nothing precedes the text, in which case its first token has no score.
     unprompted: bool,
     windows: Range<usize>,
 }
@@ -73,7 +73,7 @@ impl TextScore {
     }
 }
 
-/// The surprisal for a natural log-probability.
+/// Converts a natural log-probability to surprisal in bits.
 pub fn bits(logprob: f64) -> f64 {
     (0.0 - logprob) / std::f64::consts::LN_2
 }
@@ -105,8 +105,9 @@ impl Surprisals {
         })
     }
 
-    /// Each token's log-probability, if need be with the correction of Pimentel and Meister (2024), "How to Compute the Probability of a Word": GPT-2 puts the
-    /// space at the start of the next word, so the chance that a word has ended is moved back to the word that ends.
+    /// Each token's log-probability, with the word-boundary correction if requested (Pimentel and Meister 2024, "How to
+    /// Compute the Probability of a Word"). GPT-2 puts the space at the start of the next word, so the correction moves
+    /// the probability that a word has ended back to that word.
     fn logprobs(&self, passage: &Passage, vocabulary: &Vocabulary) -> Vec<Option<f64>> {
         let outputs = &self.reader.outputs[passage.windows.clone()];
         let records: Vec<TokenRecord> =
@@ -127,8 +128,8 @@ impl Surprisals {
     }
 }
 
-/// Windows of at most `context` tokens, `stride` apart, that between them score each token from `first` once.
-/// Each is its tokens' range and the first of them that it scores.
+/// Splits a text into windows of at most `context` tokens, `stride` apart, that score each token from `first` once.
+/// Each item is a window's token range and the first token that it scores.
 fn windows(tokens: usize, first: usize, context: usize, stride: usize) -> impl Iterator<Item = (Range<usize>, usize)> {
     let mut next = first;
     std::iter::from_fn(move || {
@@ -166,7 +167,7 @@ impl ServedModel {
         Ok(Surprisals { reader, passages, corrected, summary_only, prompt_tokens })
     }
 
-    /// Also returns how many tokens the texts have with what comes before them.
+    /// Tokenises the texts and makes a task for each window. Also returns the token count, contexts included.
     async fn lay_out(&self, scoring: &Scoring, memory: &Arc<Reservation>) -> Result<(Vec<Passage>, Vec<Task>, usize)> {
         let context = self.context();
         let stride = scoring.stride.unwrap_or(context / 2);
@@ -201,7 +202,7 @@ impl ServedModel {
                     return Err(ServiceError::invalid("input", problem));
                 }
                 memory.grow(heap_bytes(size_of::<u32>() * window.len()) + 3 * size_of::<Task>())?;
-                // The correction needs the prediction after the last token, so a token that is never run follows it.
+                // The correction needs the logits after the last token, so append a dummy token that is never run.
                 let extra = (scoring.correct_word_boundaries && window.end == total).then_some(0);
                 let prompt = window.clone().map(token).chain(extra).collect();
                 tasks.push(Task { prompt, score_from: score_from - window.start, max_tokens: 0, choice: 0 });
@@ -214,7 +215,7 @@ impl ServedModel {
     }
 }
 
-/// The context to tokenise, and what to put before the text. A space belongs to the word after it in GPT-2's tokens.
+/// Returns the context to tokenise and the text's prefix. In GPT-2's tokens a space belongs to the word after it.
 fn join<'a>(context: &'a str, text: &str, separator: Option<&'a str>) -> (&'a str, &'a str) {
     match (separator, context.strip_suffix(' ')) {
         _ if context.is_empty() => ("", ""),

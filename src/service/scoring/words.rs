@@ -1,4 +1,4 @@
-//! Places scored tokens in their text, and groups them into words.
+//! Maps scored tokens to character ranges of their text, and groups them into words.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ pub struct Piece {
     pub tokens: Range<usize>,
     /// Indices among the text's characters. Tokens that split a character all cover it.
     pub characters: Range<usize>,
-    /// `None` if it includes a first token that nothing predicts.
+    /// `None` if the piece includes the text's first token and nothing precedes that.
     pub logprob: Option<f64>,
 }
 
@@ -24,11 +24,11 @@ impl Piece {
     }
 }
 
-/// What it takes to find a text's tokens in it again.
+/// The data needed to map a text's tokens back to its characters.
 pub enum Placing {
     /// The tokens spell the text, after a separator or a space that the tokenizer adds.
     Spelled { lead_characters: usize },
-    /// The tokens have lost the text's case, spacing or form, so it is kept, with each token's characters.
+    /// The tokenizer changed the text's case, spacing or Unicode form, so the text and each token's span are kept.
     Kept { text: String, spans: Vec<Range<usize>> },
 }
 
@@ -61,7 +61,7 @@ impl Placing {
         Ok(Self::Kept { text: text.to_owned(), spans })
     }
 
-    /// The text, and each token's place in it.
+    /// Returns the text and each token's character range in it.
     pub fn place(&self, vocabulary: &Vocabulary, ids: &[u32], logprobs: &[Option<f64>]) -> (String, Vec<Piece>) {
         match self {
             Self::Spelled { lead_characters } => place_tokens(vocabulary, ids, logprobs, *lead_characters),
@@ -77,7 +77,7 @@ impl Placing {
     }
 }
 
-/// The text that `ids` spell less its first `skipped` characters, and each token's place in it.
+/// Decodes `ids`, drops the first `skipped` characters, and returns the text and each token's character range.
 fn place_tokens(
     vocabulary: &Vocabulary,
     ids: &[u32],

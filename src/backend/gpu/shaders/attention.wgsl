@@ -1,9 +1,9 @@
-// A workgroup is one head of one row. It walks the sequence's blocks a tile of positions at a time, with a running
-// softmax, so it holds no row of scores. Tiles start from position 0, so the order of sums depends on nothing else.
+// Each workgroup computes one head of one row. It walks the sequence's KV blocks in tiles with an online softmax, as
+// FlashAttention does. Tiles start from position 0, so batching cannot change the order of the sums.
 
-// Also the positions in a tile: each thread scores one.
+// THREADS is also the number of positions in a tile: each thread scores one.
 const THREADS = 128u;
-// For the values, the threads form LANES sets of SPAN. A set takes every LANESth position, and shares out its quads.
+// To sum values, threads form LANES sets of SPAN. A set takes every LANESth position and splits its quads.
 const SPAN = 16u;
 const LANES = THREADS / SPAN;
 const OWN_QUADS = (HEAD_QUADS + SPAN - 1u) / SPAN;

@@ -1,12 +1,12 @@
-// What every kernel reads. `pipelines.rs` puts the model's sizes before this, and a kernel's own files after it.
-// A quad is four consecutive floats. Rows of activations are padded with zeros to whole groups.
+// The prelude of every kernel. `pipelines.rs` puts the model's sizes before it, and the kernel's own files after it. A
+// quad is four consecutive floats. Rows of activations are padded with zeros to whole groups of 64.
 //
-// A GPU waits out each load in a loop that it cannot unroll. So inner loops have constant bounds and clamp their
+// A GPU stalls on each load in a loop that it cannot unroll. So inner loops have constant bounds and clamp their
 // indices, and loads are issued well before they are used.
 
 const GROUP_QUADS = 16u;
 
-// One dispatch, as `program.rs` describes it. It never changes.
+// One dispatch's constant parameters, which mirror `Parameters` in `program.rs`.
 struct Op {
     first_output: u32,
     outputs: u32,
@@ -24,7 +24,7 @@ struct Op {
 }
 
 @group(0) @binding(0) var<uniform> op: Op;
-// The step's work, as `table.rs` lays it out.
+// The step table, which describes the batch (see `table.rs`).
 @group(0) @binding(1) var<storage> table: array<u32>;
 @group(0) @binding(2) var<storage> weights: array<vec4<u32>>;
 // Every parameter that stays in f32: positions, biases and norms.
@@ -48,13 +48,13 @@ fn row_position(row: u32) -> u32 {
     return table[HEADER_WORDS + ROW_WORDS * row + 1u];
 }
 
-// Where a position of the row's sequence starts in the KV pool, in quads. K for every head comes first, then V.
+// The offset in the KV pool, in quads, of a position of the row's sequence. All heads' keys precede their values.
 fn kv_slot(row: u32, position: u32) -> u32 {
     let block = table[table[HEADER_WORDS + ROW_WORDS * row + 2u] + position / BLOCK_TOKENS];
     return (block * BLOCK_TOKENS + position % BLOCK_TOKENS) * 2u * HEADS * HEAD_QUADS;
 }
 
-// The row that the step's `index`th output comes from, and where its query is, or 0.
+// Returns the batch row of the step's `index`th output, and the offset of its sampling query or 0.
 fn wanted(index: u32) -> vec2<u32> {
     let at = table[WANTED_AT] + 2u * index;
     return vec2(table[at], table[at + 1u]);

@@ -1,5 +1,5 @@
-// A workgroup starts one row's residual stream, if its token is in this part of the table. At `op.vectors_at` lie the
-// table's mean row and inverse scales (see `conditioning.rs`), and at `op.bias_at` the positions.
+// Each workgroup embeds one row, if its token is in this part of the token table. The table's mean row and inverse
+// scales (see `conditioning.rs`) are at `op.vectors_at`, and the position embeddings at `op.bias_at`.
 
 const THREADS = 64u;
 
@@ -8,7 +8,7 @@ const THREADS = 64u;
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let row = place.y;
-    // A token before this part wraps around.
+    // For a token before this part, the subtraction wraps around and fails the range check too.
     let index = row_token(row) - op.first_output;
     if index >= op.outputs {
         return;

@@ -1,4 +1,4 @@
-// Queries go on to attention; keys and values go straight to their place in the pool.
+// Queries go on to attention; keys and values go straight to the KV pool.
 
 fn finish(row: u32, quad: u32, sums: vec4<f32>) {
     const QUERY_QUADS = HEADS * HEAD_QUADS;

@@ -1,4 +1,4 @@
-// A product's input, through a layer norm whose weight and bias are at `op.vectors_at`.
+// Applies a layer norm to a product's input. The norm's weight and bias are at `op.vectors_at`.
 
 // A row's sums are always split this many ways, whatever the kernel.
 const NORM_LANES = GROUP_QUADS;
@@ -19,7 +19,7 @@ fn row_average(row: u32) -> f32 {
     return sum / f32(WIDTH);
 }
 
-// Measures `count` rows from `first`. The whole workgroup must call it.
+// Computes the mean and variance of `count` rows from `first`. The whole workgroup must call this.
 fn prepare_rows(thread: u32, first: u32, count: u32) {
     for (var task = thread; task < count * NORM_LANES; task += THREADS) {
         var sums = vec4(0.0);
@@ -55,7 +55,7 @@ fn load_terms(quad: u32) -> mat2x4<f32> {
     return mat2x4(vectors[op.vectors_at + quad], vectors[op.vectors_at + WIDTH_QUADS + quad]);
 }
 
-// `row` counts among those that were measured.
+// `row` is relative to the `first` that `prepare_rows` was given.
 fn transform(x: vec4<f32>, row: u32, terms: mat2x4<f32>) -> vec4<f32> {
     return fma((x - means[row]) * inverse_deviations[row], terms[0], terms[1]);
 }

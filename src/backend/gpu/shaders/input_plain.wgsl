@@ -1,4 +1,4 @@
-// A product's input, as it stands.
+// Passes a product's input through unchanged.
 
 fn prepare_rows(thread: u32, first: u32, count: u32) {}
 

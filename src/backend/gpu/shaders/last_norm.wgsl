@@ -1,5 +1,5 @@
-// A workgroup normalises one wanted row. One that goes on to the head is also conditioned (see `conditioning.rs`) by
-// the mean row, inverse scales and mean hidden state at `op.bias_at`.
+// Each workgroup applies the final norm to one wanted row. A row bound for the LM head is also conditioned (see
+// `conditioning.rs`) by the mean row, inverse scales and mean hidden state at `op.bias_at`.
 
 const ROWS = 1u;
 const THREADS = 64u;

@@ -18,7 +18,7 @@ var<workgroup> staged_inputs: array<vec4<f32>, ROWS * STAGED_ROW>;
 // [quad of inputs][output % 4][output / 4], so that neighbouring threads read neighbouring quads.
 var<workgroup> staged_weights: array<vec4<f32>, GROUP_QUADS * TILE_OUTPUTS>;
 
-// What one thread stages for one group. It is read while the group before is being summed.
+// The data that one thread stages for one group, prefetched while the previous group is being summed.
 struct Fetched {
     chunks: array<vec4<u32>, OWN_CHUNKS>,
     inputs: array<vec4<f32>, OWN_INPUTS>,
@@ -84,7 +84,7 @@ fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index
             var sums = array<vec4<f32>, 4>();
             for (var quad = 0u; quad < GROUP_QUADS; quad++) {
                 let at = quad * TILE_OUTPUTS + own_quad;
-                // A column for each input.
+                // The transpose gives `w` one column for each input.
                 let w = transpose(mat4x4(
                     staged_weights[at],
                     staged_weights[at + OUTPUT_QUADS],

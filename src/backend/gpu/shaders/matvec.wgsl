@@ -1,10 +1,10 @@
-// A matrix times few rows, ROWS to a workgroup. They leave a GPU idle unless the inputs are shared out too, so each
-// thread sums one group for one output.
+// A matrix times few rows, as in decoding, with ROWS to a workgroup. So few rows would leave a GPU idle unless the
+// inputs were split too, so each thread sums one group for one output.
 //
 // As in `matmul.wgsl`: a group's products are summed from zero in ascending order, and then the groups' scaled sums
 // are added in ascending order.
 
-// Groups in one round.
+// The number of groups summed in one round.
 const LANES = 16u;
 const THREADS = STRIP * LANES;
 // The spare quad keeps two groups out of the same memory bank.
@@ -17,7 +17,7 @@ var<workgroup> staged: array<vec4<f32>, ROWS * LANES * STAGED_GROUP>;
 var<workgroup> group_sums: array<f32, ROWS * THREADS>;
 var<workgroup> group_scales: array<f32, THREADS>;
 
-// What one thread reads for one round.
+// The data that one thread prefetches for one round.
 struct Fetched {
     chunks: array<vec4<u32>, CHUNKS>,
     scale: f32,

@@ -1,8 +1,8 @@
-// A workgroup answers one row's query (see `device_sample.rs`): log-probabilities, penalties, filters and the draw. It follows
-// `sampling/`, which is the reference. Only integers are added atomically, so no result depends on timing.
+// Each workgroup samples one row as its query asks (see `device_sample.rs`): log-probabilities, penalties, filters and
+// the draw. `sampling/` is the reference. Only integers are added atomically, so no result depends on timing.
 
 const THREADS = 256u;
-// Results are combined in two levels of this many.
+// Reductions have two levels, each of which combines this many values.
 const FAN = 16u;
 // Logits that a thread reads at once.
 const RUN = 8u;
@@ -26,7 +26,7 @@ struct Query {
     edits: u32,
 }
 
-// An id with its logit's key. The larger key ranks higher, and then the lower id.
+// A token id and its logit's sort key. The larger key ranks higher, and the lower id wins a tie.
 struct Candidate {
     key: u32,
     id: u32,
@@ -48,7 +48,7 @@ var<workgroup> agreed: vec2<u32>;
 var<workgroup> not_finite: atomic<u32>;
 var<workgroup> unedited: array<f32, MAX_EDITS>;
 
-// Keys are in the order of their floats.
+// Maps a logit to an integer key that sorts in the same order.
 fn key_of(logit: f32) -> u32 {
     let bits = bitcast<u32>(logit);
     return bits ^ select(0x80000000u, 0xffffffffu, bits >= 0x80000000u);
@@ -62,7 +62,7 @@ fn outranks(a: Candidate, b: Candidate) -> bool {
     return a.key > b.key || (a.key == b.key && a.id < b.id);
 }
 
-// The logits of `first` and of each `stride`th id after it. Those from `end` on are banned.
+// Loads RUN logits, `stride` ids apart, from `first`. Ids from `end` on read as BANNED.
 fn load_run(first: u32, stride: u32, end: u32) -> array<f32, RUN> {
     var run: array<f32, RUN>;
     for (var turn = 0u; turn < RUN; turn++) {
@@ -72,7 +72,7 @@ fn load_run(first: u32, stride: u32, end: u32) -> array<f32, RUN> {
     return run;
 }
 
-// The best that `limit` outranks, of `first` and each `stride`th id after it.
+// Returns the best candidate that ranks below `limit`, among the ids `stride` apart from `first` up to `end`.
 fn best_in(first: u32, stride: u32, end: u32, limit: Candidate) -> Candidate {
     var best = Candidate(0u, NONE);
     var is_finite = true;
@@ -131,7 +131,7 @@ fn sum_of_all(own: f32) -> f32 {
     return sum_among(THREADS);
 }
 
-// The best token's is 1.
+// Returns a token's unnormalised probability: 1 for the best token, and 0 for one that is filtered out.
 fn weight_of(logit: f32) -> f32 {
     let weight = select(exp(max(logit - largest, -1e30) * query.inverse_temperature), 1.0, logit == largest);
     return select(0.0, weight, key_of(logit) >= least_key && weight >= least_weight);
@@ -148,11 +148,11 @@ fn weight_in(first: u32, stride: u32, end: u32) -> f32 {
     return sum;
 }
 
-// Adds up, by the byte of their keys at `shift`, the amounts of the tokens whose keys begin with `prefix`.
+// Histograms the amounts of the tokens whose keys begin with `prefix`, binned by the key's byte at `shift`.
 fn fill_bins(prefix: u32, shift: u32, unit: f32) {
     atomicStore(&bins[thread], 0u);
     workgroupBarrier();
-    // Most tokens share their first byte, and would queue for one counter.
+    // Most tokens share their first byte, so each thread sums locally to avoid contending for one atomic.
     var bin = 0u;
     var held = 0u;
     for (var id = thread; id < query.tokens; id += RUN * THREADS) {
@@ -181,8 +181,8 @@ fn fill_bins(prefix: u32, shift: u32, unit: f32) {
     workgroupBarrier();
 }
 
-// The key of the last of the fewest best tokens whose amounts reach `goal`, found a byte at a time. A token's amount
-// is its weight times `unit`, or 1 if that is 0.
+// Radix select for top-k and top-p: returns the key at which the best tokens' amounts first add up to `goal`. A token's
+// amount is its weight times `unit`, or 1 if `unit` is 0.
 fn floor_key(goal: u32, unit: f32) -> u32 {
     // The key so far, and what is left of the goal.
     var found = vec2(0u, goal);
@@ -193,7 +193,7 @@ fn floor_key(goal: u32, unit: f32) -> u32 {
             above += select(0u, bin_sums[index], index > thread / FAN);
             above += select(0u, atomicLoad(&bins[thread / FAN * FAN + index]), index > thread % FAN);
         }
-        // One bin reaches the goal, or else rounding left them all short and the lowest stands in.
+        // Exactly one bin reaches the goal. If rounding leaves them all short, the lowest is used.
         if above < found.y && (thread == 0u || above + atomicLoad(&bins[thread]) >= found.y) {
             agreed = vec2((found.x << 8u) | thread, found.y - above);
         }
@@ -216,8 +216,8 @@ fn apply_edits(edits_at: u32) {
     workgroupBarrier();
 }
 
-// Which of the FAN sums from `first` takes the running sum past `left`, which becomes the distance into that one. If
-// rounding leaves them short, the last that is not zero stands in.
+// Returns which of the FAN sums from `first` takes the running sum past `left`, and sets `left` to the distance into
+// that sum. If rounding leaves them all short, the last nonzero one is used.
 fn pass_sums(first: u32, left: ptr<function, f32>) -> u32 {
     var chosen = 0u;
     var rest = *left;
@@ -232,8 +232,8 @@ fn pass_sums(first: u32, left: ptr<function, f32>) -> u32 {
     return chosen;
 }
 
-// The id at which the running sum of weights passes the query's fraction of their total. Each round shares a range
-// of ids among the threads, and keeps one thread's.
+// Inverts the CDF: returns the id at which the running sum of weights passes `query.fraction` of their total. Each
+// round splits a range of ids among the threads, and keeps one thread's part.
 fn locate() -> u32 {
     var first = 0u;
     var end = query.tokens;
@@ -252,7 +252,7 @@ fn locate() -> u32 {
     return first;
 }
 
-// NONE if every token is banned.
+// Samples a token, or returns NONE if every token is banned.
 fn draw() -> u32 {
     let best = best_of_all(best_in(thread, THREADS, query.tokens, Candidate(NONE, 0u)));
     var token = best.id;
@@ -287,7 +287,7 @@ fn report(sample_at: u32) -> vec2<f32> {
     let log_total = log(sum_of_all(sum));
     for (var rank = 0u; rank < query.top; rank++) {
         if rank > 0u {
-            // Only the last winner's thread needs a new best, and all help to find it.
+            // Only the previous winner's thread needs a new best candidate, and all threads help to find it.
             let owner = best.id % THREADS;
             let next = best_of_all(best_in(owner + thread * THREADS, THREADS * THREADS, VOCAB, best));
             if thread == owner {
@@ -340,7 +340,7 @@ fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index
         apply_edits(edits_at);
         token = draw();
     }
-    // The log-probability is the model's own, so the token's edit is undone.
+    // Log-probabilities come from the raw logits, so the sampled token's edit is undone.
     storageBarrier();
     for (var edit = thread; edit < query.edits; edit += THREADS) {
         if table[edits_at + EDIT_WORDS * edit] == token {

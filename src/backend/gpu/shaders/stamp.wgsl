@@ -1,5 +1,5 @@
-// Ends a pass by adding the step's number to a running sum, which the host keeps too. On Metal, wgpu does not report
-// commands that failed, and without this their stale results would pass for answers.
+// Ends a pass by adding the step number to a running sum, which the host checks against its own. On Metal, wgpu does
+// not report failed commands, so their stale results would otherwise be taken for answers.
 
 @group(0) @binding(5) var<storage, read_write> receipt: u32;
 

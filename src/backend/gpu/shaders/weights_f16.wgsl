@@ -1,4 +1,4 @@
-// Unpacked from words, so the device needs no f16 arithmetic.
+// Weights are unpacked from `u32` words, so the device needs no f16 arithmetic.
 
 const CHUNK_QUADS = 2u;
 

@@ -7,7 +7,7 @@ fn unpack(chunk: vec4<u32>, quad: u32) -> vec4<f32> {
     return vec4<f32>((word << vec4(24u, 16u, 8u, 0u)) >> vec4(24u));
 }
 
-// For the quad of outputs that holds `index`.
+// Returns the scales of the four outputs in the quad that holds `index`.
 fn scales(index: u32, group: u32) -> vec4<f32> {
     return bitcast<vec4<f32>>(weights[slab_at(index, group) + CHUNKS * STRIP + index % STRIP / 4u]);
 }

@@ -44,7 +44,7 @@ fn text(length: usize) -> Vec<u32> {
     (1..=length as u32).collect()
 }
 
-/// For a greedy draw, a filtered draw and a score, the first position whose sample reports a logit that is not finite.
+/// The first position that reports a non-finite logit, for greedy sampling, filtered sampling and scoring.
 fn first_reports(backend: &mut dyn Backend) -> [Option<usize>; 3] {
     let (none, tokens) = (Query::NONE, VOCAB as u32);
     let greedy = Query { token: none, top: none, tokens, ..bytemuck::Zeroable::zeroed() };
@@ -68,13 +68,13 @@ fn assert_only_the_spike_fails(precisions: &[Precision], change: fn(&mut Weights
     for &precision in precisions {
         let backend = &mut *load(precision, change);
         let alone = bits(run(backend, &[&short], &[SPIKE], Want::Logits));
-        // One size of step for each tiling.
+        // Each batch size selects a different tiling.
         for (rows, want) in [(1, Want::Hidden), (3, Want::Logits), (32, Want::Logits)] {
             let outputs = run(backend, &[&long, &short], &[rows], want);
             let first_failure = outputs.iter().position(|row| row.iter().any(|value| !value.is_finite()));
             assert_eq!(first_failure, Some(SPIKE), "{precision}, {rows} rows a step");
         }
-        // This text gets blocks that the failed one has left, and shares a step with another that fails.
+        // This sequence reuses the failed one's KV blocks, and shares a batch with another that fails.
         for rows in [3, 32] {
             assert!(bits(run(backend, &[&short, &long], &[rows], Want::Logits)) == alone, "{precision}");
         }
