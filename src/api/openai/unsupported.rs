@@ -1,4 +1,4 @@
-//! Fields from other servers that would change the answer and that we lack. They are refused unless they are neutral.
+//! Other servers' fields that would change the answer but are not implemented. Only their neutral values are accepted.
 
 use serde::de::MapAccess;
 use serde_json::Value;
@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use crate::api::fields::visited;
 use crate::api::{ApiError, Result, parse};
 
-/// Each with the JSON values, beside null, at which it does nothing.
+/// Each field with its neutral values: the JSON values, besides null, at which it has no effect.
 const FIELDS: &[(&str, &[&str])] = &[
     ("add_generation_prompt", &["true"]),
     ("allowed_token_ids", &[]),
@@ -46,7 +46,7 @@ const FIELDS: &[(&str, &[&str])] = &[
     ("use_beam_search", &["false"]),
     ("web_search_options", &[]),
     ("xtc_probability", &["0"]),
-    // These two belong to one route each; see `refuse`.
+    // Completions implement `echo` and chat implements `top_logprobs`. Each route refuses the other's field.
     ("echo", &["false"]),
     ("top_logprobs", &["0"]),
 ];
@@ -54,7 +54,7 @@ const FIELDS: &[(&str, &[&str])] = &[
 /// No neutral value is longer, so a longer one need not be parsed.
 const MAX_NEUTRAL_BYTES: usize = 64;
 
-/// The listed fields that a body sets, each once. `None` stands for a value too long to be neutral.
+/// The index in `FIELDS` and the value of each listed field in a body. `None` is a value too long to be neutral.
 struct Present(Vec<(usize, Option<Value>)>);
 
 visited!(Present, "an object", {
@@ -71,7 +71,7 @@ visited!(Present, "an object", {
     }
 });
 
-/// `own` is the one listed field that this route does honour. `best_of` is also neutral when it equals `n`.
+/// Refuses non-neutral fields, except `own`, which this route implements. `best_of` is also neutral if it equals `n`.
 pub fn refuse(body: &[u8], own: &str, choices: usize) -> Result<()> {
     for (index, value) in parse::<Present>(body)?.0 {
         let (field, neutral) = FIELDS[index];
@@ -88,4 +88,16 @@ pub fn refuse(body: &[u8], own: &str, choices: usize) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_api_page_names_every_refused_field() {
+        let page = include_str!("../../../docs/api.md");
+        let section = page.split("\n## ").find(|section| section.starts_with("Refused fields")).unwrap();
+        for (field, _) in super::FIELDS {
+            assert!(section.contains(&format!("`{field}`")), "docs/api.md does not list `{field}`");
+        }
+    }
 }
