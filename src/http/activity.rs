@@ -75,30 +75,30 @@ pub struct Socket {
     activity: Arc<Activity>,
     timeout: Duration,
     /// The timer of the write that is blocked, if there is one.
-    patience: Option<Pin<Box<Sleep>>>,
+    stall_limit: Option<Pin<Box<Sleep>>>,
 }
 
 impl Socket {
     pub fn new(stream: Arc<TcpStream>, activity: Arc<Activity>, timeout: Duration) -> Self {
-        Self { stream, activity, timeout, patience: None }
+        Self { stream, activity, timeout, stall_limit: None }
     }
 
     fn timed(&mut self, context: &mut Context, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if written.is_ready() {
-            if self.patience.take().is_some() {
+            if self.stall_limit.take().is_some() {
                 let mut waits = self.activity.waits();
                 let waited = waits.writing_since.take().map_or(Duration::ZERO, |since| since.elapsed());
                 waits.written_slowly += waited;
             }
             return written;
         }
-        let patience = self.patience.get_or_insert_with(|| {
+        let stall_limit = self.stall_limit.get_or_insert_with(|| {
             let mut waits = self.activity.waits();
             waits.writing_since = Some(Instant::now());
             let left = (self.timeout * TIMEOUTS_PER_REPLY).saturating_sub(waits.written_slowly);
             Box::pin(tokio::time::sleep(left.min(self.timeout)))
         });
-        patience
+        stall_limit
             .as_mut()
             .poll(context)
             .map(|()| Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))

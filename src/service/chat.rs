@@ -11,7 +11,7 @@ use crate::text::{Message, Turn, defuse_special_tokens};
 const FIELD: &str = "messages";
 
 struct Conversation<'a> {
-    service: &'a ServedModel,
+    model: &'a ServedModel,
     messages: Vec<Message>,
     /// A character inserted where a message spells a special token, so that the spelling is tokenised as plain text.
     separator: char,
@@ -32,7 +32,7 @@ impl ServedModel {
             defuse_special_tokens(&mut messages, &self.tokenizer, |bytes| memory.grow(bytes))?.ok_or_else(|| {
                 ServiceError::invalid(FIELD, "the messages use every one of the reserved characters U+FDD0 to U+FDEF")
             })?;
-        let conversation = Conversation { service: self, messages, separator, memory };
+        let conversation = Conversation { model: self, messages, separator, memory };
         conversation.encode_from(0, room, tail).await?;
         if tail.count <= room {
             return Ok(());
@@ -64,13 +64,13 @@ impl Conversation<'_> {
         let (text, _loan) = self.render_from(first).await?;
         tail.clear();
         for part in text.split(self.separator) {
-            self.service.encode_onto(tail, FIELD, part, enough, self.memory).await?;
+            self.model.encode_onto(tail, FIELD, part, enough, self.memory).await?;
         }
         Ok(())
     }
 
     async fn render_from(&self, first: usize) -> Result<(String, Option<Loan>)> {
-        let ServedModel { template, sandbox, .. } = self.service;
+        let ServedModel { template, sandbox, .. } = self.model;
         let _turns_loan = self.memory.borrow(2 * self.messages.len() * size_of::<Turn>())?;
         let kept =
             self.messages.iter().enumerate().filter(|(index, message)| *index >= first || message.role == "system");

@@ -92,7 +92,7 @@ impl Generation {
             + self.constraint.as_ref().map_or(0, Constraint::bytes)
     }
 
-    fn validate(&self, service: &ServedModel) -> Result<()> {
+    fn validate(&self, model: &ServedModel) -> Result<()> {
         let sampling = &self.sampling;
         check_range("n", self.choices, 1, MAX_CHOICES)?;
         check_range("temperature", sampling.temperature, 0.0, 100.0)?;
@@ -104,8 +104,8 @@ impl Generation {
         check_range("min_tokens", sampling.min_tokens, 0, self.max_tokens)?;
         check_range("logprobs", self.top_logprobs.unwrap_or(0), 0, MAX_TOP_LOGPROBS)?;
         sampling.logit_bias.iter().try_for_each(|&(_, bias)| check_range("logit_bias", bias, -100.0, 100.0))?;
-        service.check_ids("logit_bias", sampling.logit_bias.iter().map(|&(id, _)| id))?;
-        service.check_ids("stop_token_ids", sampling.stop_tokens.iter().copied())?;
+        model.check_ids("logit_bias", sampling.logit_bias.iter().map(|&(id, _)| id))?;
+        model.check_ids("stop_token_ids", sampling.stop_tokens.iter().copied())?;
         if self.stops.len() > MAX_STOPS || self.stops.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
             return Err(ServiceError::invalid(
                 "stop",

@@ -17,7 +17,7 @@ use crate::text::Vocabulary;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SurprisalRequest {
-    #[expect(dead_code, reason = "checked with every route's")]
+    #[expect(dead_code, reason = "the router has already read it")]
     model: Option<String>,
     /// Texts of any length.
     #[schema(value_type = TextsSchema)]

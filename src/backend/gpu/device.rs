@@ -8,7 +8,7 @@ use super::Adapter;
 use crate::backend::{BackendError, GpuGauge, GpuUsage};
 
 /// The smallest allocation that wgpu takes from the driver. A larger buffer gets one of exactly its own size.
-pub const ALLOCATOR_BLOCK_BYTES: usize = 4 << 20;
+pub const MIN_ALLOCATION_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 struct Shared {
@@ -27,7 +27,7 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn open(adapter: &Adapter) -> Result<Self, BackendError> {
-        let block = ALLOCATOR_BLOCK_BYTES as u64;
+        let block = MIN_ALLOCATION_BYTES as u64;
         let request = adapter.inner.request_device(&wgpu::DeviceDescriptor {
             required_limits: adapter.inner.limits(),
             memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: block..block },

@@ -2,7 +2,7 @@
 
 use wgpu::BufferUsages as Usage;
 
-use super::device::ALLOCATOR_BLOCK_BYTES;
+use super::device::MIN_ALLOCATION_BYTES;
 use super::table::StepTable;
 use crate::backend::{BLOCK_TOKENS, Capacity, DeviceSample, GpuFootprint, Precision};
 use crate::checkpoint::{Architecture, TOKEN_TABLE};
@@ -21,7 +21,7 @@ const ARENA_BYTES: usize = 256 << 20;
 /// A dispatch has at most 65,535 workgroups along one axis.
 const MAX_PART_OUTPUTS: usize = 1 << 19;
 /// Room for one partly used allocation of each memory type, wgpu's own buffers, and the KV pool's last arena.
-const ALLOCATOR_SLACK_BYTES: usize = 5 * ALLOCATOR_BLOCK_BYTES;
+const ALLOCATOR_SLACK_BYTES: usize = 5 * MIN_ALLOCATION_BYTES;
 
 pub fn padded(width: usize) -> usize {
     width.next_multiple_of(GROUP)
@@ -232,7 +232,7 @@ impl BufferPlan {
             logits: scratch("logits", storage, 4 * LOGIT_ROWS * vocab),
             samples: scratch("samples", storage, rows * size_of::<DeviceSample>()),
             receipt: scratch("receipt", storage, 4),
-            upload: scratch("upload", Usage::MAP_WRITE | Usage::COPY_SRC, table_bytes.max(ALLOCATOR_BLOCK_BYTES)),
+            upload: scratch("upload", Usage::MAP_WRITE | Usage::COPY_SRC, table_bytes.max(MIN_ALLOCATION_BYTES)),
             download: scratch(
                 "download",
                 Usage::MAP_READ | Usage::COPY_DST,
@@ -263,7 +263,7 @@ impl BufferPlan {
             |purpose| self.buffers.iter().filter(move |buffer| buffer.purpose == purpose).map(|buffer| buffer.bytes);
         // A small buffer that does not fit in a driver allocation leaves less than its own size of that one unused.
         let small =
-            sizes(Purpose::Weights).chain(sizes(Purpose::Scratch)).filter(|&bytes| bytes <= ALLOCATOR_BLOCK_BYTES);
+            sizes(Purpose::Weights).chain(sizes(Purpose::Scratch)).filter(|&bytes| bytes <= MIN_ALLOCATION_BYTES);
         let layer_block_bytes = layer_block_bytes(&self.model, self.precision);
         let is_oversized =
             |buffer: &&BufferSpec| buffer.usage.contains(Usage::STORAGE) && buffer.bytes > self.binding_bytes;

@@ -96,7 +96,7 @@ fn random_request(generator: &mut ChaCha8Rng) -> (DecodeParams, Vec<Task>) {
 fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none() {
     const BUSY_STEPS: usize = 6000;
     /// Well short of the busy period, so that a request which waits for a lull fails.
-    const PATIENCE_STEPS: usize = 2500;
+    const MAX_WAIT_STEPS: usize = 2500;
     for seed in 0..24 {
         let mut generator = ChaCha8Rng::seed_from_u64(seed);
         let mut config =
@@ -131,7 +131,7 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
                     }
                     let now = output.finish().map(|finish| (finish, output.len()));
                     assert!(client.ended[index].is_none() || client.ended[index] == now, "seed {seed}: ended twice");
-                    assert!(now.is_some() || step - client.arrived < PATIENCE_STEPS, "seed {seed}: starved");
+                    assert!(now.is_some() || step - client.arrived < MAX_WAIT_STEPS, "seed {seed}: starved");
                     client.ended[index] = now;
                 }
                 // A slow reader comes for its results long after they are ready.
