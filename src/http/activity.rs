@@ -11,17 +11,17 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep};
 
-/// A reader that trickles may keep one reply waiting for this many timeouts in all.
+/// A slow reader may stall one reply for this many client timeouts in total.
 const TIMEOUTS_PER_REPLY: u32 = 10;
 const CLOSE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Waits {
-    /// For a request, or for the rest of one.
+    /// When the connection began to wait for a request, or for the rest of one.
     reading_since: Option<Instant>,
-    /// For room to write.
+    /// When the connection began to wait for room in the send buffer.
     writing_since: Option<Instant>,
-    /// Of earlier waits to write the present reply.
+    /// The total time that earlier writes of the current reply spent waiting.
     written_slowly: Duration,
 }
 
@@ -60,8 +60,8 @@ impl Activity {
     }
 }
 
-/// Resolves once the client has closed the connection. hyper notices that itself only if it has read all that came
-/// before, which it has not when a request is followed by a stray line break or by another request.
+/// Resolves once the client has closed the connection. hyper notices a close only after reading all earlier bytes, so
+/// it misses one that follows a stray line break or a pipelined request.
 pub async fn peer_closed(stream: &TcpStream) {
     // Unread bytes keep a socket readable, so it is polled. An idle socket is not readable, and costs no wake-ups.
     while stream.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
@@ -69,36 +69,36 @@ pub async fn peer_closed(stream: &TcpStream) {
     }
 }
 
-/// A socket whose writes fail when the client stops reading. It is closed when the last handle is dropped.
+/// A socket whose writes time out when the client stops reading. Dropping the last handle closes it.
 pub struct Socket {
     stream: Arc<TcpStream>,
     activity: Arc<Activity>,
     timeout: Duration,
-    /// Set while a write is waiting.
-    patience: Option<Pin<Box<Sleep>>>,
+    /// The timer of the write that is blocked, if there is one.
+    stall_limit: Option<Pin<Box<Sleep>>>,
 }
 
 impl Socket {
     pub fn new(stream: Arc<TcpStream>, activity: Arc<Activity>, timeout: Duration) -> Self {
-        Self { stream, activity, timeout, patience: None }
+        Self { stream, activity, timeout, stall_limit: None }
     }
 
     fn timed(&mut self, context: &mut Context, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if written.is_ready() {
-            if self.patience.take().is_some() {
+            if self.stall_limit.take().is_some() {
                 let mut waits = self.activity.waits();
                 let waited = waits.writing_since.take().map_or(Duration::ZERO, |since| since.elapsed());
                 waits.written_slowly += waited;
             }
             return written;
         }
-        let patience = self.patience.get_or_insert_with(|| {
+        let stall_limit = self.stall_limit.get_or_insert_with(|| {
             let mut waits = self.activity.waits();
             waits.writing_since = Some(Instant::now());
             let left = (self.timeout * TIMEOUTS_PER_REPLY).saturating_sub(waits.written_slowly);
             Box::pin(tokio::time::sleep(left.min(self.timeout)))
         });
-        patience
+        stall_limit
             .as_mut()
             .poll(context)
             .map(|()| Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))

@@ -1,4 +1,4 @@
-//! A conversation as a prompt that fits the context.
+//! Renders a conversation as a prompt that fits the context.
 
 use std::sync::Arc;
 
@@ -11,16 +11,16 @@ use crate::text::{Message, Turn, defuse_special_tokens};
 const FIELD: &str = "messages";
 
 struct Conversation<'a> {
-    service: &'a ServedModel,
+    model: &'a ServedModel,
     messages: Vec<Message>,
-    /// It marks where the messages spell a special token.
+    /// A character inserted where a message spells a special token, so that the spelling is tokenised as plain text.
     separator: char,
     memory: &'a Arc<Reservation>,
 }
 
 impl ServedModel {
-    /// Fills `tail` with the prompt, less as few of the oldest turns as bring it within `room` tokens. System messages
-    /// and the last turn always stay, so it can be longer than that.
+    /// Fills `tail` with the prompt, dropping as few of the oldest turns as needed to fit in `room` tokens. System
+    /// messages and the last turn always stay, so the prompt can still be longer than `room`.
     pub(super) async fn fit_chat(
         &self,
         mut messages: Vec<Message>,
@@ -32,7 +32,7 @@ impl ServedModel {
             defuse_special_tokens(&mut messages, &self.tokenizer, |bytes| memory.grow(bytes))?.ok_or_else(|| {
                 ServiceError::invalid(FIELD, "the messages use every one of the reserved characters U+FDD0 to U+FDEF")
             })?;
-        let conversation = Conversation { service: self, messages, separator, memory };
+        let conversation = Conversation { model: self, messages, separator, memory };
         conversation.encode_from(0, room, tail).await?;
         if tail.count <= room {
             return Ok(());
@@ -49,7 +49,7 @@ impl ServedModel {
             let middle = candidates.start.midpoint(candidates.end);
             match conversation.encode_from(starts[middle], room, tail).await {
                 Ok(()) if tail.count > room => candidates.start = middle + 1,
-                // If the template refuses the turns that are chosen, the last rendering says so.
+                // If the template refuses the turns that the search settles on, the final rendering reports the error.
                 Ok(()) | Err(ServiceError::Invalid { .. }) => candidates.end = middle,
                 Err(error) => return Err(error),
             }
@@ -59,24 +59,24 @@ impl ServedModel {
 }
 
 impl Conversation<'_> {
-    /// It stops early once there are more than `enough` tokens.
+    /// Tokenises the system messages and all messages from `first`. Stops early after more than `enough` tokens.
     async fn encode_from(&self, first: usize, enough: usize, tail: &mut Tail) -> Result<()> {
         let (text, _loan) = self.render_from(first).await?;
         tail.clear();
         for part in text.split(self.separator) {
-            self.service.encode_onto(tail, FIELD, part, enough, self.memory).await?;
+            self.model.encode_onto(tail, FIELD, part, enough, self.memory).await?;
         }
         Ok(())
     }
 
     async fn render_from(&self, first: usize) -> Result<(String, Option<Loan>)> {
-        let ServedModel { template, sandbox, .. } = self.service;
+        let ServedModel { template, sandbox, .. } = self.model;
         let _turns_loan = self.memory.borrow(2 * self.messages.len() * size_of::<Turn>())?;
         let kept =
             self.messages.iter().enumerate().filter(|(index, message)| *index >= first || message.role == "system");
         let rendering =
             template.rendering(Some(kept.map(|(_, Message { role, content })| Turn { role, content }).collect()));
-        // Our own template's cost is known, so it needs no sandbox.
+        // The built-in template's cost is known, so it needs no sandbox.
         let rendered = if template.is_built_in() {
             let loan = self.memory.borrow(rendering.usual_bytes())?;
             let text = rendering.render().map_err(|error| SandboxError::Refused(error.to_string()));
