@@ -30,7 +30,8 @@ class Server:
             if ready := re.search(r"ready after .* at (\S+:(\d+)/v1)", line):
                 self.url, self.port = ready[1], int(ready[2])
                 self.start_seconds = time.perf_counter() - began
-                threading.Thread(target=deque, args=(lines, 0), daemon=True).start()
+                self.log: deque[str] = deque(maxlen=1000)
+                threading.Thread(target=self.log.extend, args=(lines,), daemon=True).start()
                 return
         raise RuntimeError(log)
 

@@ -97,6 +97,8 @@ fn nesting_is_limited_even_in_a_field_that_is_ignored() {
     };
     server.send("POST", COMPLETIONS, nested(100).as_bytes()).json(200);
     assert!(server.send("POST", COMPLETIONS, nested(101).as_bytes()).body.contains("more than 100 levels"));
+    let after_a_mark = format!("\u{feff}{}", nested(101));
+    assert!(server.send("POST", COMPLETIONS, after_a_mark.as_bytes()).body.contains("more than 100 levels"));
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod chat;
 mod command_line;
 mod completions;
 mod constraints;
+mod draft_model;
 mod fairness;
 mod formats;
 mod generate_command;

@@ -44,11 +44,6 @@ impl Ledger {
         if spare < 0.0 || self.step_seconds.is_none() { 0 } else { 1 + (spare / self.draft_row).min(1e6) as usize }
     }
 
-    /// Credit that has stopped growing is best spent on finding out whether drafts have started to pay.
-    pub fn is_full(&self) -> bool {
-        self.credit >= MAX_CREDIT
-    }
-
     pub fn count_draft_step(&mut self, rows: usize, time: Duration) {
         let cost = self.in_steps(time);
         self.credit -= cost;

@@ -68,8 +68,7 @@ impl DraftModel {
         task: &Task,
         samplers: &mut Samplers,
     ) {
-        let pays = self.acceptance > self.ledger.token_cost() || self.ledger.is_full();
-        if !pays || !self.choose_window(tokens, room) {
+        if !self.choose_window(tokens, room) {
             return;
         }
         // The chance that every token so far is accepted.

@@ -1,0 +1,65 @@
+"""What --draft-model gains for one stream of ordinary prose, and what it costs where it cannot gain.
+
+Two servers take turns, one with the draft model and one without. Every reply must be the same from both.
+It needs only the standard library.
+"""
+
+import argparse
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from server import ROOT, Server
+
+# name: (streams, words in each prompt, the request's settings)
+CASES: dict[str, tuple[int, int, dict[str, Any]]] = {
+    "greedy": (1, 24, {"max_tokens": 128, "temperature": 0}),
+    "temperature 0.7, top-k 40": (1, 24, {"max_tokens": 128, "temperature": 0.7, "top_k": 40}),
+    "temperature 1": (1, 24, {"max_tokens": 64}),
+    "temperature 3": (1, 24, {"max_tokens": 64, "temperature": 3}),
+    "a long prompt and 8 new tokens": (1, 160, {"max_tokens": 8, "temperature": 0}),
+    "4 streams": (4, 24, {"max_tokens": 24}),
+}
+
+
+def timed(server: Server, prompts: list[str], settings: dict[str, Any]) -> tuple[float, list[Any]]:
+    def ask(prompt: str) -> Any:
+        return server.complete(prompt=prompt, **settings)["choices"]
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(len(prompts)) as clients:
+        replies = list(clients.map(ask, prompts))
+    return time.perf_counter() - began, replies
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--model", default="774M")
+    parser.add_argument("--draft-model", default="124M")
+    parser.add_argument("--text", type=Path, default=ROOT / "src/text/sample.txt", help="each long line is a prompt")
+    parser.add_argument("--rounds", type=int, default=6)
+    options = parser.parse_args()
+    paragraphs = [line.split() for line in options.text.read_text(encoding="utf-8").splitlines() if len(line) > 200]
+    flags = ["--model", options.model, "--precision", "int8", "--no-prefix-cache"]
+    print("| | without, tokens/s | with | ratio |\n|---|--:|--:|--:|")
+    with Server(*flags) as plain, Server(*flags, "--draft-model", options.draft_model) as drafted:
+        for name in options.cases:
+            streams, words, settings = CASES[name]
+            seconds = {plain: 0.0, drafted: 0.0}
+            for turn in range(options.rounds):
+                starts = [(turn * streams + stream) % len(paragraphs) for stream in range(streams)]
+                texts = [[word for lines in paragraphs[start:] + paragraphs for word in lines] for start in starts]
+                prompts, replies = [" ".join(text[:words]) for text in texts], []
+                for server in (plain, drafted) if turn % 2 else (drafted, plain):
+                    took, reply = timed(server, prompts, {**settings, "seed": turn})
+                    seconds[server] += took
+                    replies.append(reply)
+                assert replies[0] == replies[1], "the draft model changed a reply"
+            without, with_draft = (options.rounds * streams * settings["max_tokens"] / s for s in seconds.values())
+            print(f"| {name} | {without:.1f} | {with_draft:.1f} | {with_draft / without:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
