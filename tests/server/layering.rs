@@ -32,7 +32,10 @@ fn a_module_imports_only_those_below_it() {
     for (index, &module) in modules.iter().enumerate().filter(|(_, module)| **module != "testing") {
         let files = source_files(&src.join(module));
         assert!(!files.is_empty(), "{module} has no files");
-        for file in files {
+        // A test may use any module.
+        for file in
+            files.into_iter().filter(|file| !file.strip_prefix(&src).unwrap().to_string_lossy().contains("tests"))
+        {
             let source = fs::read_to_string(&file).unwrap();
             let upward = Vec::from_iter(modules[..index].iter().filter(|above| imports(&source).contains(*above)));
             assert!(upward.is_empty(), "{} imports {upward:?}", file.display());

@@ -11,8 +11,13 @@ const ALLOWANCE: f32 = 0.03;
 const MAX_CREDIT: f32 = 8.0;
 /// What is left of the credit when the server goes idle, so that a request does not pay for the gains of earlier ones.
 const IDLE_CREDIT: f32 = 1.0;
+/// What a further row is first assumed to cost, as a share of a step of one row.
+const ROW_SHARE: f32 = 0.16;
 /// The weight of the latest measurement in a moving average.
 const LEARNING_RATE: f32 = 0.1;
+
+/// A time of more than this multiple of the expected one is taken for a stall of the machine, and is cut to it.
+const OUTLIER: f32 = 4.0;
 
 pub fn learn(average: &mut f32, value: f32) {
     *average += LEARNING_RATE * (value - *average);
@@ -22,6 +27,7 @@ pub struct Ledger {
     /// It is unknown until the served model has run a step of one row.
     step_seconds: Option<f32>,
     credit: f32,
+    size_ratio: f32,
     /// The costs of a draft step of one row, of each further row in it, and of checking one draft token.
     draft_step: f32,
     draft_row: f32,
@@ -31,7 +37,14 @@ pub struct Ledger {
 impl Ledger {
     /// `size_ratio` is the draft model's size over the served one's, which stands in until costs are measured.
     pub fn new(size_ratio: f32) -> Self {
-        Self { step_seconds: None, credit: 0.0, draft_step: size_ratio, draft_row: size_ratio / 6.0, check_row: 0.05 }
+        Self {
+            step_seconds: None,
+            credit: 0.0,
+            size_ratio,
+            draft_step: size_ratio,
+            draft_row: ROW_SHARE * size_ratio,
+            check_row: 0.05,
+        }
     }
 
     pub fn token_cost(&self) -> f32 {
@@ -45,7 +58,7 @@ impl Ledger {
     }
 
     pub fn count_draft_step(&mut self, rows: usize, time: Duration) {
-        let cost = self.in_steps(time);
+        let cost = self.in_steps(time).min(OUTLIER * (self.draft_step + (rows - 1) as f32 * self.draft_row));
         self.credit -= cost;
         match rows {
             1 => learn(&mut self.draft_step, cost),
@@ -58,7 +71,8 @@ impl Ledger {
     /// Counts a step of the served model that checked no token of the draft model's.
     pub fn count_plain_step(&mut self, rows: usize, time: Duration) {
         if rows == 1 {
-            learn(self.step_seconds.get_or_insert(time.as_secs_f32()), time.as_secs_f32());
+            let seconds = self.step_seconds.get_or_insert(time.as_secs_f32());
+            learn(seconds, time.as_secs_f32().min(OUTLIER * *seconds));
         }
         self.earn(ALLOWANCE * self.in_steps(time));
     }
@@ -68,13 +82,17 @@ impl Ledger {
         if let Some(seconds) = self.step_seconds.as_mut().filter(|seconds| **seconds > time.as_secs_f32()) {
             learn(seconds, time.as_secs_f32());
         }
-        let extra = (self.in_steps(time) - 1.0).max(0.0);
+        // No row costs more than a step of its own.
+        let extra = (self.in_steps(time) - 1.0).clamp(0.0, drafted as f32);
         learn(&mut self.check_row, extra / drafted as f32);
         self.earn(ALLOWANCE + accepted as f32 - extra);
     }
 
     pub fn go_idle(&mut self) {
         self.credit = self.credit.min(IDLE_CREDIT);
+        // Costs are measured only while drafting, so ones that have become too high to afford must fade by themselves.
+        learn(&mut self.draft_step, self.size_ratio);
+        learn(&mut self.draft_row, ROW_SHARE * self.size_ratio);
     }
 
     fn earn(&mut self, steps: f32) {
@@ -114,6 +132,16 @@ mod tests {
             assert!((0.96..1.0).contains(&speedup(draft_step, check_row, |_| false)));
         }
         assert!((0.96..1.0).contains(&speedup(3.0, 0.05, |_| true)));
+    }
+
+    #[test]
+    fn one_stall_of_the_machine_does_not_end_drafting() {
+        let (mut ledger, step) = (Ledger::new(0.16), Duration::from_millis(40));
+        ledger.count_plain_step(1, step);
+        ledger.count_draft_step(1, Duration::from_secs(3600));
+        ledger.count_check(1, 0, Duration::from_secs(3600));
+        (0..100).for_each(|_| ledger.count_plain_step(1, step));
+        assert!(ledger.affordable_rows(f32::MAX) > 16);
     }
 
     #[test]

@@ -49,13 +49,19 @@ fn run(bench: &mut Bench, params: &DecodeParams, tasks: &[Task]) -> usize {
 }
 
 #[test]
-fn a_good_draft_saves_more_steps_than_ngrams_but_only_for_a_lone_sequence() {
-    let without_model =
-        || Bench::new(config(3 * CONTEXT_BLOCKS, 4), Box::new(Toy::new(3 * CONTEXT_BLOCKS, step_rows(4))), None);
-    let (params, mut drafted) = (DecodeParams::default(), bench(toy_draft(CONTEXT), CONTEXT));
-    let (alone, crowd) = ([task(&[1], 300)], vec![task(&[2], 100); 3]);
-    assert!(run(&mut drafted, &params, &alone) < run(&mut without_model(), &params, &alone));
-    assert!(run(&mut drafted, &params, &crowd) >= run(&mut without_model(), &params, &crowd) - 5);
+fn a_good_draft_saves_more_steps_than_ngrams() {
+    let ngrams_only = Bench::new(config(CONTEXT_BLOCKS, 1), Box::new(Toy::new(CONTEXT_BLOCKS, step_rows(1))), None);
+    let [without, with] = [ngrams_only, bench(toy_draft(CONTEXT), CONTEXT)]
+        .map(|mut bench| run(&mut bench, &DecodeParams::default(), &[task(&[1], 300)]));
+    assert!(with < without, "{with} steps against {without}");
+}
+
+#[test]
+fn the_draft_model_does_not_run_beside_a_second_sequence() {
+    // This toy panics if it is given any row.
+    let mut bench = bench(Toy::new(0, 0), CONTEXT);
+    let _reader = bench.submit(DecodeParams::default(), vec![task(&[1], 300); 2]);
+    assert!((0..90).all(|_| bench.step()));
 }
 
 #[test]
