@@ -3,42 +3,23 @@
 mod child;
 
 use std::io;
-use std::ops::{Deref, DerefMut};
 
-use memmap2::MmapMut;
+pub use memmap2::MmapMut as Pages;
 
 pub use self::child::{data_bytes, exit_quietly_on_abort, limit_cpu_time, limit_data, ran_out_of_cpu_time, run_self};
 
 const PAGE_BYTES: usize = 4096;
 
 /// Zeroed, page-aligned memory that is resident from the start and goes back to the system when dropped.
-pub struct Pages(MmapMut);
-
-impl Pages {
-    pub fn new(bytes: usize) -> io::Result<Self> {
-        let mut map = MmapMut::map_anon(bytes)?;
-        // Huge pages are only a hint: without them everything works, a little slower.
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
-        for page in map.chunks_mut(PAGE_BYTES) {
-            page[0] = std::hint::black_box(0);
-        }
-        Ok(Self(map))
+pub fn resident_pages(bytes: usize) -> io::Result<Pages> {
+    let mut map = Pages::map_anon(bytes)?;
+    // Huge pages are only a hint: without them everything works, a little slower.
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
+    for page in map.chunks_mut(PAGE_BYTES) {
+        page[0] = std::hint::black_box(0);
     }
-}
-
-impl Deref for Pages {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl DerefMut for Pages {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.0
-    }
+    Ok(map)
 }
 
 /// Configures the allocator to keep to the memory plan, and silences the GPU driver's spurious errors.

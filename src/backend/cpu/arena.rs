@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::slab::CACHE_LINE_BYTES;
-use crate::platform::Pages;
+use crate::platform::{Pages, resident_pages};
 
 /// A place for some `T`s in an [`Arena`].
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ impl ArenaPlan {
 
     /// One mapping for everything lets even small tensors lie in huge pages.
     pub fn allocate(&self) -> io::Result<Arena> {
-        Pages::new(self.bytes).map(Arena)
+        resident_pages(self.bytes).map(Arena)
     }
 }
 

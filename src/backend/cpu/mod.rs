@@ -46,11 +46,7 @@ struct Cpu {
 }
 
 impl Cpu {
-    fn new(isa: Isa, threads: usize) -> std::io::Result<Self> {
-        Ok(Self::on(isa, ThreadPool::new(threads)?))
-    }
-
-    fn on(isa: Isa, pool: ThreadPool) -> Self {
+    fn new(isa: Isa, pool: ThreadPool) -> Self {
         let workspaces = vec![bytemuck::Zeroable::zeroed(); pool.threads()].into();
         Self { isa, pool, workspaces, prefetch_for_one_row: true }
     }
@@ -73,7 +69,7 @@ pub fn load(
     kv_blocks: usize,
     sample: &[u32],
 ) -> Result<Box<dyn Backend>, BackendError> {
-    let cpu = Cpu::new(isa, capacity.threads)?;
+    let cpu = Cpu::new(isa, ThreadPool::new(capacity.threads)?);
     Ok(match precision {
         Precision::F32 => Box::new(CpuBackend::<FloatSlab<f32>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
         Precision::F16 => Box::new(CpuBackend::<FloatSlab<f16>>::load(cpu, checkpoint, capacity, kv_blocks, sample)?),
@@ -94,6 +90,6 @@ pub fn load_draft(
     capacity: Capacity,
     sample: &[u32],
 ) -> Result<Box<dyn Backend>, BackendError> {
-    let (cpu, kv_blocks) = (Cpu::on(Isa::best(), pool), checkpoint.architecture.context.div_ceil(BLOCK_TOKENS));
+    let (cpu, kv_blocks) = (Cpu::new(Isa::best(), pool), checkpoint.architecture.context.div_ceil(BLOCK_TOKENS));
     Ok(Box::new(CpuBackend::<Int8Slab>::load(cpu, checkpoint, capacity, kv_blocks, sample)?))
 }

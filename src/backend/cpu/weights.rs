@@ -86,20 +86,15 @@ fn load_matrix<B: Slab>(
 ) -> Result<()> {
     checkpoint.read(&format!("{module}.bias"), 0, &mut arena.get_mut(matrix.bias)[..matrix.outputs])?;
     let name = format!("{module}.weight");
-    if checkpoint.is_transposed(&name) {
-        let mut buffer = vec![0.0; LANES * matrix.inputs];
-        for (panel, first_output) in (0..matrix.outputs).step_by(LANES).enumerate() {
-            let rows = &mut buffer[..LANES.min(matrix.outputs - first_output) * matrix.inputs];
-            read_storable(checkpoint, &name, first_output * matrix.inputs, B::MAX_WEIGHT, rows)?;
-            matrix.pack(isa, arena, Slice::Outputs { panel }, rows);
-        }
-        return Ok(());
-    }
-    let mut buffer = vec![0.0; GROUP * matrix.outputs];
-    for (group, first_input) in (0..matrix.inputs).step_by(GROUP).enumerate() {
-        let rows = &mut buffer[..GROUP.min(matrix.inputs - first_input) * matrix.outputs];
-        read_storable(checkpoint, &name, first_input * matrix.outputs, B::MAX_WEIGHT, rows)?;
-        matrix.pack(isa, arena, Slice::Inputs { group }, rows);
+    let by_output = checkpoint.is_transposed(&name);
+    let (rows, row_length, slice_rows) =
+        if by_output { (matrix.outputs, matrix.inputs, LANES) } else { (matrix.inputs, matrix.outputs, GROUP) };
+    let mut buffer = vec![0.0; slice_rows * row_length];
+    for (index, first_row) in (0..rows).step_by(slice_rows).enumerate() {
+        let weights = &mut buffer[..slice_rows.min(rows - first_row) * row_length];
+        read_storable(checkpoint, &name, first_row * row_length, B::MAX_WEIGHT, weights)?;
+        let slice = if by_output { Slice::Outputs { panel: index } } else { Slice::Inputs { group: index } };
+        matrix.pack(isa, arena, slice, weights);
     }
     Ok(())
 }

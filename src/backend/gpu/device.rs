@@ -61,21 +61,6 @@ impl Gpu {
         BackendError::Gpu(format!("the GPU failed: {}", self.shared.fault.get_or_init(|| symptom.to_string())))
     }
 
-    /// Runs the commands, and waits until the given bytes of each buffer are mapped.
-    fn run(
-        &self,
-        commands: wgpu::CommandEncoder,
-        maps: &[(&wgpu::Buffer, wgpu::MapMode, u64)],
-    ) -> Result<(), BackendError> {
-        self.queue.submit([commands.finish()]);
-        for &(buffer, mode, bytes) in maps.iter().filter(|&&(.., bytes)| bytes > 0) {
-            // A failed mapping is reported later, by `get_mapped_range`.
-            buffer.map_async(mode, ..bytes, |_| {});
-        }
-        self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| self.failure(error))?;
-        self.check()
-    }
-
     pub fn gauge(&self) -> GpuGauge {
         let Self { device, shared, .. } = self.clone();
         Box::new(move || {
@@ -133,17 +118,21 @@ impl Channel {
         place as usize
     }
 
+    /// Runs the commands, and waits until the staging buffers are mapped.
     pub fn submit(&mut self) -> Result<(), BackendError> {
         self.gpu.check()?;
         let commands =
             std::mem::replace(&mut self.commands, self.gpu.device.create_command_encoder(&Default::default()));
         self.upload.unmap();
         self.uploaded = 0;
-        let maps = [
-            (&self.upload, wgpu::MapMode::Write, self.upload.size()),
-            (&self.download, wgpu::MapMode::Read, self.downloaded),
-        ];
-        self.gpu.run(commands, &maps)
+        self.gpu.queue.submit([commands.finish()]);
+        // A failed mapping is reported later, by `get_mapped_range`.
+        self.upload.map_async(wgpu::MapMode::Write, .., |_| {});
+        if self.downloaded > 0 {
+            self.download.map_async(wgpu::MapMode::Read, ..self.downloaded, |_| {});
+        }
+        self.gpu.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| self.gpu.failure(error))?;
+        self.gpu.check()
     }
 
     /// Submits the commands and passes the downloaded data to `read`.

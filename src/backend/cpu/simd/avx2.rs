@@ -66,11 +66,6 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn load(self, from: &Lanes<f32>) -> Self::Floats {
-        cast(*from)
-    }
-
-    #[inline(always)]
     fn load_f16(self, from: &Lanes<f16>) -> Self::Floats {
         let [low, high]: [__m128i; 2] = cast(*from);
         unsafe { [_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)] }
@@ -83,11 +78,6 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let (low, high) = (_mm256_cvtepu16_epi32(low), _mm256_cvtepu16_epi32(high));
             cast([_mm256_slli_epi32::<16>(low), _mm256_slli_epi32::<16>(high)])
         }
-    }
-
-    #[inline(always)]
-    fn to_array(self, x: Self::Floats) -> Lanes<f32> {
-        cast(x)
     }
 
     #[inline(always)]

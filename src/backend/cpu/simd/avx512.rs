@@ -63,11 +63,6 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn load(self, from: &Lanes<f32>) -> Self::Floats {
-        cast(*from)
-    }
-
-    #[inline(always)]
     fn load_f16(self, from: &Lanes<f16>) -> Self::Floats {
         unsafe { [_mm512_cvtph_ps(cast(*from))] }
     }
@@ -75,11 +70,6 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn load_bf16(self, from: &Lanes<bf16>) -> Self::Floats {
         unsafe { cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(*from)))) }
-    }
-
-    #[inline(always)]
-    fn to_array(self, x: Self::Floats) -> Lanes<f32> {
-        cast(x)
     }
 
     #[inline(always)]

@@ -26,7 +26,7 @@ pub const QUAD_BIAS: u8 = 128;
 
 /// Holding a value of an implementing type proves that the CPU has its instructions.
 pub trait Simd: Copy {
-    type Floats: Copy;
+    type Floats: bytemuck::Pod;
     type Ints: Copy;
     /// Two small integers in each lane, in whatever form `dot_pairs` needs.
     type Pairs: Copy;
@@ -41,10 +41,8 @@ pub trait Simd: Copy {
     fn run<K: Kernel>(self, kernel: K) -> K::Output;
 
     fn splat(self, value: f32) -> Self::Floats;
-    fn load(self, from: &Lanes<f32>) -> Self::Floats;
     fn load_f16(self, from: &Lanes<f16>) -> Self::Floats;
     fn load_bf16(self, from: &Lanes<bf16>) -> Self::Floats;
-    fn to_array(self, x: Self::Floats) -> Lanes<f32>;
     fn to_f16(self, x: Self::Floats) -> Lanes<f16>;
 
     fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
@@ -80,6 +78,16 @@ pub trait Simd: Copy {
     fn load_quads(self, from: &Lanes<[u8; 4]>) -> Self::Quads;
     /// `sum + quads[0] * x[0] + ... + quads[3] * x[3]` in each lane. It is exact if neither side holds a -128.
     fn dot_quads(self, sum: Self::Ints, quads: Self::Quads, x: &[i8; 4]) -> Self::Ints;
+
+    #[inline(always)]
+    fn load(self, from: &Lanes<f32>) -> Self::Floats {
+        bytemuck::cast(*from)
+    }
+
+    #[inline(always)]
+    fn to_array(self, x: Self::Floats) -> Lanes<f32> {
+        bytemuck::cast(x)
+    }
 
     /// Asks for the line at `address`, which need not be valid, to be brought into the second-level cache.
     #[inline(always)]

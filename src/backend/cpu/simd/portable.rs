@@ -46,7 +46,6 @@ impl Simd for Portable {
     }
 
     per_lane! {
-        fn to_array(x: f32) -> f32 = x;
         fn to_f16(x: f32) -> f16 = f16::from_f32(x);
         fn add(a: f32, b: f32) -> f32 = a + b;
         fn sub(a: f32, b: f32) -> f32 = a - b;
@@ -66,11 +65,6 @@ impl Simd for Portable {
     #[inline(always)]
     fn splat(self, value: f32) -> Self::Floats {
         [value; LANES]
-    }
-
-    #[inline(always)]
-    fn load(self, from: &Lanes<f32>) -> Self::Floats {
-        *from
     }
 
     #[inline(always)]

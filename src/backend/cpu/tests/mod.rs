@@ -13,7 +13,7 @@ use super::matmul::{Epilogue, multiply};
 use super::matrix::{Matrix, Slice, padded};
 use super::simd::{Isa, Kernel, LANES, Lanes, Simd};
 use super::slab::{FloatSlab, GROUP, Int8Slab, Slab, W8a8Slab};
-use super::{Cpu, math};
+use super::{Cpu, ThreadPool, math};
 use crate::checkpoint::Activation;
 
 fn random(generator: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
@@ -21,7 +21,7 @@ fn random(generator: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
 }
 
 fn cpu(isa: Isa) -> Cpu {
-    Cpu::new(isa, 3).unwrap()
+    Cpu::new(isa, ThreadPool::new(3).unwrap())
 }
 
 /// `weights` is `[input][output]`.
