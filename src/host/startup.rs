@@ -1,30 +1,21 @@
 //! From settings to a running host: find the model, plan the memory, load the weights, and start the worker.
 
+use std::error::Error;
 use std::sync::Arc;
 
 use super::supervision::WorkerThread;
 use super::{Catalogue, Host, OpenCheckpoint};
 use crate::backend::{Backend, BackendChoice, BackendError};
-use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
+use crate::checkpoint::{Checkpoint, Freshness};
 use crate::engine::{Engine, EngineConfig};
-use crate::memory::{Budget, Limit, LimitTooSmall, MIB, Mebibytes, PROCESS_BYTES, Plan, PlanInputs, Reservation};
+use crate::memory::{Budget, Limit, MIB, Mebibytes, PROCESS_BYTES, Plan, PlanInputs, Reservation};
 use crate::sandbox::{Sandbox, SandboxError};
 use crate::service::{Identity, ServedModel};
 use crate::settings::{HostSettings, ModelSettings};
 use crate::text::ChatTemplate;
 use crate::{platform, text_file};
 
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error("{0}")]
-    Settings(String),
-    #[error(transparent)]
-    Checkpoint(#[from] CheckpointError),
-    #[error(transparent)]
-    Memory(#[from] LimitTooSmall),
-    #[error(transparent)]
-    Backend(#[from] BackendError),
-}
+type Result<T, E = Box<dyn Error + Send + Sync>> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
@@ -48,7 +39,7 @@ fn chat_template(
     settings: &ModelSettings,
     caller: Caller,
     budget: &Arc<Budget>,
-) -> Result<ChatTemplate, StartError> {
+) -> Result<ChatTemplate> {
     let (origin, source) = match &settings.chat_template {
         Some(path) => (path.display().to_string(), text_file::read(path).map(Some)),
         None => (
@@ -56,7 +47,7 @@ fn chat_template(
             Ok(open.checkpoint.tokenizer_files()?.chat_template.clone()),
         ),
     };
-    let refuse = |problem: String| StartError::Settings(format!("{origin}: {problem}"));
+    let refuse = |problem: String| format!("{origin}: {problem}");
     let template = ChatTemplate::new(source.map_err(refuse)?, &open.tokenizer);
     if caller == Caller::Program && !template.is_built_in() {
         check_template(&template, budget).map_err(|error| refuse(error.to_string()))?;
@@ -64,8 +55,8 @@ fn chat_template(
     Ok(template)
 }
 
-fn about_draft(problem: impl std::fmt::Display) -> StartError {
-    StartError::Settings(format!("--draft-model: {problem}"))
+fn about_draft(problem: impl std::fmt::Display) -> String {
+    format!("--draft-model: {problem}")
 }
 
 fn show(plan: &Plan) {
@@ -73,46 +64,42 @@ fn show(plan: &Plan) {
 }
 
 /// A card does not say how much it holds, so the default pool is halved until it fits. A limit that was chosen is kept.
-fn after_refusal(
-    refusal: &str,
-    inputs: &PlanInputs,
-    plan: &Plan,
-    limit: Limit,
-    chosen: bool,
-) -> Result<Plan, StartError> {
+fn after_refusal(refusal: &str, inputs: &PlanInputs, plan: &Plan, limit: Limit, chosen: bool) -> Result<Plan> {
     let least = inputs.least_gpu_bytes();
     let (total, pool) = plan.gpu.map_or((least, 0), |gpu| (gpu.total_bytes(), gpu.parts()[1]));
     if chosen || total == least {
-        return Err(StartError::Settings(format!(
+        let problem = format!(
             "{refusal}. This plan needs {}MiB of GPU memory, and the smallest, with one context, \
              --gpu-memory-limit {}MiB. To need less, use a lower --precision or a smaller model.",
             total.div_ceil(MIB),
-            least.div_ceil(MIB),
-        )));
+            least.div_ceil(MIB)
+        );
+        return Err(problem.into());
     }
     tracing::warn!("{refusal}; trying with half the KV pool");
     Ok(inputs.plan(limit, Some(least.max(total - pool / 2)))?)
 }
 
 /// A graphics driver's memory can only be estimated, so the estimate is checked once the driver has done its work.
-fn check_driver(plan: &Plan, callers_bytes: usize) -> Result<(), StartError> {
+fn check_driver(plan: &Plan, callers_bytes: usize) -> Result<()> {
     platform::release_freed_memory();
     let (Some(limit), Some(resident)) = (plan.limit_bytes(), platform::resident_bytes()) else { return Ok(()) };
     let needed = resident.saturating_sub(callers_bytes) + plan.request_bytes;
     if needed <= limit {
         return Ok(());
     }
-    Err(StartError::Settings(format!(
+    let problem = format!(
         "the graphics driver takes more memory than was planned, so this needs {}, above the limit of {}; raise \
          --memory-limit, and keep the KV pool from growing into it with --gpu-memory-limit",
         Mebibytes(needed),
-        Mebibytes(limit),
-    )))
+        Mebibytes(limit)
+    );
+    Err(problem.into())
 }
 
 impl Host {
     /// Blocks while it downloads and loads. Also returns the worker's thread, which ends early only if it fails.
-    pub fn start(settings: &HostSettings, caller: Caller) -> Result<(Arc<Self>, WorkerThread), StartError> {
+    pub fn start(settings: &HostSettings, caller: Caller) -> Result<(Arc<Self>, WorkerThread)> {
         Self::start_with(settings, caller, |backend| backend)
     }
 
@@ -121,10 +108,10 @@ impl Host {
         settings: &HostSettings,
         caller: Caller,
         wrap: impl FnOnce(Box<dyn Backend>) -> Box<dyn Backend>,
-    ) -> Result<(Arc<Self>, WorkerThread), StartError> {
+    ) -> Result<(Arc<Self>, WorkerThread)> {
         // A program that embeds the library has memory of its own.
         let callers_bytes = platform::resident_bytes().unwrap_or(0).saturating_sub(PROCESS_BYTES);
-        let choice = settings.choose_backend().map_err(StartError::Settings)?;
+        let choice = settings.choose_backend()?;
         let checkpoint = settings.model.open(Freshness::Cached)?;
         let (shape, &HostSettings { threads, max_batch, max_queue, .. }) = (checkpoint.architecture, settings);
         let open_draft =

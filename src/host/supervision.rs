@@ -10,25 +10,18 @@ use crate::backend::BackendError;
 
 pub type WorkerThread = JoinHandle<Result<(), BackendError>>;
 
-#[derive(Debug, thiserror::Error)]
-pub enum WorkerFault {
-    #[error("the model worker failed: {0}")]
-    Failed(BackendError),
-    #[error("the model worker died")]
-    Died,
-    #[error("the model worker made no progress for {0} s; if the machine is merely slow, raise --step-timeout")]
-    Hung(u64),
-}
-
 impl Host {
-    /// Returns only if something is wrong.
-    pub async fn supervise(&self, worker: WorkerThread, step_seconds: u64) -> WorkerFault {
+    /// Returns only if something is wrong, and says what.
+    pub async fn supervise(&self, worker: WorkerThread, step_seconds: u64) -> String {
         tokio::select! {
             ended = tokio::task::spawn_blocking(move || worker.join()) => match ended {
-                Ok(Ok(Err(error))) => WorkerFault::Failed(error),
-                _ => WorkerFault::Died,
+                Ok(Ok(Err(error))) => format!("the model worker failed: {error}"),
+                _ => "the model worker died".to_owned(),
             },
-            () = self.stalled(step_seconds) => WorkerFault::Hung(step_seconds),
+            () = self.stalled(step_seconds) => format!(
+                "the model worker made no progress for {step_seconds} s; if the machine is merely slow, raise \
+                 --step-timeout"
+            ),
         }
     }
 
