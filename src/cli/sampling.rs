@@ -142,7 +142,7 @@ impl SamplingFlags {
             skip_special_tokens: self.skip_special_tokens,
             constraint,
             streamed: true,
-            ..Generation::new(Input::Chat(Vec::new()), max_tokens)
+            ..Generation::new(Input::default(), max_tokens)
         })
     }
 

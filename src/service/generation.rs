@@ -26,6 +26,12 @@ pub enum Input {
     Chat(Vec<Message>),
 }
 
+impl Default for Input {
+    fn default() -> Self {
+        Self::Chat(Vec::new())
+    }
+}
+
 impl Input {
     pub fn bytes(&self) -> usize {
         match self {
@@ -38,7 +44,7 @@ impl Input {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Generation {
     pub input: Input,
     pub choices: usize,
@@ -60,21 +66,7 @@ pub struct Generation {
 
 impl Generation {
     pub fn new(input: Input, max_tokens: usize) -> Self {
-        Self {
-            input,
-            choices: 1,
-            max_tokens,
-            sampling: Sampling::default(),
-            ignore_eos: false,
-            stops: Vec::new(),
-            echo: false,
-            top_logprobs: None,
-            truncate_prompt: None,
-            slide: false,
-            skip_special_tokens: false,
-            constraint: None,
-            streamed: false,
-        }
+        Self { input, choices: 1, max_tokens, ..Self::default() }
     }
 
     /// The length that a prompt is truncated to when it must fit. The reply gets at most half the context, because
@@ -171,7 +163,7 @@ impl ServedModel {
 
     /// Takes the input out of `generation` and tokenises it.
     async fn take_prompts(&self, generation: &mut Generation, memory: &Arc<Reservation>) -> Result<Vec<PromptInfo>> {
-        let input = std::mem::replace(&mut generation.input, Input::Chat(Vec::new()));
+        let input = std::mem::take(&mut generation.input);
         let finish = |field: &'static str, tail: &Tail| -> Result<PromptInfo> {
             let (implicit, kept) = (tail.count == 0, tail.count.min(generation.truncate_prompt.unwrap_or(usize::MAX)));
             self.check_length(field, kept, generation.max_tokens > 0 && !generation.slide)?;

@@ -70,7 +70,7 @@ struct WordSurprisal {
     measure: Measure,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 struct TextSurprisal<'a> {
     index: usize,
     scored_tokens: usize,
@@ -94,16 +94,8 @@ impl<'a> TextSurprisal<'a> {
     fn new(index: usize, score: TextScore, vocabulary: &'a Vocabulary) -> Self {
         let perplexity = score.perplexity();
         let TextScore { ids, scored_tokens, logprob, detail } = score;
-        let mut result = Self {
-            index,
-            scored_tokens,
-            logprob,
-            surprisal: bits(logprob),
-            perplexity,
-            text: None,
-            tokens: None,
-            words: None,
-        };
+        let mut result =
+            Self { index, scored_tokens, logprob, surprisal: bits(logprob), perplexity, ..Self::default() };
         if let Some((text, tokens, words)) = detail {
             let characters: Vec<char> = text.chars().collect();
             let token =

@@ -3,6 +3,7 @@
 use crate::backend::BLOCK_TOKENS;
 use crate::engine::blocks::{BlockPool, PrefixId};
 
+#[derive(Default)]
 pub struct KvState {
     /// The block table. It is empty while the sequence is waiting.
     pub table: Vec<u32>,
@@ -22,16 +23,8 @@ pub struct KvState {
 impl KvState {
     pub fn new(positions: usize, context: usize, prefix_cache: bool) -> Self {
         let blocks = positions.min(context).div_ceil(BLOCK_TOKENS);
-        Self {
-            table: Vec::with_capacity(blocks),
-            blocks,
-            window_start: 0,
-            computed: 0,
-            uses_prefix_cache: prefix_cache && positions <= context,
-            reused_blocks: 0,
-            published_blocks: 0,
-            prefix: PrefixId::default(),
-        }
+        let uses_prefix_cache = prefix_cache && positions <= context;
+        Self { table: Vec::with_capacity(blocks), blocks, uses_prefix_cache, ..Self::default() }
     }
 
     /// Takes every block that the sequence can ever need, so that it cannot run out of memory later. Says whether

@@ -21,7 +21,7 @@ const SUMMARY_BYTES: usize = 56;
 /// The cost of one byte of text during serialisation: two growing copies and a `Vec<char>`.
 const DETAIL_TEXT_BYTES: usize = 10;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Scoring {
     pub texts: Vec<String>,
     /// Read before each text but not scored: none, one for all texts, or one for each.
@@ -38,15 +38,7 @@ pub struct Scoring {
 impl Scoring {
     /// Scores one text with the API's defaults.
     pub fn of(text: &str) -> Self {
-        Self {
-            texts: vec![text.to_owned()],
-            contexts: Vec::new(),
-            separator: None,
-            start_token: true,
-            correct_word_boundaries: false,
-            stride: None,
-            summary_only: false,
-        }
+        Self { texts: vec![text.to_owned()], start_token: true, ..Self::default() }
     }
 }
 
