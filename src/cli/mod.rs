@@ -34,7 +34,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::config_file::ConfigFile;
-use self::flags::{LogFormat, with_port_variable};
+use self::flags::{LogFormat, ServeFlags, with_port_variable};
 use self::status::{Error, Status};
 
 const NAME: &str = "gpt2-server";
@@ -64,13 +64,13 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    serve: serve::Serve,
+    serve: ServeFlags,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Serve the API (the default)
-    Serve(serve::Serve),
+    Serve(ServeFlags),
     /// Continue a text
     Generate(generate::Generate),
     /// Talk with the model in the terminal
@@ -82,11 +82,11 @@ enum Command {
     /// Compare each precision with the reference, on your model and your text
     Check(check::Check),
     /// Show a model's format, shape and tokenizer, and the memory that each precision needs
-    Inspect(models::Inspect),
+    Inspect(models::Subject),
     /// Write a model as a Hugging Face safetensors folder
     Export(models::Export),
     /// Download a model ahead of time, and print where it is
-    Pull(models::Pull),
+    Pull(models::Subject),
     /// List what --device can name, with the best GPU first
     Devices,
     /// Exit with 0 if the server at this address is ready
@@ -126,18 +126,18 @@ pub fn run() -> ExitCode {
             return ExitCode::from(Status::Usage as u8);
         }
     };
-    let format = if let Command::Serve(serve) = &command { serve.flags.log_format } else { LogFormat::Text };
+    let format = if let Command::Serve(flags) = &command { flags.log_format } else { LogFormat::Text };
     let log = logging::start(format, !matches!(command, Command::Serve(_)));
     let result = match command {
-        Command::Serve(serve) => serve.run(),
+        Command::Serve(flags) => serve::run(&flags),
         Command::Generate(generate) => generate.run(),
         Command::Chat(chat) => chat.run(),
         Command::Score(score) => score.run(),
         Command::Batch(batch) => batch.run(),
         Command::Check(check) => check.run(),
-        Command::Inspect(inspect) => inspect.run(),
+        Command::Inspect(subject) => models::inspect(subject),
         Command::Export(export) => export.run(),
-        Command::Pull(pull) => pull.run(),
+        Command::Pull(subject) => models::pull(subject),
         Command::Devices => devices::run(),
         Command::Health(health) => health.run(),
         Command::Completions { shell } => write_completions(shell),

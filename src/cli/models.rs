@@ -12,7 +12,7 @@ use crate::platform;
 use crate::text::Tokenizer;
 
 #[derive(clap::Args)]
-struct Subject {
+pub struct Subject {
     /// The same as --model
     #[arg(value_name = "MODEL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     named: Option<String>,
@@ -27,57 +27,48 @@ impl Subject {
     }
 }
 
-#[derive(clap::Args)]
-pub struct Inspect {
-    #[command(flatten)]
-    subject: Subject,
-}
-
-impl Inspect {
-    pub fn run(self) -> Result<(), Error> {
-        let checkpoint = self.subject.open(Freshness::Cached)?;
-        let model = checkpoint.architecture;
-        let Architecture { vocab, context, width, mlp_width, layers, heads, .. } = model;
-        let mut rows = vec![
-            ("model", checkpoint.name.clone()),
-            ("format", checkpoint.format.to_owned()),
-            ("file", checkpoint.file.display().to_string()),
-            ("stored as", Vec::from_iter(checkpoint.encodings()).join(", ")),
-            ("parameters", format!("{} ({:.1}M)", model.parameters(), model.parameters() as f64 / 1e6)),
-            ("shape", format!("{layers} layers, {heads} heads, width {width}, MLP width {mlp_width}")),
-            ("context", format!("{context} tokens")),
-            ("vocabulary", format!("{vocab}, {} head", if model.tied_head { "tied" } else { "untied" })),
-            ("activation", model.activation.name().to_owned()),
-        ];
-        let tokenizer = Tokenizer::load(&checkpoint);
-        if let (Ok(tokenizer), Ok(files)) = (&tokenizer, checkpoint.tokenizer_files()) {
-            let vocabulary = &tokenizer.vocabulary;
-            let list = |ids: &[u32]| match ids {
-                [] => "none".to_owned(),
-                _ => Vec::from_iter(ids.iter().map(|&id| format!("{id} {}", quoted(&vocabulary.decode(&[id])))))
-                    .join(", "),
-            };
-            let spelled = if tokenizer.spelled_end { ", also when spelled out" } else { "" };
-            let kind = vocabulary.spelling.name();
-            rows.extend([
-                ("tokenizer", format!("{kind}, {} tokens, from {}", vocabulary.len(), files.file.path.display())),
-                ("start token", list(tokenizer.start_token.as_slice())),
-                ("end token", list(&tokenizer.end_tokens) + spelled),
-                ("chat template", if files.chat_template.is_some() { "its own" } else { "built in" }.to_owned()),
-            ]);
-        }
-        let mut out = std::io::stdout().lock();
-        rows.iter().try_for_each(|(label, value)| writeln!(out, "{label:<14} {value}"))?;
-        writeln!(out, "\nprecision    weights  one context  least --memory-limit")?;
-        for precision in Precision::ALL {
-            let plan = PlanInputs::new(model, BackendChoice::Native(precision), platform::cpu_quota()).smallest_plan();
-            let [weights, kv, total] =
-                [plan.weight_bytes, plan.kv_bytes(), plan.total_bytes()].map(|bytes| bytes.div_ceil(MIB));
-            writeln!(out, "{precision:<9}  {weights:>6}MiB  {kv:>8}MiB  {total:>17}MiB")?;
-        }
-        // Last, because the rest is what helps to find the right tokenizer.
-        Ok(tokenizer.map(drop)?)
+pub fn inspect(subject: Subject) -> Result<(), Error> {
+    let checkpoint = subject.open(Freshness::Cached)?;
+    let model = checkpoint.architecture;
+    let Architecture { vocab, context, width, mlp_width, layers, heads, .. } = model;
+    let mut rows = vec![
+        ("model", checkpoint.name.clone()),
+        ("format", checkpoint.format.to_owned()),
+        ("file", checkpoint.file.display().to_string()),
+        ("stored as", Vec::from_iter(checkpoint.encodings()).join(", ")),
+        ("parameters", format!("{} ({:.1}M)", model.parameters(), model.parameters() as f64 / 1e6)),
+        ("shape", format!("{layers} layers, {heads} heads, width {width}, MLP width {mlp_width}")),
+        ("context", format!("{context} tokens")),
+        ("vocabulary", format!("{vocab}, {} head", if model.tied_head { "tied" } else { "untied" })),
+        ("activation", model.activation.name().to_owned()),
+    ];
+    let tokenizer = Tokenizer::load(&checkpoint);
+    if let (Ok(tokenizer), Ok(files)) = (&tokenizer, checkpoint.tokenizer_files()) {
+        let vocabulary = &tokenizer.vocabulary;
+        let list = |ids: &[u32]| match ids {
+            [] => "none".to_owned(),
+            _ => Vec::from_iter(ids.iter().map(|&id| format!("{id} {}", quoted(&vocabulary.decode(&[id]))))).join(", "),
+        };
+        let spelled = if tokenizer.spelled_end { ", also when spelled out" } else { "" };
+        let kind = vocabulary.spelling.name();
+        rows.extend([
+            ("tokenizer", format!("{kind}, {} tokens, from {}", vocabulary.len(), files.file.path.display())),
+            ("start token", list(tokenizer.start_token.as_slice())),
+            ("end token", list(&tokenizer.end_tokens) + spelled),
+            ("chat template", if files.chat_template.is_some() { "its own" } else { "built in" }.to_owned()),
+        ]);
     }
+    let mut out = std::io::stdout().lock();
+    rows.iter().try_for_each(|(label, value)| writeln!(out, "{label:<14} {value}"))?;
+    writeln!(out, "\nprecision    weights  one context  least --memory-limit")?;
+    for precision in Precision::ALL {
+        let plan = PlanInputs::new(model, BackendChoice::Native(precision), platform::cpu_quota()).smallest_plan();
+        let [weights, kv, total] =
+            [plan.weight_bytes, plan.kv_bytes(), plan.total_bytes()].map(|bytes| bytes.div_ceil(MIB));
+        writeln!(out, "{precision:<9}  {weights:>6}MiB  {kv:>8}MiB  {total:>17}MiB")?;
+    }
+    // Last, because the rest is what helps to find the right tokenizer.
+    Ok(tokenizer.map(drop)?)
 }
 
 #[derive(clap::Args)]
@@ -100,17 +91,9 @@ impl Export {
     }
 }
 
-#[derive(clap::Args)]
-pub struct Pull {
-    #[command(flatten)]
-    subject: Subject,
-}
-
-impl Pull {
-    pub fn run(self) -> Result<(), Error> {
-        let checkpoint = self.subject.open(Freshness::Latest)?;
-        // What is missing or damaged should show now, while there is a network.
-        Tokenizer::load(&checkpoint)?;
-        Ok(writeln!(std::io::stdout(), "{}", checkpoint.file.display())?)
-    }
+pub fn pull(subject: Subject) -> Result<(), Error> {
+    let checkpoint = subject.open(Freshness::Latest)?;
+    // What is missing or damaged should show now, while there is a network.
+    Tokenizer::load(&checkpoint)?;
+    Ok(writeln!(std::io::stdout(), "{}", checkpoint.file.display())?)
 }

@@ -135,17 +135,16 @@ impl Tokenizer {
 
     /// Encodes synchronously, for start-up and the commands. Requests go through an [`super::Encoder`].
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, EncodeError> {
-        let mut ids = Vec::new();
-        self.encode_until(text, usize::MAX, &mut ids)?;
-        Ok(ids)
+        self.encode_until(text, usize::MAX)
     }
 
-    /// Appends the text's ids, but stops early once there are more than `enough`.
-    pub fn encode_until(&self, mut text: &str, enough: usize, ids: &mut Vec<u32>) -> Result<(), EncodeError> {
+    /// As `encode`, but stops early once there are more than `enough`.
+    pub fn encode_until(&self, mut text: &str, enough: usize) -> Result<Vec<u32>, EncodeError> {
+        let mut ids = Vec::new();
         while !text.is_empty() && ids.len() <= enough {
             ids.extend(self.encode_piece(self.cut_piece(&mut text)?)?);
         }
-        Ok(())
+        Ok(ids)
     }
 
     pub(super) fn cut_piece<'a>(&self, text: &mut &'a str) -> Result<&'a str, EncodeError> {

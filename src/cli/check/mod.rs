@@ -35,19 +35,15 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<(), Error> {
-        let text = match &self.text {
-            Some(path) => {
-                Some(text_file::read_start(path).map_err(|problem| format!("{}: {problem}", path.display()))?)
-            }
-            None => None,
-        };
+        let read =
+            |path: &PathBuf| text_file::read_start(path).map_err(|problem| format!("{}: {problem}", path.display()));
+        let text = self.text.as_ref().map(read).transpose()?;
         let backend = self.model.device.backend(Precision::F32)?;
         let model = OpenCheckpoint::new(self.model.source.settings().open(Freshness::Cached)?)?;
         // Rounded precisions are conditioned on the first part, which would flatter them.
         let unseen = SAMPLE_TEXT.splitn(3, "\n\n").last().unwrap_or_default();
         let text = text.unwrap_or_else(|| model.tokenizer.known_part(unseen));
-        let mut ids = Vec::new();
-        model.tokenizer.encode_until(&text, self.tokens as usize, &mut ids)?;
+        let mut ids = model.tokenizer.encode_until(&text, self.tokens as usize)?;
         ids.truncate(self.tokens as usize);
         if ids.len() < 2 {
             return Err("the text needs at least two tokens".into());
