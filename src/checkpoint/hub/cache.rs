@@ -14,8 +14,7 @@ use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
 use super::failure::{Failure, Outcome};
-use super::lock::Lock;
-use super::settings;
+use super::{lock, settings};
 use crate::checkpoint::format::stays_inside;
 
 pub struct Repository {
@@ -59,10 +58,10 @@ impl Repository {
         let _ = create_parent(&path).and_then(|_| File::create_new(&path));
     }
 
-    pub fn lock(&self, etag: &str, subject: &str) -> Outcome<Option<Lock>> {
+    pub fn lock(&self, etag: &str, subject: &str) -> Outcome<Option<same_file::Handle>> {
         let (blob, path) = (self.blob(etag), self.locks.join(format!("{etag}.lock")));
         create_parent(&blob).map_err(|error| Failure::disk(&self.folder, error))?;
-        create_parent(&path).and_then(|_| Lock::acquire(&path, subject)).map_err(|error| Failure::disk(&path, error))
+        create_parent(&path).and_then(|_| lock::acquire(&path, subject)).map_err(|error| Failure::disk(&path, error))
     }
 
     /// Puts a blob into a snapshot. Without links, a new blob is moved, and one that others may point to is copied.

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper_util::client::proxy::matcher::Matcher;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::http::{Method, Request, Response, StatusCode, Uri, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::failure::{Failure, Outcome, RETRIES};
-use super::proxy::Proxies;
+use super::proxy;
 use super::remote_file::RemoteFile;
 use super::settings::{self, DOWNLOAD_TIMEOUT, ETAG_TIMEOUT};
 use crate::checkpoint::format::quoted;
@@ -25,15 +26,10 @@ const ERROR_CODE: &str = "x-error-code";
 /// On a redirect to where a file is stored, the ETag of the file itself.
 const LINKED_ETAG: &str = "x-linked-etag";
 
-pub enum Description {
-    Present {
-        commit: String,
-        file: RemoteFile,
-    },
-    /// A mirror's plain 404 names no commit.
-    Absent {
-        commit: Option<String>,
-    },
+pub struct Description {
+    pub commit: String,
+    /// `None` if the commit has no such file.
+    pub file: Option<RemoteFile>,
 }
 
 /// A file's bytes from `start` to its end.
@@ -44,7 +40,8 @@ pub struct Content {
 
 pub struct Client {
     agent: Agent,
-    proxies: Proxies,
+    /// From the environment, and on macOS and Windows from the system's settings too.
+    proxies: Matcher,
     endpoint: String,
     token: Option<String>,
     etag_timeout: Duration,
@@ -72,7 +69,7 @@ impl Client {
             .http_status_as_error(false)
             .max_redirects(0);
         let [etag_timeout, download_timeout] = [ETAG_TIMEOUT, DOWNLOAD_TIMEOUT].map(settings::timeout);
-        let (agent, proxies) = (config.build().new_agent(), Proxies::from_system());
+        let (agent, proxies) = (config.build().new_agent(), Matcher::from_system());
         Ok(Self { agent, proxies, endpoint, token, etag_timeout, download_timeout })
     }
 
@@ -81,7 +78,8 @@ impl Client {
         format!("{}/{id}/resolve/{revision}/{}", self.endpoint, utf8_percent_encode(file, ESCAPED_IN_PATH))
     }
 
-    pub fn describe(&self, url: &str) -> Outcome<Description> {
+    /// `None` for a mirror's plain 404, which names no commit.
+    pub fn describe(&self, url: &str) -> Outcome<Option<Description>> {
         let mut commit = None;
         let response = self.follow(Method::HEAD, url, 0, |response| {
             commit = text(response, COMMIT).map(str::to_owned).or(commit.take());
@@ -90,8 +88,8 @@ impl Client {
         let commit = commit.map(|commit| file_name("commit", &commit)).transpose()?;
         let (status, has_token) = (response.status(), self.token.is_some());
         let refusal = match (text(&response, ERROR_CODE), status.as_u16()) {
-            (Some("EntryNotFound"), 404) => return Ok(Description::Absent { commit }),
-            (None, 404) => return Ok(Description::Absent { commit: None }),
+            (Some("EntryNotFound"), 404) => return Ok(commit.map(|commit| Description { commit, file: None })),
+            (None, 404) => return Ok(None),
             (Some("RevisionNotFound"), _) => "the hub has no such revision of this model; check what follows the @",
             (Some("GatedRepo"), _) => self.gated(),
             (Some("RepoNotFound"), _) | (_, 401 | 403) if has_token => {
@@ -102,7 +100,7 @@ impl Client {
             }
             _ if status == StatusCode::OK || status.is_redirection() => {
                 let commit = commit.ok_or_else(|| Failure::download("the answer has no X-Repo-Commit", 0))?;
-                return Ok(Description::Present { commit, file: remote_file(&response)? });
+                return Ok(Some(Description { commit, file: Some(remote_file(&response)?) }));
             }
             _ => return Err(unexpected(&response)),
         };
@@ -164,7 +162,7 @@ impl Client {
         }
         // Each wait is limited, but not a body's total time, which depends on its size.
         let wait = Some(if method == Method::HEAD { self.etag_timeout } else { self.download_timeout });
-        let config = self.agent.configure_request(request.body(())?).proxy(self.proxies.for_url(url)?);
+        let config = self.agent.configure_request(request.body(())?).proxy(proxy::for_url(&self.proxies, url)?);
         let config = config.timeout_resolve(wait).timeout_connect(wait).timeout_send_request(wait);
         self.agent.run(config.timeout_recv_response(wait).timeout_per_read(wait).build())
     }

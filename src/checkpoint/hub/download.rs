@@ -40,11 +40,7 @@ impl<'a> Download<'a> {
 
     fn describe(&mut self, name: &str) -> Outcome<Option<(String, RemoteFile)>> {
         let url = self.client.url(self.id, self.commit.as_deref().unwrap_or(self.revision), name);
-        let (commit, file) = match with_retries(|| self.client.describe(&url))? {
-            Description::Present { commit, file } => (commit, Some(file)),
-            Description::Absent { commit: Some(commit) } => (commit, None),
-            Description::Absent { commit: None } => return Ok(None),
-        };
+        let Some(Description { commit, file }) = with_retries(|| self.client.describe(&url))? else { return Ok(None) };
         if *self.commit.get_or_insert_with(|| commit.clone()) != commit {
             return Err(Failure::download(format!("{name} came from another commit than was asked for"), 0));
         }

@@ -6,29 +6,23 @@ use std::path::Path;
 
 use same_file::Handle;
 
-/// The lock is released on drop, or by the system when the process dies, so it is never stale.
-pub struct Lock {
-    _file: Handle,
-}
-
-impl Lock {
-    /// Waits until no other process holds the lock. Returns `None` on a file system that has no locks.
-    pub fn acquire(path: &Path, subject: &str) -> io::Result<Option<Self>> {
-        loop {
-            let file = open(path)?;
-            match file.try_lock() {
-                Ok(()) => {}
-                Err(TryLockError::WouldBlock) => {
-                    tracing::info!("waiting for another process that is downloading {subject}");
-                    file.lock()?;
-                }
-                Err(TryLockError::Error(_)) => return Ok(None),
+/// Waits until no other process holds the lock. Returns `None` on a file system that has no locks.
+/// The lock is released with the handle, or by the system when the process dies, so it is never stale.
+pub fn acquire(path: &Path, subject: &str) -> io::Result<Option<Handle>> {
+    loop {
+        let file = open(path)?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                tracing::info!("waiting for another process that is downloading {subject}");
+                file.lock()?;
             }
-            // Some versions of Python's filelock delete the file on release, and a lock on that excludes nobody.
-            let held = Handle::from_file(file)?;
-            if Handle::from_path(path).is_ok_and(|current| current == held) {
-                return Ok(Some(Self { _file: held }));
-            }
+            Err(TryLockError::Error(_)) => return Ok(None),
+        }
+        // Some versions of Python's filelock delete the file on release, and a lock on that excludes nobody.
+        let held = Handle::from_file(file)?;
+        if Handle::from_path(path).is_ok_and(|current| current == held) {
+            return Ok(Some(held));
         }
     }
 }

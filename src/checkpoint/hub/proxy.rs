@@ -8,21 +8,12 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use ureq::Proxy;
 use ureq::http::Uri;
 
-pub struct Proxies(Matcher);
-
-impl Proxies {
-    /// Reads proxy settings from the environment, and on macOS and Windows from the system too.
-    pub fn from_system() -> Self {
-        Self(Matcher::from_system())
-    }
-
-    pub fn for_url(&self, url: &Uri) -> Result<Option<Proxy>, ureq::Error> {
-        let Some(chosen) = self.0.intercept(url) else { return Ok(None) };
-        let address = Proxy::new(&chosen.uri().to_string())?;
-        let Some((user, password)) = credentials(&chosen) else { return Ok(Some(address)) };
-        let builder = Proxy::builder(address.protocol()).host(address.host()).port(address.port());
-        builder.username(&user).password(&password).build().map(Some)
-    }
+pub fn for_url(proxies: &Matcher, url: &Uri) -> Result<Option<Proxy>, ureq::Error> {
+    let Some(chosen) = proxies.intercept(url) else { return Ok(None) };
+    let address = Proxy::new(&chosen.uri().to_string())?;
+    let Some((user, password)) = credentials(&chosen) else { return Ok(Some(address)) };
+    let builder = Proxy::builder(address.protocol()).host(address.host()).port(address.port());
+    builder.username(&user).password(&password).build().map(Some)
 }
 
 fn credentials(proxy: &Intercept) -> Option<(String, String)> {
