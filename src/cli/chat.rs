@@ -65,14 +65,8 @@ impl Conversation<'_> {
             _ => self.forget_oldest(),
         }
         let earlier = self.turns.iter().flat_map(|(said, reply)| [("user", &**said), ("assistant", reply)]);
-        let messages = self
-            .command
-            .system
-            .as_deref()
-            .map(|text| ("system", text))
-            .into_iter()
-            .chain(earlier)
-            .chain([("user", line)]);
+        let system = self.command.system.as_deref().map(|text| ("system", text));
+        let messages = system.into_iter().chain(earlier).chain([("user", line)]);
         let mut reply = reply::start(host, self.request(messages)).await?;
         // Record the turn first, so that an interrupted reply stays in the history as far as it was shown.
         let turn = self.turns.len();

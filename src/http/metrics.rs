@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -20,26 +20,21 @@ use crate::platform;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct RequestLabels {
-    route: String,
-    status: u16,
-}
-
-type ByRoute<M> = Family<[(&'static str, String); 1], M, fn() -> M>;
+type Labels<const COUNT: usize> = [(&'static str, String); COUNT];
 
 pub struct Metrics {
     /// The write lock is taken only once, when the model is ready.
     registry: RwLock<Registry>,
-    requests: Family<RequestLabels, Counter>,
-    durations: ByRoute<Histogram>,
+    requests: Family<Labels<2>, Counter>,
+    durations: Family<Labels<1>, Histogram>,
     pub connections: Gauge,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let (requests, connections) = (Family::default(), Gauge::default());
-        let durations = ByRoute::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 10)));
+        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 10));
+        let durations = Family::new_with_constructor(histogram);
         let mut registry = Registry::default();
         registry.register("gpt2_requests", "Requests that have ended", requests.clone());
         registry.register(
@@ -61,7 +56,7 @@ impl Metrics {
 
     /// `route` is a route's pattern, never a request's path.
     pub fn count_request(&self, route: &str, status: u16, time: Duration) {
-        self.requests.get_or_create(&RequestLabels { route: route.to_owned(), status }).inc();
+        self.requests.get_or_create(&[("route", route.to_owned()), ("status", status.to_string())]).inc();
         self.durations.get_or_create(&[("route", route.to_owned())]).observe(time.as_secs_f64());
     }
 

@@ -31,10 +31,8 @@ fn tightest(chosen: Option<usize>, cgroup: Option<usize>, machine: Option<usize>
             Limit::Chosen(cgroup)
         }
         (Some(chosen), _) => Limit::Chosen(chosen),
-        (None, cgroup) => match (cgroup, machine) {
-            (Some(cgroup), machine) if machine.is_none_or(|machine| cgroup <= machine) => Limit::Cgroup(cgroup),
-            (_, machine) => machine.map_or(Limit::None, Limit::Machine),
-        },
+        (None, Some(cgroup)) if machine.is_none_or(|machine| cgroup <= machine) => Limit::Cgroup(cgroup),
+        (None, _) => machine.map_or(Limit::None, Limit::Machine),
     }
 }
 

@@ -139,7 +139,7 @@ impl ServedModel {
         };
         let reader = self.submit(request, ticket)?;
         let grammar_error = grammar.map(|grammar| grammar.drive(reader.share()));
-        Ok(Reply::new(reader, memory, progress, Arc::clone(&self.tokenizer), prompts, style, grammar_error))
+        Ok(Reply::new(reader, memory, progress, prompts, style, grammar_error))
     }
 
     fn style(&self, generation: &Generation) -> Style {
@@ -151,6 +151,7 @@ impl ServedModel {
         let ends_freely = !generation.ignore_eos && generation.constraint.is_none();
         let spelled_end = (self.tokenizer.spelled_end && ends_freely).then_some(END_OF_TEXT);
         Style {
+            tokenizer: Arc::clone(&self.tokenizer),
             choices: generation.choices,
             stops: own_stops.chain(turn_stops.iter().copied()).chain(spelled_end).map(str::to_owned).collect(),
             trim: !turn_stops.is_empty(),

@@ -14,6 +14,7 @@ pub(super) struct PromptInfo {
 }
 
 pub(super) struct Style {
+    pub tokenizer: Arc<Tokenizer>,
     pub choices: usize,
     pub stops: Arc<[String]>,
     pub trim: bool,
@@ -101,7 +102,6 @@ pub struct Reply {
     reader: MailboxReader,
     pub memory: Arc<Reservation>,
     progress: Arc<RequestProgress>,
-    tokenizer: Arc<Tokenizer>,
     prompts: Vec<PromptInfo>,
     style: Style,
     grammar_error: Option<Arc<OnceLock<ServiceError>>>,
@@ -115,7 +115,6 @@ impl Reply {
         reader: MailboxReader,
         memory: Arc<Reservation>,
         progress: Arc<RequestProgress>,
-        tokenizer: Arc<Tokenizer>,
         prompts: Vec<PromptInfo>,
         style: Style,
         grammar_error: Option<Arc<OnceLock<ServiceError>>>,
@@ -129,7 +128,7 @@ impl Reply {
         };
         let count = reader.outputs.len();
         let choices = (0..count).map(choice).collect();
-        Self { reader, memory, progress, tokenizer, prompts, style, grammar_error, choices, open: (0..count).collect() }
+        Self { reader, memory, progress, prompts, style, grammar_error, choices, open: (0..count).collect() }
     }
 
     /// Resolves when the request has left the queue.
@@ -143,15 +142,10 @@ impl Reply {
 
     /// The usage so far. A prompt counts once, however many choices it has.
     pub fn usage(&self) -> Usage {
+        let first_choices = self.reader.outputs.iter().step_by(self.style.choices);
         Usage {
             prompt_tokens: self.prompts.iter().map(|prompt| prompt.ids.len()).sum(),
-            cached_tokens: self
-                .reader
-                .outputs
-                .iter()
-                .step_by(self.style.choices)
-                .map(SequenceOutput::cached_tokens)
-                .sum(),
+            cached_tokens: first_choices.map(SequenceOutput::cached_tokens).sum(),
             completion_tokens: self.choices.iter().map(|choice| choice.generated).sum(),
         }
     }
@@ -192,19 +186,19 @@ impl Reply {
 
     /// Returns the choice's next non-empty delta, if one is ready.
     fn poll(&mut self, index: usize) -> Result<Option<Delta>> {
-        let Self { reader, tokenizer, style, .. } = self;
+        let Self { reader, style, .. } = self;
         let (output, prompt, choice) =
             (&reader.outputs[index], &self.prompts[index / style.choices], &mut self.choices[index]);
         let prompt_records = output.prompt_records();
         let (finish, records) = (output.finish(), output.len());
         let mut delta = Delta { index, ..Delta::default() };
         if records >= prompt_records && std::mem::take(&mut choice.prompt_pending) {
-            choice.take_prompt(prompt, output, style, tokenizer, &mut delta);
+            choice.take_prompt(prompt, output, style, &mut delta);
         }
         let is_blank = |delta: &Delta| delta.text.is_empty() && delta.tokens.is_empty() && delta.finish.is_none();
         while is_blank(&delta) && prompt_records + choice.generated < records {
             let record = output.record(prompt_records + choice.generated);
-            choice.take_token(record, reader, style, tokenizer, &mut delta);
+            choice.take_token(record, reader, style, &mut delta);
             self.progress.completion_tokens.add(1);
         }
         if is_blank(&delta) {
@@ -224,39 +218,26 @@ impl Reply {
 }
 
 impl Choice {
-    fn take_prompt(
-        &mut self,
-        prompt: &PromptInfo,
-        output: &SequenceOutput,
-        style: &Style,
-        tokenizer: &Tokenizer,
-        delta: &mut Delta,
-    ) {
+    fn take_prompt(&mut self, prompt: &PromptInfo, output: &SequenceOutput, style: &Style, delta: &mut Delta) {
+        let vocabulary = &style.tokenizer.vocabulary;
         if !style.echo {
             if style.top_logprobs.is_some() && !prompt.implicit {
-                self.hidden_characters = tokenizer.vocabulary.decode(&prompt.ids).chars().count();
+                self.hidden_characters = vocabulary.decode(&prompt.ids).chars().count();
             }
             return;
         }
         for (position, &id) in prompt.ids.iter().enumerate() {
             let offset = self
                 .decoder
-                .push(if prompt.implicit { &[] } else { tokenizer.vocabulary.bytes_at(position, id) }, &mut delta.text);
+                .push(if prompt.implicit { &[] } else { vocabulary.bytes_at(position, id) }, &mut delta.text);
             if style.top_logprobs.is_some() {
                 delta.add_token(id, offset, position.checked_sub(1).map(|index| output.record(index)));
             }
         }
     }
 
-    fn take_token(
-        &mut self,
-        record: TokenRecord,
-        reader: &MailboxReader,
-        style: &Style,
-        tokenizer: &Tokenizer,
-        delta: &mut Delta,
-    ) {
-        let (id, operation) = (record.token(), &reader.operation);
+    fn take_token(&mut self, record: TokenRecord, reader: &MailboxReader, style: &Style, delta: &mut Delta) {
+        let (id, operation, tokenizer) = (record.token(), &reader.operation, &style.tokenizer);
         let silent = tokenizer.end_tokens.contains(&id)
             || operation.stops_at(id)
             || (style.skip_special_tokens && tokenizer.vocabulary.is_special(id));

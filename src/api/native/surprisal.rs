@@ -136,13 +136,6 @@ pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Re
     let data = Lazy::new(
         scores.texts(vocabulary).enumerate().map(|(index, score)| TextSurprisal::new(index, score, vocabulary)),
     );
-    Json::write(
-        &SurprisalList {
-            object: "list",
-            model: &model.identity.name,
-            data,
-            usage: InputUsage::new(scores.prompt_tokens),
-        },
-        &memory,
-    )
+    let usage = InputUsage::new(scores.prompt_tokens);
+    Json::write(&SurprisalList { object: "list", model: &model.identity.name, data, usage }, &memory)
 }

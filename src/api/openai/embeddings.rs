@@ -91,13 +91,6 @@ pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Re
         Embedding { object: "embedding", index, embedding }
     };
     let data = Lazy::new(embeddings.vectors().enumerate().map(encode));
-    Json::write(
-        &EmbeddingList {
-            object: "list",
-            model: &model.identity.name,
-            data,
-            usage: InputUsage::new(embeddings.prompt_tokens),
-        },
-        &memory,
-    )
+    let usage = InputUsage::new(embeddings.prompt_tokens);
+    Json::write(&EmbeddingList { object: "list", model: &model.identity.name, data, usage }, &memory)
 }

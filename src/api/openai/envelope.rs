@@ -186,10 +186,8 @@ impl<D: Dialect> Envelope<D> {
     }
 
     fn chunk_of<C: Serialize>(&self, choice: C, usage: service::Usage) -> Body<'_, [C; 1]> {
-        Body {
-            header: self.header(D::CHUNK_OBJECT, self.presentation.continuous_usage.then_some(usage)),
-            choices: [choice],
-        }
+        let usage = self.presentation.continuous_usage.then_some(usage);
+        Body { header: self.header(D::CHUNK_OBJECT, usage), choices: [choice] }
     }
 
     fn header(&self, object: &'static str, usage: Option<service::Usage>) -> Header<'_> {

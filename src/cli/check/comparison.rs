@@ -1,5 +1,6 @@
 //! Measures a precision against candle's GPT-2 and candle-transformers' sampler, one model in memory at a time.
 
+use std::iter::zip;
 use std::time::Instant;
 
 use candle_core::{D, Device, Tensor};
@@ -82,11 +83,7 @@ impl Comparison {
             agreement: pairs().filter(|(ours, theirs)| ours.0 == theirs.0).count() as f64 / scores.len() as f64,
             mean_error: errors().sum::<f64>() / scores.len() as f64,
             worst_error: errors().fold(0.0, f64::max),
-            same_greedy_tokens: text
-                .iter()
-                .zip(&self.reference_text)
-                .take_while(|(ours, theirs)| ours == theirs)
-                .count(),
+            same_greedy_tokens: zip(&text, &self.reference_text).take_while(|(ours, theirs)| ours == theirs).count(),
             greedy_tokens: text.len(),
             least_memory_bytes: runner.inputs.smallest_plan().total_bytes(),
             scored_per_second,
