@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use proptest::test_runner::{Config, RngSeed};
 
+use crate::backend::{Backend, BackendError, Batch, Sink};
 use crate::checkpoint::{Checkpoint, CheckpointError, Freshness};
 use crate::text::Tokenizer;
 
@@ -47,4 +48,14 @@ pub fn tokenizer(name: &str) -> Tokenizer {
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() }
+}
+
+/// A backend that calls a hook before each step of another.
+pub struct Hooked<F>(pub Box<dyn Backend>, pub F);
+
+impl<F: FnMut(&Batch) -> Result<(), BackendError> + Send> Backend for Hooked<F> {
+    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
+        self.1(batch)?;
+        self.0.step(batch, sink)
+    }
 }

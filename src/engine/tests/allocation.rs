@@ -2,8 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
+use super::scheduling::config;
 use super::*;
 use crate::backend::{BackendChoice, Precision, load_draft};
+use crate::checkpoint::Architecture;
 use crate::sampling::Sampling;
 use crate::testing;
 use crate::testing::heap::{self, ALLOCATIONS};
@@ -26,62 +28,32 @@ fn requests(round: u32) -> Vec<(Operation, Vec<Task>)> {
         seed: round.into(),
     };
     let looping = Sampling { logit_bias: vec![(5, 100.0)], temperature: 0.0, ..Sampling::default() };
-    let sliding = looping.clone();
+    let sliding = DecodeParams { sampling: looping, slide: true, ..DecodeParams::default() };
     let logprobs = Some(LogprobParams { top: 20, set: Some([1.0; 384].into()) });
+    let scoring = DecodeParams { logprobs, ..DecodeParams::default() };
+    let streaming = DecodeParams { sampling: everything, incremental: true, ..scoring.clone() };
     vec![
-        (
-            Operation::Decode(DecodeParams {
-                sampling: everything,
-                logprobs: logprobs.clone(),
-                incremental: true,
-                ..DecodeParams::default()
-            }),
-            vec![task(&prompt, 20); 3],
-        ),
-        (
-            Operation::Decode(DecodeParams { logprobs, ..DecodeParams::default() }),
-            vec![Task { score_from: 1, ..task(&prompt, 0) }],
-        ),
+        (Operation::Decode(streaming), vec![task(&prompt, 20); 3]),
+        (Operation::Decode(scoring), vec![Task { score_from: 1, ..task(&prompt, 0) }]),
         (Operation::Embed(Pooling::Mean), vec![task(&prompt[9..], 0)]),
         (Operation::Decode(DecodeParams { constrained: true, ..DecodeParams::default() }), vec![task(&prompt[..9], 1)]),
-        (
-            Operation::Decode(DecodeParams { sampling: looping, slide: true, ..DecodeParams::default() }),
-            vec![task(&prompt, 120)],
-        ),
+        (Operation::Decode(sliding.clone()), vec![task(&prompt, 120)]),
         // These fill the pool, so that sliding sequences have someone to yield to.
-        (
-            Operation::Decode(DecodeParams { sampling: sliding.clone(), slide: true, ..DecodeParams::default() }),
-            vec![task(&prompt, 90); 2],
-        ),
-        (
-            Operation::Decode(DecodeParams { sampling: sliding, slide: true, ..DecodeParams::default() }),
-            vec![task(&prompt, 90); 2],
-        ),
+        (Operation::Decode(sliding.clone()), vec![task(&prompt, 90); 2]),
+        (Operation::Decode(sliding), vec![task(&prompt, 90); 2]),
     ]
 }
 
 fn count_allocations_in_steps(precision: Precision) -> usize {
     let mut checkpoint = testing::checkpoint("plain");
-    let model = checkpoint.architecture;
-    let config = EngineConfig {
-        context: model.context,
-        width: model.width,
-        vocab: model.vocab,
-        tokens: model.vocab,
-        kv_blocks: 40,
-        max_batch: 4,
-        max_queue: 8,
-        prefix_cache: true,
-        speculation: true,
-        samples_on_device: false,
-        sampler_sets: 2,
-    };
+    let Architecture { context, width, vocab, .. } = checkpoint.architecture;
+    let config = EngineConfig { context, width, vocab, tokens: vocab, max_queue: 8, sampler_sets: 2, ..config(40, 4) };
     let capacity = capacity(config.max_batch, 3);
     let backend =
         BackendChoice::Native(precision).load(&mut checkpoint, capacity, config.kv_blocks, &[1, 2, 3]).unwrap();
     let draft =
         load_draft(backend.thread_pool().unwrap(), &mut checkpoint, DraftModel::capacity(3), &[1, 2, 3]).unwrap();
-    let mut bench = Bench::new(config, backend, Some(DraftModel::new(draft, model.context, 0.1)));
+    let mut bench = Bench::new(config, backend, Some(DraftModel::new(draft, context, 0.1)));
     let (mut count, mut drafted) = (0, 0);
     // Enough rounds for the prefix cache to turn over many times.
     for round in 0..30 {

@@ -7,15 +7,7 @@ use super::toy::{self, Toy};
 use super::*;
 use crate::backend::{Batch, RowOutput, Sink};
 use crate::sampling::Sampling;
-
-struct Slow(Toy);
-
-impl Backend for Slow {
-    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
-        std::thread::sleep(Duration::from_millis(2));
-        self.0.step(batch, sink)
-    }
-}
+use crate::testing::Hooked;
 
 /// It gives the same logits whatever the text.
 struct Constant([f32; toy::VOCAB]);
@@ -28,12 +20,13 @@ impl Backend for Constant {
 }
 
 fn bench(draft: impl Backend + 'static, draft_context: usize) -> Bench {
-    let served = Slow(Toy::new(3 * CONTEXT_BLOCKS, step_rows(4)));
-    Bench::new(
-        config(3 * CONTEXT_BLOCKS, 4),
-        Box::new(served),
-        Some(DraftModel::new(Box::new(draft), draft_context, 0.02)),
-    )
+    let dawdle = |_: &Batch| {
+        std::thread::sleep(Duration::from_millis(2));
+        Ok(())
+    };
+    let served = Hooked(Box::new(Toy::new(3 * CONTEXT_BLOCKS, step_rows(4))), dawdle);
+    let draft = DraftModel::new(Box::new(draft), draft_context, 0.02);
+    Bench::new(config(3 * CONTEXT_BLOCKS, 4), Box::new(served), Some(draft))
 }
 
 fn toy_draft(context: usize) -> Toy {

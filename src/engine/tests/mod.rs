@@ -23,15 +23,8 @@ impl Bench {
 
     /// `None` when the queue is full.
     fn request(&self, operation: Operation, tasks: Vec<Task>) -> Option<(WaitingRequest, MailboxReader)> {
-        let slot = self.queue.join()?;
-        Some(WaitingRequest::new(
-            Request { operation, tasks },
-            &self.config,
-            &self.worker.scheduler.stats,
-            slot,
-            std::thread::current(),
-            Box::new(()),
-        ))
+        let (request, stats) = (Request { operation, tasks }, &self.worker.scheduler.stats);
+        Some(WaitingRequest::new(request, &self.config, stats, self.queue.join()?, thread::current(), Box::new(())))
     }
 
     fn submit(&mut self, params: DecodeParams, tasks: Vec<Task>) -> Option<MailboxReader> {

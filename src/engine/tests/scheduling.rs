@@ -30,10 +30,6 @@ fn bench(config: EngineConfig) -> Bench {
     Bench::new(config, Box::new(Toy::new(config.kv_blocks, step_rows(config.max_batch))), None)
 }
 
-fn distinct(first: u32, length: usize) -> Vec<u32> {
-    vec![first; length]
-}
-
 /// The only token that a constrained sequence's mask allows. It changes at each position, so a stale mask shows.
 fn forced_token(choice: usize, generated: usize) -> u32 {
     ((choice + 5 * generated) % 9) as u32
@@ -82,7 +78,7 @@ fn random_request(generator: &mut ChaCha8Rng) -> (DecodeParams, Vec<Task>) {
         } else {
             generator.random_range(1..60)
         };
-        let mut prompt = distinct(generator.random_range(0..3), length);
+        let mut prompt = vec![generator.random_range(0..3); length];
         prompt[generator.random_range(0..length)] = generator.random_range(0..9);
         let max_tokens = generator.random_range(0..60);
         let max_tokens = if params.slide { 3 * max_tokens } else { max_tokens.min(CONTEXT - length) };
@@ -179,8 +175,8 @@ fn a_client_that_leaves_frees_its_place_within_a_step() {
 fn a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt() {
     let mut bench = bench(EngineConfig { speculation: false, ..config(3 * CONTEXT_BLOCKS, 4) });
     let stream = bench.submit(DecodeParams::default(), vec![task(&[1], 50)]).unwrap();
-    let long = bench.submit(DecodeParams::default(), vec![task(&distinct(2, 300), 1)]).unwrap();
-    let short = bench.submit(DecodeParams::default(), vec![task(&distinct(3, 20), 1)]).unwrap();
+    let long = bench.submit(DecodeParams::default(), vec![task(&[2; 300], 1)]).unwrap();
+    let short = bench.submit(DecodeParams::default(), vec![task(&[3; 20], 1)]).unwrap();
     for step in 1..=3 {
         bench.step();
         assert_eq!([&stream, &long, &short].map(|reader| reader.outputs[0].len()), [step, 0, 1]);
@@ -211,7 +207,7 @@ fn a_short_request_starts_at_once_beside_a_large_batch() {
 fn a_request_that_needs_the_whole_pool_is_overtaken_only_so_often() {
     let mut bench = bench(config(CONTEXT_BLOCKS, 4));
     let mut small = vec![bench.submit(DecodeParams::default(), vec![task(&[1], 9)]).unwrap()];
-    let large = bench.submit(DecodeParams::default(), vec![task(&distinct(2, CONTEXT - 1), 1)]).unwrap();
+    let large = bench.submit(DecodeParams::default(), vec![task(&[2; CONTEXT - 1], 1)]).unwrap();
     for _ in 0..200 {
         small.extend(bench.submit(DecodeParams::default(), vec![task(&[1], 9)]));
         bench.step();
@@ -224,7 +220,7 @@ fn a_request_that_needs_the_whole_pool_is_overtaken_only_so_often() {
 
 #[test]
 fn choices_and_later_turns_reuse_full_blocks_unless_they_are_scored() {
-    let (mut bench, prompt) = (bench(config(2 * CONTEXT_BLOCKS, 4)), distinct(5, 70));
+    let (mut bench, prompt) = (bench(config(2 * CONTEXT_BLOCKS, 4)), [5; 70]);
     let mut cached = |tasks: Vec<Task>| {
         let reader = bench.submit(DecodeParams::default(), tasks).unwrap();
         bench.drain();
@@ -259,7 +255,7 @@ fn broken_logits_fail_their_own_sequence_alone() {
 fn a_failed_sequence_leaves_nothing_in_the_prefix_cache() {
     let mut bench = bench(config(2 * CONTEXT_BLOCKS, 4));
     // It takes three steps, so blocks are published before the failure is known.
-    let sound = distinct(5, 300);
+    let sound = [5; 300];
     let mut run = |prompt: &[u32]| {
         let reader = bench.submit(DecodeParams::default(), vec![task(prompt, 1)]).unwrap();
         bench.drain();
@@ -280,7 +276,7 @@ fn a_sliding_sequence_lets_others_run_at_its_next_slide() {
         let sliding = bench.submit(params.clone(), vec![long.clone()]).unwrap();
         for _ in 0..3 {
             bench.step();
-            let short = bench.submit(DecodeParams::default(), vec![task(&distinct(2, 40), 1)]).unwrap();
+            let short = bench.submit(DecodeParams::default(), vec![task(&[2; 40], 1)]).unwrap();
             assert!(!short.has_started());
             (0..=CONTEXT).find(|_| bench.step() && short.has_started()).expect("it waited past a slide");
         }

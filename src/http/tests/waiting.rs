@@ -1,28 +1,20 @@
 //! Checks which requests wait, and for how long, when part of the server is stalled.
 
-use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, Barrier, mpsc};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::{LONG, client, start};
-use crate::backend::{Backend, BackendError, Batch, Sink};
-
-/// A backend whose steps wait until the channel's sender is dropped.
-struct Held(Box<dyn Backend>, Receiver<()>);
-
-impl Backend for Held {
-    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
-        let _ = self.1.recv();
-        self.0.step(batch, sink)
-    }
-}
+use crate::backend::Batch;
+use crate::testing::Hooked;
 
 #[test]
 fn a_request_that_does_not_start_in_time_gets_503_and_one_that_did_goes_on() {
+    // Each step waits until `hold` is dropped.
     let (hold, held) = mpsc::channel();
-    let (host, address) = start("plain", Duration::from_secs(1), |backend| Box::new(Held(backend, held))).run();
+    let wait = move |_: &Batch| held.recv().or(Ok(()));
+    let (host, address) = start("plain", Duration::from_secs(1), |backend| Box::new(Hooked(backend, wait))).run();
     let post = |path: &str, body: Value| client().post(format!("http://{address}{path}")).send_json(body).unwrap();
     std::thread::scope(|scope| {
         let started = scope.spawn(|| post("/v1/completions", json!({})).status());

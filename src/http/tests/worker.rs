@@ -5,21 +5,15 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{LONG, Parts, client, start};
-use crate::backend::{Backend, BackendError, Batch, Sink};
-
-/// A backend that works until a batch has three sequences, and then runs the fault.
-struct Faulty(Box<dyn Backend>, fn() -> Result<(), BackendError>);
-
-impl Backend for Faulty {
-    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
-        if batch.rows().len() == 3 { self.1() } else { self.0.step(batch, sink) }
-    }
-}
+use crate::backend::{BackendError, Batch};
+use crate::testing::Hooked;
 
 /// Checks that a streamed and an unstreamed request both get an error, and returns why the server ended.
 fn ends_open_requests(fault: fn() -> Result<(), BackendError>) -> String {
+    // The backend works until a batch has three sequences.
+    let hook = move |batch: &Batch| if batch.rows().len() == 3 { fault() } else { Ok(()) };
     let Parts { host, worker, app, listener, runtime } =
-        start("plain", LONG, |backend| Box::new(Faulty(backend, fault)));
+        start("plain", LONG, |backend| Box::new(Hooked(backend, hook)));
     let url = format!("http://{}/v1/completions", listener.local_addr().unwrap());
     let asked = std::thread::spawn(move || {
         let agent = client();
