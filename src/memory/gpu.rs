@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{DEFAULT_CONTEXTS, LimitTooSmall, Mebibytes, PlanInputs, write_rows};
+use super::{DEFAULT_CONTEXTS, Mebibytes, PlanInputs, write_rows};
 use crate::backend::{BLOCK_TOKENS, GpuFootprint};
 
 #[derive(Debug, Clone, Copy)]
@@ -24,21 +24,21 @@ impl PlanInputs {
     }
 
     /// `None` for a backend that has no GPU.
-    pub(super) fn gpu_plan(&self, limit: Option<usize>) -> Result<Option<GpuPlan>, LimitTooSmall> {
+    pub(super) fn gpu_plan(&self, limit: Option<usize>) -> Result<Option<GpuPlan>, String> {
         let Some(smallest) = self.smallest_gpu_plan() else { return Ok(None) };
         let GpuFootprint { kv_block_bytes, most_kv_blocks, oversized, .. } = smallest.footprint;
         if let Some(buffer) = oversized {
-            return Err(LimitTooSmall(format!(
+            return Err(format!(
                 "this model's buffer `{buffer}` is larger than this adapter's kernels can reach. Use another --device."
-            )));
+            ));
         }
         if most_kv_blocks < smallest.kv_blocks {
-            return Err(LimitTooSmall(format!(
+            return Err(format!(
                 "this adapter's kernels can reach the keys and values of only {} tokens, but one context has {}. Use \
                  another --device.",
                 most_kv_blocks * BLOCK_TOKENS,
-                self.model.context,
-            )));
+                self.model.context
+            ));
         }
         let bytes = limit.unwrap_or(usize::MAX);
         let spare = bytes

@@ -86,10 +86,6 @@ pub struct Plan {
     pub gpu: Option<GpuPlan>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct LimitTooSmall(String);
-
 impl PlanInputs {
     /// The other settings take their defaults.
     pub fn new(model: Architecture, backend: BackendChoice, threads: usize) -> Self {
@@ -141,7 +137,7 @@ impl PlanInputs {
         }
     }
 
-    pub fn plan(&self, limit: Limit, gpu_limit: Option<usize>) -> Result<Plan, LimitTooSmall> {
+    pub fn plan(&self, limit: Limit, gpu_limit: Option<usize>) -> Result<Plan, String> {
         let mut plan = Plan { limit, gpu: self.gpu_plan(gpu_limit)?, ..self.smallest_plan() };
         let (bytes, source) = match limit {
             Limit::None => (usize::MAX, "no limit"),
@@ -173,7 +169,7 @@ impl PlanInputs {
         Ok(plan)
     }
 
-    fn too_small(&self, source: &str, bytes: usize, least_bytes: impl Fn(&Self) -> usize) -> LimitTooSmall {
+    fn too_small(&self, source: &str, bytes: usize, least_bytes: impl Fn(&Self) -> usize) -> String {
         let needed = |inputs: PlanInputs| least_bytes(&inputs).div_ceil(MIB);
         let mut ways = Vec::new();
         for precision in [Precision::F16, Precision::Int8] {
@@ -192,14 +188,14 @@ impl PlanInputs {
             ways.push(format!("no --draft-model ({}MiB)", needed(Self { draft: None, ..*self })));
         }
         ways.push("a smaller model".to_owned());
-        LimitTooSmall(format!(
+        format!(
             "{source} of {} cannot hold this model and one context of {} tokens. The smallest that works is {}MiB. \
              To need less, use {}.",
             Mebibytes(bytes),
             self.model.context,
             needed(*self),
             ways.join(", or "),
-        ))
+        )
     }
 }
 
@@ -299,7 +295,7 @@ mod tests {
     #[test]
     fn a_refusal_names_the_smallest_limit_that_works() {
         let inputs = inputs(Precision::F32, SMALL);
-        let message = inputs.plan(Limit::Chosen(100 * MIB), None).unwrap_err().to_string();
+        let message = inputs.plan(Limit::Chosen(100 * MIB), None).unwrap_err();
         let smallest: usize = message.split("works is ").nth(1).unwrap().split("MiB").next().unwrap().parse().unwrap();
         assert!(inputs.plan(Limit::Chosen(smallest * MIB), None).is_ok());
         assert!(inputs.plan(Limit::Chosen((smallest - 1) * MIB), None).is_err());

@@ -88,14 +88,6 @@ impl Dialect for Completions {
         });
         CompletionChoice { index, text, logprobs, finish_reason: finish.map(FinishName::from) }
     }
-
-    fn chunk_choice(view: View<'_>, delta: Delta) -> impl Serialize {
-        Self::choice(view, delta)
-    }
-
-    fn opening(_: usize) -> Option<impl Serialize> {
-        None::<()>
-    }
 }
 
 #[derive(ToSchema, Deserialize)]

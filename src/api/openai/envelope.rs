@@ -30,9 +30,15 @@ pub trait Dialect: Send + Sync + 'static {
 
     fn request(body: &[u8], context: usize) -> Result<(Generation, Presentation)>;
     fn choice(view: View<'_>, whole: Delta) -> impl Serialize;
-    fn chunk_choice(view: View<'_>, delta: Delta) -> impl Serialize;
+
+    fn chunk_choice(view: View<'_>, delta: Delta) -> impl Serialize {
+        Self::choice(view, delta)
+    }
+
     /// The first chunk of a choice's stream, if the route sends one. Chat's carries the role.
-    fn opening(index: usize) -> Option<impl Serialize>;
+    fn opening(_index: usize) -> Option<impl Serialize> {
+        None::<()>
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -78,6 +78,10 @@ fn parsing_shapes() -> Vec<Shape> {
 fn working_shapes() -> Vec<Shape> {
     let (words, full) = ("the river 12 é, ".repeat(110_000), vec![1; 250]);
     let sliding = |stream: bool| json!({"max_tokens": 6000, "context_overflow": "slide", "ignore_eos": true, "logprobs": 20, "stream": stream});
+    let largest_piece = |name, prompt: String| Shape {
+        overhead_bytes: TOKENIZER_SCRATCH_BYTES,
+        ..shape(name, "/tokenize", 200, json!({"prompt": prompt}))
+    };
     vec![
         prose("a long prompt", COMPLETIONS, 200, json!({"prompt": words, "truncate_prompt_tokens": 9})),
         shape(
@@ -139,14 +143,8 @@ fn working_shapes() -> Vec<Shape> {
             400,
             json!({"input": vec!["a"; 4096], "context": "a", "separator": words}),
         ),
-        Shape {
-            overhead_bytes: TOKENIZER_SCRATCH_BYTES,
-            ..shape("the largest piece", "/tokenize", 200, json!({"prompt": "!'".repeat(9200)}))
-        },
-        Shape {
-            overhead_bytes: TOKENIZER_SCRATCH_BYTES,
-            ..shape("the largest piece of bytes", "/tokenize", 200, json!({"prompt": "\u{7f}".repeat(18_400)}))
-        },
+        largest_piece("the largest piece", "!'".repeat(9200)),
+        largest_piece("the largest piece of bytes", "\u{7f}".repeat(18_400)),
     ]
 }
 
