@@ -26,6 +26,12 @@ pub enum Input {
     Chat(Vec<Message>),
 }
 
+impl Default for Input {
+    fn default() -> Self {
+        Self::Chat(Vec::new())
+    }
+}
+
 impl Input {
     pub fn bytes(&self) -> usize {
         match self {
@@ -38,7 +44,7 @@ impl Input {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Generation {
     pub input: Input,
     pub choices: usize,
@@ -60,21 +66,7 @@ pub struct Generation {
 
 impl Generation {
     pub fn new(input: Input, max_tokens: usize) -> Self {
-        Self {
-            input,
-            choices: 1,
-            max_tokens,
-            sampling: Sampling::default(),
-            ignore_eos: false,
-            stops: Vec::new(),
-            echo: false,
-            top_logprobs: None,
-            truncate_prompt: None,
-            slide: false,
-            skip_special_tokens: false,
-            constraint: None,
-            streamed: false,
-        }
+        Self { input, choices: 1, max_tokens, ..Self::default() }
     }
 
     /// The length that a prompt is truncated to when it must fit. The reply gets at most half the context, because
@@ -147,7 +139,7 @@ impl ServedModel {
         };
         let reader = self.submit(request, ticket)?;
         let grammar_error = grammar.map(|grammar| grammar.drive(reader.share()));
-        Ok(Reply::new(reader, memory, progress, Arc::clone(&self.tokenizer), prompts, style, grammar_error))
+        Ok(Reply::new(reader, memory, progress, prompts, style, grammar_error))
     }
 
     fn style(&self, generation: &Generation) -> Style {
@@ -159,6 +151,7 @@ impl ServedModel {
         let ends_freely = !generation.ignore_eos && generation.constraint.is_none();
         let spelled_end = (self.tokenizer.spelled_end && ends_freely).then_some(END_OF_TEXT);
         Style {
+            tokenizer: Arc::clone(&self.tokenizer),
             choices: generation.choices,
             stops: own_stops.chain(turn_stops.iter().copied()).chain(spelled_end).map(str::to_owned).collect(),
             trim: !turn_stops.is_empty(),
@@ -171,7 +164,7 @@ impl ServedModel {
 
     /// Takes the input out of `generation` and tokenises it.
     async fn take_prompts(&self, generation: &mut Generation, memory: &Arc<Reservation>) -> Result<Vec<PromptInfo>> {
-        let input = std::mem::replace(&mut generation.input, Input::Chat(Vec::new()));
+        let input = std::mem::take(&mut generation.input);
         let finish = |field: &'static str, tail: &Tail| -> Result<PromptInfo> {
             let (implicit, kept) = (tail.count == 0, tail.count.min(generation.truncate_prompt.unwrap_or(usize::MAX)));
             self.check_length(field, kept, generation.max_tokens > 0 && !generation.slide)?;

@@ -30,9 +30,15 @@ pub trait Dialect: Send + Sync + 'static {
 
     fn request(body: &[u8], context: usize) -> Result<(Generation, Presentation)>;
     fn choice(view: View<'_>, whole: Delta) -> impl Serialize;
-    fn chunk_choice(view: View<'_>, delta: Delta) -> impl Serialize;
+
+    fn chunk_choice(view: View<'_>, delta: Delta) -> impl Serialize {
+        Self::choice(view, delta)
+    }
+
     /// The first chunk of a choice's stream, if the route sends one. Chat's carries the role.
-    fn opening(index: usize) -> Option<impl Serialize>;
+    fn opening(_index: usize) -> Option<impl Serialize> {
+        None::<()>
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -186,10 +192,8 @@ impl<D: Dialect> Envelope<D> {
     }
 
     fn chunk_of<C: Serialize>(&self, choice: C, usage: service::Usage) -> Body<'_, [C; 1]> {
-        Body {
-            header: self.header(D::CHUNK_OBJECT, self.presentation.continuous_usage.then_some(usage)),
-            choices: [choice],
-        }
+        let usage = self.presentation.continuous_usage.then_some(usage);
+        Body { header: self.header(D::CHUNK_OBJECT, usage), choices: [choice] }
     }
 
     fn header(&self, object: &'static str, usage: Option<service::Usage>) -> Header<'_> {
