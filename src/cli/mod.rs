@@ -86,7 +86,7 @@ enum Command {
     /// Write a model as a Hugging Face safetensors folder
     Export(models::Export),
     /// Download a model ahead of time, and print where it is
-    Pull(models::Subject),
+    Pull(models::Pull),
     /// List what --device can name, with the best GPU first
     Devices,
     /// Exit with 0 if the server at this address is ready
@@ -137,7 +137,7 @@ pub fn run() -> ExitCode {
         Command::Check(check) => check.run(),
         Command::Inspect(subject) => models::inspect(subject),
         Command::Export(export) => export.run(),
-        Command::Pull(subject) => models::pull(subject),
+        Command::Pull(pull) => pull.run(),
         Command::Devices => devices::run(),
         Command::Health(health) => health.run(),
         Command::Completions { shell } => write_completions(shell),

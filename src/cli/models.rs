@@ -91,9 +91,25 @@ impl Export {
     }
 }
 
-pub fn pull(subject: Subject) -> Result<(), Error> {
-    let checkpoint = subject.open(Freshness::Latest)?;
-    // What is missing or damaged should show now, while there is a network.
-    Tokenizer::load(&checkpoint)?;
-    Ok(writeln!(std::io::stdout(), "{}", checkpoint.file.display())?)
+#[derive(clap::Args)]
+pub struct Pull {
+    /// A draft model to download too
+    #[arg(long, env = "GPT2_DRAFT_MODEL", value_name = "MODEL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    draft_model: Option<String>,
+
+    #[command(flatten)]
+    subject: Subject,
+}
+
+impl Pull {
+    pub fn run(self) -> Result<(), Error> {
+        let draft = self.draft_model.map(|draft| Subject { named: Some(draft), source: self.subject.source.clone() });
+        for subject in [self.subject].into_iter().chain(draft) {
+            let checkpoint = subject.open(Freshness::Latest)?;
+            // What is missing or damaged should show now, while there is a network.
+            Tokenizer::load(&checkpoint)?;
+            writeln!(std::io::stdout(), "{}", checkpoint.file.display())?;
+        }
+        Ok(())
+    }
 }

@@ -99,16 +99,18 @@ pub struct Reservation {
     parsed: AtomicUsize,
     /// The part of `held` that is set aside for the reply and not yet used.
     prepaid: AtomicUsize,
+    /// What the request needs of the budget beside `held`, in a reservation that it shares with others.
+    shared: AtomicUsize,
 }
 
 impl Reservation {
     pub fn new(budget: &Arc<Budget>) -> Self {
-        let [held, body, parsed, prepaid] = Default::default();
-        Self { budget: Arc::clone(budget), held, body, parsed, prepaid }
+        let [held, body, parsed, prepaid, shared] = Default::default();
+        Self { budget: Arc::clone(budget), held, body, parsed, prepaid, shared }
     }
 
     pub fn grow(&self, bytes: usize) -> Result<()> {
-        let needed = self.held.load(Relaxed).saturating_add(bytes);
+        let needed = (self.held.load(Relaxed) + self.shared.load(Relaxed)).saturating_add(bytes);
         let spared = if needed > SMALL_REQUEST_BYTES && bytes > 0 { self.budget.total / SPARED_SHARE } else { 0 };
         if needed > self.budget.total - spared {
             return Err(BudgetError::TooLarge { needed, allowed: self.budget.total - spared });
@@ -116,6 +118,11 @@ impl Reservation {
         self.budget.take(bytes, spared)?;
         self.held.fetch_add(bytes, Relaxed);
         Ok(())
+    }
+
+    /// Counts shared memory toward this request's size, so that a request that could never fit is told so.
+    pub fn count_shared(&self, bytes: usize) {
+        self.shared.store(bytes, Relaxed);
     }
 
     fn shrink(&self, bytes: usize) {

@@ -12,7 +12,8 @@ use super::protocol::{Call, CallHeader, READY, ReplyHeader};
 use crate::memory::{SANDBOX_FREE_BYTES, SANDBOX_STACK_BYTES};
 use crate::platform;
 
-const MAX_REFUSAL_CHARACTERS: usize = 300;
+/// How much is kept of each end of an error message.
+const REFUSAL_END_BYTES: usize = 200;
 
 /// Runs until the server closes the pipe. `heap` must be the process's allocator.
 pub fn run(heap: &'static Cap<System>) -> io::Result<()> {
@@ -101,7 +102,14 @@ fn reply(result: Result<impl AsRef<[u8]>, impl ToString>) -> io::Result<()> {
     match result {
         Ok(answer) => send(ReplyHeader::ANSWER, answer.as_ref()),
         Err(error) => {
-            let problem: String = error.to_string().chars().take(MAX_REFUSAL_CHARACTERS).collect();
+            // A long message quotes the input, and gives its reason before or after that.
+            let mut problem = error.to_string();
+            if let Some(end) = problem.len().checked_sub(REFUSAL_END_BYTES).filter(|&end| end > REFUSAL_END_BYTES) {
+                problem.replace_range(
+                    problem.floor_char_boundary(REFUSAL_END_BYTES)..problem.ceil_char_boundary(end),
+                    "...",
+                );
+            }
             send(ReplyHeader::REFUSAL, problem.trim_end().as_bytes())
         }
     }

@@ -45,6 +45,8 @@ struct Parser {
     /// `None` for a compiled grammar that no sequence has taken.
     sequence: Option<usize>,
     consumed: usize,
+    /// The fraction of the allowance that was in use after its first call.
+    usage_when_new: Option<f64>,
     matcher: Matcher,
 }
 
@@ -94,25 +96,29 @@ impl Grammars {
         let matcher = match (find(sequence), find(None)) {
             (Some(own), _) => return Ok(self.parsers.remove(own)),
             (None, Some(compiled)) if sharing == Sharing::Copied => self.parsers[compiled].matcher.clone(),
-            (None, Some(compiled)) => self.parsers.remove(compiled).matcher,
+            (None, Some(compiled)) => return Ok(self.parsers.remove(compiled)),
             (None, None) => {
                 self.parsers.retain(|_| sharing != Sharing::Alone);
                 Matcher::new(self.factory.create_parser(parse(source)?))
             }
         };
-        Ok(Parser { grammar, sequence, consumed: 0, matcher })
+        Ok(Parser { grammar, sequence, consumed: 0, usage_when_new: None, matcher })
     }
 
     /// Evicts parsers to make room for the next call. `usage` returns the fraction of the allowance in use.
     pub fn evict(&mut self, usage: impl Fn() -> f64) {
-        let latest = self.parsers.pop();
+        let Some(mut latest) = self.parsers.pop() else { return };
         while !self.parsers.is_empty() && usage() > EVICT_OTHERS_AT {
             // Sequences take turns, so the one that ran most recently is the last to be needed again.
             let unstarted = self.parsers.iter().rposition(|parser| parser.sequence.is_none());
             self.parsers.remove(unstarted.unwrap_or(self.parsers.len() - 1));
         }
         // A long reply fills the lexer's cache with states that are no longer needed. A replay recreates few of them.
-        self.parsers.extend(latest.filter(|_| usage() <= EVICT_ALL_AT));
+        // That gains nothing for a parser that was this large from the start, so it may use half of what it left.
+        let usage_when_new = *latest.usage_when_new.get_or_insert_with(&usage);
+        if usage() <= EVICT_ALL_AT.max(usage_when_new.midpoint(1.0)) {
+            self.parsers.push(latest);
+        }
     }
 
     /// Drops one sequence's parser, or all of a grammar's. Returns whether the cache is now empty.

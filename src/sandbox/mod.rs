@@ -15,7 +15,7 @@ mod tests;
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
@@ -60,10 +60,14 @@ pub struct GrammarMemory {
 }
 
 impl GrammarMemory {
+    pub fn bytes(budget: &Budget) -> usize {
+        (budget.total() / 2).min(MAX_GRAMMAR_ALLOWANCE) + MESSAGE_BYTES
+    }
+
     pub fn reserve(budget: &Arc<Budget>) -> std::result::Result<Self, BudgetError> {
-        let (allowance, reservation) = ((budget.total() / 2).min(MAX_GRAMMAR_ALLOWANCE), Reservation::new(budget));
-        reservation.grow(allowance + MESSAGE_BYTES)?;
-        Ok(Self { allowance, _reservation: reservation })
+        let (bytes, reservation) = (Self::bytes(budget), Reservation::new(budget));
+        reservation.grow(bytes)?;
+        Ok(Self { allowance: bytes - MESSAGE_BYTES, _reservation: reservation })
     }
 }
 
@@ -72,6 +76,8 @@ pub struct Mask {
     pub words: Vec<u32>,
     /// Whether the call failed beside the other grammars, and was rerun in a fresh child.
     pub needed_restart: bool,
+    /// How long the call kept others from the sandbox.
+    pub time: Duration,
 }
 
 /// A handle to the child process. Dropping a call's future cancels that call.
@@ -84,9 +90,13 @@ pub struct Sandbox {
 impl Sandbox {
     pub async fn mask(&self, call: MaskCall<'_>, memory: &Arc<GrammarMemory>, encoder: &Arc<Encoder>) -> Result<Mask> {
         let process = self.take_turn().await;
-        let purpose = Purpose::Mask(Arc::clone(memory), Arc::clone(encoder));
+        let (began, purpose) = (Instant::now(), Purpose::Mask(Arc::clone(memory), Arc::clone(encoder)));
         let answer = run(process, PendingCall::new(&Call::Mask(call), memory.allowance, purpose)?).await?;
-        Ok(Mask { words: bytemuck::pod_collect_to_vec(&answer.bytes), needed_restart: answer.needed_restart })
+        Ok(Mask {
+            words: bytemuck::pod_collect_to_vec(&answer.bytes),
+            needed_restart: answer.needed_restart,
+            time: began.elapsed(),
+        })
     }
 
     /// Frees one sequence's parser, or all of a grammar's. This cannot fail, because a child that dies frees them too.

@@ -127,6 +127,9 @@ impl ServedModel {
     pub async fn generate(&self, ticket: Ticket, mut generation: Generation) -> Result<Reply> {
         generation.validate(self)?;
         ticket.memory.set_parsed(generation.bytes())?;
+        if generation.constraint.is_some() {
+            ticket.memory.count_shared(self.grammars.shared_bytes());
+        }
         let (memory, progress) = (Arc::clone(&ticket.memory), Arc::clone(&ticket.progress));
         let (style, constraint) = (self.style(&generation), generation.constraint.take());
         let prompts = self.take_prompts(&mut generation, &memory).await?;

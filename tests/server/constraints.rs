@@ -87,3 +87,27 @@ fn a_bad_or_huge_grammar_is_refused_by_name() {
     );
     assert_eq!(server.choice(json!({"guided_regex": "ok"}))["text"], "ok");
 }
+
+#[test]
+fn a_refusal_gives_its_reason_in_plain_words() {
+    let server = Server::tiny("plain", &[]);
+    for (body, reason) in [
+        (json!({"guided_regex": r"[^\s\S]"}), "no text that this model can write"),
+        (json!({"guided_json": {"$ref": "#"}}), "no text that this model can write"),
+        (json!({"guided_json": {"type": "array", "items": {"const": "ok"}, "minItems": 20_000}}), "too complex"),
+        (json!({"guided_regex": format!("{}(", "a".repeat(3000))}), "unclosed group"),
+    ] {
+        let error = server.refusal(COMPLETIONS, body, 400);
+        assert!(text(&error["message"]).contains(reason) && !text(&error["message"]).contains("verbose"), "{error}");
+    }
+}
+
+#[test]
+fn a_request_that_cannot_fit_beside_its_own_grammar_is_too_large() {
+    let least = least_limit(Server::tiny_command("plain", &[]));
+    let server = Server::tiny("plain", &["--memory-limit", &format!("{least}MiB")]);
+    let body = json!({"n": 24, "max_tokens": 240, "logprobs": 20, "logit_bias": {"70": 100}, "stop_token_ids": [70]});
+    server.post(COMPLETIONS, body.clone());
+    let error = server.refusal(COMPLETIONS, merged(body, json!({"guided_choice": ["yes"]})), 413);
+    assert_eq!(error["code"], "request_too_large");
+}

@@ -78,3 +78,15 @@ fn distilgpt2_drafts_for_gpt2_within_the_least_limit() {
     #[cfg(target_os = "linux")]
     assert!(server.peak_resident_bytes() < limit << 20);
 }
+
+#[test]
+fn pull_fetches_the_draft_model_too() {
+    let paths = success(binary().arg("pull").arg(fixture("plain")).env("GPT2_DRAFT_MODEL", fixture("odd")));
+    assert!(
+        paths
+            .lines()
+            .map(std::path::Path::new)
+            .eq(&["plain", "odd"].map(|name| fixture(name).join("model.safetensors"))),
+        "{paths}"
+    );
+}

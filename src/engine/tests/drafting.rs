@@ -19,14 +19,21 @@ impl Backend for Constant {
     }
 }
 
-fn bench(draft: impl Backend + 'static, draft_context: usize) -> Bench {
+/// Also returns the count of the draft model's steps.
+fn bench(draft: impl Backend + 'static, draft_context: usize) -> (Bench, Arc<Counter>) {
     let dawdle = |_: &Batch| {
         std::thread::sleep(Duration::from_millis(2));
         Ok(())
     };
     let served = Hooked(Box::new(Toy::new(3 * CONTEXT_BLOCKS, step_rows(4))), dawdle);
-    let draft = DraftModel::new(Box::new(draft), draft_context, 0.02);
-    Bench::new(config(3 * CONTEXT_BLOCKS, 4), Box::new(served), Some(draft))
+    let draft_steps = Arc::<Counter>::default();
+    let counter = Arc::clone(&draft_steps);
+    let count = move |_: &Batch| {
+        counter.add(1);
+        Ok(())
+    };
+    let draft = DraftModel::new(Box::new(Hooked(Box::new(draft), count)), draft_context, 0.02);
+    (Bench::new(config(3 * CONTEXT_BLOCKS, 4), Box::new(served), Some(draft)), draft_steps)
 }
 
 fn toy_draft(context: usize) -> Toy {
@@ -44,17 +51,21 @@ fn run(bench: &mut Bench, params: &DecodeParams, tasks: &[Task]) -> usize {
 #[test]
 fn a_good_draft_saves_more_steps_than_ngrams() {
     let ngrams_only = Bench::new(config(CONTEXT_BLOCKS, 1), Box::new(Toy::new(CONTEXT_BLOCKS, step_rows(1))), None);
-    let [without, with] = [ngrams_only, bench(toy_draft(CONTEXT), CONTEXT)]
+    let [without, with] = [ngrams_only, bench(toy_draft(CONTEXT), CONTEXT).0]
         .map(|mut bench| run(&mut bench, &DecodeParams::default(), &[task(&[1], 300)]));
     assert!(with < without, "{with} steps against {without}");
 }
 
 #[test]
 fn the_draft_model_does_not_run_beside_a_second_sequence() {
-    // This toy panics if it is given any row.
-    let mut bench = bench(Toy::new(0, 0), CONTEXT);
-    let _reader = bench.submit(DecodeParams::default(), vec![task(&[1], 300); 2]);
-    assert!((0..90).all(|_| bench.step()));
+    let (mut bench, draft_steps) = bench(toy_draft(CONTEXT), CONTEXT);
+    let _first = bench.submit(DecodeParams::default(), vec![task(&[1], 300)]);
+    while draft_steps.get() == 0 {
+        assert!(bench.step(), "it never ran for a lone sequence");
+    }
+    let (_second, alone) = (bench.submit(DecodeParams::default(), vec![task(&[2], 300)]), draft_steps.get());
+    assert!((0..60).all(|_| bench.step()));
+    assert_eq!(draft_steps.get(), alone);
 }
 
 #[test]
@@ -64,10 +75,10 @@ fn no_draft_model_changes_the_output() {
     let benches = [
         bench(toy_draft(CONTEXT), CONTEXT),
         bench(toy_draft(20), 20),
-        bench(Constant(poison), 1),
+        bench(Constant(poison), 2),
         bench(Constant(broken), CONTEXT),
     ];
-    for (index, mut bench) in benches.into_iter().enumerate() {
+    for (index, (mut bench, draft_steps)) in benches.into_iter().enumerate() {
         let sampling = Sampling { stop_tokens: vec![9], ..Sampling::default() };
         run(&mut bench, &DecodeParams { slide: true, ..DecodeParams::default() }, &[task(&[1; 200], 400)]);
         for length in [1, 90, 3, CONTEXT - 4] {
@@ -75,5 +86,6 @@ fn no_draft_model_changes_the_output() {
             run(&mut bench, &DecodeParams { sampling: sampling.clone(), ..DecodeParams::default() }, &[task]);
         }
         assert_eq!(bench.worker.scheduler.blocks.free(), 3 * CONTEXT_BLOCKS, "draft {index}");
+        assert!(draft_steps.get() > 0, "draft {index} never ran");
     }
 }

@@ -5,6 +5,7 @@ mod constraint;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 
@@ -16,19 +17,26 @@ use crate::memory::{Budget, Reservation};
 use crate::sandbox::{GrammarMemory, MaskCall, Sandbox, SandboxError, Sharing};
 use crate::text::Encoder;
 
+/// An ordinary mask takes about a millisecond.
+const SLOW_CALL: Duration = Duration::from_millis(50);
+
 /// The state that all of a model's grammars share.
 pub(super) struct Grammars {
     budget: Arc<Budget>,
     next_id: AtomicU64,
     memory: Mutex<Weak<GrammarMemory>>,
-    /// Only one new grammar waits for the sandbox at a time, so a burst of them cannot stall decoding sequences.
-    compiling: tokio::sync::Mutex<()>,
+    /// New and slow grammars wait for the sandbox one at a time, so that many of them cannot stall the quick ones.
+    slow_lane: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Grammars {
     pub fn new(budget: Arc<Budget>) -> Self {
-        let (next_id, memory, compiling) = Default::default();
-        Self { budget, next_id, memory, compiling }
+        let (next_id, memory, slow_lane) = Default::default();
+        Self { budget, next_id, memory, slow_lane }
+    }
+
+    pub fn shared_bytes(&self) -> usize {
+        GrammarMemory::bytes(&self.budget)
     }
 
     fn memory(&self) -> Result<Arc<GrammarMemory>> {
@@ -44,6 +52,8 @@ pub(super) struct Grammar {
     id: u64,
     constraint: Constraint,
     sharing: Sharing,
+    is_slow: bool,
+    slow_lane: Arc<tokio::sync::Mutex<()>>,
     first_mask: Vec<u32>,
     memory: Arc<GrammarMemory>,
     sandbox: Arc<Sandbox>,
@@ -64,11 +74,12 @@ impl ServedModel {
         memory.grow(
             self.tokenizer.vocabulary.len() / 4 + longest * size_of::<u32>() + tasks.len() * size_of::<OpenSequence>(),
         )?;
-        let _turn = self.grammars.compiling.lock().await;
         let mut grammar = Grammar {
             id: self.grammars.next_id.fetch_add(1, Relaxed),
             constraint,
             sharing: if tasks.len() > 1 { Sharing::Copied } else { Sharing::Moved },
+            is_slow: true,
+            slow_lane: Arc::clone(&self.grammars.slow_lane),
             first_mask: Vec::new(),
             memory: self.grammars.memory()?,
             sandbox: Arc::clone(&self.sandbox),
@@ -145,22 +156,32 @@ impl Grammar {
     async fn mask(&mut self, sequence: Option<usize>, tokens: Vec<u32>) -> Result<Vec<u32>> {
         let call =
             MaskCall { grammar: self.id, source: self.constraint.source(), sequence, tokens, sharing: self.sharing };
+        let turn = if self.is_slow { Some(self.slow_lane.lock().await) } else { None };
         let mask = self.sandbox.mask(call, &self.memory, &self.encoder).await;
         let mask = mask.map_err(|error| ServiceError::of_sandbox(error, self.constraint.field(), explain))?;
         if mask.needed_restart {
             self.sharing = Sharing::Alone;
         }
+        self.is_slow = mask.time > SLOW_CALL;
+        if self.is_slow && turn.is_some() {
+            // Quick calls have the sandbox to themselves meanwhile, which gives them a fifth of its time.
+            tokio::time::sleep(mask.time / 4).await;
+        }
         Ok(mask.words)
     }
 }
 
+/// Two of llguidance's messages are in the terms of its parser, so they are replaced.
 fn explain(error: SandboxError) -> String {
-    match error {
-        SandboxError::Refused(problem) => problem,
-        limit => {
-            format!("this constraint is too complex: {limit}; use fewer or smaller repeats, choices or properties")
+    let limit = match error {
+        SandboxError::Refused(problem) if problem.starts_with("NoExtensionBias") => {
+            return "no text that this model can write satisfies this constraint".to_owned();
         }
-    }
+        SandboxError::Refused(problem) if problem.contains("Too many items") => "it has too many states".to_owned(),
+        SandboxError::Refused(problem) => return problem.trim_end_matches("<non-verbose/>").trim_end().to_owned(),
+        limit => limit.to_string(),
+    };
+    format!("this constraint is too complex: {limit}; use fewer or smaller repeats, choices or properties")
 }
 
 impl Drop for Grammar {
