@@ -1,6 +1,7 @@
 """What --draft-model gains for one stream of ordinary prose, and what it costs where it cannot gain.
 
-Two servers take turns, one with the draft model and one without. Every reply must be the same from both.
+Three servers take turns: one that drafts nothing, one with the default n-gram drafts, and one with the draft model
+too. Every reply must be the same from all three.
 It needs only the standard library.
 """
 
@@ -15,6 +16,9 @@ from server import ROOT, Server
 # name: (streams, words in each prompt, the request's settings)
 CASES: dict[str, tuple[int, int, dict[str, Any]]] = {
     "greedy": (1, 24, {"max_tokens": 128, "temperature": 0}),
+    # Greedy GPT-2 soon repeats itself, which n-grams predict for nothing. These two cases have less of that.
+    "greedy, 32 tokens": (1, 24, {"max_tokens": 32, "temperature": 0}),
+    "greedy, no 3-gram repeated": (1, 24, {"max_tokens": 128, "temperature": 0, "no_repeat_ngram_size": 3}),
     "temperature 0.7, top-k 40": (1, 24, {"max_tokens": 128, "temperature": 0.7, "top_k": 40}),
     "temperature 1": (1, 24, {"max_tokens": 64}),
     "temperature 3": (1, 24, {"max_tokens": 64, "temperature": 3}),
@@ -43,22 +47,28 @@ def main() -> None:
     options = parser.parse_args()
     paragraphs = [line.split() for line in options.text.read_text(encoding="utf-8").splitlines() if len(line) > 200]
     flags = ["--model", options.model, "--precision", "int8", "--no-prefix-cache"]
-    print("| | without, tokens/s | with | ratio |\n|---|--:|--:|--:|")
-    with Server(*flags) as plain, Server(*flags, "--draft-model", options.draft_model) as drafted:
+    print("| | no drafts, tokens/s | n-grams | draft model | over no drafts | over n-grams |\n|---|" + "--:|" * 5)
+    with (
+        Server(*flags, "--no-draft") as plain,
+        Server(*flags) as ngrams,
+        Server(*flags, "--draft-model", options.draft_model) as drafted,
+    ):
+        servers = [plain, ngrams, drafted]
         for name in options.cases:
             streams, words, settings = CASES[name]
-            seconds = {plain: 0.0, drafted: 0.0}
+            seconds = dict.fromkeys(servers, 0.0)
             for turn in range(options.rounds):
                 starts = [(turn * streams + stream) % len(paragraphs) for stream in range(streams)]
                 texts = [[word for lines in paragraphs[start:] + paragraphs for word in lines] for start in starts]
                 prompts, replies = [" ".join(text[:words]) for text in texts], []
-                for server in (plain, drafted) if turn % 2 else (drafted, plain):
+                for server in servers if turn % 2 else reversed(servers):
                     took, reply = timed(server, prompts, {**settings, "seed": turn})
                     seconds[server] += took
                     replies.append(reply)
-                assert replies[0] == replies[1], "the draft model changed a reply"
-            without, with_draft = (options.rounds * streams * settings["max_tokens"] / s for s in seconds.values())
-            print(f"| {name} | {without:.1f} | {with_draft:.1f} | {with_draft / without:.2f} |", flush=True)
+                assert replies[0] == replies[1] == replies[2], "drafts changed a reply"
+            speeds = [options.rounds * streams * settings["max_tokens"] / total for total in seconds.values()]
+            cells = [*(f"{speed:.1f}" for speed in speeds), *(f"{speeds[2] / speed:.2f}" for speed in speeds[:2])]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -53,6 +53,21 @@ pub fn release_freed_memory() {
     }
 }
 
+/// Asks for the use of AMX's registers, which Linux grants to each process that asks. Says whether it may use them.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+pub fn request_amx() -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        const ARCH_REQ_XCOMP_PERM: libc::c_ulong = 0x1023;
+        const XFEATURE_XTILEDATA: libc::c_ulong = 18;
+        // SAFETY: this request takes plain integers.
+        unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0 }
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
 /// The number of usable CPUs. The standard library honours the affinity mask and cgroup v1 and v2 quotas.
 pub fn cpu_quota() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)

@@ -14,7 +14,7 @@ use super::math;
 use super::matrix::{Matrix, STRIP, padded};
 use super::pool::Divided;
 use super::simd::{Isa, Kernel, Lanes, Simd, TILE_ROWS, TileKernel};
-use super::slab::{CACHE_LINE_BYTES, FloatSlab, Group, PANELS, Panels, Prefetcher, Slab};
+use super::slab::{CACHE_LINE_BYTES, FloatSlab, Group, Groups, PANELS, Panels, Prefetcher, Slab};
 use crate::checkpoint::Activation;
 
 /// How far ahead one tile prefetches: more than a run of any precision, which a narrow tile reads in several passes.
@@ -105,15 +105,18 @@ fn for_each_band<B: Slab>(
         let Workspace { sums, widened } = unsafe { &mut workspaces.part(thread..thread + 1)[0] };
         let (sums, tiling) = (&mut sums[..rows.len()], Tiling::new(rows.len()));
         sums.fill([0.0; STRIP]);
-        let runs = slabs[strip * strip_slabs..][..strip_slabs].chunks(B::RUN);
-        for (run, groups) in runs.zip(inputs.groups.chunks(B::RUN * all_rows)) {
-            let inputs = Groups { values: &groups[rows.start..], stride: all_rows };
-            let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES * tiling.tiles.min(2));
-            let slab_bytes = if prefetches { size_of::<B>() } else { 0 };
-            if tiling.tiles >= MANY_TILES {
-                tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, ahead, slab_bytes);
-            } else {
-                tiling.accumulate(isa, run, inputs, sums, ahead, slab_bytes);
+        let slabs = &slabs[strip * strip_slabs..][..strip_slabs];
+        let groups = |slab: usize| Groups { values: &inputs.groups[slab * all_rows + rows.start..], stride: all_rows };
+        if !B::accumulate_on_matrix_unit(isa, slabs, groups(0), sums) {
+            for (index, run) in slabs.chunks(B::RUN).enumerate() {
+                let inputs = groups(index * B::RUN);
+                let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES * tiling.tiles.min(2));
+                let slab_bytes = if prefetches { size_of::<B>() } else { 0 };
+                if tiling.tiles >= MANY_TILES {
+                    tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, ahead, slab_bytes);
+                } else {
+                    tiling.accumulate(isa, run, inputs, sums, ahead, slab_bytes);
+                }
             }
         }
         epilogue(Band { strip, terms: &inputs.terms[rows.clone()], rows, sums, bias: &bias[strip] });
@@ -154,13 +157,6 @@ impl Tiling {
             }
         }
     }
-}
-
-/// The inputs that meet a run's slab `b` in row `r` are `values[b * stride + r]`.
-#[derive(Clone, Copy)]
-struct Groups<'a, T> {
-    values: &'a [T],
-    stride: usize,
 }
 
 /// Tiles of one height by one run of slabs.

@@ -7,6 +7,8 @@
 //! inlined into [`Simd::run`] is compiled with the instruction set turned on.
 
 #[cfg(target_arch = "x86_64")]
+pub mod amx;
+#[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
@@ -27,7 +29,7 @@ pub const QUAD_BIAS: u8 = 128;
 /// Holding a value of an implementing type proves that the CPU has its instructions.
 pub trait Simd: Copy {
     type Floats: bytemuck::Pod;
-    type Ints: Copy;
+    type Ints: bytemuck::Pod;
     /// Two small integers in each lane, in whatever form `dot_pairs` needs.
     type Pairs: Copy;
     /// Four small integers in each lane, in whatever form `dot_quads` needs.
@@ -155,6 +157,9 @@ fn run_shaped<S: Simd, K: TileKernel>(simd: S, rows: usize, kernel: K) {
 /// An instruction set that this CPU has.
 #[derive(Debug, Clone, Copy)]
 pub enum Isa {
+    /// AVX-512, with AMX for the kernels that have a use for it.
+    #[cfg(target_arch = "x86_64")]
+    Amx(amx::Amx),
     #[cfg(target_arch = "x86_64")]
     Avx512(avx512::Avx512),
     #[cfg(target_arch = "x86_64")]
@@ -172,7 +177,7 @@ macro_rules! with_simd {
     ($isa:expr, $simd:ident => $body:expr) => {
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512($simd) => $body,
+            Isa::Amx(amx::Amx($simd)) | Isa::Avx512($simd) => $body,
             #[cfg(target_arch = "x86_64")]
             Isa::AvxVnni($simd) => $body,
             #[cfg(target_arch = "x86_64")]
@@ -190,6 +195,8 @@ impl Isa {
     /// Fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
         [
+            #[cfg(target_arch = "x86_64")]
+            amx::Amx::detect().map(Self::Amx),
             #[cfg(target_arch = "x86_64")]
             avx512::Avx512::detect().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
@@ -211,6 +218,10 @@ impl Isa {
     }
 
     pub fn name(self) -> &'static str {
+        #[cfg(target_arch = "x86_64")]
+        if let Self::Amx(_) = self {
+            return "AVX-512 with AMX";
+        }
         with_simd!(self, simd => simd.name())
     }
 

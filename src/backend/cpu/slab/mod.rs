@@ -29,6 +29,13 @@ pub type Panels<T> = [T; PANELS];
 /// Values that are all zero are scaled as if they reached this, so that the scale has an inverse.
 const SMALLEST_RANGE: f32 = 1e-30;
 
+/// The inputs that meet slab `b` in row `r` are `values[b * stride + r]`.
+#[derive(Clone, Copy)]
+pub struct Groups<'a, T> {
+    pub values: &'a [T],
+    pub stride: usize,
+}
+
 /// Fetches memory at a steady pace while a tile computes.
 #[derive(Clone, Copy)]
 pub struct Prefetcher {
@@ -82,6 +89,11 @@ pub trait Slab: Pod + Send + Sync {
     }
 
     fn encode<S: Simd>(simd: S, x: &Group<f32>, inverse_scale: f32, out: &mut Self::Input);
+
+    /// Adds a whole strip's products to `sums` on the CPU's matrix unit, and says so, if that is the faster way.
+    fn accumulate_on_matrix_unit(_: Isa, _strip: &[Self], _: Groups<Self::Input>, _sums: &mut [Group<f32>]) -> bool {
+        false
+    }
 
     /// Adds the products for `P` panels to their sums.
     fn accumulate<S: Simd, const R: usize, const P: usize>(

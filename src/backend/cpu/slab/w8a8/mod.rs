@@ -4,6 +4,10 @@
 //! it evenly over all 64, and `x . w = Hx . Hw / 64`, so rotating both sides changes nothing until they are rounded.
 //! QuaRot (Ashkboos et al., 2024) does the same over whole rows.
 
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod amx;
+
 use std::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
@@ -89,6 +93,18 @@ impl Slab for W8a8Slab {
             biased_sum += i32::from(value.cast_unsigned() ^ QUAD_BIAS);
         }
         out.correction = -i32::from(QUAD_BIAS) * (biased_sum - i32::from(QUAD_BIAS) * GROUP as i32);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn accumulate_on_matrix_unit(
+        isa: Isa,
+        slabs: &[Self],
+        inputs: super::Groups<ByteGroup>,
+        sums: &mut [Group<f32>],
+    ) -> bool {
+        let (Isa::Amx(amx), amx::FEWEST_ROWS..) = (isa, sums.len()) else { return false };
+        amx.0.run(amx::AmxStrip { amx, slabs, inputs, sums });
+        true
     }
 
     #[inline(always)]
