@@ -8,8 +8,8 @@ use crate::backend::cpu::simd::amx::{AMX_ROWS, Amx, AmxRegisters, AmxSums};
 use crate::backend::cpu::simd::{Kernel, Simd};
 use crate::backend::cpu::slab::{Group, Groups, PANELS, Prefetcher, Slab};
 
-/// A product takes nearly as long for one row as for 16, so with fewer rows than this the vector kernel is faster.
-pub const FEWEST_ROWS: usize = 7;
+/// With fewer rows than this, memory sets the pace, and the vector kernel keeps up with it better.
+pub const FEWEST_ROWS: usize = 16;
 
 /// One strip of weights by a band of rows.
 pub struct AmxStrip<'a> {
