@@ -40,8 +40,8 @@ impl Kernel for AmxStrip<'_> {
                     let x = &groups[index * inputs.stride + tile * height - repeated..][..height];
                     registers.multiply(x, &slab.quads, &mut exact);
                     let mut scales = [simd.splat(0.0); PANELS];
-                    for panel in 0..PANELS {
-                        scales[panel] = simd.load_bf16(&slab.scales[panel]);
+                    for (scales, stored) in scales.iter_mut().zip(&slab.scales) {
+                        *scales = simd.load_bf16(stored);
                     }
                     for ((sums, exact), x) in sums.iter_mut().zip(&exact.0[repeated..]).zip(&x[repeated..]) {
                         prefetcher.advance(simd, size_of_val(sums));
