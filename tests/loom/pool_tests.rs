@@ -24,7 +24,7 @@ impl Plain {
 /// Each job's tasks must run once, after what the caller wrote and before what it reads.
 fn run_jobs(threads: usize, jobs: &[usize]) {
     let mut pool = Pool::new(threads).unwrap();
-    let scratch = Plain::zeros(pool.threads());
+    let scratch = Plain::zeros(threads);
     for (number, &tasks) in (1..).zip(jobs) {
         let (outputs, mut runs) = (Plain::zeros(tasks), vec![0; tasks]);
         let divided = Divided::new(&mut runs);
