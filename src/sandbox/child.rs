@@ -98,20 +98,23 @@ fn serve(heap: &'static Cap<System>) -> io::Result<()> {
     }
 }
 
+/// A long message quotes the input. Its reason is at one end, or on the line that the regex parser marks.
+fn shorten(mut message: String) -> String {
+    if message.len() > 2 * REFUSAL_END_BYTES
+        && let Some(reason) = message.lines().rev().find_map(|line| line.strip_prefix("error: "))
+    {
+        message = format!("invalid regex: {reason}");
+    }
+    if let Some(end) = message.len().checked_sub(REFUSAL_END_BYTES).filter(|&end| end > REFUSAL_END_BYTES) {
+        message.replace_range(message.floor_char_boundary(REFUSAL_END_BYTES)..message.ceil_char_boundary(end), "...");
+    }
+    message
+}
+
 fn reply(result: Result<impl AsRef<[u8]>, impl ToString>) -> io::Result<()> {
     match result {
         Ok(answer) => send(ReplyHeader::ANSWER, answer.as_ref()),
-        Err(error) => {
-            // A long message quotes the input, and gives its reason before or after that.
-            let mut problem = error.to_string();
-            if let Some(end) = problem.len().checked_sub(REFUSAL_END_BYTES).filter(|&end| end > REFUSAL_END_BYTES) {
-                problem.replace_range(
-                    problem.floor_char_boundary(REFUSAL_END_BYTES)..problem.ceil_char_boundary(end),
-                    "...",
-                );
-            }
-            send(ReplyHeader::REFUSAL, problem.trim_end().as_bytes())
-        }
+        Err(error) => send(ReplyHeader::REFUSAL, shorten(error.to_string()).trim_end().as_bytes()),
     }
 }
 
