@@ -52,14 +52,15 @@ class Server:
         return sum(1024 * int(line[1]) for line in lines if line[0].rstrip(":") in fields)
 
     def resident_with_sandbox(self) -> int:
-        """In bytes. The pages that the two processes share are counted twice."""
+        """In bytes. Pages that both map, such as the program's, count once, as they do in a container."""
         total = self.memory("VmRSS")
         for children in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
             with contextlib.suppress(OSError):
                 for child in (Path("/proc", number) for number in children.read_text().split()):
                     # Until it has become the sandbox, a child shares the server's memory and reports it as its own.
                     if b"sandbox" in (child / "cmdline").read_bytes():
-                        total += int((child / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+                        private = re.findall(r"Private_\w+: +(\d+) kB", (child / "smaps_rollup").read_text())
+                        total += 1024 * sum(map(int, private))
         return total
 
     def cpu_seconds(self) -> float:

@@ -73,6 +73,7 @@ impl Acceptor {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
+                    while silent.pop_front_if(|sender| sender.is_closed()).is_some() {}
                     if silent.len() == MAX_SILENT_CONNECTIONS {
                         silent.retain(|sender| !sender.is_closed());
                         silent.drain(..silent.len().saturating_sub(MAX_SILENT_CONNECTIONS - 1));
