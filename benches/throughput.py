@@ -4,6 +4,7 @@ Engines take turns within each round, so that a noisy machine treats them alike.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import platform
@@ -73,9 +74,11 @@ def measure(names: list[str], model: str, ids: list[int], rounds: int) -> dict[s
                 seconds, found = call("score", ids[first : first + PASSAGE])
                 speeds[name]["score"].append(PASSAGE / seconds)
                 scores[name] += found
+        # OpenVINO's pipeline has a prefix cache, so each prompt opens with a token that no other does.
+        openers = itertools.count(1000)
         for column, (streams, length, count) in GENERATION.items():
-            prompts = [ids[stream : stream + length] for stream in range(streams)]
             for name in names * rounds:
+                prompts = [[next(openers), *ids[stream : stream + length - 1]] for stream in range(streams)]
                 seconds, _ = engines[name]("generate", prompts, count)
                 speeds[name][column].append((length if column == "prompt" else streams * count) / seconds)
     table = {}
