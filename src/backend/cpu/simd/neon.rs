@@ -66,11 +66,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
-    fn load(self, from: &Lanes<f32>) -> Self::Floats {
-        cast(*from)
-    }
-
-    #[inline(always)]
     fn load_f16(self, from: &Lanes<f16>) -> Self::Floats {
         cast::<_, [uint16x4_t; 4]>(*from).map(|bits| unsafe { vcvt_f32_f16(vreinterpret_f16_u16(bits)) })
     }
@@ -78,11 +73,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     #[inline(always)]
     fn load_bf16(self, from: &Lanes<bf16>) -> Self::Floats {
         cast(cast::<_, [uint16x4_t; 4]>(*from).map(|bits| unsafe { vshll_n_u16::<16>(bits) }))
-    }
-
-    #[inline(always)]
-    fn to_array(self, x: Self::Floats) -> Lanes<f32> {
-        cast(x)
     }
 
     #[inline(always)]
