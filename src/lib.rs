@@ -40,6 +40,7 @@ mod text;
 
 mod checkpoint;
 
+mod cache_scope;
 mod platform;
 mod text_file;
 

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
 use super::json::object;
 use super::openai::models;
-use super::{ApiError, Result};
+use super::{ApiError, Result, parse};
+use crate::cache_scope::CacheScope;
 use crate::host::Host;
 use crate::memory::{Reservation, parsing_bytes, quoting_bytes};
 use crate::service::{RequestProgress, ServedModel, Ticket};
@@ -20,16 +24,36 @@ pub async fn admit(
     body: &[u8],
     memory: Reservation,
     progress: Arc<RequestProgress>,
+    key_scope: CacheScope,
 ) -> Result<(Arc<ServedModel>, Ticket)> {
     // Only JSON has its depth checked, because a form may contain any brackets.
     object(body).map_or(Ok(()), check_depth)?;
     memory.set_parsed(parsing_bytes(body.len()) + quoting_bytes(body))?;
     let name = route(host, body)?;
     host.check_share_of_queue(models::find(&host.catalogue(), name.as_deref())?)?;
-    let ticket = host.admit(memory, progress)?;
+    let ticket = host.admit(memory, progress, salted(key_scope, body)?)?;
     let model = models::ready(host, name.as_deref()).await?;
     model.variant.stats.requests.add(1);
     Ok((model, ticket))
+}
+
+/// Narrows a scope by the `cache_salt` of a JSON object, of Hugging Face's `parameters` in it, or of a form.
+fn salted(scope: CacheScope, body: &[u8]) -> Result<CacheScope> {
+    #[derive(Deserialize, Default)]
+    struct Salt {
+        cache_salt: Option<String>,
+    }
+    #[derive(Deserialize)]
+    struct Nested<'a> {
+        #[serde(borrow)]
+        parameters: Option<&'a RawValue>,
+    }
+    let (Salt { cache_salt }, nested) = match object(body) {
+        Some(_) => (parse(body)?, parse::<Nested>(body)?.parameters.and_then(|json| object(json.get().as_bytes()))),
+        None => (serde_urlencoded::from_bytes(body).unwrap_or_default(), None),
+    };
+    let salt = cache_salt.or(nested.map(parse::<Salt>).transpose()?.and_then(|inner| inner.cache_salt));
+    Ok(salt.map_or(scope, |salt| scope.narrowed(salt)))
 }
 
 /// serde_json limits the depth of what it parses, but not of the values that it skips or keeps as text.

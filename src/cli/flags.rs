@@ -249,6 +249,10 @@ pub struct ServeFlags {
     #[arg(long, env = "GPT2_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
     pub cors_origin: Vec<String>,
 
+    /// A name besides localhost that a server on loopback with no key answers to, or *; repeat it, or separate several with commas
+    #[arg(long, env = "GPT2_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    pub allow_host: Vec<String>,
+
     /// How long a client may take to send a request's head, or its body, or may pause in reading a reply
     #[arg(long, env = "GPT2_CLIENT_TIMEOUT", value_name = "SECONDS", default_value = "30", value_parser = seconds(1))]
     pub client_timeout: u64,
@@ -271,6 +275,10 @@ pub struct ServeFlags {
     /// Set by `--private`, which is no setting: neither a variable nor the config file can turn it on.
     #[arg(skip)]
     pub is_private: bool,
+
+    /// Whether a config file sets anything.
+    #[arg(skip)]
+    pub is_configured: bool,
 }
 
 /// The image sets `GPT2_MODEL` to nothing unless it has a model baked in.

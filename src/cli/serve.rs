@@ -11,7 +11,7 @@ use super::flags::{Address, ServeFlags};
 use super::reload::{self, Reloader, Reread};
 use super::{Error, owner};
 use crate::host::{self, Caller, Loader};
-use crate::http::{self, Access, App, Limits};
+use crate::http::{self, Access, App, Limits, Origins};
 use crate::memory::{MAX_SILENT_CONNECTIONS, MAX_WAITING_CONNECTIONS, PlanInputs};
 use crate::platform;
 use crate::settings::HostSettings;
@@ -39,14 +39,16 @@ async fn serve(flags: ServeFlags, settings: HostSettings, reread: Reread, handle
     let (stop, hangups) = (platform::stop_requests()?, platform::reload_requests()?);
     let (access, Address { host, port }) = match flags.is_private {
         true => owner::attach()?,
-        false => (Access::new(reload::keys(&flags)?, &flags.cors_origin)?, flags.address.clone()),
+        false => (Access::new(reload::keys(&flags)?), flags.address.clone()),
     };
     let listener =
         http::listen(&host, port).await.map_err(|error| format!("cannot listen on {host} port {port}: {error}"))?;
     let address = listener.local_addr()?;
+    let is_loopback = address.ip().to_canonical().is_loopback();
+    let origins = Origins::new(&flags.cors_origin, &flags.allow_host, is_loopback.then_some(&host))?;
     let url = format!("http://{address}");
     tracing::info!("listening on {url}");
-    if !address.ip().is_loopback() && !access.needs_key() {
+    if !is_loopback && !access.needs_key() {
         tracing::warn!("anyone who can reach this address can use the server; set --api-key to prevent that");
     }
     let limits = Limits {
@@ -59,7 +61,7 @@ async fn serve(flags: ServeFlags, settings: HostSettings, reread: Reread, handle
         limits.connections + MAX_WAITING_CONNECTIONS + MAX_SILENT_CONNECTIONS + OTHER_OPEN_FILES,
     );
     let (asking, reload_requests) = tokio::sync::mpsc::channel(limits.connections);
-    let app = App::new(limits, access, handlers, asking);
+    let app = App::new(limits, access, origins, handlers, asking);
     let models = async {
         let started = Instant::now();
         let (loader, worker) = spawn_blocking(move || Loader::start(&settings, Caller::Program, None)).await??;

@@ -3,22 +3,23 @@
 use std::collections::HashMap;
 
 use crate::backend::BLOCK_TOKENS;
+use crate::cache_scope::CacheScope;
 
 /// A generous bound on the bookkeeping for one block.
 pub const BYTES_PER_BLOCK: usize = 640;
 
 /// Names everything up to the end of some block. Ids are never reused, so unlike hashes they cannot collide.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct PrefixId(u64);
+pub struct PrefixId(u64, CacheScope);
 
 impl PrefixId {
-    /// The empty prefix of one model and adapter. Its top bit keeps it apart from the ids that the pool counts out.
-    pub fn root(model: u32, lora: u32) -> Self {
-        Self(1 << 63 | u64::from(model) << 32 | u64::from(lora))
+    /// The empty prefix of one model, adapter and scope. Its top bit keeps it apart from the ids that the pool counts.
+    pub fn root(model: u32, lora: u32, scope: CacheScope) -> Self {
+        Self(1 << 63 | u64::from(model) << 32 | u64::from(lora), scope)
     }
 }
 
-/// Some tokens, and whose weights they are for.
+/// Some tokens, and the empty prefix that they follow.
 pub type Text<'a> = (PrefixId, &'a [u32]);
 
 /// A full block's tokens, and what came before them.
@@ -133,11 +134,12 @@ impl BlockPool {
             return id;
         }
         self.last_id += 1;
+        let id = PrefixId(self.last_id, before.1);
         if block < self.usable {
             self.state_mut(block).key = Some(key);
-            self.cached.insert(key, (block, PrefixId(self.last_id)));
+            self.cached.insert(key, (block, id));
         }
-        PrefixId(self.last_id)
+        id
     }
 
     /// Takes blocks out of the prefix cache.

@@ -33,6 +33,7 @@ pub use self::stats::{Counter, Stats, VariantStats};
 use self::waiting::WaitingRequest;
 use self::worker::{Message, Worker};
 use crate::backend::{BLOCK_TOKENS, BackendError, Capacity};
+use crate::cache_scope::CacheScope;
 
 #[derive(Debug, Clone, Copy)]
 pub struct EngineConfig {
@@ -105,12 +106,13 @@ impl Engine {
     pub fn submit(
         &self,
         variant: &Arc<Variant>,
+        scope: CacheScope,
         request: Request,
         slot: QueueSlot,
         keep_alive: impl Send + Sync + 'static,
     ) -> MailboxReader {
         let (request, reader) =
-            WaitingRequest::new(request, variant, &self.stats, slot, self.worker.clone(), Box::new(keep_alive));
+            WaitingRequest::new(request, variant, scope, &self.stats, slot, self.worker.clone(), Box::new(keep_alive));
         self.send(Message::Request(request));
         reader
     }

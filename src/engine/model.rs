@@ -9,6 +9,7 @@ use super::samplers::SamplerSets;
 use super::stats::VariantStats;
 use super::{Counter, DraftModel};
 use crate::backend::{Backend, BackendError, Lora, LoraSlots};
+use crate::cache_scope::CacheScope;
 use crate::platform;
 
 #[derive(Debug, Clone, Copy)]
@@ -66,7 +67,7 @@ pub struct Variant {
 
 impl Variant {
     /// Adapters with the same content are one [`Lora`], so they share cached prefixes, and no others do.
-    pub(super) fn prefix_root(&self) -> PrefixId {
-        PrefixId::root(self.model.id, self.lora.as_ref().map_or(0, |lora| lora.id))
+    pub(super) fn prefix_root(&self, scope: CacheScope) -> PrefixId {
+        PrefixId::root(self.model.id, self.lora.as_ref().map_or(0, |lora| lora.id), scope)
     }
 }

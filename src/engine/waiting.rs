@@ -8,6 +8,7 @@ use super::blocks::BlockPool;
 use super::mailbox::{Mailbox, MailboxReader};
 use super::sequence::Sequence;
 use super::{Counter, QueueSlot, Request, Stats, Task, Variant};
+use crate::cache_scope::CacheScope;
 
 pub struct WaitingRequest {
     mailbox: Arc<Mailbox>,
@@ -23,6 +24,7 @@ impl WaitingRequest {
     pub fn new(
         request: Request,
         variant: &Arc<Variant>,
+        scope: CacheScope,
         stats: &Arc<Stats>,
         slot: QueueSlot,
         worker: Thread,
@@ -30,7 +32,7 @@ impl WaitingRequest {
     ) -> (Self, MailboxReader) {
         let mailbox = Arc::new(Mailbox::new(&request, &variant.model.config, worker, keep_alive));
         let sequence = |(index, task): (usize, &Task)| {
-            Sequence::new(Arc::clone(&mailbox), index, request.results(), task.clone(), Arc::clone(variant))
+            Sequence::new(Arc::clone(&mailbox), index, request.results(), task.clone(), Arc::clone(variant), scope)
         };
         let sequences: VecDeque<Sequence> = request.sequences().map(sequence).collect();
         stats.most_blocks.raise_to(sequences.iter().map(Sequence::blocks).max().unwrap_or(0) as u64);

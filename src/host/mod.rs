@@ -35,6 +35,7 @@ pub use self::startup::Caller;
 #[cfg(test)]
 pub use self::supervision::WorkerThread;
 use crate::backend::GpuGauge;
+use crate::cache_scope::CacheScope;
 use crate::engine::{Counter, Stats};
 use crate::memory::{Budget, BudgetError, Plan, REQUEST_BYTES, Reservation, parsing_bytes};
 use crate::service::{self, RequestProgress, ServedModel, ServiceError, Shared, Ticket};
@@ -140,9 +141,14 @@ impl Host {
     }
 
     /// Gives a queue slot to a request that has been read and routed.
-    pub fn admit(&self, memory: Reservation, progress: Arc<RequestProgress>) -> service::Result<Ticket> {
+    pub fn admit(
+        &self,
+        memory: Reservation,
+        progress: Arc<RequestProgress>,
+        cache_scope: CacheScope,
+    ) -> service::Result<Ticket> {
         let slot = self.shared.engine.queue.join().ok_or(ServiceError::QueueFull)?;
-        Ok(Ticket { slot, memory: Arc::new(memory), progress })
+        Ok(Ticket { slot, memory: Arc::new(memory), progress, cache_scope })
     }
 
     /// As `reserve`, for a request whose `bytes` of text are already in memory.
@@ -154,7 +160,7 @@ impl Host {
     }
 
     pub fn admit_text(&self, bytes: usize) -> service::Result<Ticket> {
-        self.admit(self.reserve_text(bytes)?, Arc::default())
+        self.admit(self.reserve_text(bytes)?, Arc::default(), CacheScope::default())
     }
 }
 

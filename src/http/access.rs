@@ -1,19 +1,17 @@
-//! Access control: API keys and CORS origins.
+//! API keys, and the routes that need one.
 
 use std::path::Path;
-use std::time::Duration;
 
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use axum::http::{HeaderMap, header};
 use parking_lot::RwLock;
 use subtle::{Choice, ConstantTimeEq};
-use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::api::{ApiError, Result};
+use crate::cache_scope::CacheScope;
 use crate::text_file;
 
 const MAX_KEY_BYTES: usize = 256;
 const MAX_KEYS: usize = 1024;
-const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(600);
 
 /// An API key padded with zeros, which no key contains, so that a comparison's timing does not reveal its length.
 type Key = [u64; MAX_KEY_BYTES / 8];
@@ -76,14 +74,14 @@ impl Keys {
 }
 
 /// `noun` names the kind of key in the error.
-fn check_bearer(keys: &[Key], noun: &str, headers: &HeaderMap) -> Result<()> {
+fn check_bearer(keys: &[Key], noun: &str, headers: &HeaderMap) -> Result<Key> {
     let bearer = headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
     let offered = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|(_, text)| text);
     let known = offered
         .and_then(|text| key(text.trim_ascii()))
-        .is_some_and(|offered| keys.iter().fold(Choice::from(0), |found, key| found | key.ct_eq(&offered)).into());
-    if known {
-        return Ok(());
+        .filter(|offered| keys.iter().fold(Choice::from(0), |found, key| found | key.ct_eq(offered)).into());
+    if let Some(key) = known {
+        return Ok(key);
     }
     let problem = if offered.is_some() { format!("this {noun} is not valid") } else { format!("an {noun} is needed") };
     Err(ApiError::new(401, Some("invalid_api_key"), format!("{problem}; send one as `Authorization: Bearer KEY`")))
@@ -92,19 +90,17 @@ fn check_bearer(keys: &[Key], noun: &str, headers: &HeaderMap) -> Result<()> {
 #[derive(Default)]
 pub struct Access {
     keys: RwLock<Keys>,
-    origins: Vec<HeaderValue>,
     is_private: bool,
 }
 
 impl Access {
-    pub fn new(keys: Keys, origins: &[String]) -> std::result::Result<Self, String> {
-        let origins = origins.iter().map(|text| origin(text)).collect::<std::result::Result<_, _>>()?;
-        Ok(Self { keys: RwLock::new(keys), origins, is_private: false })
+    pub fn new(keys: Keys) -> Self {
+        Self { keys: RwLock::new(keys), is_private: false }
     }
 
     /// Access for the holder of one key alone. No route is public, and a reload leaves the key as it is.
     pub fn private(key: String) -> std::result::Result<Self, String> {
-        Ok(Self { is_private: true, ..Self::new(Keys::new(&[key], None, None)?, &[])? })
+        Ok(Self { is_private: true, ..Self::new(Keys::new(&[key], None, None)?) })
     }
 
     pub(super) fn is_private(&self) -> bool {
@@ -130,36 +126,13 @@ impl Access {
         self.keys.read().admin.is_some()
     }
 
-    pub(super) fn check(&self, headers: &HeaderMap) -> Result<()> {
-        let keys = &self.keys.read().api;
-        if keys.is_empty() { Ok(()) } else { check_bearer(keys, "API key", headers) }
+    /// Returns the scope within which the caller's requests share cached work.
+    pub(super) fn check(&self, headers: &HeaderMap) -> Result<CacheScope> {
+        let (keys, everyone) = (&self.keys.read().api, CacheScope::default());
+        if keys.is_empty() { Ok(everyone) } else { Ok(everyone.narrowed(check_bearer(keys, "API key", headers)?)) }
     }
 
     pub(super) fn check_admin(&self, headers: &HeaderMap) -> Result<()> {
-        check_bearer(self.keys.read().admin.as_slice(), "admin key", headers)
+        check_bearer(self.keys.read().admin.as_slice(), "admin key", headers).map(drop)
     }
-
-    pub(super) fn cors(&self, exposed: [HeaderName; 2]) -> Option<CorsLayer> {
-        let any = self.origins.iter().any(|origin| origin == "*");
-        let layer = CorsLayer::new()
-            .allow_origin(if any { AllowOrigin::any() } else { AllowOrigin::list(self.origins.clone()) })
-            .allow_methods([Method::GET, Method::POST])
-            .allow_headers(AllowHeaders::mirror_request())
-            .expose_headers(exposed)
-            .max_age(PREFLIGHT_LIFETIME);
-        (!self.origins.is_empty()).then_some(layer)
-    }
-}
-
-/// Normalises an origin to the form that a browser sends in `Origin`.
-fn origin(typed: &str) -> std::result::Result<HeaderValue, String> {
-    let text = typed.trim().trim_end_matches('/').to_lowercase();
-    let default_port = if text.starts_with("https://") { ":443" } else { ":80" };
-    let text = text.strip_suffix(default_port).unwrap_or(&text);
-    let is_host = |host: &str| {
-        !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte))
-    };
-    let valid = text == "*" || text.split_once("://").is_some_and(|(scheme, host)| !scheme.is_empty() && is_host(host));
-    let value = HeaderValue::from_str(text).ok().filter(|_| valid);
-    value.ok_or_else(|| format!("--cors-origin {typed:?} is not an origin such as https://example.com:8080, or *"))
 }

@@ -13,10 +13,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use hyper::body::{Frame, SizeHint};
 
-use super::App;
 use super::access::is_public;
 use super::lifecycle::OpenRequest;
 use super::response::Outcome;
+use super::{App, playground};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_ID_BYTES: usize = 128;
@@ -41,7 +41,7 @@ impl Drop for Entry {
     fn drop(&mut self) {
         let Self { id, method, status, complete, outcome, .. } = &*self;
         let (route, time) = (self.route.as_ref().map_or("unknown", MatchedPath::as_str), self.began.elapsed());
-        self.app.metrics.count_request(route, *status, time);
+        self.app.metrics.count_request(playground::common_route(route), *status, time);
         macro_rules! log {
             ($level:ident) => {
                 tracing::$level!(
@@ -95,7 +95,8 @@ pub async fn surround(State(app): State<Arc<App>>, mut request: Request, next: N
     entry.status = response.status().as_u16();
     response.headers_mut().extend(HeaderValue::from_str(&entry.id).map(|id| (REQUEST_ID, id)));
     // Close the connection if the client was refused, another client needs the slot, or the server is stopping.
-    let turned_away = matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::UNAUTHORIZED);
+    let turned_away =
+        matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
     if turned_away || app.crowded.load(Relaxed) || app.lifecycle.check_serving().is_err() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }

@@ -16,6 +16,7 @@ use super::App;
 use super::response::{self, Outcome, Responder};
 use crate::api::huggingface::Caller;
 use crate::api::{self, ApiError, Json, MAX_BODY_BYTES, Result};
+use crate::cache_scope::CacheScope;
 use crate::host::Host;
 use crate::memory::{REQUEST_BYTES, Reservation};
 use crate::service::{ServedModel, Ticket};
@@ -28,6 +29,7 @@ pub struct Arrival {
     pub app: Arc<App>,
     pub outcome: Arc<Outcome>,
     pub caller: Caller,
+    pub key_scope: CacheScope,
     pub body: Body,
 }
 
@@ -38,7 +40,8 @@ impl FromRequest<Arc<App>> for Arrival {
         let outcome = request.extensions().get().cloned().unwrap_or_default();
         let agent = request.headers().get(header::USER_AGENT).and_then(|agent| agent.to_str().ok());
         let caller = agent.map(Caller::from_user_agent).unwrap_or_default();
-        Ok(Self { app: Arc::clone(app), outcome, caller, body: request.into_body() })
+        let key_scope = request.extensions().get().copied().unwrap_or_default();
+        Ok(Self { app: Arc::clone(app), outcome, caller, key_scope, body: request.into_body() })
     }
 }
 
@@ -75,11 +78,12 @@ impl Arrival {
         F: Future<Output = Result<Response>> + Send,
     {
         let (host, body, memory) = self.read_body().await?;
-        let (app, outcome) = (Arc::clone(&self.app), Arc::clone(&self.outcome));
+        let (app, outcome, key_scope) = (Arc::clone(&self.app), Arc::clone(&self.outcome), self.key_scope);
         // Dropping the set aborts its task.
         let mut task = JoinSet::new();
         let work = async move {
-            let (model, ticket) = api::admit(&host, route, &body, memory, Arc::clone(&outcome.progress)).await?;
+            let (model, ticket) =
+                api::admit(&host, route, &body, memory, Arc::clone(&outcome.progress), key_scope).await?;
             let responder = Responder { app, outcome, memory: Arc::clone(&ticket.memory) };
             handler(Admitted { model, ticket, body, responder }).await
         };

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
+use axum::body::Bytes;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
@@ -14,8 +15,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::model_metrics::ModelMetrics;
+use super::pages::Snapshots;
 use crate::backend::{BLOCK_TOKENS, GpuUsage};
-use crate::host::Host;
+use crate::host::{Catalogue, Host};
 use crate::memory::{GpuPlan, Plan};
 use crate::platform;
 
@@ -30,6 +33,7 @@ pub struct Metrics {
     durations: Family<Labels<1>, Histogram>,
     reloads: Family<Labels<1>, Counter>,
     pub connections: Gauge,
+    pages: [Snapshots; 2],
 }
 
 impl Default for Metrics {
@@ -47,7 +51,7 @@ impl Default for Metrics {
         registry.register("gpt2_reloads", "Reloads that have ended", reloads.clone());
         registry.register("gpt2_connections", "Open connections", connections.clone());
         registry.register_collector(Box::new(ProcessMetrics));
-        Self { registry: RwLock::new(registry), requests, durations, reloads, connections }
+        Self { registry: RwLock::new(registry), requests, durations, reloads, connections, pages: Default::default() }
     }
 }
 
@@ -67,11 +71,17 @@ impl Metrics {
         self.reloads.get_or_create(&[("result", if succeeded { "ok" } else { "error" }.to_owned())]).inc();
     }
 
-    pub fn encode(&self) -> String {
-        let mut page = String::new();
-        text::encode(&mut page, &self.registry.read().unwrap_or_else(PoisonError::into_inner))
-            .expect("writing to a string cannot fail");
-        page
+    /// The process's own series, and those of each model in `catalogue`.
+    pub fn page(&self, catalogue: Option<&Catalogue>) -> Bytes {
+        // Clients with no key have copies of their own, so they cannot keep a stale page from those that have one.
+        self.pages[usize::from(catalogue.is_some())].take(|| {
+            let (mut page, mut models) = (String::new(), Registry::default());
+            catalogue.inspect(|&catalogue| models.register_collector(Box::new(ModelMetrics(catalogue.clone()))));
+            text::encode_registry(&mut page, &self.registry.read().unwrap_or_else(PoisonError::into_inner))
+                .and_then(|()| text::encode(&mut page, &models))
+                .expect("writing to a string cannot fail");
+            page
+        })
     }
 }
 
@@ -179,6 +189,6 @@ impl Collector for HostMetrics {
             let mut histogram = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
             histogram.encode_histogram::<NoLabelSet>(timings.total_seconds(), count, &buckets, None)?;
         }
-        super::model_metrics::encode(&mut encoder, &self.0.catalogue())
+        Ok(())
     }
 }

@@ -12,6 +12,8 @@ mod activity;
 mod lifecycle;
 mod metrics;
 mod model_metrics;
+mod origins;
+mod pages;
 mod playground;
 mod probe;
 mod response;
@@ -27,6 +29,8 @@ pub use acceptor::listen;
 pub use access::{Access, Keys};
 use lifecycle::{Lifecycle, Phase};
 use metrics::Metrics;
+pub use origins::Origins;
+use pages::Listing;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
@@ -56,17 +60,39 @@ pub struct App {
     handlers: Handle,
     limits: Limits,
     pub access: Access,
+    origins: Origins,
     reloads: mpsc::Sender<ReloadRequest>,
     lifecycle: Lifecycle,
     metrics: Metrics,
+    /// The replies of `/v1/models` and `/info`.
+    model_list: Listing,
+    info: Listing,
     /// Whether a connection is waiting for a slot. While one is, responses turn keep-alive off.
     crowded: AtomicBool,
 }
 
 impl App {
-    pub fn new(limits: Limits, access: Access, handlers: Handle, reloads: mpsc::Sender<ReloadRequest>) -> Arc<Self> {
-        let (host, lifecycle, metrics, crowded) = Default::default();
-        Arc::new(Self { host, handlers, limits, access, reloads, lifecycle, metrics, crowded })
+    pub fn new(
+        limits: Limits,
+        access: Access,
+        origins: Origins,
+        handlers: Handle,
+        reloads: mpsc::Sender<ReloadRequest>,
+    ) -> Arc<Self> {
+        let (host, lifecycle, metrics, model_list, info, crowded) = Default::default();
+        Arc::new(Self {
+            host,
+            handlers,
+            limits,
+            access,
+            origins,
+            reloads,
+            lifecycle,
+            metrics,
+            model_list,
+            info,
+            crowded,
+        })
     }
 
     pub fn set_ready(&self, host: Arc<Host>) {

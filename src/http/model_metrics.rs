@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
@@ -25,8 +26,21 @@ fn label(entry: &Entry) -> [(&'static str, &str); 1] {
     [("model", &entry.names[0])]
 }
 
-pub fn encode(encoder: &mut DescriptorEncoder, catalogue: &Catalogue) -> fmt::Result {
-    // The page needs no key, so it leaves out each model's source.
+pub struct ModelMetrics(pub Catalogue);
+
+impl fmt::Debug for ModelMetrics {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("ModelMetrics")
+    }
+}
+
+impl Collector for ModelMetrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        encode(&mut encoder, &self.0)
+    }
+}
+
+fn encode(encoder: &mut DescriptorEncoder, catalogue: &Catalogue) -> fmt::Result {
     let mut family =
         encoder.encode_descriptor("gpt2_model_info", "1 for each model that is ready", None, MetricType::Gauge)?;
     for entry in &catalogue.0 {

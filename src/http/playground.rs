@@ -18,6 +18,11 @@ pub fn has_route(route: &str) -> bool {
     route == "/" || route.starts_with(PREFIX)
 }
 
+/// All the page's files count as one route in the metrics, which keeps that page small.
+pub fn common_route(route: &str) -> &str {
+    if route.starts_with(PREFIX) { "/playground/{file}" } else { route }
+}
+
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
     FILES.files().fold(Router::new(), |router, file| {
         let name = file.path().to_string_lossy();

@@ -58,12 +58,12 @@ impl IntoResponse for ApiError {
 }
 
 /// A response chunk that keeps the request's memory reservation alive until the chunk has been sent.
-struct HeldChunk {
+struct HeldChunk<M> {
     bytes: Bytes,
-    _memory: Arc<Reservation>,
+    _memory: Arc<M>,
 }
 
-impl AsRef<[u8]> for HeldChunk {
+impl<M> AsRef<[u8]> for HeldChunk<M> {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
@@ -85,7 +85,8 @@ impl Responder {
     }
 }
 
-pub fn json(Json(chunks): Json, memory: Arc<Reservation>) -> Response {
+/// `memory` owns the charge for the chunks.
+pub fn json(Json(chunks): Json, memory: Arc<impl Send + Sync + 'static>) -> Response {
     let length: usize = chunks.iter().map(|chunk| chunk.len()).sum();
     let held = move |bytes| Bytes::from_owner(HeldChunk { bytes, _memory: Arc::clone(&memory) });
     let chunks = chunks.into_iter().map(held).map(Ok::<_, Infallible>);

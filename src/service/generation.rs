@@ -100,7 +100,7 @@ impl ServedModel {
             memory.count_shared(self.shared.grammars.shared_bytes());
         }
         let mut style = self.style(&generation, &decoding, &memory).await?;
-        let mut prompts = self.read_input(generation.input, &decoding, &memory).await?;
+        let mut prompts = self.read_input(generation.input, &decoding, &ticket).await?;
         let sampling = decoding.take_sampling(self, &memory).await?;
         self.choose_forks(&mut prompts, &decoding, &sampling, &ticket).await?;
         let request = self.fan_out(&decoding, sampling, &prompts, &style, generation.streamed, &memory)?;
@@ -136,7 +136,7 @@ impl ServedModel {
         &self,
         input: Input,
         decoding: &Decoding,
-        memory: &Arc<Reservation>,
+        Ticket { memory, cache_scope, .. }: &Ticket,
     ) -> Result<Vec<FramedPrompt>> {
         let (options, room) = (&decoding.options, decoding.prompt_room(self.context()));
         let framing = Framing {
@@ -144,8 +144,11 @@ impl ServedModel {
             heals: decoding.heals && decoding.generates(),
             ..Framing::new(options.add_special_tokens == Some(true), options.truncate_prompt_tokens, room)?
         };
-        let framing =
-            if options.prompt_overflow == Some(PromptOverflow::Window) { framing.windowed(room) } else { framing };
+        let framing = if options.prompt_overflow == Some(PromptOverflow::Window) {
+            framing.windowed(room, *cache_scope)
+        } else {
+            framing
+        };
         let open = |field, prompt| self.open_prompt(field, prompt, options.bos_token_id, framing, memory);
         let mut tail = Tail::new(self.context());
         match input {

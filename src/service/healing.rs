@@ -203,11 +203,7 @@ impl ServedModel {
             Task { score_from: healing.forks[0].kept, sets, ..Task::new(Arc::clone(ids), 0) }
         }));
         let params = DecodeParams { logprobs: Some(LogprobParams::default()), ..DecodeParams::default() };
-        let reader = self.enqueue(
-            Request { operation: Operation::Decode(params), tasks },
-            ticket.slot.another(),
-            &ticket.memory,
-        )?;
+        let reader = self.enqueue(Request { operation: Operation::Decode(params), tasks }, ticket.another())?;
         until_whole(&reader).await?;
         // Another seed keeps this draw apart from that of the reply's first token.
         let Sampling { temperature, top_k, top_p, min_p, seed, .. } = *sampling;

@@ -34,8 +34,8 @@ pub use self::ticket::{RequestProgress, Ticket};
 pub use crate::engine::Pooling;
 
 use self::grammar::Grammars;
-use crate::engine::{Engine, Failure, Finish, MailboxReader, QueueSlot, Request, Variant};
-use crate::memory::{Budget, Reservation};
+use crate::engine::{Engine, Failure, Finish, MailboxReader, Request, Variant};
+use crate::memory::Budget;
 use crate::options::Options;
 use crate::sandbox::Sandbox;
 use crate::text::{ChatTemplate, Encoder, Tokenizer};
@@ -76,17 +76,18 @@ impl ServedModel {
         self.variant.model.config.width
     }
 
-    fn enqueue(&self, request: Request, slot: QueueSlot, memory: &Arc<Reservation>) -> Result<MailboxReader> {
+    fn enqueue(&self, request: Request, Ticket { slot, memory, cache_scope, .. }: Ticket) -> Result<MailboxReader> {
         memory.grow(request.bytes(&self.variant.model.config))?;
-        Ok(self.shared.engine.submit(&self.variant, request, slot, Arc::clone(memory)))
+        Ok(self.shared.engine.submit(&self.variant, cache_scope, request, slot, memory))
     }
 
     fn submit(&self, request: Request, ticket: Ticket) -> Result<MailboxReader> {
         let prompts = request.tasks.iter().filter(|task| task.choice == 0);
         let prompt_tokens = prompts.map(|task| task.prompt.len()).sum();
-        let reader = self.enqueue(request, ticket.slot, &ticket.memory)?;
-        ticket.progress.prompt_tokens.add(prompt_tokens);
-        ticket.progress.mailbox.get_or_init(|| Arc::downgrade(&reader.share()));
+        let progress = Arc::clone(&ticket.progress);
+        let reader = self.enqueue(request, ticket)?;
+        progress.prompt_tokens.add(prompt_tokens);
+        progress.mailbox.get_or_init(|| Arc::downgrade(&reader.share()));
         Ok(reader)
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::healing::Healing;
 use super::{MAX_SEQUENCES, Result, ServedModel, ServiceError};
+use crate::cache_scope::CacheScope;
 use crate::memory::{Reservation, heap_bytes};
 use crate::options::check_ids;
 use crate::options::fields::Integer;
@@ -39,13 +40,13 @@ pub(super) struct Tail {
     max_length: usize,
     /// Keep the first tokens instead.
     keeps_start: bool,
-    /// Whether the text is a growing document, whose pieces are worth caching.
-    is_window: bool,
+    /// Set if the text is a growing document, whose pieces are worth caching.
+    window: Option<CacheScope>,
 }
 
 impl Tail {
     pub fn new(max_length: usize) -> Self {
-        Self { ids: Vec::new(), count: 0, max_length, keeps_start: false, is_window: false }
+        Self { ids: Vec::new(), count: 0, max_length, keeps_start: false, window: None }
     }
 
     pub fn clear(&mut self) {
@@ -76,8 +77,8 @@ pub struct Framing {
     pub(super) keeps_start: bool,
     /// Whether a new token must fit after it.
     pub(super) needs_room: bool,
-    /// Whether tokens are dropped from the start in large steps.
-    pub(super) is_window: bool,
+    /// Set if tokens are dropped from the start in large steps. The text's pieces are then cached within this scope.
+    pub(super) window: Option<CacheScope>,
     /// Whether the reply goes on from within the text's last tokens, so that no token may be put after them.
     pub(super) heals: bool,
 }
@@ -96,14 +97,7 @@ impl Framing {
                 ));
             }
         };
-        Ok(Self {
-            adds_special_tokens,
-            truncate,
-            keeps_start: false,
-            needs_room: false,
-            is_window: false,
-            heals: false,
-        })
+        Ok(Self { adds_special_tokens, truncate, keeps_start: false, needs_room: false, window: None, heals: false })
     }
 
     pub fn keeping_start(self, keeps_start: bool) -> Self {
@@ -111,14 +105,14 @@ impl Framing {
     }
 
     /// Reads a window of at most `fitting` tokens.
-    pub(super) fn windowed(self, fitting: usize) -> Self {
-        Self { is_window: true, truncate: self.truncate.min(fitting), ..self }
+    pub(super) fn windowed(self, fitting: usize, scope: CacheScope) -> Self {
+        Self { window: Some(scope), truncate: self.truncate.min(fitting), ..self }
     }
 
     /// How many of a text's `count` tokens are kept, beside `added` special ones. A window starts at a multiple of its
     /// step, so a growing text keeps its start, and its KV blocks, until the window is full.
     fn kept(self, count: usize, added: usize, context: usize) -> usize {
-        let step = if self.is_window { (context / WINDOW_STEPS).min(self.truncate / 2).max(1) } else { 1 };
+        let step = if self.window.is_some() { (context / WINDOW_STEPS).min(self.truncate / 2).max(1) } else { 1 };
         let excess = count.saturating_sub(self.truncate.saturating_sub(added));
         count.saturating_sub(excess.next_multiple_of(step))
     }
@@ -150,7 +144,7 @@ impl ServedModel {
         memory: &Reservation,
     ) -> Result<FramedPrompt> {
         tail.clear();
-        (tail.keeps_start, tail.is_window) = (framing.keeps_start, framing.is_window);
+        (tail.keeps_start, tail.window) = (framing.keeps_start, framing.window);
         match prompt {
             Prompt::Text(text) if framing.heals => return self.read_to_heal(tail, field, &text, framing, memory).await,
             Prompt::Text(text) => self.encode_onto(tail, field, Unread::new(&text), usize::MAX, memory).await?,
@@ -200,9 +194,9 @@ impl ServedModel {
         memory: &Reservation,
     ) -> Result<()> {
         while !text.is_empty() && tail.count <= enough {
-            let ids = match tail.is_window {
-                true => self.encoder.next_ids_cached(&mut text).await,
-                false => self.encoder.next_ids(&mut text).await,
+            let ids = match tail.window {
+                Some(scope) => self.encoder.next_ids_cached(&mut text, scope).await,
+                None => self.encoder.next_ids(&mut text).await,
             };
             let ids = ids.and_then(|ids| self.tokenizer.check_embedded(&ids).map(|()| ids));
             tail.extend(&ids.map_err(|error| ServiceError::invalid(field, error))?, memory)?;

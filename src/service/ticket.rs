@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
+use crate::cache_scope::CacheScope;
 use crate::engine::{Counter, Mailbox, QueueSlot};
 use crate::memory::Reservation;
 
@@ -25,4 +26,13 @@ pub struct Ticket {
     pub slot: QueueSlot,
     pub memory: Arc<Reservation>,
     pub progress: Arc<RequestProgress>,
+    pub cache_scope: CacheScope,
+}
+
+impl Ticket {
+    /// A ticket for work that the request needs before its own.
+    pub(super) fn another(&self) -> Self {
+        let (memory, progress) = (Arc::clone(&self.memory), Arc::clone(&self.progress));
+        Self { slot: self.slot.another(), memory, progress, cache_scope: self.cache_scope }
+    }
 }

@@ -10,6 +10,7 @@ use super::lexicon::Lexicon;
 use super::piece_cache::PieceCache;
 use super::pieces::PIECE_BYTES;
 use super::{EncodeError, Tokenizer, Unread};
+use crate::cache_scope::CacheScope;
 use crate::platform;
 
 /// The lock and the cache that all of a host's encoders share.
@@ -42,13 +43,13 @@ impl Encoder {
     }
 
     /// As `next_ids`, for a text that is likely to come again.
-    pub async fn next_ids_cached(&self, rest: &mut Unread<'_>) -> Result<Vec<u32>, EncodeError> {
+    pub async fn next_ids_cached(&self, rest: &mut Unread<'_>, scope: CacheScope) -> Result<Vec<u32>, EncodeError> {
         let (mut cache, pieces, whole) = (self.take_turn(rest).await, &self.tokenizer.pieces, *rest);
-        if let Some(ids) = cache.take_piece(self.id, rest) {
+        if let Some(ids) = cache.take_piece((self.id, scope), rest) {
             return Ok(ids);
         }
         let piece = pieces.cut(rest)?;
-        pieces.ids(piece).inspect(|ids| cache.remember(self.id, whole, piece.text.len(), ids))
+        pieces.ids(piece).inspect(|ids| cache.remember((self.id, scope), whole, piece.text.len(), ids))
     }
 
     /// Cuts the first piece off `rest`. Returns its length and each token's span, both in characters.

@@ -3,12 +3,16 @@
 use std::collections::VecDeque;
 
 use super::Unread;
+use crate::cache_scope::CacheScope;
 
 /// The cache's limit, which holds about 100 kB of English. The plan counts it among the process's own memory.
 const PIECE_CACHE_BYTES: usize = 256 * 1024;
 
+/// The id of the encoder that made a piece, and the scope of the request that sent it.
+type Owner = (u32, CacheScope);
+
 struct Entry {
-    encoder: u32,
+    owner: Owner,
     lead: String,
     /// All the text that decided the piece: itself, and the witness of its cut.
     source: String,
@@ -31,9 +35,9 @@ pub struct PieceCache {
 
 impl PieceCache {
     /// Cuts the first piece off `rest` and returns its ids, if they are known.
-    pub fn take_piece(&mut self, encoder: u32, rest: &mut Unread) -> Option<Vec<u32>> {
+    pub fn take_piece(&mut self, owner: Owner, rest: &mut Unread) -> Option<Vec<u32>> {
         let is_next =
-            |entry: &Entry| entry.encoder == encoder && entry.lead == rest.lead && rest.text.starts_with(&entry.source);
+            |entry: &Entry| entry.owner == owner && entry.lead == rest.lead && rest.text.starts_with(&entry.source);
         let entry = self.entries.remove(self.entries.iter().position(is_next)?)?;
         let ((piece, later), ids) = (rest.text.split_at(entry.piece_bytes), entry.ids.to_vec());
         *rest = Unread::after(piece, later);
@@ -42,10 +46,10 @@ impl PieceCache {
     }
 
     /// `ids` are those of the first `piece_bytes` of `whole`. A piece that more text could change is not kept.
-    pub fn remember(&mut self, encoder: u32, whole: Unread, piece_bytes: usize, ids: &[u32]) {
+    pub fn remember(&mut self, owner: Owner, whole: Unread, piece_bytes: usize, ids: &[u32]) {
         let Some(source) = whole.deciding(piece_bytes) else { return };
         let entry =
-            Entry { encoder, lead: whole.lead.to_owned(), source: source.to_owned(), piece_bytes, ids: ids.into() };
+            Entry { owner, lead: whole.lead.to_owned(), source: source.to_owned(), piece_bytes, ids: ids.into() };
         self.bytes += entry.bytes();
         self.entries.push_back(entry);
         while self.bytes > PIECE_CACHE_BYTES
@@ -78,7 +82,7 @@ mod tests {
                 text.insert_str(text.floor_char_boundary(piece * 2040 + offset), &key);
                 let (mut rest, mut ids) = (Unread::new(&text), Vec::new());
                 while !rest.is_empty() {
-                    ids.extend(runtime.block_on(encoder.next_ids_cached(&mut rest)).unwrap());
+                    ids.extend(runtime.block_on(encoder.next_ids_cached(&mut rest, CacheScope::default())).unwrap());
                 }
                 prop_assert_eq!(ids, encoder.tokenizer.encode(&text).unwrap());
             }
@@ -86,10 +90,12 @@ mod tests {
     }
 
     #[test]
-    fn it_keeps_the_latest_pieces_within_its_limit_and_apart_by_tokenizer() {
+    fn it_keeps_the_latest_pieces_within_its_limit_and_apart_by_owner() {
         let (mut cache, texts) = (PieceCache::default(), Vec::from_iter((0..200).map(|at| format!("{at:<2200}"))));
-        texts.iter().for_each(|text| cache.remember(1, Unread::new(text), 2100, &[7; 500]));
-        let mut find = |encoder, at: usize| cache.take_piece(encoder, &mut Unread::new(&texts[at])).is_some();
-        assert_eq!([find(1, 199), find(1, 150), find(1, 100), find(2, 199)], [true, true, false, false]);
+        let (scope, other) = (CacheScope::default(), CacheScope::default().narrowed("key"));
+        texts.iter().for_each(|text| cache.remember((1, scope), Unread::new(text), 2100, &[7; 500]));
+        let mut find = |owner, at: usize| cache.take_piece(owner, &mut Unread::new(&texts[at])).is_some();
+        assert_eq!([199, 150, 100].map(|at| find((1, scope), at)), [true, true, false]);
+        assert!(!find((2, scope), 199) && !find((1, other), 199));
     }
 }

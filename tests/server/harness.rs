@@ -400,7 +400,8 @@ impl Server {
 
     pub fn open_at(&self, path: &str, body: &Value) -> TcpStream {
         let (mut stream, body) = (self.connect(), body.to_string());
-        let request = format!("POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let request =
+            format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         stream.write_all(request.as_bytes()).unwrap();
         stream
     }

@@ -18,6 +18,8 @@ const USUAL_COUNT: usize = 3;
 pub struct SuggestionRequest {
     #[expect(dead_code, reason = "the router has already read it")]
     model: Option<String>,
+    #[expect(dead_code, reason = "admission has already read it")]
+    cache_salt: Option<String>,
     /// The text up to the cursor, of any length.
     #[serde(alias = "input", alias = "text")]
     prompt: String,

@@ -19,6 +19,8 @@ use crate::text::Vocabulary;
 pub struct SurprisalRequest {
     #[expect(dead_code, reason = "the router has already read it")]
     model: Option<String>,
+    #[expect(dead_code, reason = "admission has already read it")]
+    cache_salt: Option<String>,
     /// Texts of any length.
     #[schema(value_type = TextsSchema)]
     input: Texts,

@@ -143,7 +143,8 @@ impl Job for Request {
         let Call { route, body } = self.call.as_ref().map_err(ApiError::clone)?;
         let body = body.get().as_bytes();
         let (model, ticket) =
-            api::admit(host, models::route, body, host.reserve_text(body.len())?, Arc::default()).await?;
+            api::admit(host, models::route, body, host.reserve_text(body.len())?, Arc::default(), Default::default())
+                .await?;
         let memory = Arc::clone(&ticket.memory);
         let json = match *route {
             "/v1/completions" => openai::answer::<Completions>(&model, ticket, body).await,

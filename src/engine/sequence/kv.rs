@@ -5,6 +5,8 @@ use crate::engine::blocks::{BlockPool, PrefixId, Text};
 
 #[derive(Default)]
 pub struct KvState {
+    /// The empty prefix that its tokens follow in the prefix cache.
+    pub root: PrefixId,
     /// The block table. It is empty while the sequence is waiting.
     pub table: Vec<u32>,
     /// How many blocks the sequence holds while it runs.
@@ -21,8 +23,8 @@ pub struct KvState {
 }
 
 impl KvState {
-    pub fn new(blocks: usize, uses_prefix_cache: bool) -> Self {
-        Self { table: Vec::with_capacity(blocks), blocks, uses_prefix_cache, ..Self::default() }
+    pub fn new(root: PrefixId, blocks: usize, uses_prefix_cache: bool) -> Self {
+        Self { root, table: Vec::with_capacity(blocks), blocks, uses_prefix_cache, ..Self::default() }
     }
 
     /// Takes every block that the sequence can ever need, so that it cannot run out of memory later. Says whether

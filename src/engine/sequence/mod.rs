@@ -15,6 +15,7 @@ use super::speculation::{DraftModel, MAX_NGRAM_TOKENS, NgramDrafter};
 use super::stats::TokenClock;
 use super::{Failure, Finish, Mailbox, Stats, Task, Variant};
 use crate::backend::{BLOCK_TOKENS, Batch, RowOutput};
+use crate::cache_scope::CacheScope;
 
 pub struct Sequence {
     pub variant: Arc<Variant>,
@@ -32,12 +33,19 @@ pub struct Sequence {
 
 impl Sequence {
     /// `index` is the task's among the mailbox's outputs, of which the first `results` are results.
-    pub fn new(mailbox: Arc<Mailbox>, index: usize, results: usize, task: Task, variant: Arc<Variant>) -> Self {
+    pub fn new(
+        mailbox: Arc<Mailbox>,
+        index: usize,
+        results: usize,
+        task: Task,
+        variant: Arc<Variant>,
+        scope: CacheScope,
+    ) -> Self {
         let config = &variant.model.config;
         let (positions, context, beams) =
             (mailbox.operation.positions(&task), config.context, mailbox.operation.beams());
         let blocks = beams.map_or(positions.min(context).div_ceil(BLOCK_TOKENS), |beams| beams.blocks(&task));
-        let kv = KvState::new(blocks, config.prefix_cache && positions <= context);
+        let kv = KvState::new(variant.prefix_root(scope), blocks, config.prefix_cache && positions <= context);
         let search = beams.map(|_| Box::new(Search::new(Arc::clone(&mailbox), index, results, task.clone(), config)));
         let (drafter, clock) = (NgramDrafter::default(), TokenClock::start());
         let consumer = Consumer::new(mailbox, index, task, config);
@@ -82,23 +90,21 @@ impl Sequence {
 
     /// Whether one of `running` is about to publish the next block that this sequence could reuse.
     pub fn should_wait_for(&self, running: &[Sequence], pool: &BlockPool) -> bool {
-        let reusable = reusable(&self.variant, &self.consumer, &self.kv);
+        let reusable = reusable(&self.consumer, &self.kv);
         let end = (pool.matches(reusable).count() + 1) * BLOCK_TOKENS;
         let Some(prefix) = reusable.1.get(..end) else { return false };
         let computes_it = |other: &Self| other.kv.computed < end && other.consumer.tokens.starts_with(prefix);
-        running
-            .iter()
-            .any(|other| other.kv.uses_prefix_cache && other.variant.prefix_root() == reusable.0 && computes_it(other))
+        running.iter().any(|other| other.kv.uses_prefix_cache && other.kv.root == reusable.0 && computes_it(other))
     }
 
     pub fn blocks_to_take(&self, pool: &BlockPool) -> usize {
-        pool.cost(reusable(&self.variant, &self.consumer, &self.kv), self.kv.blocks)
+        pool.cost(reusable(&self.consumer, &self.kv), self.kv.blocks)
     }
 
     /// Says whether there were blocks enough. A sequence that resumes after a slide is not counted again.
     pub fn try_start(&mut self, pool: &mut BlockPool, stats: &Stats) -> bool {
         let (slots, Self { variant, consumer, search, kv, clock, .. }) = (self.slots(), self);
-        if !kv.acquire(reusable(variant, consumer, kv), pool) {
+        if !kv.acquire(reusable(consumer, kv), pool) {
             return false;
         }
         variant.stats.running.add(slots);
@@ -142,6 +148,7 @@ impl Sequence {
         let from_ngrams = drafter.propose(&consumer.tokens);
         // N-grams cost nothing, so the draft model gives way while they mostly hit.
         if let Some(model) = model.filter(|_| self.rows == 1 && from_ngrams < MAX_NGRAM_TOKENS) {
+            model.switch_to(kv.root);
             model.extend(&mut consumer.tokens, room, &params.sampling, &consumer.task, samplers);
         }
         if consumer.tokens.len() == known {
@@ -217,8 +224,8 @@ fn advance_search(search: &mut Search, consumer: &Consumer) {
 }
 
 /// The tokens whose rows need not run if the prefix cache has them.
-fn reusable<'a>(variant: &Variant, consumer: &'a Consumer, kv: &KvState) -> Text<'a> {
-    (variant.prefix_root(), if kv.uses_prefix_cache { &consumer.tokens[..consumer.next_wanted] } else { &[] })
+fn reusable<'a>(consumer: &'a Consumer, kv: &KvState) -> Text<'a> {
+    (kv.root, if kv.uses_prefix_cache { &consumer.tokens[..consumer.next_wanted] } else { &[] })
 }
 
 impl Drop for Sequence {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::ledger::{Ledger, learn};
 use crate::backend::{BLOCK_TOKENS, Backend, Batch, Capacity, RowOutput, Want};
 use crate::engine::Task;
+use crate::engine::blocks::PrefixId;
 use crate::engine::samplers::Samplers;
 use crate::sampling::{Draw, Sampling};
 
@@ -31,6 +32,8 @@ pub struct DraftModel {
     /// The tokens in the KV cache, and the index in their sequence of the first.
     cached: Vec<u32>,
     window_start: usize,
+    /// The root of the sequence that those tokens came from.
+    root: PrefixId,
     ledger: Ledger,
     acceptance: f32,
     acceptance_by_confidence: [f32; CONFIDENCE_LEVELS],
@@ -52,10 +55,18 @@ impl DraftModel {
             context,
             cached: Vec::with_capacity(context),
             window_start: 0,
+            root: PrefixId::default(),
             ledger: Ledger::new(size_ratio),
             acceptance: 0.7,
             acceptance_by_confidence: std::array::from_fn(|level| 0.5 + 0.5 * level as f32 / CONFIDENCE_LEVELS as f32),
             pending: Vec::with_capacity(MAX_MODEL_TOKENS),
+        }
+    }
+
+    /// Forgets a text that came from another cache scope, since reusing it would show in timing.
+    pub(in crate::engine) fn switch_to(&mut self, root: PrefixId) {
+        if std::mem::replace(&mut self.root, root) != root {
+            self.cached.clear();
         }
     }
 

@@ -43,7 +43,15 @@ impl Bench {
     /// `None` when the queue is full.
     fn request(&self, operation: Operation, tasks: Vec<Task>) -> Option<(WaitingRequest, MailboxReader)> {
         let (request, stats) = (Request { operation, tasks }, &self.worker.scheduler.stats);
-        Some(WaitingRequest::new(request, &self.variant, stats, self.queue.join()?, thread::current(), Box::new(())))
+        Some(WaitingRequest::new(
+            request,
+            &self.variant,
+            CacheScope::default(),
+            stats,
+            self.queue.join()?,
+            thread::current(),
+            Box::new(()),
+        ))
     }
 
     fn submit(&mut self, params: DecodeParams, tasks: Vec<Task>) -> Option<MailboxReader> {

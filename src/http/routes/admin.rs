@@ -1,6 +1,7 @@
 //! `/admin/reload`, which exists only while the server has an admin key.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{RawQuery, State};
@@ -11,11 +12,12 @@ use tokio::sync::oneshot;
 use crate::api::native::reload::{Reloaded, first_error};
 use crate::api::openai::ErrorBody;
 use crate::api::{ApiError, Result};
-use crate::http::App;
+use crate::http::{App, pages};
 
 pub const PATH: &str = "/admin/reload";
 /// Enough for the empty object that many clients send.
 const MAX_BODY_BYTES: usize = 16;
+const RETRY: Duration = Duration::from_millis(50);
 
 /// Reread the config file, the keys and every model whose files changed. It needs `--admin-key`
 #[utoipa::path(post, path = "/admin/reload", responses(
@@ -32,11 +34,18 @@ pub async fn reload(State(app): State<Arc<App>>, RawQuery(query): RawQuery, body
             "a reload takes no arguments; change the server's files or its config file",
         ));
     }
-    app.host()?;
+    let host = app.host()?;
     let (request, reply) = oneshot::channel();
     let _ = app.reloads.send(request).await;
     let changes = reply.await.map_err(|_| ApiError::new(503, Some("shutting_down"), "the server is exiting"))?;
     let error = first_error(&changes);
     let status = if error.is_some() { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::OK };
-    Ok((status, axum::Json(Reloaded::new(&changes, error.as_ref()))).into_response())
+    // The reload has happened, so its report waits for memory and is not refused.
+    loop {
+        match pages::charged(host, &Reloaded::new(&changes, error.as_ref())) {
+            Err(refusal) if refusal.is_overload() => {}
+            report => return Ok((status, report?).into_response()),
+        }
+        tokio::time::sleep(RETRY).await;
+    }
 }

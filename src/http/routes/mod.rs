@@ -2,6 +2,7 @@
 
 mod admin;
 mod generate;
+mod guards;
 mod hints;
 mod huggingface;
 mod native;
@@ -13,7 +14,7 @@ use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{MatchedPath, Request, State};
+use axum::extract::Request;
 use axum::http::{Method, Uri, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -22,7 +23,8 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::access::is_public;
+use self::guards::{refuse_other_pages, require_key, route_of};
+use self::refusals::Refusals;
 use super::intake::discard;
 use super::response::Outcome;
 use super::{App, exchange, playground};
@@ -45,6 +47,7 @@ fn documented_routes() -> OpenApiRouter<Arc<App>> {
         .route("/v1/models/{*model}", get(openai::model))
         .route(huggingface::MODEL_ROUTE, post(huggingface::hosted))
         .route(huggingface::PIPELINE_ROUTE, post(huggingface::pipeline))
+        .routes(routes!(openapi))
         .routes(routes!(status::health))
         .routes(routes!(status::live))
         .routes(routes!(status::metrics))
@@ -70,21 +73,19 @@ pub fn router(app: &Arc<App>) -> Router {
     let (router, document) = documented_routes().split_for_parts();
     let fixed_paths: Arc<[String]> = document.paths.paths.into_keys().filter(|path| !path.contains('{')).collect();
     let mut router = router
-        .route("/openapi.json", get(openapi))
         .merge(playground::router())
         .fallback(move |uri, body| no_such_route(uri, body, fixed_paths))
         .method_not_allowed_fallback(no_such_method)
-        .layer(from_fn_with_state(Arc::clone(app), require_key))
-        .layer(from_fn(note_protocol));
+        .layer(from_fn_with_state(Arc::clone(app), require_key));
     // CORS wraps the key check, because a preflight carries no key and a page must be able to read a 401.
-    if let Some(cors) = app.access.cors([exchange::REQUEST_ID, header::RETRY_AFTER]) {
+    if let Some(cors) = app.origins.cors([exchange::REQUEST_ID, header::RETRY_AFTER]) {
         router = router.layer(cors);
     }
-    router.layer(from_fn_with_state(Arc::clone(app), exchange::surround)).with_state(Arc::clone(app))
-}
-
-fn route_of(request: &Request) -> &str {
-    request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str)
+    router
+        .layer(from_fn_with_state(Arc::clone(app), refuse_other_pages))
+        .layer(from_fn(note_protocol))
+        .layer(from_fn_with_state(Arc::clone(app), exchange::surround))
+        .with_state(Arc::clone(app))
 }
 
 async fn note_protocol(request: Request, next: Next) -> Response {
@@ -95,20 +96,8 @@ async fn note_protocol(request: Request, next: Next) -> Response {
     next.run(request).await
 }
 
-async fn require_key(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    let checked = match route_of(&request) {
-        route if is_public(request.method().as_str(), route) && !app.access.is_private() => Ok(()),
-        admin::PATH if app.access.has_admin_key() => app.access.check_admin(request.headers()),
-        admin::PATH => Err(ApiError::new(404, Some("unknown_url"), "this route exists only with --admin-key")),
-        _ => app.access.check(request.headers()),
-    };
-    if let Err(error) = checked {
-        discard(request.into_body()).await;
-        return error.into_response();
-    }
-    next.run(request).await
-}
-
+/// This document
+#[utoipa::path(get, path = "/openapi.json", responses((status = 200, body = Object), Refusals))]
 async fn openapi() -> Response {
     static DOCUMENT: LazyLock<String> =
         LazyLock::new(|| documented_routes().into_openapi().to_json().expect("the document has only string keys"));

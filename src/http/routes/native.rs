@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{RawQuery, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 
 use super::refusals::Refusals;
 use crate::api::native::classify::{self, ClassificationList, ClassifyRequest};
@@ -12,8 +12,8 @@ use crate::api::native::surprisal::{self, SurprisalList, SurprisalRequest};
 use crate::api::native::tokens::{self, DetokenizeRequest, Detokenized, TokenizeRequest, Tokenized, TokenizerInfo};
 use crate::api::openai::models::{self, ModelField};
 use crate::api::{ApiError, Result};
-use crate::http::App;
 use crate::http::intake::Arrival;
+use crate::http::{App, pages};
 
 /// Log-probability and surprisal by token and by word
 #[utoipa::path(post, path = "/v1/surprisal", request_body = SurprisalRequest, responses((status = 200, body = SurprisalList), Refusals))]
@@ -51,5 +51,5 @@ pub async fn tokenizer_info(State(app): State<Arc<App>>, RawQuery(query): RawQue
     let field: ModelField =
         serde_urlencoded::from_str(&query.unwrap_or_default()).map_err(|error| ApiError::invalid("model", error))?;
     let model = models::ready(app.host()?, field.name().as_deref()).await?;
-    Ok(axum::Json(TokenizerInfo::new(&model)).into_response())
+    pages::charged(app.host()?, &TokenizerInfo::new(&model))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 
 use super::refusals::Refusals;
 use crate::api::huggingface::{self, Caller};
@@ -14,15 +14,15 @@ use crate::api::openai::embeddings::{self, EmbeddingList, EmbeddingRequest};
 use crate::api::openai::models::{self, ModelCard, ModelList};
 use crate::api::openai::responses::{self, ResponseEvent, ResponseObject, ResponseRequest};
 use crate::api::openai::{self, Dialect};
-use crate::api::{Answer, ApiError, Result};
+use crate::api::{Answer, ApiError, Json, Result};
 use crate::host::Host;
-use crate::http::App;
 use crate::http::intake::{Admitted, Arrival};
+use crate::http::{App, pages};
 
 /// The served models and their aliases
 #[utoipa::path(get, path = "/v1/models", responses((status = 200, body = ModelList), Refusals))]
 pub async fn models(State(app): State<Arc<App>>) -> Result<Response> {
-    Ok(axum::Json(models::list(&app.host()?.catalogue())).into_response())
+    app.model_list.reply(app.host()?, |catalogue, memory| Json::write(&models::list(catalogue), memory))
 }
 
 /// One model, by any of its names
@@ -32,7 +32,8 @@ pub async fn model(
     name: std::result::Result<Path<String>, PathRejection>,
 ) -> Result<Response> {
     let Path(name) = name.map_err(|rejection| ApiError::invalid("model", rejection))?;
-    Ok(axum::Json(models::describe(&app.host()?.catalogue(), &name)?).into_response())
+    let host = app.host()?;
+    pages::charged(host, &models::describe(&host.catalogue(), &name)?)
 }
 
 /// Continue or score prompts

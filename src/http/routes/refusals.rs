@@ -9,7 +9,7 @@ use crate::api::openai::ErrorBody;
 #[derive(IntoResponses)]
 #[expect(dead_code, reason = "describes errors in the OpenAPI document")]
 pub enum Refusals {
-    /// The request is at fault (400, 401, 404, 408, 413), or the server is busy (429, with `Retry-After`).
+    /// The request is at fault (400, 401, 403, 404, 408, 413), or the server is busy (429, with `Retry-After`).
     #[response(status = "4XX")]
     Refused(ErrorBody<'static>),
     /// The server is starting, stopping or past `--queue-timeout` (503), or the model failed (500).
@@ -20,7 +20,7 @@ pub enum Refusals {
 #[derive(IntoResponses)]
 #[expect(dead_code, reason = "describes errors in the OpenAPI document")]
 pub enum HuggingFaceRefusals {
-    /// The request is at fault (400 or 422, 401, 404, 408, 413), the model failed (424), or the server is busy (429).
+    /// The request is at fault (400 or 422, 401, 403, 404, 408, 413), the model failed (424), or the server is busy (429).
     #[response(status = "4XX")]
     Refused(ErrorReply<'static>),
     /// The server is starting, stopping or past `--queue-timeout` (503), or the model failed (500).

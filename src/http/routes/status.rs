@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::header;
+use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::refusals::Refusals;
-use crate::api::Result;
 use crate::api::native::info::Info;
+use crate::api::{Json, Result};
 use crate::http::{App, metrics};
 
 #[derive(Serialize, ToSchema)]
@@ -31,14 +31,16 @@ pub async fn live() -> axum::Json<Health> {
     axum::Json(Health { status: "ok" })
 }
 
-/// Metrics for Prometheus
+/// Metrics for Prometheus. Where keys are set, each model's own series need one
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String, content_type = "application/openmetrics-text"), Refusals))]
-pub async fn metrics(State(app): State<Arc<App>>) -> Response {
-    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], app.metrics.encode()).into_response()
+pub async fn metrics(State(app): State<Arc<App>>, headers: HeaderMap) -> Response {
+    let sees_models = app.access.check(&headers).is_ok() || app.access.check_admin(&headers).is_ok();
+    let page = app.metrics.page(app.host.get().filter(|_| sees_models).map(|host| host.catalogue()).as_deref());
+    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response()
 }
 
 /// The server's version, and where each model came from
 #[utoipa::path(get, path = "/info", responses((status = 200, body = Info), Refusals))]
 pub async fn info(State(app): State<Arc<App>>) -> Result<Response> {
-    Ok(axum::Json(Info::new(&app.host()?.catalogue())).into_response())
+    app.info.reply(app.host()?, |catalogue, memory| Json::write(&Info::new(catalogue), memory))
 }

@@ -1,6 +1,7 @@
 //! Server tests that need access to the inside of the process.
 
 mod charges;
+mod routes;
 mod waiting;
 mod worker;
 
@@ -11,7 +12,7 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-use super::{Access, App, Limits, listen};
+use super::{Access, App, Limits, Origins, listen};
 use crate::backend::Backend;
 use crate::host::{Caller, Host, Loader, WorkerThread};
 use crate::settings::HostSettings;
@@ -38,7 +39,13 @@ fn start(
     let (Loader { host, .. }, worker) = Loader::start(&settings, Caller::Program, Some(Box::new(wrap))).unwrap();
     let runtime = Runtime::new().unwrap();
     let limits = Limits { connections: 64, client_timeout: LONG, queue_timeout, drain_timeout: LONG };
-    let app = App::new(limits, Access::default(), runtime.handle().clone(), tokio::sync::mpsc::channel(1).0);
+    let app = App::new(
+        limits,
+        Access::default(),
+        Origins::default(),
+        runtime.handle().clone(),
+        tokio::sync::mpsc::channel(1).0,
+    );
     app.set_ready(Arc::clone(&host));
     Parts { host, worker, app, listener: runtime.block_on(listen("127.0.0.1", 0)).unwrap(), runtime }
 }

@@ -9,7 +9,7 @@ use super::prompt::{FramedPrompt, Framing, Tail};
 use super::{Prompt, Result, ServedModel, Ticket, Usage};
 use crate::backend::BLOCK_TOKENS;
 use crate::engine::{BeamParams, DecodeParams, Finish, Goal, Operation, Request, SequenceOutput, Task};
-use crate::memory::{Reservation, heap_bytes};
+use crate::memory::heap_bytes;
 use crate::options::check_range;
 use crate::text::{Detokenizer, MAX_RESPELLED_BYTES, MAX_RESPELLED_TOKENS, Phrase, last_word};
 
@@ -50,7 +50,7 @@ impl ServedModel {
             last_word(&text[text.ceil_char_boundary(text.len().saturating_sub(MAX_RESPELLED_BYTES))..]).to_owned();
         let (width, longest) = (count + SPARE_BEAMS, MAX_RESPELLED_TOKENS + TOKENS_PER_WORD * (words + 1));
         let prompt = self
-            .read_typed(text, heals, width * (longest.next_multiple_of(BLOCK_TOKENS) + BLOCK_TOKENS), &memory)
+            .read_typed(text, heals, width * (longest.next_multiple_of(BLOCK_TOKENS) + BLOCK_TOKENS), &ticket)
             .await?;
         let (kept, respelled) = prompt.fork(0).map_or((prompt.ids.len(), &[][..]), |fork| (fork.kept, &fork.respelled));
         memory.grow(heap_bytes(size_of_val(&*prompt.ids)) + count * size_of::<Task>())?;
@@ -81,12 +81,12 @@ impl ServedModel {
         text: String,
         heals: bool,
         beam_tokens: usize,
-        memory: &Reservation,
+        Ticket { memory, cache_scope, .. }: &Ticket,
     ) -> Result<FramedPrompt> {
         let (context, defaults) = (self.context(), &self.defaults);
         let room = context.saturating_sub(beam_tokens).max(context / 2).saturating_sub(1).max(1);
         let framing = Framing::new(defaults.add_special_tokens == Some(true), None, room)?;
-        let framing = Framing { heals, ..framing }.windowed(room);
+        let framing = Framing { heals, ..framing }.windowed(room, *cache_scope);
         let mut prompt =
             self.read_prompt(&mut Tail::new(context), "prompt", Prompt::Text(text), framing, memory).await?;
         if let Some(start) = defaults.bos_token_id.or(self.tokenizer.start_token).filter(|_| room + 1 < context) {
