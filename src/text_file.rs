@@ -3,10 +3,28 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use encoding_rs::{DecoderResult, UTF_8};
 
 const MAX_BYTES: usize = 2 << 20;
+/// A file that has not changed for this long is taken to be completely written.
+const QUIET_TIME: Duration = Duration::from_millis(250);
+
+/// Gives the writer of a file that was just modified the time to show that it is still at work.
+pub fn wait_for_writer(modified: SystemTime) {
+    std::thread::sleep(modified.elapsed().map_or(Duration::ZERO, |age| QUIET_TIME.saturating_sub(age)));
+}
+
+/// Runs `read`, and fails if the file at `path` is being written meanwhile.
+pub fn unless_changing<T>(path: Option<&Path>, read: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    let version = || path?.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
+    let before = version();
+    before.inspect(|&(modified, _)| wait_for_writer(modified));
+    let result = read();
+    let Some(path) = path.filter(|_| version() != before) else { return result };
+    Err(format!("{}: changed while it was being read; try again once it is completely written", path.display()))
+}
 
 pub fn read(path: &Path) -> Result<String, String> {
     read_from(File::open(path).map_err(|error| error.to_string())?)

@@ -3,6 +3,7 @@
 mod factors;
 mod sources;
 mod stamp;
+mod unfilled;
 
 mod locate;
 mod merge;

@@ -65,6 +65,10 @@ impl ConfigFile {
         Ok(Self { settings, models })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.settings.is_empty() && self.models.is_empty()
+    }
+
     /// Makes the file's values the command's defaults, which flags and variables outrank.
     pub fn apply(&self, command: Command) -> Command {
         command.mut_args(|arg| match self.settings.iter().find(|(key, _)| arg.get_id() == key.as_str()) {

@@ -109,11 +109,11 @@ enum Command {
 fn parse(read: impl Fn(clap::Command) -> Result<ArgMatches, String>) -> Result<Command, String> {
     let with_variables = |command| without_empty_model_variable(with_port_variable(command));
     let mut command = with_variables(Cli::command()).mut_subcommands(with_variables);
-    let (matches, mut tables) = (read(command.clone())?, Vec::new());
+    let (matches, mut tables, mut is_configured) = (read(command.clone())?, Vec::new(), false);
     if let Ok(Some(path)) = own_matches(&matches).try_get_one::<PathBuf>("config") {
         let file = ConfigFile::read(path)?;
         command = file.apply(command).mut_subcommands(|subcommand| file.apply(subcommand));
-        tables = file.models;
+        (is_configured, tables) = (!file.is_empty(), file.models);
     }
     let matches = read(command)?;
     let cli = Cli::from_arg_matches(&matches).map_err(|error| error.to_string())?;
@@ -122,7 +122,7 @@ fn parse(read: impl Fn(clap::Command) -> Result<ArgMatches, String>) -> Result<C
     let names_none = matches!(own.try_get_one::<String>("model"), Ok(None))
         && !matches!(own.try_get_one::<String>("named"), Ok(Some(_)));
     match &mut command {
-        Command::Serve(flags) => flags.names.tables = tables,
+        Command::Serve(flags) => (flags.names.tables, flags.is_configured) = (tables, is_configured),
         Command::Batch(batch) => batch.names.tables = tables,
         _ if names_none && !tables.is_empty() => {
             return Err(

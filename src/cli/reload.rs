@@ -1,6 +1,7 @@
 //! Reloads a running server at SIGHUP or at `/admin/reload`, one reload at a time.
 
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use super::Error;
 use super::flags::ServeFlags;
 use crate::host::{Changes, Loader};
 use crate::http::{App, Keys, ReloadRequest};
+use crate::text_file;
 
 /// How often the server looks whether a replaced model's last request has ended.
 const SETTLING_TIME: Duration = Duration::from_millis(20);
@@ -32,7 +34,8 @@ pub fn keys(flags: &ServeFlags) -> Result<Keys, String> {
 /// The settings that are fixed at start, by their keys in the config file.
 fn fixed_settings(flags: &ServeFlags) -> Vec<(&'static str, String)> {
     let host = flags.host.settings();
-    let values: [(&str, &dyn std::fmt::Debug); 17] = [
+    let values: [(&str, &dyn std::fmt::Debug); 18] = [
+        ("allow_host", &flags.allow_host),
         ("backend", &host.backend),
         ("client_timeout", &flags.client_timeout),
         ("cors_origin", &flags.cors_origin),
@@ -58,13 +61,33 @@ fn fixed_settings(flags: &ServeFlags) -> Vec<(&'static str, String)> {
 type Reading = Result<(ServeFlags, Option<String>), String>;
 
 /// Rereads the settings, and replaces the keys at once.
-async fn read(app: &Arc<App>, reread: Reread) -> Result<Reading, Error> {
-    let app = Arc::clone(app);
-    let with_keys = move |flags: ServeFlags| {
-        let replaced = keys(&flags).and_then(|keys| app.access.replace_keys(keys));
-        (flags, replaced.err().map(|problem| format!("the old keys stay: {problem}")))
-    };
-    Ok(spawn_blocking(move || reread().map(with_keys)).await?)
+#[derive(Clone)]
+struct Rereader {
+    app: Arc<App>,
+    reread: Reread,
+    config: Option<PathBuf>,
+    /// Whether the config file has set anything so far.
+    is_configured: bool,
+}
+
+impl Rereader {
+    async fn read(&mut self) -> Result<Reading, Error> {
+        let this = self.clone();
+        let reading = spawn_blocking(move || this.read_now()).await?;
+        self.is_configured |= reading.as_ref().is_ok_and(|(flags, _)| flags.is_configured);
+        Ok(reading)
+    }
+
+    fn read_now(&self) -> Reading {
+        let flags = text_file::unless_changing(self.config.as_deref(), self.reread)?;
+        if let Some(path) = self.config.as_ref().filter(|_| self.is_configured && !flags.is_configured) {
+            let problem = "is empty or has only comments, as when it is still being written";
+            return Err(format!("{}: {problem}; to run with no settings, restart the server", path.display()));
+        }
+        let keys = text_file::unless_changing(flags.api_key_file.as_deref(), || keys(&flags));
+        let replaced = keys.and_then(|keys| self.app.access.replace_keys(keys));
+        Ok((flags, replaced.err().map(|problem| format!("the old keys stay: {problem}"))))
+    }
 }
 
 impl Reloader {
@@ -75,17 +98,18 @@ impl Reloader {
         mut hangups: impl AsyncFnMut(),
         mut requests: Receiver<ReloadRequest>,
     ) -> Result<Infallible, Error> {
-        let (app, reread) = (Arc::clone(&self.app), self.reread);
+        let (config, is_configured) = (self.flags.host.model.source.config.clone(), self.flags.is_configured);
+        let mut rereader = Rereader { app: Arc::clone(&self.app), reread: self.reread, config, is_configured };
         let (mut idle, mut busy, mut is_settled) = (Some(self), JoinSet::new(), true);
         let (mut reading, mut waiting) = (None, Vec::<ReloadRequest>::new());
         loop {
             let mut is_due = false;
             tokio::select! {
-                () = hangups() => reading = Some(read(&app, reread).await?),
+                () = hangups() => reading = Some(rereader.read().await?),
                 Some(request) = requests.recv() => {
                     waiting.retain(|request| !request.is_closed());
                     waiting.push(request);
-                    reading = Some(read(&app, reread).await?);
+                    reading = Some(rereader.read().await?);
                 }
                 Some(done) = busy.join_next() => (idle, is_settled) = done?,
                 () = tokio::time::sleep(SETTLING_TIME), if idle.is_some() && !is_settled => is_due = true,

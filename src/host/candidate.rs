@@ -54,6 +54,7 @@ impl Candidate {
             Wanted::Lora(named) => return Self::open_lora(named, roster, served),
         };
         let checkpoint = settings.open(Freshness::Cached)?;
+        checkpoint.check_filled_to_the_end()?;
         if key.is_none() {
             roster.check_name(&checkpoint.name)?;
         }

@@ -15,7 +15,7 @@ use crate::service::{Fingerprint, ServedModel};
 use crate::settings::HostSettings;
 use crate::text::{Encoder, EncoderLock, Roles, Tokenizer};
 
-/// A served name's settings, template, counters and part of a metrics page. Measured, with a margin.
+/// A served name's settings, template, counters and part of each copy of the metrics page. Measured, with a margin.
 const NAME_BYTES: usize = 24 * 1024;
 
 struct HeldTokenizer {
@@ -99,6 +99,14 @@ impl Inventory {
 
     pub fn weights(&self, stamp: Stamp) -> Option<Weights> {
         self.weights.iter().find(|held| held.stamp == stamp).cloned()
+    }
+
+    /// Whether a model's weights, or an adapter's own, are already in memory.
+    pub fn has_weights_of(&self, record: &Record) -> bool {
+        match record.kind {
+            Kind::Whole(_) => self.weights(record.weights_stamp).is_some(),
+            Kind::Lora { stamp, .. } => self.lora(stamp).is_some(),
+        }
     }
 
     pub fn add_weights(&mut self, weights: Weights) {

@@ -171,6 +171,9 @@ impl Chooser<'_> {
             );
             return Ok((None, "built-in".to_owned()));
         };
+        if source.trim().is_empty() {
+            return Err(refuse("it is empty; write the template, or remove it".to_owned()).into());
+        }
         check(&source).map_err(|error| refuse(error.to_string()))?;
         self.note(format!("chat template: {}", origin.as_deref().unwrap_or("the model's own")));
         Ok((Some(source), origin.unwrap_or_else(|| "model".to_owned())))

@@ -80,8 +80,18 @@ impl Loader {
         Parts::choose(candidate, tokenizer, |source| self.compile(source, compiled))
     }
 
+    /// Refuses new weights whose files are still being copied.
+    pub(super) fn check_written(&self, Candidate { record, checkpoint, draft }: &Candidate) -> Result<()> {
+        if !self.inventory.has_weights_of(record) {
+            checkpoint.check_completely_written()?;
+            draft.iter().try_for_each(Checkpoint::check_completely_written).map_err(about_draft)?;
+        }
+        Ok(())
+    }
+
     /// Reads all that can be read while the old version is in memory, so that a fault leaves that one serving.
     pub(super) fn check(&self, candidate: &mut Candidate, compiled: &mut Compiled) -> Result<()> {
+        self.check_written(candidate)?;
         Parts::check(candidate, |source| self.compile(source, compiled))?;
         match candidate.needs() {
             Some(needs) => backend::check_storable(&mut candidate.checkpoint, needs.backend.precision())?,

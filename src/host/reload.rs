@@ -134,6 +134,7 @@ impl Loader {
         {
             return Ok(None);
         }
+        self.check_written(&candidate)?;
         self.sweep();
         let room = self.measure_tokenizers(&candidate)?;
         // The tokenizer is read first if there is room, so that a mistake in it leaves the old model serving.

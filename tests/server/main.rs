@@ -23,6 +23,7 @@ mod generate_command;
 mod gpt2;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod half_copied;
 mod harness;
 mod hub;
 mod huggingface;

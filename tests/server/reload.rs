@@ -20,10 +20,10 @@ pub fn reload(server: &Server, status: u16) -> Value {
 }
 
 /// A folder with a config file, a model, and one adapter in a folder of them.
-struct Site(TempDir);
+pub struct Site(TempDir);
 
 impl Site {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let site = Self(tempfile::tempdir().unwrap());
         copy_fixture("fine-tunes/base", &site.path("bot"));
         save_adapter(&site.path("adapters/a"), 2, 12, 1);
@@ -31,27 +31,27 @@ impl Site {
         site
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn configure(&self, more: &str) {
+    pub fn configure(&self, more: &str) {
         let common = "model = 'bot'\nlora_dir = 'adapters'\nadmin_key = 'admin'\nprecision = 'f32'\n";
         std::fs::write(self.path("server.toml"), [common, more].concat()).unwrap();
     }
 
-    fn command(&self, flags: &[&str]) -> Command {
+    pub fn command(&self, flags: &[&str]) -> Command {
         let mut command = binary();
         command.current_dir(&self.0).args(["--config", "server.toml"]).args(flags);
         command
     }
 
-    fn start(&self, flags: &[&str]) -> Server {
+    pub fn start(&self, flags: &[&str]) -> Server {
         Server::start(self.command(flags))
     }
 
     /// The limit holds one version of the model, and not two.
-    fn start_tight(&self) -> Server {
+    pub fn start_tight(&self) -> Server {
         let models = |index| format!("[models.m{index}]\nmodel = {:?}\n", fixture("wide"));
         self.configure(&String::from_iter((0..2).map(models)));
         let limit = least_limit(self.command(&[])) << 20;
@@ -72,7 +72,7 @@ impl Site {
 }
 
 /// A reply's fingerprint and its choices.
-fn answer(server: &Server, model: &str) -> (Value, Value) {
+pub fn answer(server: &Server, model: &str) -> (Value, Value) {
     let body =
         json!({"model": model, "prompt": vec![5; 20], "max_tokens": 40, "ignore_eos": true, "seed": 1, "logprobs": 0});
     let mut reply = server.post(COMPLETIONS, body);

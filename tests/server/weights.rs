@@ -6,13 +6,24 @@ use std::path::Path;
 use candle_core::{Device, Tensor};
 use serde_json::json;
 
-/// Changes one element in the middle of a tensor. The file is replaced in one step, as a careful deployment does it.
+/// Changes one element in the middle of a tensor.
 pub fn set_weight(file: &Path, name: &str, value: f32) {
+    change_tensors(file, name, |values| values[values.len() / 2] = value);
+}
+
+pub fn zero_tensors(file: &Path, ending: &str) {
+    change_tensors(file, ending, |values| values.fill(0.0));
+}
+
+/// Changes each tensor whose name has this ending. The file is replaced in one step, as a careful deployment does it.
+pub fn change_tensors(file: &Path, ending: &str, change: impl Fn(&mut [f32])) {
     let mut tensors = candle_core::safetensors::load(file, &Device::Cpu).unwrap();
-    let (_, tensor) = tensors.iter_mut().find(|(full, _)| full.ends_with(name)).unwrap();
-    let mut values = tensor.to_dtype(candle_core::DType::F32).unwrap().flatten_all().unwrap().to_vec1::<f32>().unwrap();
-    values[tensor.elem_count() / 2] = value;
-    *tensor = Tensor::from_vec(values, tensor.shape(), &Device::Cpu).unwrap();
+    assert!(tensors.keys().any(|name| name.ends_with(ending)));
+    for (_, tensor) in tensors.iter_mut().filter(|(name, _)| name.ends_with(ending)) {
+        let mut values = tensor.to_dtype(candle_core::DType::F32).unwrap().flatten_all().unwrap().to_vec1().unwrap();
+        change(&mut values);
+        *tensor = Tensor::from_vec(values, tensor.shape(), &Device::Cpu).unwrap();
+    }
     let next = file.with_extension("next");
     candle_core::safetensors::save(&tensors, &next).unwrap();
     std::fs::rename(next, file).unwrap();

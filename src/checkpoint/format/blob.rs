@@ -62,6 +62,12 @@ impl Blob {
         self.container.check(input.get_ref()).and(outcome).map_err(|error| self.error(error))
     }
 
+    /// Fails if the file is still being written.
+    pub fn check_written(&self) -> Result<()> {
+        self.container.wait_for_writer();
+        self.parse(|_| Ok(()))
+    }
+
     pub fn parse<T>(&self, parser: impl FnOnce(BufReader<&mut BlobReader>) -> Parsed<T>) -> Result<T> {
         let mut input = self.open()?;
         let outcome = parser(BufReader::new(&mut input));

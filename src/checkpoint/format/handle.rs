@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::error::{CheckpointError, ParseError, Parsed, Result};
+use crate::text_file;
 
 /// A model may have more shards than a process may have open files. Further ones are opened again for each use.
 const MAX_HELD_FILES: usize = 64;
@@ -62,6 +63,11 @@ impl Handle {
 
     pub fn version(&self) -> &Version {
         &self.version
+    }
+
+    /// After this, a writer that is still at work fails [`Self::check`].
+    pub fn wait_for_writer(&self) {
+        self.version.modified.into_iter().for_each(text_file::wait_for_writer);
     }
 
     /// Check what was read with [`Self::check`] before using it.
