@@ -92,67 +92,91 @@ def texts(random: Random) -> list[str]:
     return [text(random, MAX_BODY_BYTES // 2 // count)] * count
 
 
-def completion(random: Random) -> Request:
+def completion(random: Random) -> Body:
     prompt = random.choice([text(random, 300), texts(random), [random.randrange(384)] * size(random, 500_000)])
     scoring = {"echo": random.random() < 0.5, "logprobs": random.choice([None, 0, 20])}
-    return "/v1/completions", {"prompt": prompt, **scoring, **sampling(random)}
+    return {"prompt": prompt, **scoring, **sampling(random)}
 
 
-def chat(random: Random) -> Request:
+def chat(random: Random) -> Body:
     messages = [{"role": ["user", "assistant"][index % 2], "content": part} for index, part in enumerate(texts(random))]
     scoring = random.choice([{}, {"logprobs": True, "top_logprobs": 20}])
-    return "/v1/chat/completions", {"messages": messages, **scoring, **sampling(random)}
+    return {"messages": messages, **scoring, **sampling(random)}
 
 
-def constrained(random: Random) -> Request:
+def constrained(random: Random) -> Body:
     forms: list[Callable[[], Body]] = [
         lambda: {"guided_regex": pattern(random)},
         lambda: {"guided_json": schema(random)},
         lambda: {"guided_choice": [text(random, 12) + str(index) for index in range(size(random, 1024))]},
     ]
     sizes = {"max_tokens": size(random, 100), "n": random.choice([1, 1, size(random, 32)])}
-    return "/v1/completions", {"prompt": "a", "stream": random.random() < 0.3, **sizes, **random.choice(forms)()}
+    return {"prompt": "a", "stream": random.random() < 0.3, **sizes, **random.choice(forms)()}
 
 
-def surprisal(random: Random) -> Request:
+def beams(random: Random) -> Body:
+    width = 1 + size(random, 31)
+    extras: Body = {"guided_regex": pattern(random, 2), "logprobs": 20, "n": size(random, width), "stream": True}
+    chosen = {name: value for name, value in extras.items() if random.random() < 0.3}
+    prompts = [text(random, 60)] * size(random, 4096 // width)
+    return {"prompt": prompts, "num_beams": width, "max_tokens": size(random, 60), **chosen}
+
+
+def surprisal(random: Random) -> Body:
     options = {"context": text(random, 900_000), "separator": text(random, 9000), "stride": size(random, 255)}
     options["entropy"] = True
     chosen = {name: value for name, value in options.items() if random.random() < 0.3}
-    return "/v1/surprisal", {"input": texts(random), "summary_only": random.random() < 0.5, **chosen}
+    return {"input": texts(random), "summary_only": random.random() < 0.5, **chosen}
 
 
-def suggestions(random: Random) -> Request:
-    return "/v1/suggestions", {
+def suggestions(random: Random) -> Body:
+    return {
         "prompt": text(random, MAX_BODY_BYTES // 2),
         "n": size(random, 10),
         "words": size(random, 8),
     }
 
 
-def hugging_face(random: Random) -> Request:
+def hugging_face(random: Random) -> Body:
     extras: Body = {"details": True, "top_n_tokens": 20, "return_full_text": True, "best_of": size(random, 128)}
     chosen = {name: value for name, value in extras.items() if random.random() < 0.4}
     parameters = {"max_new_tokens": size(random, 300), "do_sample": True, "truncate": size(random, 200), **chosen}
     inputs = random.choice([text(random, MAX_BODY_BYTES // 2), texts(random)])
-    return "/", {"inputs": inputs, "parameters": parameters, "stream": random.random() < 0.3}
+    return {"inputs": inputs, "parameters": parameters, "stream": random.random() < 0.3}
 
 
-def response(random: Random) -> Request:
+def response(random: Random) -> Body:
     items = [{"role": "user", "content": part} for part in texts(random)]
     options = {"top_logprobs": random.choice([0, 20]), "stream": random.random() < 0.5, "truncation": "auto"}
-    return "/v1/responses", {"input": items, "instructions": text(random, 900), **options}
+    return {"input": items, "instructions": text(random, 900), **options}
 
 
-MAKERS: dict[str, Callable[[Random], Request]] = {
-    "completions": completion,
-    "chat": chat,
-    "constraints": constrained,
-    "hugging face": hugging_face,
-    "responses": response,
-    "suggestions": suggestions,
-    "surprisal": surprisal,
-    "embeddings": lambda random: ("/v1/embeddings", {"input": texts(random), "truncate_prompt_tokens": 9}),
-    "tokenize": lambda random: ("/tokenize", {"prompt": text(random, MAX_BODY_BYTES - 1000)}),
-    "detokenize": lambda random: ("/detokenize", {"tokens": [random.randrange(384)] * size(random, 400_000)}),
-    "generate": lambda random: ("/generate", {"prefix": text(random, 900), "nsamples": size(random, 128)}),
+def pooled(random: Random) -> Body:
+    return {"input": texts(random), "truncate_prompt_tokens": 9}
+
+
+def hosted_task(random: Random) -> Body:
+    return random.choice([hugging_face(random), {"inputs": texts(random)}])
+
+
+#: For each route that takes POST, the functions that make its bodies.
+MAKERS: dict[str, list[Callable[[Random], Body]]] = {
+    "/": [hugging_face],
+    "/admin/reload": [lambda _: {}],
+    "/classify": [pooled],
+    "/detokenize": [lambda random: {"tokens": [random.randrange(384)] * size(random, 400_000)}],
+    "/generate": [hugging_face, lambda random: {"prefix": text(random, 900), "nsamples": size(random, 128)}],
+    "/generate_stream": [hugging_face],
+    "/models/{model}": [hugging_face],
+    "/models/{model}/pipeline/{task}": [hosted_task],
+    "/models/{model}/v1/chat/completions": [chat],
+    "/models/{model}/v1/completions": [completion],
+    "/pipeline/{task}/{model}": [hosted_task],
+    "/tokenize": [lambda random: {"prompt": text(random, MAX_BODY_BYTES - 1000)}],
+    "/v1/chat/completions": [chat],
+    "/v1/completions": [completion, constrained, beams],
+    "/v1/embeddings": [pooled],
+    "/v1/responses": [response],
+    "/v1/suggestions": [suggestions],
+    "/v1/surprisal": [surprisal],
 }

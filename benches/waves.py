@@ -1,6 +1,7 @@
 """Sends seeded waves of random requests, and watches the memory of the server and its sandbox, and its health probe.
 
-Each wave has its own routes, number of clients and way of leaving. It fails if memory passes --limit, if any reply is a
+The server has 1,000 adapters, which are reloaded now and then. Each wave has its own routes, number of clients and way of
+leaving. Then a crowd asks for each page and never reads it. The run fails if memory passes --limit, if any reply is a
 server error, or if the server does not return to idle with the answer that it first gave.
 It needs Linux, and only the standard library. Arguments after `--` go to the server.
 """
@@ -10,18 +11,20 @@ import contextlib
 import json
 import multiprocessing
 import socket
+import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from multiprocessing.sharedctypes import Synchronized
+from pathlib import Path
 from random import Random
 
-from random_requests import MAKERS
+from deployment import Deployment, Route, routes_of
 from server import Server
 
 GPT2 = ["--precision", "int8"]
-GETS = ["/metrics", "/openapi.json", "/v1/models", "/tokenizer_info", "/generate?length=2", "/"]
+CROWD = 300
 
 
 @dataclass
@@ -32,31 +35,47 @@ class Findings:
     slowest_probe_seconds: float = 0
 
 
+def connect(port: int, *, reads: bool) -> socket.socket:
+    client = socket.socket()
+    if not reads:
+        # The kernel would otherwise take megabytes of a reply off the server's hands.
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+    client.connect(("127.0.0.1", port))
+    return client
+
+
+def crowd(server: Server, request: bytes) -> None:
+    """Many clients each ask several times on one connection, and read nothing."""
+    with contextlib.ExitStack() as clients:
+        for _ in range(CROWD):
+            clients.enter_context(connect(server.port, reads=False)).sendall(request * 4)
+        deadline, used = time.monotonic() + 10, -1.0
+        while used + 0.02 < (used := server.cpu_seconds()) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert server.metric("gpt2_connections") > 0
+
+
 @dataclass
 class Wave:
     seed: str
     port: int
-    routes: list[str]
+    deployment: Deployment
+    routes: list[Route]
     #: How long a client waits for its reply before it leaves.
     patience_seconds: float
     sends_slowly: bool
+    reads: bool
     ends_at: float
-
-    def request(self, random: Random) -> bytes:
-        if random.random() < 0.05:
-            return f"GET {random.choice(GETS)} HTTP/1.1\r\nConnection: close\r\n\r\n".encode()
-        path, body = MAKERS[random.choice(self.routes)](random)
-        data = json.dumps(body).encode()
-        return f"POST {path} HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
 
     def exchange(self, request: bytes) -> bytes:
         """The start and the end of as much of the reply as comes before the client leaves."""
         reply, step = b"", 1 + len(request) // (8 if self.sends_slowly else 1)
-        with socket.create_connection(("127.0.0.1", self.port)) as client, contextlib.suppress(OSError):
+        with connect(self.port, reads=self.reads) as client, contextlib.suppress(OSError):
             for start in range(0, len(request), step):
                 client.sendall(request[start : start + step])
                 time.sleep(0.05 * self.sends_slowly)
             leaves_at = min(time.monotonic() + self.patience_seconds, self.ends_at + 1)
+            time.sleep(0 if self.reads else max(0, leaves_at - time.monotonic()))
             while (left := leaves_at - time.monotonic()) > 0:
                 client.settimeout(left)
                 if not (part := client.recv(1 << 16)):
@@ -68,7 +87,7 @@ class Wave:
     def run_client(self, index: int, findings: Findings) -> None:
         random = Random(f"{self.seed} {index}")
         while time.monotonic() < self.ends_at:
-            request = self.request(random)
+            request = self.deployment.request(random.choice(self.routes), random)
             reply = self.exchange(request)
             status = reply[9:12].decode() or "left"
             findings.statuses[status] += 1
@@ -90,7 +109,7 @@ def watch(server: Server, peak_bytes: "Synchronized[int]", slowest_seconds: "Syn
             time.sleep(0.005)
 
 
-def run(server: Server, seed: int, waves: int, wave_seconds: float) -> Findings:
+def run(server: Server, deployment: Deployment, seed: int, waves: int, wave_seconds: float) -> Findings:
     def answer() -> object:
         return server.complete(prompt="The river", max_tokens=8, temperature=0, logprobs=1)["choices"]
 
@@ -99,15 +118,18 @@ def run(server: Server, seed: int, waves: int, wave_seconds: float) -> Findings:
     peak_bytes, slowest_seconds = context.Value("q", 0), context.Value("d", 0.0)
     watcher = context.Process(target=watch, args=(server, peak_bytes, slowest_seconds), daemon=True)
     watcher.start()
+    routes = routes_of(server.port)
     for number in range(waves):
-        # Each route leads a wave in turn, so that even a short run has them all.
-        routes = [list(MAKERS)[number % len(MAKERS)], *random.sample(list(MAKERS), random.choice([0, 0, 1, 8]))]
+        # The routes are dealt out to lead the waves, so that even a short run has them all.
+        chosen = [*routes[number % len(routes) :: waves], *random.sample(routes, random.choice([0, 0, 1, 8]))]
         clients, patience = random.choice([2, 8, 32, 100]), random.choice([0.05, 1, wave_seconds])
-        wave = Wave(
-            f"{seed}.{number}", server.port, routes, patience, random.random() < 0.25, time.monotonic() + wave_seconds
-        )
+        sends_slowly, reads, ends_at = random.random() < 0.25, random.random() < 0.8, time.monotonic() + wave_seconds
+        wave = Wave(f"{seed}.{number}", server.port, deployment, chosen, patience, sends_slowly, reads, ends_at)
         with ThreadPoolExecutor(clients) as pool:
             list(pool.map(wave.run_client, range(clients), [findings] * clients))
+    for route in routes:
+        if route.method == "GET":
+            crowd(server, deployment.request(route, random, closes=False))
     deadline = time.monotonic() + 30
     while server.metric("gpt2_request_memory_bytes") > 0 and time.monotonic() < deadline:
         time.sleep(0.1)
@@ -127,11 +149,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--limit", type=int, default=256, help="the server's --memory-limit, in MiB")
+    parser.add_argument("--limit", type=int, default=288, help="the server's --memory-limit, in MiB")
+    parser.add_argument("--width", type=int, default=768, help="the model's n_embd, for its adapters")
     parser.add_argument("flags", nargs="*", default=GPT2, help="for the server; by default GPT-2 124M at int8")
     options = parser.parse_args()
-    with Server("--memory-limit", f"{options.limit}MiB", *options.flags) as server:
-        findings = run(server, options.seed, round(6 * options.minutes), 9)
+    with tempfile.TemporaryDirectory() as folder:
+        deployment = Deployment(Path(folder), options.width)
+        with Server("--memory-limit", f"{options.limit}MiB", *deployment.flags, *options.flags) as server:
+            findings = run(server, deployment, options.seed, round(6 * options.minutes), 9)
     print(*findings.faults, sep="\n")
     print(f"{findings.statuses.total()} requests: {dict(sorted(findings.statuses.items()))}")
     print(f"Peak memory {findings.peak_bytes / (1 << 20):.1f} of {options.limit} MiB.")
