@@ -29,7 +29,7 @@ mod sandbox;
 mod memory;
 mod settings;
 
-mod options;
+mod params;
 
 mod engine;
 

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
 use tokio::runtime::Runtime;
 
 use crate::host::{self, Caller, Host};
 use crate::memory::BudgetError;
-use crate::options::Options;
-use crate::options::fields::{Count, Integer};
+use crate::params::{Overrides, ProtocolDefaults};
 use crate::service::{self, Generation, Input, Prompt, Reply, Scoring, ServedModel, ServiceError, Ticket};
 use crate::settings::HostSettings;
 
@@ -66,8 +66,9 @@ impl Model {
 
     /// Starts generating a continuation of the prompt. Dropping the stream cancels the request.
     pub fn generate(&self, request: Request) -> Result<Stream, Error> {
-        let (model, ticket) = (self.host.default_model(), self.admit(request.generation.input.bytes())?);
-        let reply = self.wait(async move { model.generate(ticket, request.generation).await })?;
+        let generation = request.generation()?;
+        let (model, ticket) = (self.host.default_model(), self.admit(generation.input.bytes())?);
+        let reply = self.wait(async move { model.generate(ticket, generation).await })?;
         Ok(Stream { reply: Some(reply), _model: self.host.default_model() })
     }
 
@@ -113,55 +114,77 @@ impl Drop for Model {
     }
 }
 
-/// A prompt and how to continue it. The names and ranges are those of `/v1/completions`.
+/// A prompt and how to continue it. The names and ranges are those of `/v1/completions`. [`Model::generate`] refuses
+/// a setting that is out of range.
 #[derive(Debug, Clone)]
 pub struct Request {
-    generation: Generation,
+    prompt: String,
+    settings: Map<String, Value>,
 }
 
 impl Request {
-    /// Makes a request that samples up to `max_tokens` with a random seed, at temperature 1 unless the model was
-    /// loaded with other defaults.
+    /// Makes a request that samples up to `max_tokens` with a random seed, at temperature 1 unless the model has other
+    /// defaults.
     pub fn new(prompt: impl Into<String>, max_tokens: u32) -> Self {
-        let options = Options { max_tokens: Some(Count(max_tokens as usize)), n: Some(Count(1)), ..Options::default() };
-        let generation = Generation::new(Input::Prompts("prompt", vec![Prompt::Text(prompt.into())]), options, 0);
-        Self { generation: Generation { streamed: true, ..generation } }
+        Self { prompt: prompt.into(), settings: Map::new() }.set("max_tokens", max_tokens)
+    }
+
+    /// Sets any setting of a generation by its name, as in `set("num_beams", 4)` or `set("bad_words", vec!["um"])`.
+    pub fn set(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.settings.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// JSON has no NaN or infinity, and would take one for a setting that is left out.
+    fn set_number(self, name: &str, number: f32) -> Self {
+        // Going through the decimal form keeps 0.01 from becoming 0.0099999998, which is out of range.
+        let text = number.to_string();
+        self.set(name, serde_json::from_str(&text).unwrap_or(Value::String(text)))
     }
 
     /// Sets the sampling temperature. 0 picks the most likely token.
-    pub fn temperature(mut self, temperature: f32) -> Self {
-        self.generation.options.temperature = Some(temperature);
-        self
+    pub fn temperature(self, temperature: f32) -> Self {
+        self.set_number("temperature", temperature)
     }
 
     /// Samples from only this many of the most likely tokens. 0 is off.
-    pub fn top_k(mut self, top_k: usize) -> Self {
-        self.generation.options.top_k = Some(Integer(top_k as i128));
-        self
+    pub fn top_k(self, top_k: usize) -> Self {
+        self.set("top_k", top_k)
     }
 
     /// Samples from only the most likely tokens that together have this probability.
-    pub fn top_p(mut self, top_p: f32) -> Self {
-        self.generation.options.top_p = Some(top_p);
-        self
+    pub fn top_p(self, top_p: f32) -> Self {
+        self.set_number("top_p", top_p)
     }
 
     /// Above 1, tokens of the prompt and the reply become less likely.
-    pub fn repetition_penalty(mut self, penalty: f32) -> Self {
-        self.generation.options.repetition_penalty = Some(penalty);
-        self
+    pub fn repetition_penalty(self, penalty: f32) -> Self {
+        self.set_number("repetition_penalty", penalty)
     }
 
     /// The same seed gives the same text.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.generation.options.seed = Some(Integer(seed.into()));
-        self
+    pub fn seed(self, seed: u64) -> Self {
+        self.set("seed", seed)
     }
 
     /// Adds a stop string, which ends the reply and is left out of it.
     pub fn stop(mut self, text: impl Into<String>) -> Self {
-        self.generation.options.stop.get_or_insert_default().0.push(text.into());
-        self
+        let mut stops = match self.settings.remove("stop") {
+            Some(Value::Array(stops)) => stops,
+            one => Vec::from_iter(one),
+        };
+        stops.push(text.into().into());
+        self.set("stop", stops)
+    }
+
+    fn generation(self) -> Result<Generation, Error> {
+        let overrides = Overrides::from_values(&self.settings).map_err(Error::new)?;
+        if overrides.choices() > 1 {
+            return Err(Error::new("n: a stream holds one text, so make a request for each"));
+        }
+        let input = Input::Prompts("prompt", vec![Prompt::Text(self.prompt)]);
+        let overrides = Overrides { n: Some(1), ..overrides };
+        Ok(Generation { streamed: true, ..Generation::new(input, overrides, ProtocolDefaults::new(0)) })
     }
 }
 

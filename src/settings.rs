@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::backend::{BackendChoice, Device, Precision};
 use crate::checkpoint::{ACTIVATIONS, Activation, Checkpoint, CheckpointError, Freshness, Sources};
-use crate::options::Defaults;
+use crate::params::{Defaults, Inherited, ModelDefaults};
 use crate::platform;
 
 pub const DEFAULT_MAX_QUEUE: usize = 256;
@@ -42,24 +42,30 @@ impl Display for BackendName {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum DefaultsSource {
     #[default]
+    Auto,
     Server,
     Model,
 }
 
 impl DefaultsSource {
-    pub const ALL: [Self; 2] = [Self::Server, Self::Model];
+    pub const ALL: [Self; 3] = [Self::Auto, Self::Server, Self::Model];
 
     pub fn description(self) -> &'static str {
         match self {
-            Self::Server => "Those of OpenAI's API",
-            Self::Model => "Those that transformers' generate() would use, from the model's generation_config.json",
+            Self::Auto => "What the model's generation_config.json sets, and then the route's",
+            Self::Server => "Only the route's, such as those of OpenAI's API",
+            Self::Model => "What the model sets, and then those of transformers' generate(), which is greedy",
         }
     }
 }
 
 impl Display for DefaultsSource {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(if *self == Self::Server { "server" } else { "model" })
+        formatter.write_str(match self {
+            Self::Auto => "auto",
+            Self::Server => "server",
+            Self::Model => "model",
+        })
     }
 }
 
@@ -90,6 +96,18 @@ impl ModelSettings {
     pub fn open(&self, freshness: Freshness) -> Result<Checkpoint, CheckpointError> {
         let (tokenizer, base) = (self.tokenizer.as_deref(), self.base.as_deref());
         Checkpoint::open(Sources { model: &self.source, tokenizer, base, activation: self.activation }, freshness)
+    }
+
+    /// The settings that its requests inherit, and the model's own among them. `tokens` is the vocabulary's size.
+    pub fn inherited(
+        &self,
+        checkpoint: &Checkpoint,
+        tokens: usize,
+    ) -> Result<(Inherited, Option<ModelDefaults>), String> {
+        let own = ModelDefaults::read(checkpoint.text.generation.as_ref(), tokens);
+        let own = own.following_transformers(self.generation_defaults == DefaultsSource::Model);
+        let own = Some(own).filter(|_| self.generation_defaults != DefaultsSource::Server);
+        Ok((Inherited::new(&self.defaults, own.as_ref(), tokens)?, own))
     }
 
     /// Sets what the flag `--name` sets.

@@ -40,19 +40,15 @@ pub async fn admit(
 /// Narrows a scope by the `cache_salt` of a JSON object, of Hugging Face's `parameters` in it, or of a form.
 fn salted(scope: CacheScope, body: &[u8]) -> Result<CacheScope> {
     #[derive(Deserialize, Default)]
-    struct Salt {
+    struct Salted<'a> {
         cache_salt: Option<String>,
-    }
-    #[derive(Deserialize)]
-    struct Nested<'a> {
         #[serde(borrow)]
         parameters: Option<&'a RawValue>,
     }
-    let (Salt { cache_salt }, nested) = match object(body) {
-        Some(_) => (parse(body)?, parse::<Nested>(body)?.parameters.and_then(|json| object(json.get().as_bytes()))),
-        None => (serde_urlencoded::from_bytes(body).unwrap_or_default(), None),
-    };
-    let salt = cache_salt.or(nested.map(parse::<Salt>).transpose()?.and_then(|inner| inner.cache_salt));
+    let Salted { cache_salt, parameters } =
+        if object(body).is_some() { parse(body)? } else { serde_urlencoded::from_bytes(body).unwrap_or_default() };
+    let nested = parameters.and_then(|json| object(json.get().as_bytes())).map(parse::<Salted>).transpose()?;
+    let salt = cache_salt.or(nested.and_then(|inner| inner.cache_salt));
     Ok(salt.map_or(scope, |salt| scope.narrowed(salt)))
 }
 

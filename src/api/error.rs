@@ -1,27 +1,12 @@
 //! An error with its HTTP status. Each protocol encodes it in its own format.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::Display;
 
 use crate::memory::BudgetError;
+use crate::params::{Fault, FieldError, shortened};
 use crate::service::ServiceError;
 
-/// Messages are truncated to this length, because they may quote the request.
-const MAX_MESSAGE_BYTES: usize = 600;
 const WORKER_GONE: &str = "worker_failed";
-
-/// Formats only the start of `text`. Errors are outside the memory budget, so the rest is never allocated.
-pub(super) fn shortened(text: impl Display) -> String {
-    struct Start(String);
-    impl Write for Start {
-        fn write_str(&mut self, piece: &str) -> fmt::Result {
-            let fits = piece.floor_char_boundary(MAX_MESSAGE_BYTES - self.0.len());
-            self.0.push_str(&piece[..fits]);
-            if fits == piece.len() { Ok(()) } else { Err(fmt::Error) }
-        }
-    }
-    let mut start = Start(String::new());
-    if write!(start, "{text}").is_ok() { start.0 } else { start.0 + "..." }
-}
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
@@ -77,6 +62,17 @@ impl ApiError {
 impl From<BudgetError> for ApiError {
     fn from(error: BudgetError) -> Self {
         ServiceError::from(error).into()
+    }
+}
+
+impl From<FieldError> for ApiError {
+    fn from(error: FieldError) -> Self {
+        let code = match error.fault {
+            Fault::Malformed => Some("invalid_json"),
+            Fault::Invalid => None,
+            Fault::Unsupported => Some("unsupported_parameter"),
+        };
+        Self::new(400, code, &error).about(&error.field)
     }
 }
 

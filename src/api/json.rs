@@ -5,12 +5,13 @@ use std::io;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
 use serde_path_to_error::Segment;
 
-use super::error::shortened;
 use super::{ApiError, Result};
 use crate::memory::Reservation;
-use crate::service::ServiceError;
+use crate::params::{Entries, Given, Route, shortened};
+use crate::service::{ServiceError, Ticket};
 
 const CHUNK_BYTES: usize = 32 * 1024;
 
@@ -23,8 +24,14 @@ pub(super) fn without_mark(body: &[u8]) -> &[u8] {
     body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
-/// Parses the fields of `T` from a body. Callers parse one body into several types in turn, because `#[serde(flatten)]`
-/// would buffer the body and lose the field names in errors.
+/// Screens a body's fields, and notes the unknown ones for the reply.
+pub fn fields<'a>(body: &'a [u8], route: Route, ticket: &Ticket) -> Result<Given<'a>> {
+    let given = Given::new(route, parse::<Entries<&RawValue>>(body)?.0)?;
+    ticket.progress.note_unknown(&given.unknown);
+    Ok(given)
+}
+
+/// Parses the members that `T` has, and passes over the rest. A route reads its own with [`fields`].
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     let malformed = |problem: &dyn std::fmt::Display| {
         ApiError::new(400, Some("invalid_json"), format_args!("the body is not a valid JSON object: {problem}"))

@@ -5,17 +5,18 @@ pub mod huggingface;
 pub mod native;
 pub mod openai;
 
+pub mod schemas;
+
 mod body;
 mod error;
 mod frame;
 mod json;
 mod prompts;
-mod unsupported;
 
 pub use body::{MAX_BODY_BYTES, admit};
 pub use error::ApiError;
 pub use frame::{Answer, Frame, FrameStream};
 pub use json::Json;
-use json::parse;
+use json::{fields, parse};
 
 pub type Result<T> = std::result::Result<T, ApiError>;

@@ -2,9 +2,8 @@
 
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserialize, Error, SeqAccess, Unexpected};
-use utoipa::ToSchema;
 
-use crate::options::fields::{push_limited, visited};
+use crate::params::values::{push_limited, visited};
 use crate::service::{MAX_SEQUENCES, Prompt};
 
 enum PromptItem {
@@ -46,15 +45,3 @@ visited!(Prompts, "a string, a list of token ids, or a list of either", {
         Ok(Prompts(if ids.is_empty() { prompts } else { vec![Prompt::Ids(ids)] }))
     }
 });
-
-/// One prompt or several, each a text or token ids.
-#[derive(ToSchema, serde::Serialize)]
-#[serde(untagged)]
-#[schema(as = Prompts)]
-#[expect(dead_code, reason = "describes `Prompts` in the OpenAPI document")]
-pub enum PromptsSchema {
-    Text(String),
-    Texts(Vec<String>),
-    Ids(Vec<u32>),
-    IdLists(Vec<Vec<u32>>),
-}

@@ -9,10 +9,15 @@ use super::terminal::{self, Keyboard};
 use super::{Error, reply};
 use crate::cli::records::Lines;
 use crate::host::Host;
-use crate::service::{self, Constraint, Generation, Input};
+use crate::service::{self, Generation, Input};
 use crate::text::Message;
 
 const HELP: &str = "Ctrl-C stops a reply, /reset starts again, and Ctrl-D leaves.\n";
+
+const NO_TEMPLATE: &str = "\
+This model has no chat template, so it continues a transcript of `User:` and `Assistant:` lines. A base GPT-2 is not an assistant.
+If it was trained on another form, use --chat-template FILE, or --chat-template dialogpt for DialoGPT's.
+";
 
 /// Both history limits exceed what a context holds. The service drops further turns that do not fit.
 const MAX_TURNS: usize = 512;
@@ -39,7 +44,9 @@ pub struct Chat {
 
 struct Conversation<'a> {
     command: &'a Chat,
-    constraint: Option<Constraint>,
+    requester: &'a dyn Fn(Input) -> Generation,
+    /// Whether the person has been told that the oldest turns no longer fit.
+    has_overflowed: bool,
     /// Each turn's user message and reply.
     turns: VecDeque<(String, String)>,
 }
@@ -48,11 +55,7 @@ impl Conversation<'_> {
     fn request<'a>(&self, messages: impl IntoIterator<Item = (&'static str, &'a str)>) -> Generation {
         let messages =
             messages.into_iter().map(|(role, content)| Message { role, content: content.to_owned(), name: None });
-        self.command.sampling.request(
-            Input::Chat(service::Conversation::new("messages", messages.collect())),
-            Some(1),
-            self.constraint.clone(),
-        )
+        (self.requester)(Input::Chat(service::Conversation::new("messages", messages.collect())))
     }
 
     async fn say(&mut self, host: &Host, line: &str) -> Result<(), Error> {
@@ -73,6 +76,12 @@ impl Conversation<'_> {
         let system = self.command.system.as_deref().map(|text| ("system", text));
         let messages = system.into_iter().chain(earlier).chain([("user", line)]);
         let mut reply = reply::start(host, self.request(messages)).await?;
+        let dropped = reply.usage().dropped_messages;
+        if !std::mem::replace(&mut self.has_overflowed, dropped > 0) && dropped > 0 {
+            terminal::remark(&format!(
+                "(The oldest {dropped} messages no longer fit, and more will go as the chat grows.)\n"
+            ));
+        }
         // Record the turn first, so that an interrupted reply stays in the history as far as it was shown.
         let turn = self.turns.len();
         self.turns.push_back((line.to_owned(), String::new()));
@@ -95,10 +104,14 @@ impl Conversation<'_> {
 
 impl Chat {
     pub fn run(self) -> Result<(), Error> {
-        let constraint = self.sampling.constraint()?;
+        let requester = self.sampling.requester(Some(1))?;
         let stays = |line: &String| !matches!(line.trim(), "/exit" | "/quit");
         self.local.run(&Default::default(), async |host| {
-            let mut talk = Conversation { command: &self, constraint, turns: VecDeque::new() };
+            let mut talk =
+                Conversation { command: &self, requester: &requester, has_overflowed: false, turns: VecDeque::new() };
+            if host.default_model().template.is_built_in() {
+                terminal::remark(NO_TEMPLATE);
+            }
             if !std::io::stdin().is_terminal() {
                 let mut lines = Lines::open("-".as_ref(), None)?;
                 while let Some(line) = lines.next_text()?.map(|line| line.text).filter(stays) {
@@ -108,9 +121,6 @@ impl Chat {
             }
             reply::check_flags(host, talk.request([("user", "")])).await?;
             let mut keyboard = Keyboard::new()?;
-            if host.default_model().template.is_built_in() {
-                terminal::remark("A base GPT-2 is not an assistant: it only continues a transcript.\n");
-            }
             terminal::remark(HELP);
             while let Some(line) = keyboard.line("you> ")?.filter(stays) {
                 terminal::interruptible(talk.say(host, &line)).await?;

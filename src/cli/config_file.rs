@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::{ArgAction, Args, Command};
 
 use super::flags::ServeFlags;
-use crate::options::Defaults;
+use crate::params::Defaults;
 use crate::settings::NamedModel;
 use crate::text_file;
 

@@ -12,7 +12,7 @@ use crate::checkpoint::{
     CHAT_TEMPLATE, CLASSIFIER_HEAD, CONFIG, Checkpoint, CheckpointError, GENERATION_CONFIG, SAFETENSORS,
     TOKENIZER_CONFIG, TOKENIZER_JSON, UNTIED_HEAD, config_json,
 };
-use crate::options::ModelDefaults;
+use crate::params::ModelDefaults;
 use crate::text::Tokenizer;
 
 /// Embedding tables are copied in pieces of this many rows.
@@ -116,8 +116,8 @@ fn settings_files(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<
     let start = json!(tokenizer.start_token);
     let ends =
         if tokenizer.end_tokens.len() > 1 { json!(tokenizer.end_tokens) } else { json!(tokenizer.end_tokens.first()) };
-    let stated = checkpoint.text.generation.as_ref().map(|file| ModelDefaults::read(file, vocabulary.len()).stated);
-    let mut generation = Value::Object(stated.unwrap_or_default());
+    let stated = ModelDefaults::read(checkpoint.text.generation.as_ref(), vocabulary.len()).stated;
+    let mut generation = Value::Object(stated);
     (generation["bos_token_id"], generation["eos_token_id"]) = (start.clone(), ends.clone());
     if vocabulary.len() < model.vocab {
         let own = generation["suppress_tokens"].as_array().cloned().unwrap_or_default();

@@ -12,7 +12,7 @@ use clap::{ArgAction, Args, Command, ValueEnum};
 use super::name_flags::NameFlags;
 use crate::backend::{Device, Precision};
 use crate::checkpoint::Activation;
-use crate::options::Defaults;
+use crate::params::Defaults;
 use crate::platform;
 use crate::settings::{
     BackendName, DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE, DEFAULT_MODEL, DefaultsSource, HostSettings, MAX_BATCH,
@@ -56,7 +56,7 @@ pub struct SourceFlags {
     pub activation: Option<Activation>,
 
     /// Whose defaults apply to what a request leaves out
-    #[arg(long, env = "GPT2_GENERATION_DEFAULTS", value_name = "WHOSE", default_value = "server", ignore_case = true, value_parser = one_of(&DefaultsSource::ALL, DefaultsSource::description))]
+    #[arg(long, env = "GPT2_GENERATION_DEFAULTS", value_name = "WHOSE", default_value = "auto", ignore_case = true, value_parser = one_of(&DefaultsSource::ALL, DefaultsSource::description))]
     pub generation_defaults: DefaultsSource,
 
     /// A TOML file of settings

@@ -17,6 +17,8 @@ const SEPARATOR: &str = "====================\n";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
+Without --max-tokens or a length of the model's own, it writes up to 128 tokens.
+
 Examples:
   gpt2-server generate \"The old lighthouse\"
   gpt2-server generate \"Once upon a time\" -n 3 --temperature 0.8 --max-tokens 60 --seed 1
@@ -50,7 +52,7 @@ pub struct Generate {
 
 impl Generate {
     pub fn run(self) -> Result<(), Error> {
-        let constraint = self.sampling.constraint()?;
+        let requester = self.sampling.requester(self.n)?;
         let prompt = match self.prompt.as_deref() {
             None if std::io::stdin().is_terminal() => None,
             None | Some("-") => Some(read_prompt()?),
@@ -61,7 +63,7 @@ impl Generate {
                 echo: self.echo,
                 top_logprobs: self.logprobs.map(|count| count as usize),
                 streamed: !self.json,
-                ..self.sampling.request(Input::Prompts("prompt", vec![prompt]), self.n, constraint.clone())
+                ..requester(Input::Prompts("prompt", vec![prompt]))
             };
             let answer = async |prompt: &str| {
                 let reply = reply::start(host, request(Prompt::Text(prompt.to_owned()))).await?;

@@ -8,8 +8,8 @@ use super::{Error, export};
 use crate::backend::{BackendChoice, Precision};
 use crate::checkpoint::{Adapted, Architecture, Checkpoint, Freshness, quoted};
 use crate::memory::{MIB, PlanInputs};
-use crate::options::ModelDefaults;
-use crate::settings::{DefaultsSource, ModelSettings};
+use crate::params::ModelDefaults;
+use crate::settings::ModelSettings;
 use crate::text::Tokenizer;
 use crate::{host, platform};
 
@@ -32,7 +32,7 @@ impl Subject {
 fn text_rows(
     checkpoint: &Checkpoint,
     tokenizer: &Tokenizer,
-    defaults: DefaultsSource,
+    settings: &ModelSettings,
 ) -> Result<Vec<(&'static str, String)>, Error> {
     let (vocabulary, files) = (&tokenizer.vocabulary, checkpoint.tokenizer_files()?);
     let spelled = if tokenizer.spelled_end { ", also when spelled out" } else { "" };
@@ -45,13 +45,10 @@ fn text_rows(
         ("end token", tokenizer.describe(&tokenizer.end_tokens) + spelled),
         ("chat template", if files.chat_template.is_some() { "its own" } else { "built in" }.to_owned()),
     ];
-    rows.extend(
-        tokenizer.describe_frame().map(|frame| ("special tokens", format!("{frame}, with `add_special_tokens`"))),
-    );
-    if let Some(own) = checkpoint.text.generation.as_ref().map(|file| ModelDefaults::read(file, vocabulary.len())) {
-        let stated = if defaults == DefaultsSource::Model { own.describe() } else { own.passed_over() };
-        rows.extend(stated.into_iter().chain(own.warnings).map(|line| ("defaults", line)));
-    }
+    rows.extend(tokenizer.describe_frame().map(|frame| ("special tokens", frame)));
+    let stated = ModelDefaults::read(checkpoint.text.generation.as_ref(), vocabulary.len()).describe();
+    let refusal = settings.inherited(checkpoint, vocabulary.len()).err();
+    rows.extend(refusal.or(stated).map(|line| ("defaults", line)));
     Ok(rows)
 }
 
@@ -80,7 +77,7 @@ pub fn inspect(subject: Subject) -> Result<(), Error> {
     }
     let (extra_bytes, tokenizer) = (host::extra_bytes(&checkpoint), Tokenizer::load(&checkpoint));
     if let Ok(tokenizer) = &tokenizer {
-        rows.extend(text_rows(&checkpoint, tokenizer, settings.generation_defaults)?);
+        rows.extend(text_rows(&checkpoint, tokenizer, &settings)?);
     }
     let mut out = std::io::stdout().lock();
     rows.iter().try_for_each(|(label, value)| writeln!(out, "{label:<14} {value}"))?;

@@ -1,127 +1,93 @@
-//! The API's sampling fields as flags.
+//! The settings of a generation as flags, made from the table of fields.
 
 use std::path::PathBuf;
 
-use super::status::refusal;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use serde_json::Value;
+
+use super::status::{flag_error, refusal};
 use super::{Error, Status};
-use crate::engine::EarlyStopping;
-use crate::options::fields::{Count, Integer, List, LogitBias, Texts};
-use crate::options::{ContextOverflow, Options, PromptOverflow};
+use crate::params::{Field, Kind, Overrides, ProtocolDefaults, SETTINGS};
 use crate::service::{Constraint, Generation, Input};
 use crate::text_file;
 
-const USUAL_MAX_TOKENS: usize = 128;
+const DEFAULTS: ProtocolDefaults = ProtocolDefaults::new(128);
+
+/// Each setting that was given, by its field's name.
+struct Settings(Vec<(&'static str, Value)>);
+
+/// Each command decides for itself how many choices it writes.
+fn flagged() -> impl Iterator<Item = (&'static Field, Kind)> {
+    SETTINGS.iter().filter(|field| field.name != "n").filter_map(|field| Some((field, field.kind()?)))
+}
+
+fn flag(field: &Field, kind: Kind) -> Arg {
+    let dashed = |name: &str| name.replace('_', "-");
+    let json = |text: &str| serde_json::from_str::<Value>(text);
+    let help = field.meaning.trim_end_matches('.');
+    let arg =
+        Arg::new(field.name).long(dashed(field.name)).help(help).hide(field.is_borrowed).allow_negative_numbers(true);
+    let arg = arg.aliases(field.spellings().filter(|&name| name != field.name).map(dashed));
+    match kind {
+        Kind::Switch => {
+            let arg = arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("false");
+            arg.value_parser(|text: &str| text.parse::<bool>().map(Value::from))
+        }
+        Kind::Integer(..) => arg.value_name("N").value_parser(number),
+        Kind::Number(..) => arg.value_name("X").value_parser(number),
+        Kind::Text | Kind::Texts => {
+            let arg = arg.value_name("TEXT").allow_hyphen_values(true).action(ArgAction::Append);
+            arg.help(format!("{help}. Repeat the flag for several"))
+                .value_parser(|text: &str| Ok::<_, &str>(Value::from(text)))
+        }
+        Kind::TokenIds => arg.value_name("IDS").value_delimiter(',').action(ArgAction::Append).value_parser(number),
+        Kind::OneOf(values) => {
+            let names = Vec::from_iter(values.iter().map(|value| value.trim_matches('"')));
+            arg.value_name(names.join("|"))
+                .value_parser(move |text: &str| json(text).or_else(|_| Ok::<_, &str>(text.into())))
+        }
+        Kind::Json(_) | Kind::Named(_) => arg.value_name("JSON").value_parser(json),
+    }
+}
+
+/// JSON's own reading comes first, since it keeps every digit of a large seed.
+fn number(text: &str) -> Result<Value, &'static str> {
+    let number = text.parse().ok().or_else(|| serde_json::Number::from_f64(text.parse().ok()?));
+    number.map(Value::Number).ok_or("expected a number")
+}
+
+impl clap::Args for Settings {
+    fn augment_args(command: Command) -> Command {
+        command.args(flagged().map(|(field, kind)| flag(field, kind)))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Settings {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |(field, kind): (&Field, Kind)| {
+            let mut values = matches.get_many::<Value>(field.name)?.cloned();
+            Some((
+                field.name,
+                if matches!(kind, Kind::Texts | Kind::TokenIds) { values.collect() } else { values.next()? },
+            ))
+        };
+        Ok(Self(flagged().filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|settings| *self = settings)
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
 pub struct SamplingFlags {
-    /// The most tokens to generate [default: 128]
-    #[arg(long, value_name = "N", aliases = ["max-completion-tokens", "max-new-tokens"])]
-    max_tokens: Option<u32>,
-
-    /// Generate at least this many tokens before any stop
-    #[arg(long, value_name = "N")]
-    min_tokens: Option<u32>,
-
-    /// 0 picks the most likely token; more is wilder [default: 1]
-    #[arg(long, value_name = "T", value_parser = finite)]
-    temperature: Option<f32>,
-
-    /// Draw from only this many of the most likely tokens
-    #[arg(long, value_name = "K")]
-    top_k: Option<i64>,
-
-    /// Draw from only the most likely tokens that together have this probability
-    #[arg(long, value_name = "P", value_parser = finite)]
-    top_p: Option<f32>,
-
-    /// Leave out tokens less likely than this share of the most likely
-    #[arg(long, value_name = "P", value_parser = finite)]
-    min_p: Option<f32>,
-
-    /// Draw from only the most typical tokens that together have this probability
-    #[arg(long, value_name = "P", value_parser = finite)]
-    typical_p: Option<f32>,
-
-    /// Search for the likeliest text with this many beams, in place of drawing one
-    #[arg(long, value_name = "N")]
-    num_beams: Option<u32>,
-
-    /// A beam's score is its log-probability over its length to this power [default: 1]
-    #[arg(long, value_name = "X", value_parser = finite)]
-    length_penalty: Option<f32>,
-
-    /// When a beam search ends, as in transformers [default: false]
-    #[arg(long, value_name = "WHEN", value_parser = ["true", "false", "never"])]
-    early_stopping: Option<String>,
-
-    /// Above 1, tokens of the prompt and the reply become less likely
-    #[arg(long, value_name = "X", value_parser = finite)]
-    repetition_penalty: Option<f32>,
-
-    /// Subtracted from the logit of each token that is already in the reply
-    #[arg(long, value_name = "X", value_parser = finite)]
-    presence_penalty: Option<f32>,
-
-    /// Subtracted from a token's logit for each time that it is in the reply
-    #[arg(long, value_name = "X", value_parser = finite)]
-    frequency_penalty: Option<f32>,
-
-    /// Never repeat a run of this many tokens
-    #[arg(long, value_name = "N")]
-    no_repeat_ngram_size: Option<u32>,
-
-    /// Numbers to add to tokens' logits, such as '{"198": -100}'
-    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<LogitBias>(text))]
-    logit_bias: Option<LogitBias>,
-
-    /// Never write this word; repeat the flag for several
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    bad_words: Option<Vec<String>>,
-
-    /// The same seed gives the same text
-    #[arg(long, value_name = "N", value_parser = |text: &str| serde_json::from_str::<Integer>(text))]
-    seed: Option<Integer>,
-
-    /// End before this text; repeat the flag for several
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Option<Vec<String>>,
-
-    /// Keep the stop string at the end of the text
-    #[arg(long)]
-    include_stop_str_in_output: bool,
-
-    /// End at any of these tokens, separated by commas
-    #[arg(long, value_name = "IDS", value_delimiter = ',')]
-    stop_token_ids: Option<Vec<u32>>,
-
-    /// Go on past the end-of-text token
-    #[arg(long)]
-    ignore_eos: bool,
-
-    /// Put the tokens around the prompt that transformers' tokenizer would
-    #[arg(long)]
-    add_special_tokens: bool,
-
-    /// Leave special tokens out of the text
-    #[arg(long)]
-    skip_special_tokens: bool,
-
-    /// Keep this many tokens from the end of the prompt; -1 keeps as many as fit
-    #[arg(long, value_name = "N")]
-    truncate_prompt_tokens: Option<i64>,
-
-    /// `window` reads the end of a prompt that is too long [default: error]
-    #[arg(long, value_name = "WHAT", value_parser = ["error", "window"])]
-    prompt_overflow: Option<String>,
-
-    /// Continue a prompt that ends in mid-word or with a space as a writer would
-    #[arg(long)]
-    token_healing: bool,
-
-    /// `slide` goes on past the context by dropping its older half [default: stop]
-    #[arg(long, value_name = "WHAT", value_parser = ["stop", "slide"])]
-    context_overflow: Option<String>,
+    #[command(flatten)]
+    settings: Settings,
 
     /// The text must match this regular expression
     #[arg(long, value_name = "REGEX", group = "constraint", allow_hyphen_values = true)]
@@ -136,15 +102,8 @@ pub struct SamplingFlags {
     guided_json: Option<PathBuf>,
 }
 
-fn finite(text: &str) -> Result<f32, &'static str> {
-    // The API reads a number as f64 too, so the two round alike.
-    let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-    number.map(|number| number as f32).ok_or("expected a number such as 0.8")
-}
-
 impl SamplingFlags {
-    /// Reads any file that the flags name.
-    pub fn constraint(&self) -> Result<Option<Constraint>, Error> {
+    fn constraint(&self) -> Result<Option<Constraint>, Error> {
         if let Some(path) = &self.guided_json {
             let unreadable = |problem| Status::Usage.error(format!("{}: {problem}", path.display()));
             return Ok(Some(Constraint::JsonSchema("guided_json", text_file::read(path).map_err(unreadable)?)));
@@ -154,47 +113,17 @@ impl SamplingFlags {
         regex.or(choices).transpose().map_err(refusal)
     }
 
-    /// A streamed request for this many choices.
-    pub fn request(&self, input: Input, choices: Option<u32>, constraint: Option<Constraint>) -> Generation {
-        let count = |count: Option<u32>| count.map(|count| Count(count as usize));
-        let integer = |integer: Option<i64>| integer.map(|integer| Integer(integer.into()));
-        let options = Options {
-            max_tokens: count(self.max_tokens),
-            min_tokens: count(self.min_tokens),
-            n: count(choices),
-            temperature: self.temperature,
-            top_k: integer(self.top_k),
-            top_p: self.top_p,
-            min_p: self.min_p,
-            typical_p: self.typical_p,
-            seed: self.seed,
-            num_beams: count(self.num_beams),
-            length_penalty: self.length_penalty,
-            early_stopping: self.early_stopping.as_deref().map(|when| match when {
-                "true" => EarlyStopping::WhenFull,
-                "false" => EarlyStopping::WhenUnlikely,
-                _ => EarlyStopping::Never,
-            }),
-            repetition_penalty: self.repetition_penalty,
-            presence_penalty: self.presence_penalty,
-            frequency_penalty: self.frequency_penalty,
-            no_repeat_ngram_size: count(self.no_repeat_ngram_size),
-            logit_bias: self.logit_bias.clone(),
-            bad_words: self.bad_words.clone().map(Texts),
-            stop: self.stop.clone().map(Texts),
-            include_stop_str_in_output: self.include_stop_str_in_output.then_some(true),
-            stop_token_ids: self.stop_token_ids.clone().map(List),
-            ignore_eos: self.ignore_eos.then_some(true),
-            add_special_tokens: self.add_special_tokens.then_some(true),
-            skip_special_tokens: self.skip_special_tokens.then_some(true),
-            truncate_prompt_tokens: integer(self.truncate_prompt_tokens),
-            context_overflow: (self.context_overflow.as_deref())
-                .map(|what| if what == "slide" { ContextOverflow::Slide } else { ContextOverflow::Stop }),
-            prompt_overflow: (self.prompt_overflow.as_deref())
-                .map(|what| if what == "window" { PromptOverflow::Window } else { PromptOverflow::Error }),
-            token_healing: self.token_healing.then_some(true),
-            ..Options::default()
-        };
-        Generation { constraint, streamed: true, ..Generation::new(input, options, USUAL_MAX_TOKENS) }
+    /// Reads any file that the flags name, and returns a function that makes a streamed request for this many choices.
+    pub fn requester(&self, choices: Option<u32>) -> Result<impl Fn(Input) -> Generation + use<>, Error> {
+        let choices = choices.map(|count| ("n", Value::from(count)));
+        let overrides =
+            Overrides::from_values(self.settings.0.iter().chain(&choices).map(|(name, value)| (name, value)))
+                .map_err(|error| flag_error(&error.field, &error.problem))?;
+        let constraint = self.constraint()?;
+        Ok(move |input| Generation {
+            constraint: constraint.clone(),
+            streamed: true,
+            ..Generation::new(input, overrides.clone(), DEFAULTS)
+        })
     }
 }

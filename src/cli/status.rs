@@ -40,12 +40,16 @@ impl Status {
     }
 }
 
+pub fn flag_error(field: &str, problem: &str) -> Error {
+    let dashes = if field.len() == 1 { "-" } else { "--" };
+    Status::Usage.error(format_args!("{dashes}{}: {problem}", field.replace('_', "-")))
+}
+
 /// A refusal in the command line's words, where each of a request's fields, apart from its text, is a flag.
 pub fn refusal(error: ServiceError) -> Error {
     match &error {
         ServiceError::Invalid { field, problem } if !["prompt", "messages", "input"].contains(field) => {
-            let dashes = if field.len() == 1 { "-" } else { "--" };
-            Status::Usage.error(format_args!("{dashes}{}: {problem}", field.replace('_', "-")))
+            flag_error(field, problem)
         }
         ServiceError::ContextExceeded { field: "prompt", problem } => {
             Status::Failure.error(format_args!("{problem}; --prompt-overflow window reads its end"))

@@ -7,9 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::Result;
 use super::candidate::{Candidate, Record};
-use crate::checkpoint::{CONFIG, GenerationFile};
 use crate::memory::Reservation;
-use crate::options::{ModelDefaults, Options};
+use crate::params::{Inherited, ModelDefaults};
 use crate::sandbox::{Sandbox, SandboxError};
 use crate::settings::DefaultsSource;
 use crate::text::{ChatTemplate, Encoder, Ending, NAMED_TEMPLATES, Roles, Tokenizer};
@@ -39,7 +38,7 @@ pub(super) struct Parts {
     pub template: ChatTemplate,
     /// `built-in`, `model`, or the value of `--chat-template`.
     pub template_origin: String,
-    pub defaults: Options,
+    pub defaults: Inherited,
     /// Those of the defaults that were written down, in the settings or in the model's files.
     pub stated_defaults: Map<String, Value>,
     /// The settings that change answers, for the fingerprint. It is empty if none was chosen.
@@ -71,7 +70,7 @@ impl Parts {
         let (source, template_origin) = chooser.chat_template(check)?;
         let template = ChatTemplate::new(source, &encoder.tokenizer, &roles);
         let (defaults, own) = chooser.defaults(encoder.tokenizer.vocabulary.len())?;
-        chooser.compare_with_transformers(&encoder.tokenizer, &defaults);
+        chooser.describe_end_tokens(&encoder.tokenizer, &defaults);
         let (given, activation) = (&settings.defaults.given, settings.activation.map(|activation| activation.name()));
         let is_plain = given.is_empty() && own.is_none() && activation.is_none();
         let mut described = json!([given, own, activation]);
@@ -127,20 +126,13 @@ impl Chooser<'_> {
         }
     }
 
-    fn compare_with_transformers(&mut self, tokenizer: &Tokenizer, defaults: &Options) {
-        let stated = &self.candidate.checkpoint.text.end_tokens;
-        if let Some(frame) = tokenizer.describe_frame().filter(|_| defaults.add_special_tokens != Some(true)) {
-            self.warn(format!(
-                "in transformers, this tokenizer puts {frame}; here that takes `add_special_tokens` in a request, or \
-                 --defaults '{{\"add_special_tokens\": true}}'"
-            ));
-        }
-        let (shared, extra): (Vec<u32>, Vec<u32>) = tokenizer.end_tokens.iter().partition(|id| stated.contains(id));
-        if defaults.eos_token_id.is_none() && !shared.is_empty() && !extra.is_empty() {
-            self.warn(format!(
-                "a reply also ends at the tokenizer's end token, {}, where transformers would go on; for its answer, \
-                 use --defaults '{{\"eos_token_id\": {shared:?}}}'",
-                tokenizer.describe(&extra)
+    fn describe_end_tokens(&mut self, tokenizer: &Tokenizer, defaults: &Inherited) {
+        let unused = tokenizer.end_token.filter(|id| !tokenizer.end_tokens.contains(id));
+        if let Some(id) = unused.filter(|_| defaults.overrides.eos_token_id.is_none()) {
+            self.note(format!(
+                "as in transformers, a reply goes on past the tokenizer's end token, {}, since the model's config does \
+                 not name it; --defaults '{{\"stop_token_ids\": [{id}]}}' ends it there",
+                tokenizer.describe(&[id])
             ));
         }
     }
@@ -179,23 +171,14 @@ impl Chooser<'_> {
         Ok((Some(source), origin.unwrap_or_else(|| "model".to_owned())))
     }
 
-    /// The options that requests inherit. Also returns the model's own settings, if they are in use.
-    fn defaults(&mut self, tokens: usize) -> Result<(Options, Option<Map<String, Value>>)> {
+    /// The settings that requests inherit. Also returns the model's own, if they are in use.
+    fn defaults(&mut self, tokens: usize) -> Result<(Inherited, Option<Map<String, Value>>)> {
         let Candidate { checkpoint, record, .. } = self.candidate;
-        let no_file = GenerationFile { name: CONFIG, settings: Default::default() };
-        let own = ModelDefaults::read(checkpoint.text.generation.as_ref().unwrap_or(&no_file), tokens);
-        let refuse = |problem| format!("--defaults: {problem}");
-        let (mut options, mut in_use) =
-            (record.settings.defaults.options.clone().checked(tokens).map_err(refuse)?, None);
-        if record.settings.generation_defaults == DefaultsSource::Model {
-            own.warnings.iter().for_each(|warning| self.warn(warning));
-            let stated = own.describe().map_or(String::new(), |stated| format!(", and {stated}"));
-            self.note(format!("defaults are transformers'{stated}"));
-            (options, in_use) = (options.over(&own.options), Some(own.stated));
-        } else if let Some(notice) = own.passed_over() {
-            self.warn(notice);
+        let (inherited, own) = record.settings.inherited(checkpoint, tokens)?;
+        if let Some(stated) = own.as_ref().and_then(ModelDefaults::describe) {
+            self.note(format!("defaults: {stated}"));
         }
-        options.check_together().map_err(refuse)?;
-        Ok((options, in_use))
+        let follows_transformers = record.settings.generation_defaults == DefaultsSource::Model;
+        Ok((inherited, own.map(|own| own.stated).filter(|stated| follows_transformers || !stated.is_empty())))
     }
 }

@@ -12,6 +12,7 @@ use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use hyper::body::{Frame, SizeHint};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::access::is_public;
 use super::lifecycle::OpenRequest;
@@ -19,6 +20,9 @@ use super::response::Outcome;
 use super::{App, playground};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+pub const UNKNOWN_FIELDS: HeaderName = HeaderName::from_static("x-unknown-fields");
+/// The bytes of a field's name that are percent-encoded in that header.
+const UNSAFE_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 const MAX_ID_BYTES: usize = 128;
 /// The status that nginx logs for a client that disconnected before the response began.
 const CLIENT_LEFT: u16 = 499;
@@ -72,6 +76,12 @@ fn request_id(request: &Request) -> String {
     given.map_or_else(|| format!("req_{:016x}", rand::random::<u64>()), str::to_owned)
 }
 
+fn unknown_fields(outcome: &Outcome) -> Option<HeaderValue> {
+    let names = std::mem::take(&mut *outcome.progress.unknown_fields.lock());
+    let names = Vec::from_iter(names.iter().map(|name| utf8_percent_encode(name, UNSAFE_IN_NAMES).to_string()));
+    HeaderValue::from_str(&names.join(", ")).ok().filter(|_| !names.is_empty())
+}
+
 pub async fn surround(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
     let mut entry = Entry {
         app: Arc::clone(&app),
@@ -94,6 +104,7 @@ pub async fn surround(State(app): State<Arc<App>>, mut request: Request, next: N
     let mut response = entry.outcome.conclude(response);
     entry.status = response.status().as_u16();
     response.headers_mut().extend(HeaderValue::from_str(&entry.id).map(|id| (REQUEST_ID, id)));
+    response.headers_mut().extend(unknown_fields(&entry.outcome).map(|names| (UNKNOWN_FIELDS, names)));
     // Close the connection if the client was refused, another client needs the slot, or the server is stopping.
     let turned_away =
         matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);

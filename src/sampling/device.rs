@@ -16,6 +16,7 @@ impl DeviceSampler {
     /// Whether every draw of a text of up to `length` tokens fits in a query.
     pub fn can_draw(settings: &Sampling, length: usize) -> bool {
         settings.typical_p == 1.0
+            && !settings.filters_first()
             && settings.bans.allowed.is_empty()
             && penalties::most_changed(settings, length) <= MAX_EDITS
     }

@@ -18,13 +18,15 @@ pub const MAX_TOP_LOGPROBS: usize = crate::backend::MAX_DEVICE_TOP_LOGPROBS;
 /// Below this, a temperature is as good as zero and its reciprocal could overflow.
 const GREEDY_TEMPERATURE: f32 = 1e-6;
 /// In OpenAI's API, this bias is the way to ban a token.
-const BANNING_BIAS: f32 = -100.0;
+pub const BANNING_BIAS: f32 = -100.0;
 
 /// One request's sampling settings. The default draws from the model's own distribution.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sampling {
     /// 0 picks the most likely token.
     pub temperature: f32,
+    /// Whether the filters see the distribution before the temperature has reshaped it.
+    pub temperature_last: bool,
     /// 0 is off.
     pub top_k: usize,
     pub top_p: f32,
@@ -32,6 +34,8 @@ pub struct Sampling {
     pub typical_p: f32,
     /// Over the prompt and the reply, as in transformers.
     pub repetition_penalty: f32,
+    /// How many of the last tokens that penalty looks at.
+    pub repetition_range: usize,
     /// Over the reply only, as in OpenAI's API.
     pub presence_penalty: f32,
     pub frequency_penalty: f32,
@@ -73,6 +77,13 @@ impl Sampling {
         allowed
     }
 
+    /// Whether the filters and the temperature give another distribution than in their usual order.
+    fn filters_first(&self) -> bool {
+        self.temperature_last
+            && self.temperature != 1.0
+            && (self.top_p < 1.0 || self.min_p > 0.0 || self.typical_p < 1.0)
+    }
+
     fn is_greedy(&self) -> bool {
         self.temperature < GREEDY_TEMPERATURE || self.top_p == 0.0
     }
@@ -82,11 +93,13 @@ impl Default for Sampling {
     fn default() -> Self {
         Self {
             temperature: 1.0,
+            temperature_last: false,
             top_k: 0,
             top_p: 1.0,
             min_p: 0.0,
             typical_p: 1.0,
             repetition_penalty: 1.0,
+            repetition_range: usize::MAX,
             presence_penalty: 0.0,
             frequency_penalty: 0.0,
             no_repeat_ngram_size: 0,

@@ -47,7 +47,8 @@ pub fn for_each_change(
         change(token, Change::Add(bias));
     }
     if settings.repetition_penalty != 1.0 {
-        for_each_distinct(history, counts, |token, _| change(token, Change::Penalise(settings.repetition_penalty)));
+        let recent = &history[history.len().saturating_sub(settings.repetition_range)..];
+        for_each_distinct(recent, counts, |token, _| change(token, Change::Penalise(settings.repetition_penalty)));
     }
     if counts_reply(settings) {
         for_each_distinct(&history[history.len() - generated..], counts, |token, count| {

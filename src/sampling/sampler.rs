@@ -114,7 +114,8 @@ impl Sampler {
             let floor = self.row.best(settings.top_k)[settings.top_k - 1].1;
             self.row.replace_below(floor, f32::NEG_INFINITY);
         }
-        let total = self.row.exponentiate(largest, settings.temperature.recip());
+        let sharpness = settings.temperature.recip();
+        let total = self.row.exponentiate(largest, if settings.filters_first() { 1.0 } else { sharpness });
         let mut floor = settings.min_p;
         if settings.top_p < 1.0 {
             // All the weights below this one together cannot make up the part that is cut, so they need no sorting.
@@ -128,6 +129,15 @@ impl Sampler {
         }
         if settings.typical_p < 1.0 {
             self.keep_typical(settings.typical_p);
+        }
+        if settings.filters_first() {
+            // The filters have dropped tokens by their weights, so those that are left become logits again.
+            self.row
+                .values
+                .iter_mut()
+                .for_each(|weight| *weight = if *weight > 0.0 { weight.ln() } else { f32::NEG_INFINITY });
+            let largest = self.row.values.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+            self.row.exponentiate(largest, sharpness);
         }
     }
 

@@ -121,7 +121,7 @@ fn trie_bytes(vocabulary: &Vocabulary) -> usize {
 }
 
 fn vocabulary_call(encoder: &Encoder) -> Result<Vec<u8>> {
-    let (vocabulary, end_tokens) = (&encoder.tokenizer.vocabulary, &encoder.tokenizer.end_tokens);
+    let (vocabulary, end_tokens) = (&encoder.tokenizer.vocabulary, encoder.tokenizer.closing_tokens());
     let no_end = || SandboxError::Refused("this model has no end token, so its output cannot be constrained".into());
     let call = Call::LoadVocabulary {
         id: encoder.id,

@@ -35,14 +35,15 @@ struct Renderer<'a> {
 
 impl ServedModel {
     /// Fills `tail` with the prompt. If that has more than `whole_room` tokens, as few of the oldest turns are dropped
-    /// as will fit it in `room`. System messages and the last turn always stay, so it can still be longer.
+    /// as will fit it in `room`. System messages and the last turn always stay, so it can still be longer. Returns how
+    /// many messages were dropped.
     pub(super) async fn fit_chat(
         &self,
         mut chat: Conversation,
         [whole_room, room]: [usize; 2],
         tail: &mut Tail,
         memory: &Arc<Reservation>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let separator = defuse_special_tokens(&mut chat.messages, &self.tokenizer, |bytes| memory.grow(bytes))?
             .ok_or_else(|| {
                 ServiceError::invalid(
@@ -52,11 +53,11 @@ impl ServedModel {
             })?;
         let renderer = Renderer { model: self, chat, separator, memory };
         if !renderer.chat.drops_turns {
-            return renderer.encode_from(0, usize::MAX, tail).await;
+            return renderer.encode_from(0, usize::MAX, tail).await.map(|()| 0);
         }
         renderer.encode_from(0, whole_room, tail).await?;
         if tail.count <= whole_room {
-            return Ok(());
+            return Ok(0);
         }
         // A turn starts with a user's message, because many templates insist that roles alternate from one.
         let messages = &renderer.chat.messages;
@@ -75,7 +76,9 @@ impl ServedModel {
                 Err(error) => return Err(error),
             }
         }
-        renderer.encode_from(starts[candidates.start], usize::MAX, tail).await
+        let first = starts[candidates.start];
+        renderer.encode_from(first, usize::MAX, tail).await?;
+        Ok(messages[..first].iter().filter(|message| message.role != "system").count())
     }
 }
 

@@ -3,7 +3,7 @@
 use super::prompt::{Framing, Tail, check_text_count, prompts_bytes};
 use super::{Prompt, Result, ServedModel, ServiceError, Ticket};
 use crate::engine::{MailboxReader, Operation, Pooling, Request, Task};
-use crate::options::fields::{Count, count_or};
+use crate::params::values::{Count, count_or};
 
 /// A float's usual length in JSON.
 pub(super) const FLOAT_TEXT_BYTES: usize = 14;

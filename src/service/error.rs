@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::engine::Failure;
 use crate::memory::BudgetError;
-use crate::options::Problem;
+use crate::params::Problem;
 use crate::sampling::SamplingError;
 use crate::sandbox::SandboxError;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::decoding::Decoding;
+use super::decoding::{beam_params, params_bytes};
 use super::healing::ends_with_space;
 use super::prompt::{FramedPrompt, Framing, Tail, prompts_bytes};
 use super::reply::{Reply, Style};
@@ -10,8 +10,7 @@ use super::stops::BeamStops;
 use super::{Constraint, Conversation, Prompt, Result, ServedModel, ServiceError, Ticket};
 use crate::engine::{DecodeParams, LogprobParams, Operation, Request, Task};
 use crate::memory::{Reservation, heap_bytes};
-use crate::options::fields::count_or;
-use crate::options::{Options, PromptOverflow, check_range};
+use crate::params::{Occasion, Overrides, Params, ProtocolDefaults, check_range, resolve};
 use crate::sampling::{MAX_TOP_LOGPROBS, Sampling};
 use crate::text::{Ending, Message};
 
@@ -51,29 +50,11 @@ impl Input {
     }
 }
 
-/// A protocol's own defaults, for what neither the request nor the server's settings decide.
-#[derive(Debug, Clone, Copy)]
-pub struct Usual {
-    pub max_tokens: usize,
-    pub temperature: f32,
-    /// 0 is off.
-    pub top_k: usize,
-    /// Whether a request that has no sampling setting is sampled all the same.
-    pub samples: bool,
-    pub adds_special_tokens: bool,
-}
-
-impl Usual {
-    pub const fn new(max_tokens: usize) -> Self {
-        Self { max_tokens, temperature: 1.0, top_k: 0, samples: true, adds_special_tokens: false }
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct Generation {
     pub input: Input,
-    pub options: Options,
-    pub usual: Usual,
+    pub overrides: Overrides,
+    pub protocol: ProtocolDefaults,
     pub echo: bool,
     /// How many alternatives to report with each token's log-probability; `None` reports nothing.
     pub top_logprobs: Option<usize>,
@@ -82,28 +63,25 @@ pub struct Generation {
 }
 
 impl Generation {
-    pub fn new(input: Input, options: Options, usual_max_tokens: usize) -> Self {
-        let usual = Usual::new(usual_max_tokens);
-        Self { input, options, usual, echo: false, top_logprobs: None, constraint: None, streamed: false }
+    pub fn new(input: Input, overrides: Overrides, protocol: ProtocolDefaults) -> Self {
+        Self { input, overrides, protocol, echo: false, top_logprobs: None, constraint: None, streamed: false }
     }
 }
 
 impl ServedModel {
     pub async fn generate(&self, ticket: Ticket, mut generation: Generation) -> Result<Reply> {
-        let mut decoding = Decoding::new(&mut generation, self)?;
-        check_range("logprobs", generation.top_logprobs.unwrap_or(0), 0, MAX_TOP_LOGPROBS)?;
-        generation.input.check(decoding.choices.max(decoding.options.beams()))?;
+        let mut params = self.resolve(&mut generation)?;
         let (memory, progress) = (Arc::clone(&ticket.memory), Arc::clone(&ticket.progress));
         let constraint_bytes = generation.constraint.as_ref().map_or(0, Constraint::bytes);
-        memory.set_parsed(generation.input.bytes() + decoding.bytes() + constraint_bytes)?;
-        if decoding.is_constrained {
+        memory.set_parsed(generation.input.bytes() + params_bytes(&params) + constraint_bytes)?;
+        if params.is_constrained {
             memory.count_shared(self.shared.grammars.shared_bytes());
         }
-        let mut style = self.style(&generation, &decoding, &memory).await?;
-        let mut prompts = self.read_input(generation.input, &decoding, &ticket).await?;
-        let sampling = decoding.take_sampling(self, &memory).await?;
-        self.choose_forks(&mut prompts, &decoding, &sampling, &ticket).await?;
-        let request = self.fan_out(&decoding, sampling, &prompts, &style, generation.streamed, &memory)?;
+        let mut style = self.style(&generation, &params, &memory).await?;
+        let mut prompts = self.read_input(generation.input, &params, &ticket).await?;
+        let sampling = self.take_sampling(&mut params, &memory).await?;
+        self.choose_forks(&mut prompts, &params, &sampling, &ticket).await?;
+        let request = self.fan_out(&params, sampling, &prompts, &style, generation.streamed, &memory)?;
         memory.prepay(style.likely_reply_bytes(&request.tasks[..request.results()]))?;
         let grammar = match generation.constraint {
             Some(constraint) => Some(self.compile(constraint, &request, &memory).await?),
@@ -115,19 +93,33 @@ impl ServedModel {
         Ok(Reply::new(reader, memory, progress, prompts, style, grammar_error))
     }
 
-    async fn style(&self, generation: &Generation, decoding: &Decoding, memory: &Reservation) -> Result<Style> {
-        let (options, is_chat) = (&decoding.options, matches!(generation.input, Input::Chat(..)));
+    /// Takes the settings out of `generation`.
+    fn resolve(&self, generation: &mut Generation) -> Result<Params> {
+        let occasion = Occasion {
+            inherited: &self.defaults,
+            protocol: generation.protocol,
+            tokenizer: &self.tokenizer,
+            is_constrained: generation.constraint.is_some(),
+            is_templated: matches!(generation.input, Input::Chat(..)) && !self.template.is_built_in(),
+        };
+        let params = resolve(std::mem::take(&mut generation.overrides), occasion)?;
+        check_range("logprobs", generation.top_logprobs.unwrap_or(0), 0, MAX_TOP_LOGPROBS)?;
+        generation.input.check(params.choices.max(params.beams())).map(|()| params)
+    }
+
+    async fn style(&self, generation: &Generation, params: &Params, memory: &Reservation) -> Result<Style> {
+        let is_chat = matches!(generation.input, Input::Chat(..));
         Ok(Style {
             tokenizer: Arc::clone(&self.tokenizer),
-            choices: decoding.choices,
-            stops: Arc::new(self.stops(decoding, is_chat, memory).await?),
-            min_tokens: count_or(options.min_tokens, 0),
-            shows_stop_tokens: options.include_stop_str_in_output == Some(true),
+            choices: params.choices,
+            stops: Arc::new(self.stops(params, is_chat, memory).await?),
+            min_tokens: params.min_tokens,
+            shows_stop_tokens: params.keeps_stop,
             starts_text: matches!(&generation.input, Input::Chat(chat) if chat.ending != Ending::Open),
             grammar_adds_space: None,
             echo: generation.echo,
             top_logprobs: generation.top_logprobs,
-            skip_special_tokens: options.skip_special_tokens == Some(true),
+            skip_special_tokens: params.skips_special_tokens,
             lists_bytes: is_chat && !generation.streamed,
         })
     }
@@ -135,21 +127,17 @@ impl ServedModel {
     async fn read_input(
         &self,
         input: Input,
-        decoding: &Decoding,
+        params: &Params,
         Ticket { memory, cache_scope, .. }: &Ticket,
     ) -> Result<Vec<FramedPrompt>> {
-        let (options, room) = (&decoding.options, decoding.prompt_room(self.context()));
+        let room = params.prompt_room(self.context());
         let framing = Framing {
-            needs_room: decoding.generates() && !decoding.slide,
-            heals: decoding.heals && decoding.generates(),
-            ..Framing::new(options.add_special_tokens == Some(true), options.truncate_prompt_tokens, room)?
+            needs_room: params.generates() && !params.slides,
+            heals: params.heals && params.generates(),
+            ..Framing::new(params.special_tokens, params.truncation, room)?
         };
-        let framing = if options.prompt_overflow == Some(PromptOverflow::Window) {
-            framing.windowed(room, *cache_scope)
-        } else {
-            framing
-        };
-        let open = |field, prompt| self.open_prompt(field, prompt, options.bos_token_id, framing, memory);
+        let framing = if params.reads_window { framing.windowed(room, *cache_scope) } else { framing };
+        let open = |field, prompt| self.open_prompt(field, prompt, params.start_token, framing, memory);
         let mut tail = Tail::new(self.context());
         match input {
             Input::Prompts(field, prompts) => {
@@ -162,38 +150,38 @@ impl ServedModel {
             }
             Input::Chat(chat) => {
                 let field = chat.field;
-                let added = self.frame(framing.adds_special_tokens).concat().len();
-                let rooms = [decoding.whole_chat_room(self.context()), room].map(|room| room.saturating_sub(added));
+                let added = self.frame(framing.special_tokens).concat().len();
+                let rooms = [params.whole_chat_room(self.context()), room].map(|room| room.saturating_sub(added));
                 let open_message = chat.messages.last().filter(|_| chat.ending == Ending::Open);
                 let has_space = open_message.is_some_and(|message| ends_with_space(message.content.as_bytes()));
-                self.fit_chat(chat, rooms, &mut tail, memory).await?;
+                let dropped_messages = self.fit_chat(chat, rooms, &mut tail, memory).await?;
                 let mut prompt = self.finish_prompt(&tail, field, framing, memory)?;
                 if framing.heals && has_space {
                     self.restore_space(&mut prompt, memory)?;
                 }
-                Ok(vec![open(field, prompt)?])
+                Ok(vec![FramedPrompt { dropped_messages, ..open(field, prompt)? }])
             }
         }
     }
 
     fn fan_out(
         &self,
-        decoding: &Decoding,
+        params: &Params,
         sampling: Sampling,
         prompts: &[FramedPrompt],
         style: &Style,
         streamed: bool,
         memory: &Reservation,
     ) -> Result<Request> {
-        let Decoding { choices, slide, is_constrained: constrained, .. } = *decoding;
-        let masked_beams = if constrained && decoding.searches() { decoding.options.beams() } else { 0 };
+        let Params { choices, slides: slide, is_constrained: constrained, .. } = *params;
+        let masked_beams = if constrained && params.searches() { params.beams() } else { 0 };
         let count = prompts.len() * (choices + masked_beams);
         memory.grow(count * size_of::<Task>() + prompts.len() * size_of::<usize>())?;
         let top = style.top_logprobs.map(|top| top.min(self.tokenizer.vocabulary.len()));
         let logprobs = top.map(|top| LogprobParams { top, ..LogprobParams::default() });
         let mut tasks = Vec::with_capacity(count);
         for prompt in prompts {
-            let max_tokens = decoding.reply_room(prompt.ids.len(), self.context())?;
+            let max_tokens = params.reply_room(prompt.ids.len(), self.context())?;
             memory.grow(choices * style.choice_bytes(max_tokens))?;
             for choice in 0..choices {
                 let task = prompt.task(choice, max_tokens, memory)?;
@@ -204,12 +192,15 @@ impl ServedModel {
             let unscored = Task { score_from: tasks[first].prompt.len(), ..tasks[first].clone() };
             tasks.extend((choices..).take(masked_beams).map(|choice| Task { choice, ..unscored.clone() }));
         }
-        let beams = decoding.beams(Arc::new(BeamStops {
-            stops: Arc::clone(&style.stops),
-            tokenizer: Arc::clone(&self.tokenizer),
-            min_tokens: style.min_tokens,
-            respelled: prompts.iter().map(|prompt| prompt.fork(0).map_or(0, |fork| fork.respelled.len())).collect(),
-        }));
+        let beams = beam_params(
+            params,
+            Arc::new(BeamStops {
+                stops: Arc::clone(&style.stops),
+                tokenizer: Arc::clone(&self.tokenizer),
+                min_tokens: style.min_tokens,
+                respelled: prompts.iter().map(|prompt| prompt.fork(0).map_or(0, |fork| fork.respelled.len())).collect(),
+            }),
+        );
         beams.as_ref().map_or(Ok(()), |beams| self.check_beams_fit(beams, &tasks, ["num_beams", "max_tokens"]))?;
         let incremental = streamed || constrained || !style.stops.strings.is_empty();
         let params = DecodeParams { sampling, logprobs, slide, constrained, incremental, beams };

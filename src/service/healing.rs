@@ -6,11 +6,11 @@
 
 use std::sync::Arc;
 
-use super::decoding::Decoding;
 use super::prompt::{FramedPrompt, Framing, Tail};
 use super::{Result, ServedModel, Ticket, until_whole};
 use crate::engine::{DecodeParams, Failure, LogprobParams, Operation, Request, SequenceOutput, Task};
 use crate::memory::{Reservation, heap_bytes};
+use crate::params::Params;
 use crate::sampling::{Draw, Sampler, Sampling};
 use crate::text::{Fork, MAX_RESPELLED_BYTES, Unread, last_word};
 
@@ -181,7 +181,7 @@ impl ServedModel {
     pub(super) async fn choose_forks(
         &self,
         prompts: &mut [FramedPrompt],
-        decoding: &Decoding,
+        params: &Params,
         sampling: &Sampling,
         ticket: &Ticket,
     ) -> Result<()> {
@@ -189,7 +189,7 @@ impl ServedModel {
             self.apply_bans(prompt, sampling, &ticket.memory)?;
             tokio::task::coop::consume_budget().await;
         }
-        let choices = decoding.choices;
+        let choices = params.choices;
         let ambiguous = prompts.iter().filter_map(|prompt| Some((&prompt.ids, prompt.healing.as_ref()?)));
         let ambiguous = ambiguous.filter(|(_, healing)| healing.is_spelled);
         let count = ambiguous.clone().count();
@@ -202,12 +202,11 @@ impl ServedModel {
             let sets = Some(healing.forks.iter().map(|fork| (fork.kept, fork.tokens.clone())).collect());
             Task { score_from: healing.forks[0].kept, sets, ..Task::new(Arc::clone(ids), 0) }
         }));
-        let params = DecodeParams { logprobs: Some(LogprobParams::default()), ..DecodeParams::default() };
-        let reader = self.enqueue(Request { operation: Operation::Decode(params), tasks }, ticket.another())?;
+        let scoring = DecodeParams { logprobs: Some(LogprobParams::default()), ..DecodeParams::default() };
+        let reader = self.enqueue(Request { operation: Operation::Decode(scoring), tasks }, ticket.another())?;
         until_whole(&reader).await?;
         // Another seed keeps this draw apart from that of the reply's first token.
         let Sampling { temperature, top_k, top_p, min_p, seed, .. } = *sampling;
-        let temperature = if decoding.searches() { 0.0 } else { temperature };
         let settings = Sampling { temperature, top_k, top_p, min_p, seed: !seed, ..Sampling::default() };
         let healings = prompts.iter_mut().filter_map(|prompt| prompt.healing.as_mut());
         for (healing, output) in healings.filter(|healing| healing.is_spelled).zip(&reader.outputs) {

@@ -23,7 +23,7 @@ pub use self::chat::Conversation;
 pub use self::classification::Classifier;
 pub use self::embedding::normalize;
 pub use self::error::{Result, ServiceError};
-pub use self::generation::{Generation, Input, MAX_SEQUENCES, Usual};
+pub use self::generation::{Generation, Input, MAX_SEQUENCES};
 pub use self::grammar::{Constraint, MAX_GRAMMAR_BYTES};
 pub use self::identity::{Fingerprint, Identity, TokenizerOrigin, digest, hash_first_rows, stored_fingerprint};
 pub use self::prompt::{Framing, Prompt};
@@ -31,12 +31,13 @@ pub use self::reply::{Delta, FinishReason, Reply, ScoredToken, Usage};
 pub use self::scoring::{Piece, Scoring, Surprisals, TextScore, Uncertainty, bits};
 pub use self::suggestions::{Suggesting, Suggestion};
 pub use self::ticket::{RequestProgress, Ticket};
+pub use self::tokens::TokenSpan;
 pub use crate::engine::Pooling;
 
 use self::grammar::Grammars;
 use crate::engine::{Engine, Failure, Finish, MailboxReader, Request, Variant};
 use crate::memory::Budget;
-use crate::options::Options;
+use crate::params::Inherited;
 use crate::sandbox::Sandbox;
 use crate::text::{ChatTemplate, Encoder, Tokenizer};
 
@@ -60,8 +61,7 @@ pub struct ServedModel {
     pub tokenizer: Arc<Tokenizer>,
     pub encoder: Arc<Encoder>,
     pub template: ChatTemplate,
-    /// The options that a request inherits, already checked.
-    pub defaults: Options,
+    pub defaults: Inherited,
     pub classifier: Option<Arc<Classifier>>,
     pub variant: Arc<Variant>,
     pub shared: Arc<Shared>,

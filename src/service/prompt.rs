@@ -7,8 +7,7 @@ use super::healing::Healing;
 use super::{MAX_SEQUENCES, Result, ServedModel, ServiceError};
 use crate::cache_scope::CacheScope;
 use crate::memory::{Reservation, heap_bytes};
-use crate::options::check_ids;
-use crate::options::fields::Integer;
+use crate::params::{SpecialTokens, check_ids};
 use crate::text::Unread;
 
 /// A window's step is this fraction of the context.
@@ -69,8 +68,8 @@ impl Tail {
 /// How a prompt's tokens become the model's input.
 #[derive(Debug, Clone, Copy)]
 pub struct Framing {
-    /// Whether a text gets the tokens that its tokenizer puts around one. Token ids never do.
-    pub(super) adds_special_tokens: bool,
+    /// What is put around a text. Token ids get nothing.
+    pub(super) special_tokens: SpecialTokens,
     /// The most tokens to keep. They are the last ones, and any that were added.
     pub(super) truncate: usize,
     /// Keep the first tokens instead, as transformers' tokenizers do.
@@ -85,8 +84,8 @@ pub struct Framing {
 
 impl Framing {
     /// `truncate` is `truncate_prompt_tokens`, where -1 means `fitting`.
-    pub fn new(adds_special_tokens: bool, truncate: Option<Integer>, fitting: usize) -> Result<Self> {
-        let truncate = match truncate.map(i128::from) {
+    pub fn new(special_tokens: SpecialTokens, truncate: Option<i128>, fitting: usize) -> Result<Self> {
+        let truncate = match truncate {
             None => usize::MAX,
             Some(-1) => fitting,
             Some(tokens @ 1..) => tokens.min(u32::MAX.into()) as usize,
@@ -97,7 +96,7 @@ impl Framing {
                 ));
             }
         };
-        Ok(Self { adds_special_tokens, truncate, keeps_start: false, needs_room: false, window: None, heals: false })
+        Ok(Self { special_tokens, truncate, keeps_start: false, needs_room: false, window: None, heals: false })
     }
 
     pub fn keeping_start(self, keeps_start: bool) -> Self {
@@ -123,6 +122,8 @@ pub(super) struct FramedPrompt {
     /// Which of the ids were sent. The others were added, and are never echoed.
     pub text: Range<usize>,
     pub healing: Option<Box<Healing>>,
+    /// How many of a conversation's oldest messages were left out to make it fit.
+    pub dropped_messages: usize,
 }
 
 pub(super) fn check_text_count(field: &'static str, count: usize) -> Result<()> {
@@ -151,16 +152,20 @@ impl ServedModel {
             Prompt::Ids(ids) => {
                 check_ids(field, ids.iter().copied(), self.tokenizer.vocabulary.len())?;
                 tail.extend(&ids, memory)?;
-                framing.adds_special_tokens = false;
+                framing.special_tokens = SpecialTokens::None;
             }
         }
         self.finish_prompt(tail, field, framing, memory)
     }
 
     /// The tokens to put before and after a text.
-    pub(super) fn frame(&self, adds_special_tokens: bool) -> [&[u32]; 2] {
+    pub(super) fn frame(&self, special_tokens: SpecialTokens) -> [&[u32]; 2] {
         let frame = &self.tokenizer.frame;
-        if adds_special_tokens { [&frame.before, &frame.after] } else { [&[], &[]] }
+        match special_tokens {
+            SpecialTokens::None => [&[], &[]],
+            SpecialTokens::Leading => [&frame.before, &[]],
+            SpecialTokens::All => [&frame.before, &frame.after],
+        }
     }
 
     pub(super) fn finish_prompt(
@@ -170,7 +175,10 @@ impl ServedModel {
         framing: Framing,
         memory: &Reservation,
     ) -> Result<FramedPrompt> {
-        let [before, after] = self.frame(framing.adds_special_tokens);
+        let [before, after] = self.frame(framing.special_tokens);
+        let is_whole = tail.ids.len() == tail.count && framing.kept(tail.count, 0, self.context()) == tail.count;
+        let has_its_own = framing.special_tokens == SpecialTokens::Leading && is_whole && tail.ids.starts_with(before);
+        let before = if has_its_own { &[] } else { before };
         let after = if framing.heals { &[] } else { after };
         for added in [before, after] {
             self.tokenizer.check_embedded(added).map_err(|error| ServiceError::invalid("add_special_tokens", error))?;
@@ -181,7 +189,7 @@ impl ServedModel {
         memory.grow(heap_bytes(length * size_of::<u32>() + size_of::<Arc<[u32]>>()))?;
         let first = if tail.keeps_start { 0 } else { tail.ids.len() - kept };
         let ids = before.iter().chain(&tail.ids[first..][..kept]).chain(after).copied().collect();
-        Ok(FramedPrompt { ids, text: before.len()..before.len() + kept, healing: None })
+        Ok(FramedPrompt { ids, text: before.len()..before.len() + kept, healing: None, dropped_messages: 0 })
     }
 
     /// Appends the text's tokens to `tail`. Stops early once `tail` has counted more than `enough`.
@@ -223,7 +231,7 @@ impl ServedModel {
         memory: &Reservation,
     ) -> Result<FramedPrompt> {
         if framing.heals {
-            self.find_forks(&mut prompt, start.or(self.tokenizer.start_token), memory)?;
+            self.find_forks(&mut prompt, start, memory)?;
         }
         if prompt.ids.is_empty() {
             (prompt.ids, prompt.text) = ([start.map_or_else(|| self.start_token(field), Ok)?].into(), 1..1);

@@ -106,6 +106,8 @@ pub struct Usage {
     pub prompt_tokens: usize,
     pub cached_tokens: usize,
     pub completion_tokens: usize,
+    /// How many of a conversation's oldest messages were left out to make it fit.
+    pub dropped_messages: usize,
 }
 
 struct Choice {
@@ -206,6 +208,7 @@ impl Reply {
             prompt_tokens: self.prompts.iter().map(|prompt| prompt.ids.len()).sum(),
             cached_tokens: self.prompts.iter().zip(first_choices).map(cached).sum(),
             completion_tokens: self.choices.iter().map(|choice| choice.generated).sum(),
+            dropped_messages: self.prompts[0].dropped_messages,
         }
     }
 
@@ -352,7 +355,9 @@ impl Choice {
 
     fn take_token(&mut self, record: TokenRecord, reader: &MailboxReader, style: &Style, delta: &mut Delta) {
         let (id, operation, tokenizer) = (record.token(), &reader.operation, &style.tokenizer);
-        let silent = tokenizer.end_tokens.contains(&id)
+        let end_tokens =
+            if style.grammar_adds_space.is_some() { tokenizer.closing_tokens() } else { &tokenizer.end_tokens };
+        let silent = end_tokens.contains(&id)
             || (operation.stops_at(id) && !style.shows_stop_tokens)
             || (style.skip_special_tokens && tokenizer.vocabulary.is_special(id));
         let mut text = String::new();

@@ -2,30 +2,30 @@
 
 use std::sync::Arc;
 
-use super::decoding::Decoding;
 use super::prompt::Tail;
 use super::{Result, ServedModel};
 use crate::engine::StopRule;
 use crate::memory::{Reservation, heap_bytes};
+use crate::params::Params;
 use crate::text::{Detokenizer, END_OF_TEXT, Stops, Tokenizer, Unread};
 
 impl ServedModel {
-    pub(super) async fn stops(&self, decoding: &Decoding, is_chat: bool, memory: &Reservation) -> Result<Stops> {
+    pub(super) async fn stops(&self, params: &Params, is_chat: bool, memory: &Reservation) -> Result<Stops> {
         // An empty stop string would end every reply at once; front ends send it to mean none.
-        let own = decoding.options.stop.iter().flat_map(|stops| &stops.0).filter(|stop| !stop.is_empty());
+        let own = params.stops.iter().filter(|stop| !stop.is_empty());
         // A grammar decides where the reply ends, so the template's stop strings do not apply.
-        let turn_stops = if is_chat && !decoding.is_constrained { self.template.stops() } else { &[] };
+        let turn_stops = if is_chat && !params.is_constrained { self.template.stops() } else { &[] };
         let mut stops = Stops { trim: !turn_stops.is_empty(), ..Stops::default() };
         for stop in own {
             self.add_stop(stop, &mut stops.strings, memory).await?;
         }
-        if decoding.options.include_stop_str_in_output == Some(true) {
+        if params.keeps_stop {
             stops.kept = stops.strings.len();
         }
         for stop in turn_stops {
             self.add_stop(stop, &mut stops.strings, memory).await?;
         }
-        let ends_freely = !decoding.ignore_eos && !decoding.is_constrained;
+        let ends_freely = !params.ignores_eos && !params.is_constrained;
         stops.strings.extend((self.tokenizer.spelled_end && ends_freely).then(|| END_OF_TEXT.to_owned()));
         Ok(stops)
     }

@@ -1,17 +1,21 @@
 //! Tokenises and detokenises text of any length, without running the model.
 
+use std::ops::Range;
 use std::sync::Weak;
 
 use super::{Result, ServedModel, ServiceError, Ticket};
-use crate::options::check_ids;
+use crate::params::{SpecialTokens, check_ids};
 use crate::text::Unread;
 
+/// A token's id, and its place in the text in characters. One that was added has an empty place at 0.
+pub type TokenSpan = (u32, Range<usize>);
+
 impl ServedModel {
-    pub async fn tokenize(&self, ticket: Ticket, text: String, adds_special_tokens: bool) -> Result<Vec<u32>> {
+    pub async fn tokenize(&self, ticket: Ticket, text: String, special_tokens: SpecialTokens) -> Result<Vec<u32>> {
         ticket.memory.set_parsed(text.capacity())?;
         // Mark the request as started. It never waits for the model, so the queue timeout does not apply.
         ticket.progress.mailbox.get_or_init(Weak::new);
-        let ([before, after], mut ids, mut rest) = (self.frame(adds_special_tokens), Vec::new(), Unread::new(&text));
+        let ([before, after], mut ids, mut rest) = (self.frame(special_tokens), Vec::new(), Unread::new(&text));
         ticket.memory.extend(&mut ids, before)?;
         while !rest.is_empty() {
             let piece =
@@ -20,6 +24,29 @@ impl ServedModel {
         }
         ticket.memory.extend(&mut ids, after)?;
         Ok(ids)
+    }
+
+    /// As `tokenize`, with each token's place.
+    pub async fn token_spans(
+        &self,
+        ticket: &Ticket,
+        text: &str,
+        special_tokens: SpecialTokens,
+    ) -> Result<Vec<TokenSpan>> {
+        ticket.progress.mailbox.get_or_init(Weak::new);
+        let [before, after] = self.frame(special_tokens).map(|ids| Vec::from_iter(ids.iter().map(|&id| (id, 0..0))));
+        let (mut tokens, mut rest, mut start) = (before, Unread::new(text), 0);
+        let refuse = |error| ServiceError::invalid("inputs", error);
+        while !rest.is_empty() {
+            let mut same = rest;
+            let ids = self.encoder.next_ids(&mut same).await.map_err(refuse)?;
+            let (characters, spans) = self.encoder.next_spans(&mut rest).await.map_err(refuse)?;
+            let spans = spans.into_iter().map(|span| start + span.start..start + span.end);
+            ticket.memory.extend(&mut tokens, &Vec::from_iter(ids.into_iter().zip(spans)))?;
+            start += characters;
+        }
+        ticket.memory.extend(&mut tokens, &after)?;
+        Ok(tokens)
     }
 
     pub fn detokenize(&self, ticket: &Ticket, ids: Vec<u32>) -> Result<String> {

@@ -29,7 +29,7 @@ pub struct Tokenizer {
     pub vocabulary: Vocabulary,
     /// The beginning-of-sequence (BOS) token.
     pub start_token: Option<u32>,
-    /// Every token that ends a reply.
+    /// Every token that ends a reply. There may be none.
     pub end_tokens: Vec<u32>,
     /// The end-of-sequence (EOS) token that the tokenizer names, or else the first of `end_tokens`.
     pub end_token: Option<u32>,
@@ -73,7 +73,8 @@ impl Tokenizer {
         Ok(tokenizer)
     }
 
-    /// Finds the BOS and EOS tokens. The tokenizer's config wins over the model's, whose ids are often stale.
+    /// Finds the BOS and EOS tokens. The tokenizer's config wins over the model's, whose ids are often stale. But in a
+    /// folder that transformers would load, only the model's ids end a reply, as they do there.
     fn find_bounds(&mut self, text: &TextFiles, settings: &serde_json::Value) {
         let [usual_start, usual_end] = ["bos_token", "eos_token"].map(|role| self.roles.remove(role));
         let (inner, vocabulary) = (&self.pieces.inner, &self.vocabulary);
@@ -98,8 +99,15 @@ impl Tokenizer {
             ends.extend(usual_end);
         }
         let start = named("bos_token").or(text.start_token.filter(is_meant)).or(usual_start).or(ends.first().copied());
-        (self.start_token, self.end_token, self.end_tokens) =
-            (start, named("eos_token").or(ends.first().copied()), ends);
+        (self.start_token, self.end_token) = (start, named("eos_token").or(ends.first().copied()));
+        let stated =
+            text.generation_end_tokens().map(|ids| ids.into_iter().filter(|&id| (id as usize) < vocabulary.len()));
+        self.end_tokens = stated.map_or(ends, Vec::from_iter);
+    }
+
+    /// The tokens with which a grammar may end a reply.
+    pub fn closing_tokens(&self) -> &[u32] {
+        if self.end_tokens.is_empty() { self.end_token.as_slice() } else { &self.end_tokens }
     }
 
     /// A token as it is written in a prompt or a template.

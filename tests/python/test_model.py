@@ -132,16 +132,3 @@ def test_a_key_is_sent_and_a_small_queue_is_waited_for(serving):
             Model.connect(url, api_key="sesame", busy_timeout=0).generate(**work)
     with pytest.raises(gpt2_server.UnreachableError):
         Model.connect(url)
-
-
-def test_options_are_the_servers_fields(tiny_url):
-    with urllib.request.urlopen(f"{tiny_url}/openapi.json") as reply:
-        schemas = json.load(reply)["components"]["schemas"]
-    sampling = schemas["SamplingFields"]["properties"].keys()
-    others = {
-        field for name in ("FormatFields", "CompletionFields", "ChatFields") for field in schemas[name]["properties"]
-    }
-    aliases = {"max_completion_tokens", "n_predict", "rep_pen", "repeat_penalty", "use_beam_search", "best_of"} | {
-        "stop_sequences"
-    }
-    assert sampling - aliases <= Options.__annotations__.keys() <= sampling | others

@@ -29,20 +29,97 @@ fn a_model_s_own_settings_give_the_tokens_of_generate_from_either_file() {
 }
 
 #[test]
-fn settings_that_are_passed_over_or_cannot_be_honoured_are_named() {
-    let folder = amended("plain", OWN, json!({"repetition_penalty": 1.3, "guidance_scale": 2, "top_p": 7}));
-    let (passing, plain, body) =
-        (Server::tiny(&folder, &[]), Server::tiny("plain", &[]), json!({"prompt": "a", "seed": 1}));
-    assert_eq!(ids(&passing, body.clone()), ids(&plain, body));
-    assert!(!plain.log.contains("WARN"), "{}", plain.log);
-    for report in [&passing.log, &success(binary().arg("inspect").arg(folder.path()))] {
-        assert!(
-            report.contains("repetition_penalty=1.3") && report.contains("--generation-defaults model"),
-            "{report}"
-        );
+fn with_no_flag_a_random_fine_tune_gives_the_tokens_of_generate() {
+    let mut compared = 0;
+    for (name, case) in expected("random-tunes/expected.json").as_object().unwrap() {
+        let folder = tempfile::tempdir().unwrap();
+        let [base, adapter] = ["base", "adapter"].map(|name| folder.path().join(name));
+        copy_fixture(&format!("tokenizer-kinds/{}", text(&case["kind"])), &base);
+        case["files"].as_object().unwrap().iter().for_each(|(file, keys)| amend(&base.join(file), keys.clone()));
+        let has_adapter = case["has_adapter"] == true;
+        if has_adapter {
+            copy_fixture(&format!("random-tunes/{name}"), &adapter);
+        }
+        let server = Server::tiny(if has_adapter { &adapter } else { &base }, &[]);
+        let reply =
+            server.post(COMPLETIONS, with_ids(json!({"prompt": case["prompt"], "temperature": 0, "max_tokens": 14})));
+        assert_eq!(reply["usage"]["prompt_tokens"], case["prompt_tokens"], "{case}");
+        // The script leaves out a reply that turns on a near tie.
+        if !case["reply"].is_null() {
+            assert_eq!(json!(reply_ids(&reply["choices"][0])), case["reply"], "{case}");
+            compared += 1;
+        }
+        let vector = &server.post("/v1/embeddings", json!({"input": case["prompt"]}))["data"][0]["embedding"];
+        assert_close(&numbers(list(vector)), &numbers(list(&case["embedding"])), 1e-4);
     }
-    let log = &Server::tiny(&folder, &["--generation-defaults=model"]).log;
-    assert!(log.contains("guidance_scale=2, which is not used") && log.contains("top_p=7, which is not used"), "{log}");
+    assert!(compared >= 60, "{compared}");
+}
+
+#[test]
+fn a_model_s_settings_apply_and_the_protocol_fills_in_the_rest() {
+    let folder = amended("plain", OWN, json!({"repetition_penalty": 1.3, "temperature": 0.6, "stop": "a"}));
+    let (tuned, plain) = (Server::tiny(&folder, &[]), Server::tiny("plain", &[]));
+    let (sent, own) =
+        (json!({"prompt": "a", "seed": 1, "max_tokens": 60}), json!({"repetition_penalty": 1.3, "temperature": 0.6}));
+    assert_eq!(ids(&tuned, sent.clone()), ids(&plain, merged(own, sent.clone())));
+    assert_ne!(ids(&tuned, sent.clone()), ids(&plain, sent.clone()));
+    assert_eq!(ids(&Server::tiny(&folder, &["--generation-defaults=server"]), sent.clone()), ids(&plain, sent));
+    // TGI is greedy, and so is transformers, whatever the temperature.
+    let tgi = |server: &Server, parameters| server.post("/generate", json!({"inputs": "a", "parameters": parameters}));
+    assert_eq!(tgi(&tuned, json!({})), tgi(&plain, json!({"repetition_penalty": 1.3})));
+    for report in [&tuned.log, &success(binary().arg("inspect").arg(folder.path()))] {
+        assert!(report.contains("repetition_penalty=1.3") && !report.contains("WARN"), "{report}");
+    }
+}
+
+#[test]
+fn a_setting_that_cannot_be_honoured_stops_the_start_and_names_the_way_round() {
+    for (settings, named, remedy) in [
+        (json!({"guidance_scale": 2}), "guidance_scale=2", json!({"guidance_scale": null})),
+        (json!({"top_p": 7}), "top_p=7", json!({"top_p": 0.5})),
+        (json!({"token_healing": true}), "token_healing", json!({"token_healing": null})),
+        (json!({"penalty_alpha": 0.6, "top_k": 4}), "contrastive", json!({"penalty_alpha": 0})),
+        (json!({"do_sample": true, "num_beams": 3}), "within a beam search", json!({"do_sample": false})),
+    ] {
+        let folder = amended("plain", OWN, settings);
+        for flags in [&[][..], &["--generation-defaults=model"]] {
+            let refusal = failure(&mut Server::tiny_command(&folder, flags));
+            assert!(
+                [named, "--defaults", "--generation-defaults server"].iter().all(|part| refusal.contains(part)),
+                "{refusal}"
+            );
+        }
+        assert!(success(binary().arg("inspect").arg(folder.path())).contains(named));
+        piped(binary().args(["score", "-", "--model"]).arg(folder.path()), "a b c").with(0);
+        for flag in ["--generation-defaults=server".to_owned(), format!("--defaults={remedy}")] {
+            Server::tiny(&folder, &[&flag]).choice(json!({}));
+        }
+    }
+}
+
+#[test]
+fn a_prompt_gets_its_start_token_once_and_no_closing_token() {
+    for kind in ["start-token", "word-piece", "t5", "llama"] {
+        let (server, own) = (
+            Server::tiny(format!("tokenizer-kinds/{kind}"), &[]),
+            expected(&format!("tokenizer-kinds/{kind}/expected.json")),
+        );
+        let (bare, framed, prompt) = (
+            list(&own["prompt_ids"]),
+            list(&own["framed_ids"]),
+            expected("tokenizer-kinds/texts.json")["prompt"].take(),
+        );
+        let before = framed.windows(bare.len()).position(|window| window == bare).unwrap();
+        let read = |body: Value| {
+            let scoring = json!({"prompt": prompt, "echo": true, "max_tokens": 0});
+            json!(reply_ids(&server.choice(with_ids(merged(scoring, body)))))
+        };
+        assert_eq!(read(json!({})), json!(framed[..before + bare.len()]), "{kind}");
+        assert_eq!([true, false].map(|adds| read(json!({"add_special_tokens": adds}))), [json!(framed), json!(bare)]);
+        let start = server.post("/detokenize", json!({"tokens": framed[..before]}))["prompt"].take();
+        let twice = read(json!({"prompt": format!("{}{}", text(&start), text(&prompt))}));
+        assert_eq!(list(&twice).iter().filter(|id| framed[..before].contains(id)).count(), before, "{kind}");
+    }
 }
 
 #[test]
@@ -122,8 +199,14 @@ fn max_length_keeps_a_conversation_that_fits() {
 }
 
 #[test]
-fn an_end_token_that_transformers_would_pass_is_named() {
-    let folder = amended("plain", OWN, json!({"eos_token_id": 7}));
-    let log = &Server::tiny(&folder, &[]).log;
-    assert!(log.contains(r#"--defaults '{"eos_token_id": [7]}'"#), "{log}");
+fn a_reply_ends_only_where_transformers_ends_it_but_a_constraint_still_can() {
+    let pushed = json!({"logit_bias": {"0": 100}, "max_tokens": 3});
+    for ends in [json!(7), json!(50256), Value::Null] {
+        let folder = amended("plain", OWN, json!({"eos_token_id": ends}));
+        let server = Server::tiny(&folder, &[]);
+        assert_eq!(server.choice(pushed.clone())["text"], "<|endoftext|>".repeat(3));
+        assert!(server.log.contains(r#"--defaults '{"stop_token_ids": [0]}'"#), "{}", server.log);
+        let choice = server.choice(json!({"guided_choice": ["yes"]}));
+        assert_eq!([&choice["text"], &choice["finish_reason"]], ["yes", "stop"]);
+    }
 }

@@ -18,6 +18,7 @@ mod decoding;
 mod defaults;
 mod draft_model;
 mod fairness;
+mod fields;
 mod formats;
 mod generate_command;
 mod gpt2;

@@ -7,22 +7,14 @@ use super::address::Address;
 use super::parameters;
 use crate::api::json::Lazy;
 use crate::api::openai::chat::DEFAULT_MAX_TOKENS;
-use crate::api::{ApiError, Json, Result, unsupported};
-use crate::options::fields::{Count, List};
+use crate::api::{ApiError, Json, Result, fields};
+use crate::params::Route;
+use crate::params::values::List;
 use crate::service::{Conversation, Input, ServedModel, Ticket};
 use crate::text::Message;
 
 /// With the new message, they come to at most the 4,096 of a chat.
 type PastTurns = List<String, 2047>;
-
-const NOT_IN_CONVERSATIONS: [(&str, &[&str]); 6] = [
-    ("best_of", &["1"]),
-    ("decoder_input_details", &["false"]),
-    ("details", &["false"]),
-    ("n", &["1"]),
-    ("num_return_sequences", &["1"]),
-    ("top_n_tokens", &["0"]),
-];
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -64,6 +56,9 @@ pub struct Conversed<'a> {
     generated_text: &'a str,
     /// With the new message and its reply.
     conversation: History<'a>,
+    /// How many of the oldest messages the model did not read, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dropped_messages: Option<usize>,
 }
 
 pub async fn answer(
@@ -73,14 +68,13 @@ pub async fn answer(
     model: &ServedModel,
     ticket: Ticket,
 ) -> Result<Json> {
-    unsupported::refuse_listed(parameters, &NOT_IN_CONVERSATIONS)?;
+    let given = fields(parameters, Route::HfConversation, &ticket)?;
     let messages = turns.into_messages()?;
     // Rendering alters the messages, and the reply repeats them as they were sent.
     let input = Input::Chat(Conversation::new("inputs", messages.clone()));
     ticket.memory.grow(2 * input.bytes())?;
-    let (mut generation, reporting) = parameters::read(parameters, address.protocol(), input)?;
-    (generation.usual.max_tokens, generation.usual.adds_special_tokens) = (DEFAULT_MAX_TOKENS, false);
-    generation.options.n = Some(Count(1));
+    let (mut generation, reporting) = parameters::read(&given, address, input)?;
+    (generation.protocol.max_tokens, generation.overrides.n) = (DEFAULT_MAX_TOKENS, Some(1));
     let mut reply = model.generate(ticket, generation).await?;
     let text = reporting.collect(&mut reply).await?.pop().unwrap_or_default().text;
     let said_by = |role| messages.iter().filter(move |message| message.role == role).map(|message| &*message.content);
@@ -88,5 +82,6 @@ pub async fn answer(
         past_user_inputs: Lazy::new(said_by("user")),
         generated_responses: Lazy::new(said_by("assistant").chain([&*text])),
     };
-    Json::write(&Conversed { generated_text: &text, conversation }, &reply.memory)
+    let dropped_messages = Some(reply.usage().dropped_messages).filter(|&count| count > 0);
+    Json::write(&Conversed { generated_text: &text, conversation, dropped_messages }, &reply.memory)
 }

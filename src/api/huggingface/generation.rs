@@ -11,8 +11,8 @@ use super::parameters::{self, Reporting};
 use super::request::InputTexts;
 use super::stream::TokenStream;
 use crate::api::json::Lazy;
-use crate::api::{Answer, ApiError, Json, Result};
-use crate::options::fields::Count;
+use crate::api::{Answer, ApiError, Json, Result, fields};
+use crate::params::Route;
 use crate::service::{Delta, Generation, Input, Reply, ServedModel, Ticket};
 use crate::text::Vocabulary;
 
@@ -108,14 +108,14 @@ impl<'a> Encoder<'a> {
 /// Refuses what cannot be put in a reply that holds one text.
 fn limit_to_one(generation: &mut Generation, reporting: Reporting, is_list: bool, streamed: bool) -> Result<()> {
     const WHERE: &str = "in a stream or at /generate; post it whole to /";
-    let options = &mut generation.options;
+    let overrides = &mut generation.overrides;
     if is_list {
         return Err(ApiError::invalid("inputs", format_args!("cannot be a list {WHERE}")));
     }
-    if !reporting.picks_best && options.choices() != 1 {
+    if !reporting.picks_best && overrides.choices() != 1 {
         return Err(ApiError::invalid("num_return_sequences", format_args!("must be 1 {WHERE}")));
     }
-    options.n.get_or_insert(Count(1));
+    overrides.n.get_or_insert(1);
     let unstreamable = [
         ("best_of", reporting.picks_best),
         ("decoder_input_details", reporting.prefill),
@@ -135,8 +135,11 @@ pub async fn answer(
     model: Arc<ServedModel>,
     ticket: Ticket,
 ) -> Result<Answer<TokenStream>> {
-    let (mut generation, reporting) =
-        parameters::read(parameters, address.protocol(), Input::Prompts("inputs", prompts))?;
+    let (mut generation, reporting) = parameters::read(
+        &fields(parameters, Route::HfGeneration, &ticket)?,
+        address,
+        Input::Prompts("inputs", prompts),
+    )?;
     generation.streamed |= streamed;
     if streamed || address.is_bare() {
         limit_to_one(&mut generation, reporting, is_list, streamed)?;

@@ -22,12 +22,15 @@ pub use self::address::{Address, ModelPath, Task};
 pub use self::caller::Caller;
 use self::classification::LabelScore;
 use self::conversation::Conversed;
+pub use self::conversation::Turns;
 pub use self::error::{ErrorReply, Protocol};
 pub use self::generation::GeneratedText;
-pub use self::request::{InferenceRequest, is_tgi_body, route};
 use self::request::{Inputs, Request};
+pub use self::request::{is_tgi_body, route};
 pub use self::stream::{TokenEvent, TokenStream, complete_for_javascript, suits_token_events};
-use crate::api::{Answer, ApiError, Result};
+use crate::api::json::object;
+use crate::api::{Answer, ApiError, Result, fields};
+use crate::params::Route;
 use crate::service::{ServedModel, Ticket};
 
 #[derive(ToSchema, Serialize)]
@@ -54,11 +57,14 @@ pub async fn answer(
 ) -> Result<Answer<TokenStream>> {
     let request = Request::parse(&body)?;
     let task = address.task().unwrap_or_else(|| caller.implied_task(&request, model.classifier.is_some()));
-    if task != Task::Features {
-        request::refuse_misplaced(&body)?;
-    }
+    let outer = fields(
+        object(&body).unwrap_or(b"{}"),
+        if task == Task::Features { Route::HfFeatures } else { Route::HfBody },
+        &ticket,
+    )?;
     let streamed = request.streamed || address == Address::GenerateStream;
     let Request { inputs, parameters, .. } = request;
+    let inputs = inputs.ok_or_else(|| ApiError::invalid("inputs", "is a missing field"))?;
     let whole = match (task, inputs) {
         (Task::Generation, Inputs::Texts(texts)) => {
             return generation::answer(address, streamed, texts, parameters, model, ticket).await;
@@ -68,7 +74,7 @@ pub async fn answer(
             conversation::answer(address, turns, parameters, &model, ticket).await
         }
         (Task::Classification, Inputs::Texts(texts)) => classification::answer(texts, parameters, &model, ticket).await,
-        (Task::Features, Inputs::Texts(texts)) => features::answer(texts, &body, parameters, &model, ticket).await,
+        (Task::Features, Inputs::Texts(texts)) => features::answer(texts, &outer, parameters, &model, ticket).await,
         (_, Inputs::Conversation(_)) => Err(ApiError::invalid("inputs", "must be text here, not an object")),
     };
     whole.map(Answer::Whole)

@@ -4,17 +4,13 @@ use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{IgnoredAny, MapAccess, SeqAccess};
 use serde_json::value::RawValue;
-use utoipa::ToSchema;
 
 use super::conversation::Turns;
-use super::features::FeatureFields;
-use super::parameters::{OWN_FIELDS, ParametersSchema};
 use crate::api::json::{object, without_mark};
 use crate::api::openai::models;
-use crate::api::{ApiError, Result, parse, unsupported};
+use crate::api::{ApiError, Result, parse};
 use crate::host::Host;
-use crate::options::Options;
-use crate::options::fields::{List, visited};
+use crate::params::values::{List, visited};
 use crate::service::{MAX_SEQUENCES, Prompt};
 
 pub struct InputTexts {
@@ -43,27 +39,6 @@ visited!(Inputs, "a string, a list of strings, or a conversation", {
     }
 });
 
-#[derive(ToSchema, Deserialize)]
-#[serde(untagged)]
-#[schema(as = Inputs)]
-#[expect(dead_code, reason = "describes `Inputs` in the OpenAPI document")]
-enum InputsSchema {
-    Text(String),
-    Texts(Vec<String>),
-    Conversation(Turns),
-}
-
-#[derive(ToSchema, Deserialize)]
-#[expect(dead_code, reason = "joins the parts for the OpenAPI document")]
-pub struct InferenceRequest {
-    inputs: InputsSchema,
-    parameters: Option<ParametersSchema>,
-    /// Send an event for each token.
-    stream: Option<bool>,
-    #[serde(flatten)]
-    features: FeatureFields,
-}
-
 #[derive(Deserialize)]
 struct Settings<'a> {
     #[serde(borrow)]
@@ -86,7 +61,8 @@ impl<'a> Settings<'a> {
 }
 
 pub struct Request<'a> {
-    pub inputs: Inputs,
+    /// It is missed only once the fields have been screened, since a near miss of its name says more.
+    pub inputs: Option<Inputs>,
     /// A JSON object, which each task parses for itself.
     pub parameters: &'a [u8],
     pub streamed: bool,
@@ -98,7 +74,7 @@ impl<'a> Request<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Wrapped {
-            inputs: Inputs,
+            inputs: Option<Inputs>,
         }
         let malformed = |error| {
             let problem = format_args!(r#"the body must be JSON such as {{"inputs": "Once upon a time"}}: {error}"#);
@@ -106,7 +82,7 @@ impl<'a> Request<'a> {
         };
         let inputs = match object(body) {
             Some(_) => parse::<Wrapped>(body)?.inputs,
-            None => serde_json::from_slice(without_mark(body)).map_err(malformed)?,
+            None => Some(serde_json::from_slice(without_mark(body)).map_err(malformed)?),
         };
         let settings = Settings::parse(body)?;
         Ok(Self {
@@ -118,31 +94,23 @@ impl<'a> Request<'a> {
     }
 
     pub fn has_only_texts(&self) -> bool {
-        !self.has_settings && matches!(self.inputs, Inputs::Texts(_))
-    }
-}
-
-/// Hugging Face passed over a setting that stood beside `inputs`, so its author never got what was meant.
-pub fn refuse_misplaced(body: &[u8]) -> Result<()> {
-    let Some(body) = object(body) else { return Ok(()) };
-    let options = Options::names();
-    let names = options.iter().map(String::as_str).chain(OWN_FIELDS).chain(["function_to_apply", "truncation"]);
-    let fields = Vec::from_iter(names.map(|name| (name, &[][..])));
-    match unsupported::first_set(body, &fields)? {
-        Some(index) => Err(ApiError::invalid(fields[index].0, "belongs inside `parameters`")),
-        None => Ok(()),
+        !self.has_settings && matches!(self.inputs, Some(Inputs::Texts(_)))
     }
 }
 
 /// Whether a body that was sent to `/generate` is TGI's. One that has gpt-2-simple's prompt is not.
 pub fn is_tgi_body(body: &[u8]) -> bool {
     #[derive(Deserialize)]
-    struct Probe {
+    struct Probe<'a> {
         inputs: Option<IgnoredAny>,
+        #[serde(borrow)]
+        prefix: Option<&'a RawValue>,
+        #[serde(borrow)]
+        prompt: Option<&'a RawValue>,
     }
-    let has_inputs = parse::<Probe>(body).is_ok_and(|probe| probe.inputs.is_some());
-    let empty: &[&str] = &[r#""""#];
-    has_inputs && matches!(unsupported::first_set(body, &[("prefix", empty), ("prompt", empty)]), Ok(None))
+    parse::<Probe>(body).is_ok_and(|Probe { inputs, prefix, prompt }| {
+        inputs.is_some() && [prefix, prompt].into_iter().flatten().all(|text| text.get() == r#""""#)
+    })
 }
 
 pub fn route(host: &Host, body: &[u8], in_path: Option<String>) -> Result<Option<String>> {

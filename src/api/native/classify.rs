@@ -8,22 +8,17 @@ use utoipa::ToSchema;
 
 use crate::api::json::Lazy;
 use crate::api::openai::unix_time;
-use crate::api::prompts::{Prompts, PromptsSchema};
-use crate::api::{Json, Result, parse};
-use crate::options::fields::Integer;
+use crate::api::prompts::Prompts;
+use crate::api::{Json, Result, fields};
+use crate::params::values::Integer;
+use crate::params::{Route, SpecialTokens};
 use crate::service::{Framing, ServedModel, Ticket};
 
-#[derive(Deserialize, ToSchema)]
-pub struct ClassifyRequest {
-    #[schema(value_type = PromptsSchema)]
+#[derive(Deserialize)]
+struct ClassifyRequest {
     input: Prompts,
-    /// False gives the raw logits, which is how a reward model is read. Default true.
-    #[serde(alias = "activation", alias = "softmax")]
     use_activation: Option<bool>,
-    /// Put the tokens around each text that transformers' tokenizer would. Default true.
     add_special_tokens: Option<bool>,
-    /// Keep this many tokens from the end of each input. -1 keeps as many as fit.
-    #[schema(value_type = Option<i64>, minimum = -1)]
     truncate_prompt_tokens: Option<Integer>,
 }
 
@@ -59,9 +54,9 @@ pub struct ClassificationList<'a> {
 }
 
 pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let request: ClassifyRequest = parse(body)?;
-    let framing =
-        Framing::new(request.add_special_tokens != Some(false), request.truncate_prompt_tokens, model.context())?;
+    let request: ClassifyRequest = fields(body, Route::Classify, &ticket)?.read()?;
+    let special_tokens = SpecialTokens::stated_or(request.add_special_tokens, SpecialTokens::All);
+    let framing = Framing::new(special_tokens, request.truncate_prompt_tokens.map(|tokens| tokens.0), model.context())?;
     let memory = Arc::clone(&ticket.memory);
     let (classifier, states) = model.classify(ticket, "input", request.input.0, framing).await?;
     let classify = |(index, hidden): (usize, Vec<f32>)| {

@@ -6,30 +6,18 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::api::openai::Usage;
-use crate::api::{Json, Result, parse};
-use crate::options::fields::{Count, count_or};
+use crate::api::{Json, Result, fields};
+use crate::params::Route;
+use crate::params::values::{Count, count_or};
 use crate::service::{self, ServedModel, Suggesting, Ticket};
 
 const USUAL_COUNT: usize = 3;
 
-/// Unknown fields are refused, because no sampling setting applies here.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SuggestionRequest {
-    #[expect(dead_code, reason = "the router has already read it")]
-    model: Option<String>,
-    #[expect(dead_code, reason = "admission has already read it")]
-    cache_salt: Option<String>,
-    /// The text up to the cursor, of any length.
-    #[serde(alias = "input", alias = "text")]
+#[derive(Deserialize)]
+struct SuggestionRequest {
     prompt: String,
-    /// How many suggestions. Default 3.
-    #[schema(value_type = Option<u32>, minimum = 1, maximum = 10)]
     n: Option<Count>,
-    /// How many words each has, unless its line or the text ends sooner. Default 1.
-    #[schema(value_type = Option<u32>, minimum = 1, maximum = 8)]
     words: Option<Count>,
-    /// Default true.
     token_healing: Option<bool>,
 }
 
@@ -56,7 +44,7 @@ pub struct SuggestionList<'a> {
 }
 
 pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let SuggestionRequest { prompt, n, words, token_healing, .. } = parse(body)?;
+    let SuggestionRequest { prompt, n, words, token_healing } = fields(body, Route::Suggestions, &ticket)?.read()?;
     let (count, words, heals) = (count_or(n, USUAL_COUNT), count_or(words, 1), token_healing != Some(false));
     let memory = Arc::clone(&ticket.memory);
     let (found, usage) = model.suggest(ticket, Suggesting { text: prompt, count, words, heals }).await?;

@@ -8,37 +8,21 @@ use utoipa::ToSchema;
 
 use crate::api::json::Lazy;
 use crate::api::openai::InputUsage;
-use crate::api::{Json, Result, parse};
-use crate::options::fields::{Count, Texts, TextsSchema};
+use crate::api::{Json, Result, fields};
+use crate::params::Route;
+use crate::params::values::{Count, Texts};
 use crate::service::{Piece, Scoring, ServedModel, TextScore, Ticket, Uncertainty, bits};
 use crate::text::Vocabulary;
 
-/// Unknown fields are refused, because a misspelled one would silently change the scores.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SurprisalRequest {
-    #[expect(dead_code, reason = "the router has already read it")]
-    model: Option<String>,
-    #[expect(dead_code, reason = "admission has already read it")]
-    cache_salt: Option<String>,
-    /// Texts of any length.
-    #[schema(value_type = TextsSchema)]
+#[derive(Deserialize)]
+struct SurprisalRequest {
     input: Texts,
-    /// Read before each text but not scored: one for all texts, or one for each.
-    #[schema(value_type = Option<TextsSchema>)]
     context: Option<Texts>,
-    /// Put between a context and its text. By default a space, unless white space is there already.
     separator: Option<String>,
-    /// Begin with the document-start token, so that the first word has a score too. Default true.
     add_bos: Option<bool>,
-    /// Apply the word-boundary correction of Pimentel and Meister (2024). Default false.
     bow_correction: Option<bool>,
-    /// How far each window of a text longer than the context moves. Default half the context.
-    #[schema(value_type = Option<u32>, minimum = 1)]
     stride: Option<Count>,
-    /// Leave out the text, its tokens and its words.
     summary_only: Option<bool>,
-    /// Give each token and word its `entropy` and `rank`. Default false.
     entropy: Option<bool>,
 }
 
@@ -155,7 +139,7 @@ pub struct SurprisalList<'a> {
 }
 
 pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let request: SurprisalRequest = parse(body)?;
+    let request: SurprisalRequest = fields(body, Route::Surprisal, &ticket)?.read()?;
     let scoring = Scoring {
         texts: request.input.0,
         contexts: request.context.unwrap_or_default().0,

@@ -3,37 +3,80 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use crate::api::{Json, Result, parse};
-use crate::service::{ServedModel, Ticket};
+use crate::api::json::Lazy;
+use crate::api::{ApiError, Json, Result, fields};
+use crate::params::{Route, SpecialTokens};
+use crate::service::{ServedModel, Ticket, TokenSpan};
 
-#[derive(Deserialize, ToSchema)]
-pub struct TokenizeRequest {
-    /// It may be longer than the context.
-    prompt: String,
-    /// Put the tokens around it that transformers' tokenizer would. Default false.
+#[derive(Deserialize)]
+struct TokenizeRequest<'a> {
+    prompt: Option<String>,
+    inputs: Option<String>,
+    #[serde(borrow)]
+    parameters: Option<&'a RawValue>,
     add_special_tokens: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Tokenized {
-    count: usize,
-    max_model_len: usize,
-    tokens: Vec<u32>,
+pub struct TgiToken {
+    id: u32,
+    text: String,
+    /// In characters.
+    start: usize,
+    stop: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Tokenized<'a> {
+    Ids {
+        count: usize,
+        max_model_len: usize,
+        tokens: Vec<u32>,
+    },
+    #[schema(value_type = Vec<TgiToken>)]
+    Tgi(Lazy<'a, TgiToken>),
 }
 
 pub async fn tokenize(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
     let memory = Arc::clone(&ticket.memory);
-    let TokenizeRequest { prompt, add_special_tokens } = parse(body)?;
-    let tokens = model.tokenize(ticket, prompt, add_special_tokens == Some(true)).await?;
-    Json::write(&Tokenized { count: tokens.len(), max_model_len: model.context(), tokens }, &memory)
+    let TokenizeRequest { prompt, inputs, parameters, add_special_tokens } =
+        fields(body, Route::Tokenize, &ticket)?.read()?;
+    // TGI takes a generation's whole body here, of which only one setting would change the tokens.
+    if let Some(json) = parameters
+        && fields(json.get().as_bytes(), Route::HfGeneration, &ticket)?.overrides()?.truncate_prompt_tokens.is_some()
+    {
+        return Err(ApiError::invalid("parameters", "`truncate` is not supported here; take the end of the list"));
+    }
+    let special_tokens = |default| SpecialTokens::stated_or(add_special_tokens, default);
+    match (prompt, inputs) {
+        (Some(prompt), None) => {
+            let tokens = model.tokenize(ticket, prompt, special_tokens(SpecialTokens::None)).await?;
+            Json::write(&Tokenized::Ids { count: tokens.len(), max_model_len: model.context(), tokens }, &memory)
+        }
+        (None, Some(text)) => {
+            memory.set_parsed(text.capacity() + text.len() * size_of::<char>())?;
+            let spans = model.token_spans(&ticket, &text, special_tokens(SpecialTokens::All)).await?;
+            let mut characters = Vec::with_capacity(text.len());
+            characters.extend(text.chars());
+            let token = |(id, span): TokenSpan| TgiToken {
+                id,
+                start: span.start,
+                stop: span.end,
+                text: characters[span].iter().collect(),
+            };
+            Json::write(&Tokenized::Tgi(Lazy::new(spans.into_iter().map(token))), &memory)
+        }
+        _ => Err(ApiError::invalid("prompt", "send either this field, or `inputs` for TGI's reply")),
+    }
 }
 
-#[derive(Deserialize, ToSchema)]
-pub struct DetokenizeRequest {
+#[derive(Deserialize)]
+struct DetokenizeRequest {
     tokens: Vec<u32>,
-    /// Leave special tokens out of the text. Default false.
     skip_special_tokens: Option<bool>,
 }
 
@@ -43,7 +86,7 @@ pub struct Detokenized {
 }
 
 pub async fn detokenize(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let DetokenizeRequest { mut tokens, skip_special_tokens } = parse(body)?;
+    let DetokenizeRequest { mut tokens, skip_special_tokens } = fields(body, Route::Detokenize, &ticket)?.read()?;
     if skip_special_tokens == Some(true) {
         tokens.retain(|&id| !model.tokenizer.vocabulary.is_special(id));
     }

@@ -4,22 +4,20 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::envelope::{Dialect, FinishName, Header, Presentation, View};
-use super::format::FormatFields;
 use super::logprobs::ChatTokenLogprobs;
 use super::messages::{Content, ContentSchema, MAX_MESSAGES, Role, message};
-use super::models::ModelField;
-use super::sampling::{self, ReplyFields};
+use super::sampling;
 use crate::api::json::Lazy;
-use crate::api::{ApiError, Result, parse, unsupported};
-use crate::options::Options;
-use crate::options::fields::{Count, List, count_or};
-use crate::service::{Conversation, Delta, Generation, Input, ScoredToken};
+use crate::api::{ApiError, Result, fields};
+use crate::params::Route;
+use crate::params::values::{Count, List, count_or};
+use crate::service::{Conversation, Delta, Generation, Input, ScoredToken, Ticket};
 use crate::text::Ending;
 
 pub const DEFAULT_MAX_TOKENS: usize = 256;
 
 #[derive(Deserialize, ToSchema)]
-struct InputMessage {
+pub struct InputMessage {
     role: Role,
     #[schema(value_type = Option<ContentSchema>)]
     content: Option<Content>,
@@ -27,18 +25,12 @@ struct InputMessage {
     name: Option<String>,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize)]
 struct ChatFields {
-    /// The oldest turns are dropped to fit the context; system messages stay.
-    #[schema(value_type = Vec<InputMessage>, min_items = 1)]
     messages: List<InputMessage, MAX_MESSAGES>,
-    /// Go on with the last message, in place of answering it.
     continue_final_message: Option<bool>,
-    /// Open the assistant's turn after the last message. Default true, unless that message is continued.
     add_generation_prompt: Option<bool>,
     logprobs: Option<bool>,
-    /// Alternatives to report with each token. Needs `logprobs`.
-    #[schema(value_type = Option<u32>, maximum = 20)]
     top_logprobs: Option<Count>,
 }
 
@@ -89,10 +81,10 @@ impl Dialect for Chat {
     const ID_PREFIX: &'static str = "chatcmpl";
     const OBJECT: &'static str = "chat.completion";
     const CHUNK_OBJECT: &'static str = "chat.completion.chunk";
-    const TOP_LOGPROBS_FIELD: &'static str = "top_logprobs";
 
-    fn request(body: &[u8]) -> Result<(Generation, Presentation)> {
-        let fields: ChatFields = parse(body)?;
+    fn request(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation)> {
+        let given = fields(body, Route::Chat, ticket)?;
+        let fields: ChatFields = given.read()?;
         let (logprobs, top) = (fields.logprobs.unwrap_or(false), count_or(fields.top_logprobs, 0));
         if top > 0 && !logprobs {
             return Err(ApiError::invalid("top_logprobs", "needs `logprobs` to be true"));
@@ -110,8 +102,7 @@ impl Dialect for Chat {
         };
         let messages = fields.messages.0.into_iter().map(|turn| message(turn.role, turn.content, turn.name)).collect();
         let input = Input::Chat(Conversation { ending, ..Conversation::new("messages", messages) });
-        let (generation, presentation) = sampling::generation(body, input, DEFAULT_MAX_TOKENS)?;
-        unsupported::refuse(body, &["top_logprobs", "continue_final_message", "add_generation_prompt"])?;
+        let (generation, presentation) = sampling::generation(&given, input, DEFAULT_MAX_TOKENS)?;
         Ok((
             Generation { top_logprobs: logprobs.then_some(top), ..generation },
             Presentation { logprobs, ..presentation },
@@ -144,21 +135,6 @@ impl Dialect for Chat {
         let delta = OutputMessage { role: Some("assistant"), content: String::new() };
         Some(ChatChunkChoice { index, delta, logprobs: None, finish_reason: None, score: None })
     }
-}
-
-#[derive(ToSchema, Deserialize)]
-#[expect(dead_code, reason = "joins the parts for the OpenAPI document")]
-pub struct ChatRequest {
-    #[serde(flatten)]
-    model: ModelField,
-    #[serde(flatten)]
-    own: ChatFields,
-    #[serde(flatten)]
-    sampling: Options,
-    #[serde(flatten)]
-    reply: ReplyFields,
-    #[serde(flatten)]
-    format: FormatFields,
 }
 
 #[derive(ToSchema, Serialize)]

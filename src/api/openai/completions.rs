@@ -3,44 +3,24 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::envelope::{Dialect, FinishName, Header, Presentation, View};
-use super::format::{FormatFields, ResponseFormat, only_one};
-use super::models::ModelField;
-use super::sampling::{self, ReplyFields};
-use crate::api::prompts::{Prompts, PromptsSchema};
-use crate::api::{ApiError, Result, parse, unsupported};
-use crate::options::Options;
-use crate::options::fields::{Count, Integer};
-use crate::service::{Delta, Generation, Input, Prompt, ScoredToken};
+use super::sampling;
+use crate::api::prompts::Prompts;
+use crate::api::{Result, fields};
+use crate::params::Route;
+use crate::params::values::Count;
+use crate::service::{Delta, Generation, Input, Prompt, ScoredToken, Ticket};
 
 const DEFAULT_MAX_TOKENS: usize = 16;
 
-#[derive(Deserialize, ToSchema)]
-struct CompletionFields {
-    /// An empty or absent prompt starts a new document.
-    #[schema(value_type = Option<PromptsSchema>)]
-    prompt: Option<Prompts>,
-    /// Put the prompt, and its log-probabilities if any, before the reply.
-    echo: Option<bool>,
-    /// Hugging Face's name for `echo`.
-    return_full_text: Option<bool>,
-    /// Report each token's log-probability, with this many of the most likely alternatives.
-    #[schema(value_type = Option<u32>, maximum = 20)]
-    logprobs: Option<Count>,
-}
-
-/// Hugging Face's JavaScript client sends these as TGI takes them. Other programs give the same names other types.
 #[derive(Deserialize)]
-struct TgiFields<'a> {
-    /// A number is `truncate_prompt_tokens`.
-    #[serde(borrow)]
-    truncate: Option<&'a RawValue>,
-    /// An object is a `response_format`.
-    #[serde(borrow)]
-    grammar: Option<&'a RawValue>,
+struct CompletionFields {
+    prompt: Option<Prompts>,
+    echo: Option<bool>,
+    logprobs: Option<Count>,
+    n_probs: Option<Count>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -83,24 +63,14 @@ impl Dialect for Completions {
     const ID_PREFIX: &'static str = "cmpl";
     const OBJECT: &'static str = "text_completion";
     const CHUNK_OBJECT: &'static str = Self::OBJECT;
-    const TOP_LOGPROBS_FIELD: &'static str = "logprobs";
 
-    fn request(body: &[u8]) -> Result<(Generation, Presentation)> {
-        let CompletionFields { prompt, echo, return_full_text, logprobs } = parse(body)?;
+    fn request(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation)> {
+        let given = fields(body, Route::Completions, ticket)?;
+        let CompletionFields { prompt, echo, logprobs, n_probs } = given.read()?;
         let prompts = prompt.map_or(vec![Prompt::Ids(Vec::new())], |prompts| prompts.0);
-        let (mut generation, presentation) =
-            sampling::generation(body, Input::Prompts("prompt", prompts), DEFAULT_MAX_TOKENS)?;
-        let TgiFields { truncate, grammar } = parse(body)?;
-        let grammar = grammar.filter(|grammar| grammar.get().starts_with('{'));
-        unsupported::refuse(body, if grammar.is_some() { &["echo", "grammar"] } else { &["echo"] })?;
-        if let Some(grammar) = grammar {
-            let format: ResponseFormat =
-                parse(grammar.get().as_bytes()).map_err(|error| ApiError::invalid("grammar", error))?;
-            generation.constraint = only_one([generation.constraint, format.constraint("grammar")?])?;
-        }
-        let tokens = truncate.and_then(|tokens| tokens.get().parse().ok()).filter(|&tokens| tokens > 0).map(Integer);
-        generation.options.truncate_prompt_tokens = generation.options.truncate_prompt_tokens.or(tokens);
-        let echo = echo.or(return_full_text);
+        let (generation, presentation) =
+            sampling::generation(&given, Input::Prompts("prompt", prompts), DEFAULT_MAX_TOKENS)?;
+        let logprobs = logprobs.or(n_probs.filter(|count| count.0 > 0));
         Ok((
             Generation { echo: echo.unwrap_or(false), top_logprobs: logprobs.map(|count| count.0), ..generation },
             Presentation { logprobs: logprobs.is_some(), ..presentation },
@@ -116,21 +86,6 @@ impl Dialect for Completions {
         });
         CompletionChoice { index, text, logprobs, finish_reason: finish.map(FinishName::from), score }
     }
-}
-
-#[derive(ToSchema, Deserialize)]
-#[expect(dead_code, reason = "joins the parts for the OpenAPI document")]
-pub struct CompletionRequest {
-    #[serde(flatten)]
-    model: ModelField,
-    #[serde(flatten)]
-    own: CompletionFields,
-    #[serde(flatten)]
-    sampling: Options,
-    #[serde(flatten)]
-    reply: ReplyFields,
-    #[serde(flatten)]
-    format: FormatFields,
 }
 
 /// A whole reply, or one chunk of a stream.

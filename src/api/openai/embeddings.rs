@@ -8,43 +8,34 @@ use utoipa::ToSchema;
 
 use super::envelope::InputUsage;
 use crate::api::json::Lazy;
-use crate::api::prompts::{Prompts, PromptsSchema};
-use crate::api::{Json, Result, parse};
-use crate::options::fields::{Count, Integer};
+use crate::api::prompts::Prompts;
+use crate::api::{Json, Result, fields};
+use crate::params::values::{Count, Integer};
+use crate::params::{Route, SpecialTokens};
 use crate::service::{Framing, Pooling, ServedModel, Ticket, normalize};
 
-#[derive(Deserialize, ToSchema, PartialEq)]
+#[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 enum EncodingFormat {
     Float,
     Base64,
 }
 
-#[derive(Deserialize, ToSchema, PartialEq)]
+#[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
-#[schema(as = Pooling)]
 enum PoolingName {
     Mean,
     Last,
 }
 
-#[derive(Deserialize, ToSchema)]
-pub struct EmbeddingRequest {
-    #[schema(value_type = PromptsSchema)]
+#[derive(Deserialize)]
+struct EmbeddingRequest {
     input: Prompts,
-    /// `base64` is little-endian f32.
     encoding_format: Option<EncodingFormat>,
-    /// Default `mean`, over all tokens.
     pooling: Option<PoolingName>,
-    /// Scale each vector to length 1. Default false.
     normalize: Option<bool>,
-    /// If given, it must be the model's width.
-    #[schema(value_type = Option<u32>)]
     dimensions: Option<Count>,
-    /// Put the tokens around each text that transformers' tokenizer would. Default false.
     add_special_tokens: Option<bool>,
-    /// Keep this many tokens from the end of each input. -1 keeps as many as fit.
-    #[schema(value_type = Option<i64>, minimum = -1)]
     truncate_prompt_tokens: Option<Integer>,
 }
 
@@ -73,10 +64,10 @@ pub struct EmbeddingList<'a> {
 }
 
 pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let request: EmbeddingRequest = parse(body)?;
+    let request: EmbeddingRequest = fields(body, Route::Embeddings, &ticket)?.read()?;
     model.check_dimensions(request.dimensions)?;
-    let framing =
-        Framing::new(request.add_special_tokens == Some(true), request.truncate_prompt_tokens, model.context())?;
+    let special_tokens = SpecialTokens::stated_or(request.add_special_tokens, SpecialTokens::All);
+    let framing = Framing::new(special_tokens, request.truncate_prompt_tokens.map(|tokens| tokens.0), model.context())?;
     let pooling = if request.pooling == Some(PoolingName::Last) { Pooling::Last } else { Pooling::Mean };
     let memory = Arc::clone(&ticket.memory);
     let embeddings = model.embed(ticket, "input", request.input.0, pooling, framing).await?;

@@ -26,9 +26,8 @@ pub trait Dialect: Send + Sync + 'static {
     const ID_PREFIX: &'static str;
     const OBJECT: &'static str;
     const CHUNK_OBJECT: &'static str;
-    const TOP_LOGPROBS_FIELD: &'static str;
 
-    fn request(body: &[u8]) -> Result<(Generation, Presentation)>;
+    fn request(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation)>;
     fn choice(view: View<'_>, whole: Delta) -> impl Serialize;
 
     fn chunk_choice(view: View<'_>, delta: Delta) -> impl Serialize {
@@ -84,7 +83,7 @@ pub struct Usage {
 }
 
 impl From<service::Usage> for Usage {
-    fn from(service::Usage { prompt_tokens, cached_tokens, completion_tokens }: service::Usage) -> Self {
+    fn from(service::Usage { prompt_tokens, cached_tokens, completion_tokens, .. }: service::Usage) -> Self {
         let prompt_tokens_details = PromptTokensDetails { cached_tokens };
         Self {
             prompt_tokens,
@@ -118,6 +117,9 @@ pub struct Header<'a> {
     system_fingerprint: &'a str,
     /// Null in a chunk, unless `stream_options` asks for it.
     usage: Option<Usage>,
+    /// How many of a chat's oldest messages were left out to make it fit, if any were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dropped_messages: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -141,14 +143,14 @@ pub async fn start<D: Dialect>(
         ServiceError::ContextExceeded { .. } => {
             ApiError::from(error).with_remedy(r#"`"prompt_overflow": "window"` reads its end"#)
         }
-        other => other.with_field_name("logprobs", D::TOP_LOGPROBS_FIELD).into(),
+        other => other.into(),
     })?;
     Ok((Envelope::new(&model, presentation), reply))
 }
 
 /// Runs a request from a batch file, where streaming is not allowed.
 pub async fn answer<D: Dialect>(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let request = D::request(body)?;
+    let request = D::request(body, &ticket)?;
     if request.0.streamed {
         return Err(ApiError::invalid("stream", "a reply in a file cannot be a stream; leave it out"));
     }
@@ -188,7 +190,7 @@ impl<D: Dialect> Envelope<D> {
             memory.refund(std::mem::replace(&mut written_bytes, choice.bytes()));
             D::choice(self.view(), choice)
         }));
-        Json::write(&Body { header: self.header(D::OBJECT, Some(usage)), choices }, memory)
+        Json::write(&Body { header: self.header(D::OBJECT, usage, true), choices }, memory)
     }
 
     pub fn opening(&self, index: usize, usage: service::Usage) -> Option<impl Serialize> {
@@ -202,22 +204,22 @@ impl<D: Dialect> Envelope<D> {
     pub fn closing(&self, usage: service::Usage) -> Option<impl Serialize> {
         self.presentation
             .final_usage
-            .then(|| Body { header: self.header(D::CHUNK_OBJECT, Some(usage)), choices: [(); 0] })
+            .then(|| Body { header: self.header(D::CHUNK_OBJECT, usage, true), choices: [(); 0] })
     }
 
     fn chunk_of<C: Serialize>(&self, choice: C, usage: service::Usage) -> Body<'_, [C; 1]> {
-        let usage = self.presentation.continuous_usage.then_some(usage);
-        Body { header: self.header(D::CHUNK_OBJECT, usage), choices: [choice] }
+        Body { header: self.header(D::CHUNK_OBJECT, usage, self.presentation.continuous_usage), choices: [choice] }
     }
 
-    fn header(&self, object: &'static str, usage: Option<service::Usage>) -> Header<'_> {
+    fn header(&self, object: &'static str, usage: service::Usage, shows_usage: bool) -> Header<'_> {
         Header {
             id: &self.id,
             object,
             created: self.created,
             model: &self.identity.name,
             system_fingerprint: &self.identity.system_fingerprint,
-            usage: usage.map(Usage::from),
+            usage: shows_usage.then(|| usage.into()),
+            dropped_messages: Some(usage.dropped_messages).filter(|&count| count > 0),
         }
     }
 

@@ -1,11 +1,13 @@
 //! The fields that constrain output: OpenAI's `response_format`, and vLLM's spellings of the same.
 
 use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, Unexpected};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::api::{ApiError, Result};
-use crate::options::fields::List;
+use crate::params::values::{List, visited};
 use crate::service::{Constraint, MAX_GRAMMAR_BYTES};
 
 type Choices = List<String, 1024>;
@@ -47,7 +49,7 @@ pub struct ResponseFormat {
 
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct StructuredOutputs {
+pub struct StructuredOutputs {
     #[schema(value_type = Option<Object>)]
     json: Option<Box<RawValue>>,
     json_object: Option<bool>,
@@ -57,16 +59,28 @@ struct StructuredOutputs {
 }
 
 /// At most one of these may constrain a request.
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize)]
 pub struct FormatFields {
     response_format: Option<ResponseFormat>,
     structured_outputs: Option<StructuredOutputs>,
-    #[schema(value_type = Option<Object>)]
     guided_json: Option<Box<RawValue>>,
     guided_regex: Option<String>,
-    #[schema(value_type = Option<Vec<String>>)]
     guided_choice: Option<Choices>,
+    grammar: Option<Grammar>,
 }
+
+/// TGI's grammar is an object. llama.cpp's is a text, which its clients send empty when there is none.
+struct Grammar(Option<ResponseFormat>);
+
+visited!(Grammar, "an object with a `type` and a `value`, since a grammar in GBNF is not supported", {
+    fn visit_str<E: Error>(self, text: &str) -> std::result::Result<Grammar, E> {
+        if text.is_empty() { Ok(Grammar(None)) } else { Err(E::invalid_type(Unexpected::Other("text"), &self)) }
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, members: A) -> std::result::Result<Grammar, A::Error> {
+        ResponseFormat::deserialize(MapAccessDeserializer::new(members)).map(|format| Grammar(Some(format)))
+    }
+});
 
 fn any_object(field: &'static str) -> Constraint {
     Constraint::JsonSchema(field, r#"{"type": "object"}"#.to_owned())
@@ -114,6 +128,11 @@ impl FormatFields {
             self.guided_json.map(|schema| json_schema("guided_json", &schema)).transpose()?,
             self.guided_regex.map(|pattern| Constraint::Regex("guided_regex", pattern)),
             self.guided_choice.map(|choices| Constraint::one_of("guided_choice", &choices.0)).transpose()?,
+            self.grammar
+                .and_then(|grammar| grammar.0)
+                .map(|format| format.constraint("grammar"))
+                .transpose()?
+                .flatten(),
         ])
     }
 }

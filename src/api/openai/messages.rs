@@ -4,7 +4,7 @@ use serde::de::{Error, SeqAccess};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::options::fields::visited;
+use crate::params::values::visited;
 use crate::text::Message;
 
 pub const MAX_MESSAGES: usize = 4096;
@@ -17,14 +17,18 @@ pub enum Role {
     User,
     Assistant,
     Tool,
+    /// The older name of `tool`.
+    Function,
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
 pub struct ContentPart {
     /// Only text is supported.
-    #[schema(pattern = "^(input_|output_)?text$")]
+    #[schema(pattern = "^((input_|output_)?text|refusal)$")]
     r#type: String,
     text: Option<String>,
+    /// The text of an assistant's part of that type.
+    refusal: Option<String>,
 }
 
 #[derive(Default)]
@@ -37,13 +41,13 @@ visited!(Content, "a string or a list of text parts", {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut parts: A) -> std::result::Result<Content, A::Error> {
         let mut texts = Vec::new();
-        while let Some(ContentPart { r#type, text }) = parts.next_element()? {
-            if !matches!(&*r#type, "text" | "input_text" | "output_text") {
+        while let Some(ContentPart { r#type, text, refusal }) = parts.next_element()? {
+            if !matches!(&*r#type, "text" | "input_text" | "output_text" | "refusal") {
                 return Err(Error::custom(format!(
                     "GPT-2 reads only text, so a part of type `{type}` is not supported"
                 )));
             }
-            texts.push(text.ok_or_else(|| Error::missing_field("text"))?);
+            texts.push(text.or(refusal).ok_or_else(|| Error::missing_field("text"))?);
         }
         Ok(Content(texts.join("\n")))
     }
@@ -64,7 +68,7 @@ pub fn message(role: Role, content: Option<Content>, name: Option<String>) -> Me
         Role::System | Role::Developer => "system",
         Role::User => "user",
         Role::Assistant => "assistant",
-        Role::Tool => "tool",
+        Role::Tool | Role::Function => "tool",
     };
     Message { role, content: content.unwrap_or_default().0, name }
 }

@@ -16,5 +16,6 @@ mod stream;
 
 pub use envelope::{Dialect, Envelope, InputUsage, Presentation, Usage, answer, start, unix_time};
 pub use error::ErrorBody;
-pub(super) use format::{FormatFields, ResponseFormat, only_one};
+pub(super) use format::{FormatFields, ResponseFormat, StructuredOutputs};
+pub(super) use sampling::StreamOptions;
 pub use stream::respond;

@@ -1,35 +1,35 @@
-//! The fields that completions and chat share. Null always means the default.
+//! The fields that completions and chat share.
 
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::envelope::Presentation;
 use super::format::FormatFields;
-use crate::api::{Result, parse};
+use crate::api::Result;
+use crate::params::{Given, ProtocolDefaults};
 use crate::service::{Generation, Input};
 
 #[derive(Default, Deserialize, ToSchema)]
-struct StreamOptions {
+pub struct StreamOptions {
     /// End with a chunk that has no choices and the whole request's usage.
     include_usage: Option<bool>,
     /// Put the usage so far in every chunk.
     continuous_usage_stats: Option<bool>,
 }
 
-#[derive(Deserialize, ToSchema)]
-pub struct ReplyFields {
-    /// Show tokens in log-probabilities as `token_id:N`.
+#[derive(Deserialize)]
+struct ReplyFields {
     return_tokens_as_token_ids: Option<bool>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
 }
 
-pub fn generation(body: &[u8], input: Input, usual_max_tokens: usize) -> Result<(Generation, Presentation)> {
-    let (options, fields): (_, ReplyFields) = (parse(body)?, parse(body)?);
+pub fn generation(given: &Given, input: Input, usual_max_tokens: usize) -> Result<(Generation, Presentation)> {
+    let (overrides, fields): (_, ReplyFields) = (given.overrides()?, given.read()?);
     let generation = Generation {
-        constraint: parse::<FormatFields>(body)?.constraint()?,
+        constraint: given.read::<FormatFields>()?.constraint()?,
         streamed: fields.stream.unwrap_or(false),
-        ..Generation::new(input, options, usual_max_tokens)
+        ..Generation::new(input, overrides, ProtocolDefaults::new(usual_max_tokens))
     };
     let options = fields.stream_options.unwrap_or_default();
     let presentation = Presentation {

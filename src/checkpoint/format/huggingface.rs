@@ -16,7 +16,7 @@ use super::tokenizer_files::{TokenizerFiles, TokenizerFormat};
 use super::torch::TorchFile;
 use super::{names, safetensors};
 
-pub const CONFIG: &str = "config.json";
+pub const CONFIG: &str = super::manifest::MODEL_CONFIG;
 pub const GENERATION_CONFIG: &str = "generation_config.json";
 pub const SAFETENSORS: &str = "model.safetensors";
 /// The names that the weights' file may have, in order of preference.

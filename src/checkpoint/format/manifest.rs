@@ -18,6 +18,7 @@ const MASKS: [&str; 2] = [".attn.bias", ".attn.masked_bias"];
 /// The prefixes of the language model's tensors. Any others belong to extra heads, which do not affect generation.
 const BODY: [&str; 5] = ["h.", "wte.", "wpe.", "ln_", "lm_head."];
 
+pub const MODEL_CONFIG: &str = "config.json";
 const MAX_LABELS: usize = 1 << 16;
 
 /// The file that transformers' `generate` takes its defaults from.
@@ -56,6 +57,15 @@ impl TextFiles {
     pub fn new(tokenizer: Result<Option<TokenizerFiles>>) -> Self {
         let (start_token, end_tokens, spelled_end, generation, classifier) = Default::default();
         Self { tokenizer, start_token, end_tokens, spelled_end, generation, classifier }
+    }
+
+    /// The tokens at which transformers' `generate` stops, if this is a folder that it loads.
+    pub fn generation_end_tokens(&self) -> Option<Vec<u32>> {
+        self.generation.as_ref().map(|file| match file.name {
+            MODEL_CONFIG => self.end_tokens.clone(),
+            // With a file of its own, it does not look in the model's config.
+            _ => file.token_ids("eos_token_id").unwrap_or_default(),
+        })
     }
 
     /// Takes the file's settings, and the BOS and EOS tokens that it names.

@@ -4,24 +4,16 @@ use std::sync::Arc;
 
 use axum::extract::RawQuery;
 use axum::response::Response;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::huggingface;
 use super::refusals::{EitherError, Refusals};
 use crate::api::Result;
-use crate::api::gpt2_simple::{self, GenerateRequest, Generated};
-use crate::api::huggingface::{Address, GeneratedText, InferenceRequest, Protocol, TokenEvent, is_tgi_body, route};
+use crate::api::gpt2_simple::{self, Generated};
+use crate::api::huggingface::{Address, GeneratedText, Protocol, TokenEvent, is_tgi_body, route};
 use crate::host::Host;
 use crate::http::intake::{Admitted, Arrival, discard};
-
-#[derive(ToSchema, Deserialize)]
-#[serde(untagged)]
-#[expect(dead_code, reason = "describes the route in the OpenAPI document")]
-enum EitherRequest {
-    Tgi(Box<InferenceRequest>),
-    Gpt2Simple(Box<GenerateRequest>),
-}
 
 #[derive(ToSchema, Serialize)]
 #[serde(untagged)]
@@ -32,7 +24,7 @@ enum EitherReply<'a> {
 }
 
 /// Generate as gpt-2-cloud-run does, from a query string
-#[utoipa::path(get, path = "/generate", params(GenerateRequest), responses((status = 200, body = Generated), Refusals))]
+#[utoipa::path(get, path = "/generate", responses((status = 200, body = Generated), Refusals))]
 pub async fn generate_from_query(RawQuery(query): RawQuery, arrival: Arrival) -> Result<Response> {
     discard(arrival.body).await;
     let arrival = Arrival { body: query.unwrap_or_default().into(), ..arrival };
@@ -40,7 +32,9 @@ pub async fn generate_from_query(RawQuery(query): RawQuery, arrival: Arrival) ->
 }
 
 /// Generate as TGI does if the body has `inputs`, and otherwise as gpt-2-cloud-run does, from JSON or a form
-#[utoipa::path(post, path = "/generate", request_body = EitherRequest, responses(
+#[utoipa::path(post, path = "/generate",
+    request_body(content = ref("#/components/schemas/EitherRequest"), content_type = "application/json"),
+    responses(
     (status = 200, content((EitherReply = "application/json"), (TokenEvent = "text/event-stream"))),
     (status = "4XX", description = "The request is at fault, or the server is busy", body = EitherError),
     (status = "5XX", description = "The server is not ready, or the model failed", body = EitherError)))]

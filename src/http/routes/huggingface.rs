@@ -7,11 +7,9 @@ use axum::response::Response;
 
 use super::openai;
 use super::refusals::{HuggingFaceRefusals, Refusals};
-use crate::api::huggingface::{
-    self, Address, Caller, InferenceReply, InferenceRequest, ModelPath, Protocol, Task, TokenEvent,
-};
-use crate::api::openai::chat::{ChatChunk, ChatCompletion, ChatRequest};
-use crate::api::openai::completions::{Completion, CompletionRequest};
+use crate::api::huggingface::{self, Address, Caller, InferenceReply, ModelPath, Protocol, Task, TokenEvent};
+use crate::api::openai::chat::{ChatChunk, ChatCompletion};
+use crate::api::openai::completions::Completion;
 use crate::api::{ApiError, Result};
 use crate::http::intake::{Admitted, Arrival};
 
@@ -49,21 +47,27 @@ async fn infer_named(arrival: Arrival, task: &str, model: &str) -> Result<Respon
 }
 
 /// Generate as TGI does, whole or streamed; a classifier gives its labels
-#[utoipa::path(post, path = "/", request_body = InferenceRequest, responses(
+#[utoipa::path(post, path = "/",
+    request_body(content = ref("#/components/schemas/InferenceRequest"), content_type = "application/json"),
+    responses(
     (status = 200, content((InferenceReply = "application/json"), (TokenEvent = "text/event-stream"))), HuggingFaceRefusals))]
 pub async fn root(arrival: Arrival) -> Result<Response> {
     infer(arrival, Address::Root, None).await
 }
 
 /// Generate as TGI does, with an event for each token
-#[utoipa::path(post, path = "/generate_stream", request_body = InferenceRequest, responses(
+#[utoipa::path(post, path = "/generate_stream",
+    request_body(content = ref("#/components/schemas/InferenceRequest"), content_type = "application/json"),
+    responses(
     (status = 200, body = TokenEvent, content_type = "text/event-stream"), HuggingFaceRefusals))]
 pub async fn generate_stream(arrival: Arrival) -> Result<Response> {
     infer(arrival, Address::GenerateStream, None).await
 }
 
 /// Generate, converse or classify as Hugging Face's Inference API did
-#[utoipa::path(post, path = "/models/{model}", params(("model" = String, Path)), request_body = InferenceRequest, responses(
+#[utoipa::path(post, path = "/models/{model}", params(("model" = String, Path)),
+    request_body(content = ref("#/components/schemas/InferenceRequest"), content_type = "application/json"),
+    responses(
     (status = 200, content((InferenceReply = "application/json"), (TokenEvent = "text/event-stream"))), HuggingFaceRefusals))]
 pub async fn hosted(path: std::result::Result<Path<String>, PathRejection>, arrival: Arrival) -> Result<Response> {
     let path = match path {
@@ -80,7 +84,7 @@ pub async fn hosted(path: std::result::Result<Path<String>, PathRejection>, arri
 
 /// Run `text-generation`, `text-classification` or `feature-extraction`
 #[utoipa::path(post, path = "/pipeline/{task}/{model}", params(("task" = String, Path), ("model" = String, Path)),
-    request_body = InferenceRequest, responses(
+    request_body(content = ref("#/components/schemas/InferenceRequest"), content_type = "application/json"), responses(
     (status = 200, content((InferenceReply = "application/json"), (TokenEvent = "text/event-stream"))), HuggingFaceRefusals))]
 pub async fn pipeline(
     path: std::result::Result<Path<(String, String)>, PathRejection>,
@@ -94,19 +98,23 @@ pub async fn pipeline(
 
 /// The same as `/pipeline/{task}/{model}`
 #[utoipa::path(post, path = "/models/{model}/pipeline/{task}", params(("model" = String, Path), ("task" = String, Path)),
-    request_body = InferenceRequest, responses(
+    request_body(content = ref("#/components/schemas/InferenceRequest"), content_type = "application/json"), responses(
     (status = 200, content((InferenceReply = "application/json"), (TokenEvent = "text/event-stream"))), HuggingFaceRefusals))]
 #[expect(dead_code, reason = "describes a path of `hosted` in the OpenAPI document")]
 pub fn hosted_task() {}
 
 /// `/v1/completions` for this model
-#[utoipa::path(post, path = "/models/{model}/v1/completions", params(("model" = String, Path)), request_body = CompletionRequest, responses(
+#[utoipa::path(post, path = "/models/{model}/v1/completions", params(("model" = String, Path)),
+    request_body(content = ref("#/components/schemas/CompletionRequest"), content_type = "application/json"),
+    responses(
     (status = 200, content((Completion = "application/json"), (Completion = "text/event-stream"))), Refusals))]
 #[expect(dead_code, reason = "describes a path of `hosted` in the OpenAPI document")]
 pub fn hosted_completions() {}
 
 /// `/v1/chat/completions` for this model
-#[utoipa::path(post, path = "/models/{model}/v1/chat/completions", params(("model" = String, Path)), request_body = ChatRequest, responses(
+#[utoipa::path(post, path = "/models/{model}/v1/chat/completions", params(("model" = String, Path)),
+    request_body(content = ref("#/components/schemas/ChatRequest"), content_type = "application/json"),
+    responses(
     (status = 200, content((ChatCompletion = "application/json"), (ChatChunk = "text/event-stream"))), Refusals))]
 #[expect(dead_code, reason = "describes a path of `hosted` in the OpenAPI document")]
 pub fn hosted_chat() {}

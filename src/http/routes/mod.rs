@@ -19,6 +19,7 @@ use axum::http::{Method, Uri, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use serde_json::json;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -28,7 +29,8 @@ use self::refusals::Refusals;
 use super::intake::discard;
 use super::response::Outcome;
 use super::{App, exchange, playground};
-use crate::api::ApiError;
+use crate::api::{ApiError, schemas};
+use crate::params::Route;
 
 fn documented_routes() -> OpenApiRouter<Arc<App>> {
     // A model's name may hold slashes, and OpenAPI has no way to write such a path.
@@ -78,7 +80,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .method_not_allowed_fallback(no_such_method)
         .layer(from_fn_with_state(Arc::clone(app), require_key));
     // CORS wraps the key check, because a preflight carries no key and a page must be able to read a 401.
-    if let Some(cors) = app.origins.cors([exchange::REQUEST_ID, header::RETRY_AFTER]) {
+    if let Some(cors) = app.origins.cors([exchange::REQUEST_ID, exchange::UNKNOWN_FIELDS, header::RETRY_AFTER]) {
         router = router.layer(cors);
     }
     router
@@ -99,8 +101,12 @@ async fn note_protocol(request: Request, next: Next) -> Response {
 /// This document
 #[utoipa::path(get, path = "/openapi.json", responses((status = 200, body = Object), Refusals))]
 async fn openapi() -> Response {
-    static DOCUMENT: LazyLock<String> =
-        LazyLock::new(|| documented_routes().into_openapi().to_json().expect("the document has only string keys"));
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
+        let mut document = json!(documented_routes().into_openapi());
+        schemas::components().into_iter().for_each(|(name, schema)| document["components"]["schemas"][name] = schema);
+        document["paths"]["/generate"]["get"]["parameters"] = schemas::query_parameters(Route::Gpt2Simple);
+        document.to_string()
+    });
     ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str()).into_response()
 }
 

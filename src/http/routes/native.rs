@@ -6,41 +6,51 @@ use axum::extract::{RawQuery, State};
 use axum::response::Response;
 
 use super::refusals::Refusals;
-use crate::api::native::classify::{self, ClassificationList, ClassifyRequest};
-use crate::api::native::suggestions::{self, SuggestionList, SuggestionRequest};
-use crate::api::native::surprisal::{self, SurprisalList, SurprisalRequest};
-use crate::api::native::tokens::{self, DetokenizeRequest, Detokenized, TokenizeRequest, Tokenized, TokenizerInfo};
+use crate::api::native::classify::{self, ClassificationList};
+use crate::api::native::suggestions::{self, SuggestionList};
+use crate::api::native::surprisal::{self, SurprisalList};
+use crate::api::native::tokens::{self, Detokenized, Tokenized, TokenizerInfo};
 use crate::api::openai::models::{self, ModelField};
 use crate::api::{ApiError, Result};
 use crate::http::intake::Arrival;
 use crate::http::{App, pages};
 
 /// Log-probability and surprisal by token and by word
-#[utoipa::path(post, path = "/v1/surprisal", request_body = SurprisalRequest, responses((status = 200, body = SurprisalList), Refusals))]
+#[utoipa::path(post, path = "/v1/surprisal",
+    request_body(content = ref("#/components/schemas/SurprisalRequest"), content_type = "application/json"),
+    responses((status = 200, body = SurprisalList), Refusals))]
 pub async fn surprisal(arrival: Arrival) -> Result<Response> {
     arrival.handle(models::route, |admitted| admitted.whole(surprisal::answer)).await
 }
 
 /// The likeliest next words of a text that is being typed
-#[utoipa::path(post, path = "/v1/suggestions", request_body = SuggestionRequest, responses((status = 200, body = SuggestionList), Refusals))]
+#[utoipa::path(post, path = "/v1/suggestions",
+    request_body(content = ref("#/components/schemas/SuggestionRequest"), content_type = "application/json"),
+    responses((status = 200, body = SuggestionList), Refusals))]
 pub async fn suggestions(arrival: Arrival) -> Result<Response> {
     arrival.handle(models::route, |admitted| admitted.whole(suggestions::answer)).await
 }
 
 /// A sequence classifier's label and scores for each text
-#[utoipa::path(post, path = "/classify", request_body = ClassifyRequest, responses((status = 200, body = ClassificationList), Refusals))]
+#[utoipa::path(post, path = "/classify",
+    request_body(content = ref("#/components/schemas/ClassifyRequest"), content_type = "application/json"),
+    responses((status = 200, body = ClassificationList), Refusals))]
 pub async fn classify(arrival: Arrival) -> Result<Response> {
     arrival.handle(models::route, |admitted| admitted.whole(classify::answer)).await
 }
 
 /// Text to token ids
-#[utoipa::path(post, path = "/tokenize", request_body = TokenizeRequest, responses((status = 200, body = Tokenized), Refusals))]
+#[utoipa::path(post, path = "/tokenize",
+    request_body(content = ref("#/components/schemas/TokenizeRequest"), content_type = "application/json"),
+    responses((status = 200, body = Tokenized), Refusals))]
 pub async fn tokenize(arrival: Arrival) -> Result<Response> {
     arrival.handle(models::route, |admitted| admitted.whole(tokens::tokenize)).await
 }
 
 /// Token ids to text
-#[utoipa::path(post, path = "/detokenize", request_body = DetokenizeRequest, responses((status = 200, body = Detokenized), Refusals))]
+#[utoipa::path(post, path = "/detokenize",
+    request_body(content = ref("#/components/schemas/DetokenizeRequest"), content_type = "application/json"),
+    responses((status = 200, body = Detokenized), Refusals))]
 pub async fn detokenize(arrival: Arrival) -> Result<Response> {
     arrival.handle(models::route, |admitted| admitted.whole(tokens::detokenize)).await
 }

@@ -8,11 +8,11 @@ use axum::response::Response;
 
 use super::refusals::Refusals;
 use crate::api::huggingface::{self, Caller};
-use crate::api::openai::chat::{Chat, ChatChunk, ChatCompletion, ChatRequest};
-use crate::api::openai::completions::{Completion, CompletionRequest, Completions};
-use crate::api::openai::embeddings::{self, EmbeddingList, EmbeddingRequest};
+use crate::api::openai::chat::{Chat, ChatChunk, ChatCompletion};
+use crate::api::openai::completions::{Completion, Completions};
+use crate::api::openai::embeddings::{self, EmbeddingList};
 use crate::api::openai::models::{self, ModelCard, ModelList};
-use crate::api::openai::responses::{self, ResponseEvent, ResponseObject, ResponseRequest};
+use crate::api::openai::responses::{self, ResponseEvent, ResponseObject};
 use crate::api::openai::{self, Dialect};
 use crate::api::{Answer, ApiError, Json, Result};
 use crate::host::Host;
@@ -37,27 +37,35 @@ pub async fn model(
 }
 
 /// Continue or score prompts
-#[utoipa::path(post, path = "/v1/completions", request_body = CompletionRequest, responses(
+#[utoipa::path(post, path = "/v1/completions",
+    request_body(content = ref("#/components/schemas/CompletionRequest"), content_type = "application/json"),
+    responses(
     (status = 200, content((Completion = "application/json"), (Completion = "text/event-stream"))), Refusals))]
 pub async fn completions(arrival: Arrival) -> Result<Response> {
     complete(arrival, None).await
 }
 
 /// Write the next turn of a conversation
-#[utoipa::path(post, path = "/v1/chat/completions", request_body = ChatRequest, responses(
+#[utoipa::path(post, path = "/v1/chat/completions",
+    request_body(content = ref("#/components/schemas/ChatRequest"), content_type = "application/json"),
+    responses(
     (status = 200, content((ChatCompletion = "application/json"), (ChatChunk = "text/event-stream"))), Refusals))]
 pub async fn chat(arrival: Arrival) -> Result<Response> {
     converse(arrival, None).await
 }
 
 /// Pooled last hidden states
-#[utoipa::path(post, path = "/v1/embeddings", request_body = EmbeddingRequest, responses((status = 200, body = EmbeddingList), Refusals))]
+#[utoipa::path(post, path = "/v1/embeddings",
+    request_body(content = ref("#/components/schemas/EmbeddingRequest"), content_type = "application/json"),
+    responses((status = 200, body = EmbeddingList), Refusals))]
 pub async fn embeddings(arrival: Arrival) -> Result<Response> {
     arrival.handle(models::route, |admitted| admitted.whole(embeddings::answer)).await
 }
 
 /// Write the next turn of a conversation, in the shape of the Responses API
-#[utoipa::path(post, path = "/v1/responses", request_body = ResponseRequest, responses(
+#[utoipa::path(post, path = "/v1/responses",
+    request_body(content = ref("#/components/schemas/ResponseRequest"), content_type = "application/json"),
+    responses(
     (status = 200, content((ResponseObject = "application/json"), (ResponseEvent = "text/event-stream"))), Refusals))]
 pub async fn responses(arrival: Arrival) -> Result<Response> {
     let handler = async |Admitted { model, ticket, body, responder }| {
@@ -74,7 +82,7 @@ fn router(in_path: Option<String>) -> impl FnOnce(&Host, &[u8]) -> Result<Option
 pub async fn complete(arrival: Arrival, in_path: Option<String>) -> Result<Response> {
     let caller = arrival.caller;
     let handler = async move |Admitted { model, ticket, body, responder }| {
-        let request = Completions::request(&body)?;
+        let request = Completions::request(&body, &ticket)?;
         drop(body);
         if caller == Caller::JavaScript && huggingface::suits_token_events(&model, &request) {
             let events = huggingface::complete_for_javascript(model, ticket, request).await?;
@@ -87,7 +95,7 @@ pub async fn complete(arrival: Arrival, in_path: Option<String>) -> Result<Respo
 
 pub async fn converse(arrival: Arrival, in_path: Option<String>) -> Result<Response> {
     let handler = async |Admitted { model, ticket, body, responder }| {
-        let request = Chat::request(&body)?;
+        let request = Chat::request(&body, &ticket)?;
         drop(body);
         Ok(responder.send(openai::respond::<Chat>(model, ticket, request).await?))
     };

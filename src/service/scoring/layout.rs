@@ -7,7 +7,7 @@ use super::Scoring;
 use super::words::Placing;
 use crate::engine::Task;
 use crate::memory::{Reservation, heap_bytes};
-use crate::options::check_range;
+use crate::params::check_range;
 use crate::service::prompt::Tail;
 use crate::service::{MAX_SEQUENCES, Result, ServedModel, ServiceError};
 use crate::text::{Unread, Vocabulary};

@@ -10,7 +10,7 @@ use super::{Prompt, Result, ServedModel, Ticket, Usage};
 use crate::backend::BLOCK_TOKENS;
 use crate::engine::{BeamParams, DecodeParams, Finish, Goal, Operation, Request, SequenceOutput, Task};
 use crate::memory::heap_bytes;
-use crate::options::check_range;
+use crate::params::{SpecialTokens, check_range};
 use crate::text::{Detokenizer, MAX_RESPELLED_BYTES, MAX_RESPELLED_TOKENS, Phrase, last_word};
 
 const MAX_SUGGESTIONS: usize = 10;
@@ -71,6 +71,7 @@ impl ServedModel {
             prompt_tokens: prompt.ids.len(),
             cached_tokens: reader.outputs[0].cached_tokens(),
             completion_tokens: found.clone().map(SequenceOutput::len).sum(),
+            dropped_messages: 0,
         };
         Ok((found.map(suggestion).collect(), usage))
     }
@@ -83,16 +84,18 @@ impl ServedModel {
         beam_tokens: usize,
         Ticket { memory, cache_scope, .. }: &Ticket,
     ) -> Result<FramedPrompt> {
-        let (context, defaults) = (self.context(), &self.defaults);
+        let (context, defaults) = (self.context(), &self.defaults.overrides);
         let room = context.saturating_sub(beam_tokens).max(context / 2).saturating_sub(1).max(1);
-        let framing = Framing::new(defaults.add_special_tokens == Some(true), None, room)?;
+        let framing =
+            Framing::new(SpecialTokens::stated_or(defaults.add_special_tokens, SpecialTokens::Leading), None, room)?;
         let framing = Framing { heals, ..framing }.windowed(room, *cache_scope);
         let mut prompt =
             self.read_prompt(&mut Tail::new(context), "prompt", Prompt::Text(text), framing, memory).await?;
-        if let Some(start) = defaults.bos_token_id.or(self.tokenizer.start_token).filter(|_| room + 1 < context) {
+        let start_token = defaults.bos_token_id.or(self.tokenizer.start_token);
+        if let Some(start) = start_token.filter(|_| room + 1 < context) {
             prompt.begin_with(start, memory)?;
         }
-        self.open_prompt("prompt", prompt, defaults.bos_token_id, framing, memory)
+        self.open_prompt("prompt", prompt, start_token, framing, memory)
     }
 
     /// The text that a result's tokens add to the prompt.

@@ -77,7 +77,7 @@ struct ResponseUsage {
 }
 
 impl From<service::Usage> for ResponseUsage {
-    fn from(service::Usage { prompt_tokens, cached_tokens, completion_tokens }: service::Usage) -> Self {
+    fn from(service::Usage { prompt_tokens, cached_tokens, completion_tokens, .. }: service::Usage) -> Self {
         Self {
             input_tokens: prompt_tokens,
             input_tokens_details: InputTokensDetails { cached_tokens, cache_write_tokens: 0 },
@@ -111,6 +111,9 @@ pub struct ResponseObject<'a> {
     incomplete_details: Option<IncompleteDetails>,
     output: Vec<OutputItem<'a>>,
     usage: Option<ResponseUsage>,
+    /// How many of the oldest messages `truncation` left out, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dropped_messages: Option<usize>,
     #[serde(flatten)]
     echoed: &'a Echoed,
     /// Always false.
@@ -181,6 +184,7 @@ impl Subject {
                 .then_some(IncompleteDetails { reason: "max_output_tokens" }),
             output: Vec::from_iter(output.map(|output| self.item(Some(output)))),
             usage: usage.map(ResponseUsage::from),
+            dropped_messages: usage.map(|usage| usage.dropped_messages).filter(|&count| count > 0),
             echoed: &self.echoed,
             store: false,
             parallel_tool_calls: false,

@@ -12,13 +12,12 @@ use crate::api::openai::chat::DEFAULT_MAX_TOKENS;
 use crate::api::openai::envelope::Presentation;
 use crate::api::openai::format::{ResponseFormat, only_one};
 use crate::api::openai::messages::{Content, ContentSchema, MAX_MESSAGES, Role, message};
-use crate::api::openai::models::ModelField;
 use crate::api::openai::sampling;
-use crate::api::{ApiError, Result, parse, unsupported};
+use crate::api::{ApiError, Result, fields};
 use crate::memory::{Reservation, heap_bytes};
-use crate::options::Options;
-use crate::options::fields::{Count, List, count_or, visited};
-use crate::service::{Conversation, Generation, Input};
+use crate::params::Route;
+use crate::params::values::{Count, List, count_or, visited};
+use crate::service::{Conversation, Generation, Input, Ticket};
 use crate::text::Message;
 
 /// OpenAI's limits come to less: 16 keys of 64 characters, with values of 512.
@@ -26,13 +25,10 @@ const MAX_METADATA_BYTES: usize = 16 * 1024;
 /// The most heap for each byte of the metadata's JSON. A pair of six bytes becomes two strings in a tree's node.
 const METADATA_EXPANSION: usize = 32;
 const LOGPROBS: &str = "message.output_text.logprobs";
-/// The fields that refer to something stored on the server.
-const STATEFUL: [(&str, &[&str]); 4] =
-    [("previous_response_id", &[]), ("conversation", &[]), ("prompt", &[]), ("background", &["false"])];
 const RESEND: &str = "this server stores nothing; send the whole conversation in `input`, with each earlier `output`";
 
 #[derive(Deserialize, ToSchema)]
-struct InputItem {
+pub struct InputItem {
     /// Only `message` is supported, which is the default.
     #[schema(pattern = "^message$")]
     r#type: Option<String>,
@@ -67,18 +63,8 @@ visited!(Items, "a string or a list of messages", {
     }
 });
 
-/// The user's message, or a conversation.
-#[derive(ToSchema, Deserialize)]
-#[serde(untagged)]
-#[schema(as = InputItems)]
-#[expect(dead_code, reason = "describes `Items` in the OpenAPI document")]
-enum ItemsSchema {
-    Text(String),
-    Items(Vec<InputItem>),
-}
-
 #[derive(Deserialize, ToSchema)]
-struct TextConfig {
+pub struct TextConfig {
     /// `{"type": "json_schema", "schema": {...}}`, or any form of `response_format`.
     format: Option<ResponseFormat>,
 }
@@ -91,39 +77,15 @@ enum Truncation {
     Disabled,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize)]
 struct ResponseFields {
-    #[schema(value_type = ItemsSchema)]
     input: Items,
-    /// A system message, put before the input.
     instructions: Option<String>,
-    /// Default 256.
-    #[schema(value_type = Option<u32>)]
-    max_output_tokens: Option<Count>,
     text: Option<TextConfig>,
-    /// `auto` drops the oldest turns to fit the context, as chat does. By default a long conversation is refused.
     truncation: Option<Truncation>,
-    /// `message.output_text.logprobs` adds each token's log-probability.
-    #[schema(value_type = Option<Vec<String>>)]
     include: Option<List<String, 64>>,
-    #[schema(value_type = Option<u32>, maximum = 20)]
     top_logprobs: Option<Count>,
-    /// Returned as it is.
-    #[schema(value_type = Option<BTreeMap<String, String>>)]
     metadata: Option<Box<RawValue>>,
-    #[expect(dead_code, reason = "read with the fields that chat shares")]
-    stream: Option<bool>,
-}
-
-#[derive(ToSchema, Deserialize)]
-#[expect(dead_code, reason = "joins the parts for the OpenAPI document")]
-pub struct ResponseRequest {
-    #[serde(flatten)]
-    model: ModelField,
-    #[serde(flatten)]
-    own: ResponseFields,
-    #[serde(flatten)]
-    sampling: Options,
 }
 
 /// The request's fields that its response repeats.
@@ -151,43 +113,29 @@ fn read_metadata(json: &RawValue, memory: &Reservation) -> Result<BTreeMap<Strin
     serde_json::from_str(json.get()).map_err(|_| ApiError::invalid("metadata", "must be an object of strings"))
 }
 
-pub fn read(body: &[u8], memory: &Reservation) -> Result<(Generation, Presentation, Echoed)> {
-    if let Some((field, _)) = unsupported::first_set(body, &STATEFUL)?.map(|index| STATEFUL[index]) {
-        return Err(unsupported::error(field, format_args!("{field} is not supported: {RESEND}")));
-    }
-    let ResponseFields {
-        input,
-        instructions,
-        max_output_tokens,
-        text,
-        truncation,
-        include,
-        top_logprobs,
-        metadata,
-        ..
-    } = parse(body)?;
+pub fn read(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation, Echoed)> {
+    let (given, memory) = (fields(body, Route::Responses, ticket)?, &ticket.memory);
+    let ResponseFields { input, instructions, text, truncation, include, top_logprobs, metadata } = given.read()?;
     let (truncation, mut messages) = (truncation.unwrap_or_default(), input.0);
     if let Some(instructions) = instructions.as_ref().filter(|text| !text.is_empty()) {
         memory.grow(heap_bytes(2 * instructions.len()))?;
         messages.insert(0, Message { role: "system", content: instructions.clone(), name: None });
     }
     let chat = Conversation { drops_turns: truncation == Truncation::Auto, ..Conversation::new("input", messages) };
-    let (mut generation, presentation) = sampling::generation(body, Input::Chat(chat), DEFAULT_MAX_TOKENS)?;
-    unsupported::refuse(body, &["top_logprobs"])?;
-    unsupported::refuse_listed(body, &[("logprobs", &["false"]), ("n", &["1"]), ("num_return_sequences", &["1"])])?;
+    let (mut generation, presentation) = sampling::generation(&given, Input::Chat(chat), DEFAULT_MAX_TOKENS)?;
     let format = text.and_then(|text| text.format).map(|format| format.constraint("text")).transpose()?;
     generation.constraint = only_one([generation.constraint, format.flatten()])?;
     let top = count_or(top_logprobs, 0);
     let logprobs = top > 0 || include.is_some_and(|include| include.0.iter().any(|name| name == LOGPROBS));
     generation.top_logprobs = logprobs.then_some(top);
-    let options = &mut generation.options;
-    (options.n, options.max_completion_tokens) = (Some(Count(1)), max_output_tokens.or(options.max_completion_tokens));
+    let overrides = &mut generation.overrides;
+    overrides.n = Some(1);
     let echoed = Echoed {
         instructions,
-        max_output_tokens: max_output_tokens.map(|count| count.0),
+        max_output_tokens: overrides.max_tokens.and_then(|count| count.try_into().ok()),
         metadata: metadata.map(|json| read_metadata(&json, memory)).transpose()?.unwrap_or_default(),
-        temperature: options.temperature,
-        top_p: options.top_p,
+        temperature: overrides.temperature,
+        top_p: overrides.top_p,
         truncation,
     };
     Ok((generation, Presentation { logprobs, ..presentation }, echoed))

@@ -1,4 +1,4 @@
-//! Field types that take several JSON forms or have a limit.
+//! Values that take several JSON forms or have a limit.
 //!
 //! These are plain serde visitors. `#[serde(untagged)]` would buffer the value many times over and hide the cause of an
 //! error, and serde-untagged would allocate for each token id and copy a mistyped string into its error.
@@ -8,12 +8,14 @@ use std::marker::PhantomData;
 
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Unexpected, Visitor};
-use utoipa::ToSchema;
 
 use crate::engine::EarlyStopping;
+use crate::sampling::BANNING_BIAS;
 
-pub const MAX_TEXTS: usize = 4096;
-pub const MAX_LISTED_TOKENS: usize = 65_536;
+pub(super) const MAX_PHRASES: usize = 4096;
+const MAX_PHRASE_TOKENS: usize = 256;
+const MAX_TEXTS: usize = 4096;
+const MAX_LISTED_TOKENS: usize = 65_536;
 
 /// Defines `Deserialize` from a visitor's methods.
 macro_rules! visited {
@@ -40,12 +42,6 @@ pub(crate) use visited;
 /// A whole number, which JSON may also spell `16.0`.
 #[derive(Debug, Clone, Copy)]
 pub struct Integer(pub i128);
-
-impl From<Integer> for i128 {
-    fn from(integer: Integer) -> Self {
-        integer.0
-    }
-}
 
 visited!(Integer, "a whole number", {
     fn visit_i64<E>(self, value: i64) -> Result<Integer, E> {
@@ -129,16 +125,6 @@ visited!(Texts, "a string or a list of strings", {
     }
 });
 
-/// One text, or a list of them.
-#[derive(ToSchema, serde::Serialize)]
-#[serde(untagged)]
-#[schema(as = Texts)]
-#[expect(dead_code, reason = "describes `Texts` in the OpenAPI document")]
-pub enum TextsSchema {
-    One(String),
-    Many(Vec<String>),
-}
-
 #[derive(Debug, Clone, Default)]
 pub struct LogitBias(pub Vec<(u32, f32)>);
 
@@ -149,35 +135,66 @@ visited!(LogitBias, "an object from token ids to biases", {
             let id = key.parse().map_err(|_| Error::invalid_value(Unexpected::Str(&key), &"a token id"))?;
             push_limited(&mut biases, (id, bias), MAX_LISTED_TOKENS)?;
         }
-        // As in any JSON object, the last value of a repeated key wins.
+        Ok(LogitBias::new(biases))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, pairs: A) -> Result<LogitBias, A::Error> {
+        let List::<(u32, Bias), MAX_LISTED_TOKENS>(pairs) =
+            Deserialize::deserialize(SeqAccessDeserializer::new(pairs))?;
+        Ok(LogitBias::new(pairs.into_iter().map(|(id, bias)| (id, bias.0)).collect()))
+    }
+});
+
+impl LogitBias {
+    /// As in any JSON object, the last value of a repeated key wins.
+    fn new(mut biases: Vec<(u32, f32)>) -> Self {
         biases.reverse();
         biases.sort_by_key(|&(id, _)| id);
         biases.dedup_by_key(|&mut (id, _)| id);
-        Ok(LogitBias(biases))
+        Self(biases)
+    }
+}
+
+/// llama.cpp's clients ban a token with false.
+struct Bias(f32);
+
+visited!(Bias, "a number, or false", {
+    fn visit_f64<E>(self, bias: f64) -> Result<Bias, E> {
+        Ok(Bias(bias as f32))
+    }
+
+    fn visit_i64<E>(self, bias: i64) -> Result<Bias, E> {
+        Ok(Bias(bias as f32))
+    }
+
+    fn visit_u64<E>(self, bias: u64) -> Result<Bias, E> {
+        Ok(Bias(bias as f32))
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<Bias, E> {
+        if value { Err(E::invalid_value(Unexpected::Bool(value), &self)) } else { Ok(Bias(BANNING_BIAS)) }
     }
 });
 
-#[derive(Debug, Clone)]
-pub struct EndTokens(pub Vec<u32>);
+pub struct TokenIds(pub Vec<u32>);
 
-visited!(EndTokens, "a token id or a list of token ids", {
-    fn visit_u64<E: Error>(self, id: u64) -> Result<EndTokens, E> {
-        id.try_into().map(|id| EndTokens(vec![id])).map_err(|_| E::invalid_value(Unexpected::Unsigned(id), &self))
+visited!(TokenIds, "a token id or a list of token ids", {
+    fn visit_u64<E: Error>(self, id: u64) -> Result<TokenIds, E> {
+        id.try_into().map(|id| TokenIds(vec![id])).map_err(|_| E::invalid_value(Unexpected::Unsigned(id), &self))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, ids: A) -> Result<EndTokens, A::Error> {
-        List::<u32, 1024>::deserialize(SeqAccessDeserializer::new(ids)).map(|list| EndTokens(list.0))
+    fn visit_seq<A: SeqAccess<'de>>(self, ids: A) -> Result<TokenIds, A::Error> {
+        List::<u32, MAX_LISTED_TOKENS>::deserialize(SeqAccessDeserializer::new(ids)).map(|list| TokenIds(list.0))
     }
 });
 
-/// One token id, or a list of them.
-#[derive(ToSchema, serde::Serialize)]
-#[serde(untagged)]
-#[schema(as = EndTokens)]
-#[expect(dead_code, reason = "describes `EndTokens` in the OpenAPI document")]
-pub enum EndTokensSchema {
-    One(u32),
-    Many(Vec<u32>),
+pub struct Phrases(pub Vec<Vec<u32>>);
+
+impl<'de> Deserialize<'de> for Phrases {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let List::<List<u32, MAX_PHRASE_TOKENS>, MAX_PHRASES>(phrases) = Deserialize::deserialize(deserializer)?;
+        Ok(Self(phrases.into_iter().map(|phrase| phrase.0).collect()))
+    }
 }
 
 visited!(EarlyStopping, r#"true, false or "never""#, {
@@ -189,13 +206,3 @@ visited!(EarlyStopping, r#"true, false or "never""#, {
         if text == "never" { Ok(EarlyStopping::Never) } else { Err(E::invalid_value(Unexpected::Str(text), &self)) }
     }
 });
-
-/// `true`, `false` or `"never"`.
-#[derive(ToSchema, serde::Serialize)]
-#[serde(untagged)]
-#[schema(as = EarlyStopping)]
-#[expect(dead_code, reason = "describes `EarlyStopping` in the OpenAPI document")]
-pub enum EarlyStoppingSchema {
-    Switch(bool),
-    Never(String),
-}

@@ -1,23 +1,22 @@
 //! `/generate`, for pages written against gpt-2-simple and gpt-2-cloud-run. Errors have OpenAI's shape.
 
-mod foreign;
-
 use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
-use self::foreign::Foreign;
 use crate::api::openai::models::ModelField;
-use crate::api::{ApiError, Json, Result, parse};
+use crate::api::{ApiError, Json, Result, fields, parse};
 use crate::host::Host;
-use crate::options::Options;
-use crate::options::fields::{Count, Integer, Texts, visited};
-use crate::service::{Generation, Input, Prompt, ServedModel, ServiceError, Ticket, Usual};
+use crate::params::values::visited;
+use crate::params::{Entries, Overrides, ProtocolDefaults, Route, Screen};
+use crate::service::{Generation, Input, Prompt, ServedModel, ServiceError, Ticket};
 
-const USUAL: Usual = Usual { temperature: 0.7, ..Usual::new(1023) };
+const DEFAULTS: ProtocolDefaults = ProtocolDefaults { temperature: 0.7, ..ProtocolDefaults::new(1023) };
+/// A form's value that is longer than this is neither a number nor off, so only its start is screened.
+const SCREENED_BYTES: usize = 100;
 
 /// Any JSON scalar, as text. gpt-2-cloud-run's pages send all form values as strings, even numbers.
 struct Loose(String);
@@ -49,45 +48,22 @@ fn read<T: FromStr>(field: &str, value: Option<Loose>, expected: &str) -> Result
     let Some(text) = value.map(|value| value.0.trim().to_lowercase()).filter(|text| !text.is_empty()) else {
         return Ok(None);
     };
+    // The screen has seen only short values, and only those that JSON could spell.
+    Screen::new(Route::Gpt2Simple).admit(field, &text)?;
     text.parse().map(Some).map_err(|_| ApiError::invalid(field, format_args!("expected {expected}, not {text:?}")))
 }
 
-/// Numbers and booleans may also be sent as strings.
-#[derive(Deserialize, ToSchema, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct GenerateRequest {
-    /// Default empty, which starts a new document.
+#[derive(Deserialize)]
+struct GenerateRequest {
     prefix: Option<String>,
-    /// The same as `prefix`, which is used unless it is empty.
     prompt: Option<String>,
-    /// Tokens to generate. Default 1023, or as many as fit.
-    #[schema(value_type = Option<u32>)]
-    #[param(value_type = Option<u32>)]
     length: Option<Loose>,
-    /// Default 0.7.
-    #[schema(value_type = Option<f32>)]
-    #[param(value_type = Option<f32>)]
     temperature: Option<Loose>,
-    /// 0 is off.
-    #[schema(value_type = Option<u32>)]
-    #[param(value_type = Option<u32>)]
     top_k: Option<Loose>,
-    /// 0 is off. Above 0 it replaces `top_k`.
-    #[schema(value_type = Option<f32>)]
-    #[param(value_type = Option<f32>)]
     top_p: Option<Loose>,
-    /// End each text before this string.
     truncate: Option<String>,
-    /// Default true.
-    #[schema(value_type = Option<bool>)]
-    #[param(value_type = Option<bool>)]
     include_prefix: Option<Loose>,
-    /// Default 1.
-    #[schema(value_type = Option<u32>)]
-    #[param(value_type = Option<u32>)]
     nsamples: Option<Loose>,
-    #[schema(value_type = Option<i64>)]
-    #[param(value_type = Option<i64>)]
     seed: Option<Loose>,
 }
 
@@ -114,32 +90,30 @@ fn parse_any<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 }
 
 impl GenerateRequest {
-    fn parse(body: &[u8]) -> Result<Self> {
-        let (foreign, mut request): (Foreign, Self) = (parse_any(body)?, parse_any(body)?);
-        request.prefix = request.prefix.filter(|prefix| !prefix.is_empty()).or(request.prompt.take());
-        let is_empty = request.prefix.as_ref().is_none_or(String::is_empty);
-        match foreign.setting.or(foreign.prompt.filter(|_| is_empty)) {
-            Some(field) => Err(ApiError::invalid(
-                &field,
-                "is not one of gpt-2-simple's fields, which this route takes; use /v1/completions",
-            )),
-            None => Ok(request),
+    fn parse(body: &[u8], ticket: &Ticket) -> Result<Self> {
+        if is_json(body) {
+            return Ok(fields(body, Route::Gpt2Simple, ticket)?.read()?);
         }
+        let mut screen = Screen::new(Route::Gpt2Simple);
+        for (name, text) in parse_any::<Entries<String>>(body)?.0 {
+            screen.admit(&name, &serde_json::json!(text[..text.floor_char_boundary(SCREENED_BYTES)]).to_string())?;
+        }
+        ticket.progress.note_unknown(&screen.unknown);
+        parse_any(body)
     }
 
     fn generation(self) -> Result<Generation> {
         const WHOLE: &str = "a whole number";
-        let top_p: Option<f32> = read("top_p", self.top_p, "a number")?;
-        let top_k = read("top_k", self.top_k, WHOLE)?.map(Integer);
-        let options = Options {
+        let (top_p, top_k) = (read::<f32>("top_p", self.top_p, "a number")?, read("top_k", self.top_k, WHOLE)?);
+        let overrides = Overrides {
             temperature: read("temperature", self.temperature, "a number")?,
-            top_k: if top_p.is_some_and(|top_p| top_p != 0.0) { Some(Integer(0)) } else { top_k },
+            top_k: if top_p.is_some_and(|top_p| top_p != 0.0) { Some(0) } else { top_k },
             top_p: top_p.map(|top_p| if top_p == 0.0 { 1.0 } else { top_p }),
-            seed: read("seed", self.seed, WHOLE)?.map(Integer),
-            n: read("nsamples", self.nsamples, WHOLE)?.map(Count),
-            max_tokens: read("length", self.length, WHOLE)?.map(Count),
-            stop: self.truncate.map(|stop| Texts(vec![stop])),
-            ..Options::default()
+            seed: read("seed", self.seed, WHOLE)?,
+            n: read("nsamples", self.nsamples, WHOLE)?,
+            max_tokens: read("length", self.length, WHOLE)?,
+            stop: self.truncate.map(|stop| vec![stop]),
+            ..Overrides::default()
         };
         let echo = match read::<String>("include_prefix", self.include_prefix, "text")?.as_deref() {
             None | Some("true" | "1" | "on") => true,
@@ -148,8 +122,11 @@ impl GenerateRequest {
                 return Err(ApiError::invalid("include_prefix", format_args!("expected true or false, not {other:?}")));
             }
         };
-        let input = Input::Prompts("prefix", vec![Prompt::Text(self.prefix.unwrap_or_default())]);
-        Ok(Generation { echo, usual: USUAL, ..Generation::new(input, options, USUAL.max_tokens) })
+        let input = Input::Prompts(
+            "prefix",
+            vec![Prompt::Text(self.prefix.filter(|prefix| !prefix.is_empty()).or(self.prompt).unwrap_or_default())],
+        );
+        Ok(Generation { echo, ..Generation::new(input, overrides, DEFAULTS) })
     }
 }
 
@@ -159,7 +136,7 @@ pub fn route(host: &Host, body: &[u8]) -> Result<Option<String>> {
 }
 
 pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let generation = GenerateRequest::parse(body)?.generation()?;
+    let generation = GenerateRequest::parse(body, &ticket)?.generation()?;
     let explain = |error: ServiceError| error.with_field_name("n", "nsamples").with_field_name("stop", "truncate");
     let mut reply = model.generate(ticket, generation).await.map_err(explain)?;
     let samples = reply.collect().await?;

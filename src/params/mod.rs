@@ -1,0 +1,39 @@
+//! A request's fields, from their names to one checked result.
+//!
+//! `FIELDS`, in `table`, has a row for every name that a client may send. [`Given`] screens a body against it. Each layer's
+//! settings are [`Overrides`], and [`resolve`] makes [`Params`] of them.
+
+#[cfg(test)]
+mod reference;
+
+mod resolve;
+
+mod defaults;
+mod model_defaults;
+
+mod layering;
+
+mod given;
+
+mod table;
+
+mod foreign_fields;
+mod overrides;
+mod route_fields;
+
+mod sampler_order;
+
+mod field;
+mod problem;
+mod route;
+pub mod values;
+
+pub use self::defaults::{Defaults, Inherited};
+pub use self::field::{Field, Kind};
+pub use self::given::{Entries, Given, Screen};
+pub use self::model_defaults::ModelDefaults;
+pub use self::overrides::{Overrides, SETTINGS};
+pub use self::problem::{Fault, FieldError, Problem, check_ids, check_range, shortened};
+pub use self::resolve::{Decoding, Occasion, Params, ProtocolDefaults, SpecialTokens, resolve};
+pub use self::route::Route;
+pub use self::table::honoured_on;
