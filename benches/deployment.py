@@ -67,7 +67,11 @@ class Deployment:
         for tensor, (rows, columns) in shapes.items():
             values = array("f", (random.gauss(0, 0.01) for _ in range(rows * columns))).tobytes()
             span = [len(data), len(data) + len(values)]
-            header[f"base_model.model.{tensor}.weight"] = {"dtype": "F32", "shape": [rows, columns], "data_offsets": span}
+            header[f"base_model.model.{tensor}.weight"] = {
+                "dtype": "F32",
+                "shape": [rows, columns],
+                "data_offsets": span,
+            }
             data += values
         listing, draft = json.dumps(header).encode(), self.folder / name / f".{random.random()}"
         draft.write_bytes(struct.pack("<Q", len(listing)) + listing + data)

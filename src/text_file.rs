@@ -9,7 +9,7 @@ use encoding_rs::{DecoderResult, UTF_8};
 
 const MAX_BYTES: usize = 2 << 20;
 /// A file that has not changed for this long is taken to be completely written.
-const QUIET_TIME: Duration = Duration::from_millis(250);
+const QUIET_TIME: Duration = Duration::from_millis(100);
 
 /// Gives the writer of a file that was just modified the time to show that it is still at work.
 pub fn wait_for_writer(modified: SystemTime) {

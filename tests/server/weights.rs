@@ -2,9 +2,17 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use candle_core::{Device, Tensor};
 use serde_json::json;
+
+/// The file is dated a little earlier, so that a reload does not wait to see whether it is still being written.
+fn save(tensors: &HashMap<String, Tensor>, file: &Path) {
+    candle_core::safetensors::save(tensors, file).unwrap();
+    let written = std::fs::File::options().write(true).open(file).unwrap();
+    written.set_modified(SystemTime::now() - Duration::from_secs(1)).unwrap();
+}
 
 /// Changes one element in the middle of a tensor.
 pub fn set_weight(file: &Path, name: &str, value: f32) {
@@ -25,7 +33,7 @@ pub fn change_tensors(file: &Path, ending: &str, change: impl Fn(&mut [f32])) {
         *tensor = Tensor::from_vec(values, tensor.shape(), &Device::Cpu).unwrap();
     }
     let next = file.with_extension("next");
-    candle_core::safetensors::save(&tensors, &next).unwrap();
+    save(&tensors, &next);
     std::fs::rename(next, file).unwrap();
 }
 
@@ -41,7 +49,7 @@ pub fn save_adapter(folder: &Path, layers: usize, width: usize, seed: usize) {
         }
     }
     std::fs::create_dir_all(folder).unwrap();
-    candle_core::safetensors::save(&tensors, folder.join("adapter_model.safetensors")).unwrap();
+    save(&tensors, &folder.join("adapter_model.safetensors"));
     std::fs::write(folder.join("adapter_config.json"), json!({"peft_type": "LORA", "lora_alpha": 16}).to_string())
         .unwrap();
 }
