@@ -18,6 +18,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
+from . import _hub
 from ._errors import ModelWarning, StartError, UnreachableError
 
 NAME = "gpt2-server"
@@ -52,7 +53,7 @@ def binary() -> str:
 def environment() -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith("GPT2_") or name in INHERITED}
     kept.pop("PORT", None)
-    return kept | {"RUST_LOG": "warn,gpt2_server=info,gpt2_server::http=warn"}
+    return kept | _hub.restrictions() | {"RUST_LOG": "warn,gpt2_server=info,gpt2_server::http=warn"}
 
 
 def flags(settings: Mapping[str, Any]) -> list[str]:

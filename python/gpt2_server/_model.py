@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 from urllib.parse import quote
 
-from . import _inputs
+from . import _hub, _inputs
 from ._batches import Ask, generate_each, read_in_groups
 from ._child import Child
 from ._client import Client
@@ -39,12 +39,17 @@ class Model:
         precision: Literal["f32", "f16", "int8", "w8a8"] | None = None,
         memory_limit: str | None = None,
         threads: int | None = None,
-        hf_token: str | None = None,
+        hf_token: str | bool | None = None,
+        local_files_only: bool = False,
+        cache_dir: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
-        """Starts a private server for a folder, a file or a hub id. `settings` are its other flags."""
+        """Starts a private server for a folder, a file or a hub id. `settings` are its other flags.
+
+        `hf_token`, `local_files_only` and `cache_dir` mean what huggingface_hub's `token` and the other two do.
+        """
         named = {"model": os.path.expanduser(model), "precision": precision, "memory_limit": memory_limit}
-        child = Child({**named, "threads": threads, **settings}, {"HF_TOKEN": hf_token} if hf_token else {})
+        child = Child({**named, "threads": threads, **settings}, _hub.variables(hf_token, local_files_only, cache_dir))
         self._attach(Client(child.url, child.key, BUSY_SECONDS, child), None)
 
     @classmethod

@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from . import _inputs, _tokens
+from . import _hub, _inputs, _tokens
 from ._batches import Ask, generate_each
 from ._errors import Error
 from ._model import CHAT, Model
@@ -129,6 +129,8 @@ def pipeline(
     device_map: Any = None,
     dtype: Any = None,
     torch_dtype: Any = None,
+    local_files_only: bool | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
     **arguments: Any,
 ) -> TextGenerationPipeline:
     """Loads a model with its own generation settings and start tokens, as transformers' `pipeline` does.
@@ -151,8 +153,7 @@ def pipeline(
         "defaults": {"add_special_tokens": True},
         **{name: arguments.pop(name) for name in SERVER_SETTINGS & arguments.keys()},
     }
-    Call.check(arguments)
+    hub, others = _hub.pipeline_settings(token, local_files_only, model_kwargs or {})
+    Call.check({**arguments, "model_kwargs": others})
     source = f"{model}@{revision}" if revision and not os.path.exists(model) else model
-    return TextGenerationPipeline(
-        Model(source, hf_token=token if isinstance(token, str) else None, **settings), arguments
-    )
+    return TextGenerationPipeline(Model(source, **hub, **settings), arguments)

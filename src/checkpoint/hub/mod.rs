@@ -38,16 +38,16 @@ pub fn fetch(reference: Reference, wanted: Wanted, freshness: Freshness) -> Resu
     let repository = Repository::new(&cache, reference.id);
     let commit = repository.commit_of(reference.revision);
     let in_cache = |file: &str| Some(repository.snapshot_file(&commit, file)).filter(|path| path.is_file());
-    match gather(reference, wanted, &mut |file| Ok(in_cache(file))).ok() {
-        Some(cached) if settings::offline() => Ok(cached),
-        None if settings::offline() => {
-            let problem = format!("no such path, and not in {} while HF_HUB_OFFLINE is set", cache.display());
+    match (gather(reference, wanted, &mut |file| Ok(in_cache(file))).ok(), settings::offline()) {
+        (Some(cached), Some(_)) => Ok(cached),
+        (None, Some(variable)) => {
+            let problem = format!("no such path, and not in {} while {variable} is set", cache.display());
             Err(CheckpointError::new(
                 reference.id,
                 format!("{problem}; run `gpt2-server pull` where there is a network"),
             ))
         }
-        Some(cached) if freshness == Freshness::Cached => {
+        (Some(cached), None) if freshness == Freshness::Cached => {
             if !cached.lacks_tokenizer(reference, wanted) {
                 return Ok(cached);
             }

@@ -35,8 +35,9 @@ pub fn cache_folder() -> PathBuf {
     path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).unwrap_or_else(|| home().join("hub"))
 }
 
-pub fn offline() -> bool {
-    flag("HF_HUB_OFFLINE")
+/// The variable that forbids using the network, if one does. `HF_HUB_OFFLINE=0` overrules the other.
+pub fn offline() -> Option<&'static str> {
+    ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|name| text(name).is_some()).filter(|name| flag(name))
 }
 
 pub fn uses_symlinks() -> bool {
@@ -49,11 +50,16 @@ pub fn endpoint() -> String {
 }
 
 pub fn token() -> Option<String> {
-    if text("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some() {
+    if flag("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
         return None;
     }
-    let mut files = path("HF_TOKEN_PATH").into_iter().chain([home().join("token")]);
-    text("HF_TOKEN").or_else(|| files.find_map(|file| trimmed(std::fs::read_to_string(file).ok()?)))
+    let cleaned = |token: String| trimmed(token.replace(['\r', '\n'], ""));
+    let mut variables = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"].into_iter().flat_map(std::env::var);
+    variables.find(|token| !token.is_empty()).and_then(cleaned).or_else(|| {
+        // Naming a file that holds no token, such as /dev/null, is a way to send none.
+        let file = std::env::var_os("HF_TOKEN_PATH").map_or_else(|| home().join("token"), PathBuf::from);
+        cleaned(std::fs::read_to_string(file).ok()?)
+    })
 }
 
 pub fn user_agent() -> String {

@@ -119,7 +119,8 @@ impl Hub {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = binary();
         let is_setting = |name: &str| {
-            name.starts_with("HF_") || name.starts_with("HUGGING") || name.to_uppercase().ends_with("_PROXY")
+            ["HF_", "HUGGING", "TRANSFORMERS_"].iter().any(|start| name.starts_with(start))
+                || name.to_uppercase().ends_with("_PROXY")
         };
         for (name, _) in std::env::vars().filter(|(name, _)| is_setting(name)) {
             command.env_remove(name);
