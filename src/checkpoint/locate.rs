@@ -3,16 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::format::{Adapter, CheckpointError, NANOGPT_CHECKPOINT, Result};
+pub use super::hub::GPT2;
 use super::hub::{self, Freshness, Gathered, Reference, Wanted};
 
-pub const GPT2: &str = "openai-community/gpt2";
 const MODELS_FOLDER: &str = "models";
-const OFFICIAL_SIZES: [(&str, &str); 4] = [
-    ("124M", GPT2),
-    ("355M", "openai-community/gpt2-medium"),
-    ("774M", "openai-community/gpt2-large"),
-    ("1558M", "openai-community/gpt2-xl"),
-];
 /// The extensions of single-file models, which are named after the file.
 const NAMED_EXTENSIONS: [&str; 5] = ["gguf", "tar", "bin", "pt", "pth"];
 
@@ -86,14 +80,7 @@ fn local_name(path: &Path) -> String {
 fn reference(typed: &str) -> Result<Reference<'_>> {
     let problem =
         format!("no such folder or file, here or under {MODELS_FOLDER}/, and not a hub id such as owner/name");
-    let reference = Reference::parse(typed).ok_or_else(|| CheckpointError::new(typed, problem))?;
-    Ok(Reference { id: official_id(reference.id).unwrap_or(reference.id), ..reference })
-}
-
-/// The hub id for an official size, or for an old id without an owner, such as `gpt2-xl`.
-fn official_id(model: &str) -> Option<&'static str> {
-    let matches = |size: &str, id: &str| size.eq_ignore_ascii_case(model) || id.rsplit('/').next() == Some(model);
-    OFFICIAL_SIZES.iter().find(|(size, id)| matches(size, id)).map(|&(_, id)| id)
+    Reference::parse(typed).ok_or_else(|| CheckpointError::new(typed, problem))
 }
 
 #[cfg(test)]
@@ -101,19 +88,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sizes_and_old_names_are_the_official_models() {
-        assert_eq!(official_id("124m"), Some("openai-community/gpt2"));
-        assert_eq!(official_id("1558M"), Some("openai-community/gpt2-xl"));
-        assert_eq!(official_id("gpt2-medium"), Some("openai-community/gpt2-medium"));
-        assert_eq!(official_id("distilgpt2"), None);
-    }
-
-    #[test]
     fn a_mistyped_path_is_never_sent_to_the_hub() {
         for path in ["./missing", "/no/such", "../x", "a/b/c", "", r"C:\models\x", "a/b@../x", "a/b:../x", "a/b@"] {
             assert!(reference(path).is_err(), "{path}");
         }
-        let expected = Reference { id: GPT2, revision: "refs/pr/1", file: Some("q/m.gguf") };
+        let expected = Reference { id: GPT2, typed_id: "gpt2", revision: "refs/pr/1", file: Some("q/m.gguf") };
         assert_eq!(reference("gpt2@refs/pr/1:q/m.gguf").unwrap(), expected);
     }
 

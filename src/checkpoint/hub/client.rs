@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::Regex;
 use ureq::http::{Method, Request, Response, StatusCode, Uri, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -16,7 +17,8 @@ use super::settings::{self, DOWNLOAD_TIMEOUT, ETAG_TIMEOUT};
 use crate::checkpoint::format::quoted;
 
 const MAX_REDIRECTS: usize = 10;
-const MAX_RETRY_AFTER_SECONDS: u64 = 60;
+/// The longest wait that the hub may ask for. A longer one ends the download.
+const MAX_WAIT_SECONDS: u64 = 600;
 /// The limit leaves room for a suffix within the 255 bytes of a file name.
 const MAX_NAME_BYTES: usize = 200;
 const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -216,11 +218,23 @@ fn unexpected(response: &Response<Body>) -> Failure {
     let status = response.status();
     let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
     let reason = text(response, "x-error-message").map(|message| format!(": {}", quoted(message))).unwrap_or_default();
-    let seconds = text(response, "retry-after").and_then(|seconds| seconds.parse().ok()).unwrap_or(0);
-    Failure {
-        retry_after: Duration::from_secs(MAX_RETRY_AFTER_SECONDS.min(seconds)),
-        ..Failure::download(format!("the hub answered {status}{reason}"), if may_pass { RETRIES } else { 0 })
+    let cause = format!("the hub answered {status}{reason}");
+    match requested_wait(response).filter(|_| may_pass) {
+        Some(seconds) if seconds > MAX_WAIT_SECONDS => {
+            Failure::permanent(format!("download failed ({cause}); try again in {seconds} s, as the hub asks"))
+        }
+        // The hub's count is rounded to seconds.
+        Some(seconds) => Failure { retry_after: Duration::from_secs(seconds + 1), ..Failure::download(cause, RETRIES) },
+        None => Failure::download(cause, if may_pass { RETRIES } else { 0 }),
     }
+}
+
+/// The seconds until a spent rate limit is renewed, as in `RateLimit: "resolvers";r=0;t=55`, or else `Retry-After`.
+fn requested_wait(response: &Response<Body>) -> Option<u64> {
+    let limit = text(response, "ratelimit").filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS);
+    let spent = Regex::new(r";\s*r\s*=\s*0+\s*;\s*t\s*=\s*([0-9]+)").expect("the pattern is valid");
+    let renewal = limit.and_then(|limit| Some(spent.captures(limit)?.get(1)?.as_str()));
+    renewal.or(text(response, "retry-after"))?.parse().ok()
 }
 
 #[cfg(test)]

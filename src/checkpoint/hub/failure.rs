@@ -13,7 +13,7 @@ pub struct Failure {
     /// The cause and the remedy.
     pub problem: String,
     pub retries: u32,
-    /// The server's `Retry-After`, or zero.
+    /// The wait that the server asked for, or zero.
     pub retry_after: Duration,
     /// Whether the attempt got further than any before it, which resets the count of retries.
     pub progressed: bool,
@@ -82,6 +82,9 @@ pub fn with_retries<T>(mut attempt: impl FnMut() -> Outcome<T>) -> Outcome<T> {
             return Err(failure);
         }
         tracing::debug!("trying again after: {}", failure.problem);
+        if !failure.retry_after.is_zero() {
+            tracing::info!("downloading pauses for {} s, as the hub asks", failure.retry_after.as_secs());
+        }
         std::thread::sleep(failure.retry_after.max(FIRST_PAUSE * (1 << retried)));
         retried += 1;
     }

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::expansion::{expand, expand_home, user_home};
+
 pub const ETAG_TIMEOUT: &str = "HF_HUB_ETAG_TIMEOUT";
 pub const DOWNLOAD_TIMEOUT: &str = "HF_HUB_DOWNLOAD_TIMEOUT";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -18,8 +20,9 @@ fn trimmed(value: String) -> Option<String> {
     Some(value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+/// An empty variable is the current folder, as it is to Python.
 fn path(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    std::env::var_os(name).map(PathBuf::from)
 }
 
 fn flag(name: &str) -> bool {
@@ -27,12 +30,22 @@ fn flag(name: &str) -> bool {
 }
 
 fn home() -> PathBuf {
-    let user_cache = || std::env::home_dir().unwrap_or_else(std::env::temp_dir).join(".cache");
-    path("HF_HOME").unwrap_or_else(|| path("XDG_CACHE_HOME").unwrap_or_else(user_cache).join("huggingface"))
+    let user_cache = || path("XDG_CACHE_HOME").unwrap_or_else(|| user_home().join(".cache"));
+    expand(&path("HF_HOME").unwrap_or_else(|| user_cache().join("huggingface")))
 }
 
-pub fn cache_folder() -> PathBuf {
-    path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).unwrap_or_else(|| home().join("hub"))
+pub fn cache_folder() -> Result<PathBuf, String> {
+    let named = path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE"));
+    let folder = expand(&named.unwrap_or_else(|| home().join("hub")));
+    // Python normalises this path and expands `~` once more before each download.
+    let folder = expand_home(folder.strip_prefix(".").unwrap_or(&folder));
+    if folder.as_os_str().as_encoded_bytes().starts_with(b"~") {
+        let folder = folder.display();
+        return Err(format!(
+            "the cache {folder} starts with a user's name; set HF_HOME or HF_HUB_CACHE to a full path"
+        ));
+    }
+    Ok(folder)
 }
 
 /// The variable that forbids using the network, if one does. `HF_HUB_OFFLINE=0` overrules the other.
@@ -42,6 +55,10 @@ pub fn offline() -> Option<&'static str> {
 
 pub fn uses_symlinks() -> bool {
     !flag("HF_HUB_DISABLE_SYMLINKS")
+}
+
+pub fn shows_progress() -> bool {
+    !flag("HF_HUB_DISABLE_PROGRESS_BARS")
 }
 
 /// The hub's URL, with no slash at its end.
@@ -57,19 +74,19 @@ pub fn token() -> Option<String> {
     let mut variables = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"].into_iter().flat_map(std::env::var);
     variables.find(|token| !token.is_empty()).and_then(cleaned).or_else(|| {
         // Naming a file that holds no token, such as /dev/null, is a way to send none.
-        let file = std::env::var_os("HF_TOKEN_PATH").map_or_else(|| home().join("token"), PathBuf::from);
+        let file = expand(&path("HF_TOKEN_PATH").unwrap_or_else(|| home().join("token")));
         cleaned(std::fs::read_to_string(file).ok()?)
     })
 }
 
 pub fn user_agent() -> String {
-    let origin = text("HF_HUB_USER_AGENT_ORIGIN").map(|origin| format!("; {origin}")).unwrap_or_default();
+    let origin = text("HF_HUB_USER_AGENT_ORIGIN").map(|origin| format!("; origin/{origin}")).unwrap_or_default();
     format!("{}/{}{origin}", env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
 }
 
 pub fn timeout(name: &str) -> Duration {
     match text(name).map(|value| value.parse::<f64>()) {
-        None => DEFAULT_TIMEOUT,
+        None | Some(Ok(0.0)) => DEFAULT_TIMEOUT,
         Some(Ok(seconds)) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(MAX_TIMEOUT_SECONDS)),
         Some(_) => {
             tracing::warn!("{name} is not a positive number of seconds, so {DEFAULT_TIMEOUT:?} is used");

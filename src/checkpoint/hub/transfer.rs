@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::client::{Client, Content};
 use super::failure::{Failure, Outcome, RETRIES, with_retries};
 use super::remote_file::{BUFFER_BYTES, RemoteFile};
-use super::settings::DOWNLOAD_TIMEOUT;
+use super::settings::{self, DOWNLOAD_TIMEOUT};
 
 pub struct Transfer<'a> {
     pub client: &'a Client,
@@ -91,6 +91,9 @@ impl Transfer<'_> {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")
             .expect("the template is valid");
         let bar = self.file.size.map_or_else(ProgressBar::no_length, ProgressBar::new);
+        if !settings::shows_progress() {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
         // A bar is drawn only on a terminal; a log gets one line.
         if bar.is_hidden() {
             let size = self.file.size.map(|size| format!(" ({})", bytesize::ByteSize(size))).unwrap_or_default();
