@@ -1,6 +1,7 @@
 //! Finds a model and reads it as named f32 tensors, a slice at a time.
 
 mod factors;
+mod footprint;
 mod sources;
 mod stamp;
 
@@ -20,6 +21,7 @@ use std::fmt::Display;
 use std::hash::Hasher;
 use std::path::PathBuf;
 
+pub use footprint::{is_in_hub_cache, with_model_files};
 use format::Stored;
 pub use format::{
     ACTIVATIONS, Activation, AddedToken, Algorithm, Architecture, CHAT_TEMPLATE, CLASSIFIER_HEAD, CONFIG,

@@ -13,6 +13,7 @@ mod serve;
 mod reload;
 
 mod config_file;
+mod digests;
 mod export;
 mod files;
 mod flags;
@@ -21,6 +22,7 @@ mod name_flags;
 mod owner;
 mod pipeline;
 mod progress;
+mod protected;
 mod recent;
 mod records;
 mod reply;

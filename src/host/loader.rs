@@ -1,7 +1,10 @@
 //! Loads a candidate's weights and publishes it. Start-up and reloads both end here, once there is room.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
+
+use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::candidate::{Candidate, Kind, Record, about_draft};
 use super::catalogue::{Catalogue, Entry, State};
@@ -10,6 +13,7 @@ use super::parts::Parts;
 use super::roster::{Key, Roster};
 use super::{Host, Result, loading};
 use crate::backend::{Backend, BackendChoice, LoraSlots, Runtime};
+use crate::checkpoint::Checkpoint;
 use crate::engine::{self, Model, ModelConfig, Variant};
 use crate::memory::Limit;
 use crate::service::{self, Classifier, Identity, ServedModel, TokenizerOrigin};
@@ -20,7 +24,7 @@ pub type Wrap = Box<dyn FnOnce(Box<dyn Backend>) -> Box<dyn Backend> + Send>;
 /// The only thing that changes a host's models and its memory plan. Its methods block.
 pub struct Loader {
     pub host: Arc<Host>,
-    /// Those that the process started with. Only their limits are used.
+    /// Those that the process started with. A reload uses only their limits.
     pub(super) settings: HostSettings,
     pub(super) device: BackendChoice,
     pub(super) runtime: Runtime,
@@ -35,6 +39,31 @@ pub struct Loader {
 }
 
 impl Loader {
+    /// The chat templates that the settings name.
+    pub fn template_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.records.iter().filter_map(|record| record.settings.chat_template.clone())
+    }
+
+    /// Passes each model of a host that has not been reloaded to `visit`, with its files opened again. A base comes
+    /// before its adapters. Fails unless the files are the ones that were loaded.
+    pub fn reopen(&self, mut visit: impl FnMut(&ServedModel, &mut Checkpoint) -> Result<()>) -> Result<()> {
+        let (catalogue, served) = (self.host.catalogue(), Vec::from_iter(&self.records));
+        // Loading has logged every remark about these files.
+        with_default(NoSubscriber::new(), || {
+            let roster = Roster::new(&self.settings)?;
+            let changed = "a model's files changed while it was loaded; run the command again";
+            if roster.wanted.len() != served.len() {
+                return Err(changed.into());
+            }
+            for ((wanted, loaded), entry) in roster.wanted.iter().zip(&served).zip(&catalogue.0) {
+                let mut candidate = Candidate::open(wanted, &roster, self.device, &served)?;
+                let model = entry.model().filter(|_| candidate.record.stamp == loaded.stamp).ok_or(changed)?;
+                visit(model, &mut candidate.checkpoint)?;
+            }
+            Ok(())
+        })
+    }
+
     pub(super) fn install(&mut self, candidate: &mut Candidate, parts: &Parts, roster: &Roster) -> Result<()> {
         let held = self.inventory.weights(candidate.record.weights_stamp);
         let (weights, lora, base) = match candidate.record.kind.clone() {
@@ -172,6 +201,8 @@ fn identify(
         tokenizer: TokenizerOrigin { kind: vocabulary.kind, tokens: vocabulary.len(), file },
         template: parts.template_origin.clone(),
         defaults: parts.stated_defaults.clone(),
+        architecture: record.architecture,
+        loaded_weights: weights.digest,
         stored_fingerprint,
         system_fingerprint: format!("fp_{:016x}", u64::from_be_bytes(std::array::from_fn(|index| whole[index]))),
     })

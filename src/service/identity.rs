@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use crate::backend::Precision;
-use crate::checkpoint::{Checkpoint, CheckpointError};
+use crate::checkpoint::{Architecture, Checkpoint, CheckpointError};
 use crate::text::{ChatTemplate, Vocabulary};
 
 pub type Fingerprint = [u8; 32];
@@ -33,7 +33,10 @@ pub struct Identity {
     pub template: String,
     /// The defaults that are in use, as they were written.
     pub defaults: Map<String, Value>,
-    /// `batch` stores this in its results, so its definition must never change.
+    pub architecture: Architecture,
+    /// A hash of the weights in the order that the backend read them. Version 1 of `batch`'s results depends on it.
+    pub loaded_weights: u64,
+    /// Version 1 of `score`'s and `batch`'s files stores this, so its definition must never change.
     pub stored_fingerprint: Fingerprint,
     /// Replies carry this. It also covers every weight, the arithmetic and the server's version.
     pub system_fingerprint: String,

@@ -1,13 +1,13 @@
 //! `score` on many files, compressed files and long runs.
 
-use std::io::{Read, Write};
-use std::path::Path;
+use std::io::Write;
 use std::process::{Command, Stdio};
 
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::harness::*;
+use crate::outputs::unpack;
 
 fn corpus(ids: std::ops::Range<usize>) -> String {
     ids.map(|id| format!("{}\n", json!({"id": id, "text": format!("The rain fell {id} times.")}))).collect()
@@ -33,17 +33,6 @@ fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()
-}
-
-fn unpack(path: &Path) -> String {
-    let (file, mut text) = (std::fs::File::open(path).unwrap(), String::new());
-    match path.extension().unwrap().to_str().unwrap() {
-        "gz" => flate2::read::MultiGzDecoder::new(file).read_to_string(&mut text),
-        "zst" => zstd::Decoder::new(file).unwrap().read_to_string(&mut text),
-        _ => { file }.read_to_string(&mut text),
-    }
-    .unwrap();
-    text
 }
 
 #[test]
@@ -127,7 +116,7 @@ fn a_killed_run_resumes_with_nothing_lost_or_doubled() {
         std::fs::File::options().append(true).open(&path).unwrap().write_all(b"7,half a ro").unwrap();
         let interrupted = std::fs::read(&path).unwrap();
         score(&folder, &format!("other.jsonl {flags} --resume")).refused(1, "the input is not");
-        score(&folder, &format!("a.jsonl {flags} --resume --bow-correction")).refused(1, "another model");
+        score(&folder, &format!("a.jsonl {flags} --resume --bow-correction")).refused(1, "other flags");
         assert_eq!(std::fs::read(&path).unwrap(), interrupted);
         for _ in 0..2 {
             let ended = score(&folder, &format!("a.jsonl {flags} --resume"));
@@ -140,7 +129,8 @@ fn a_killed_run_resumes_with_nothing_lost_or_doubled() {
         }
         std::fs::write(&path, "edited").unwrap();
         score(&folder, &format!("a.jsonl {flags} --resume")).refused(1, "changed since");
-        score(&folder, &format!("a.jsonl {flags}")).with(0);
+        score(&folder, &format!("a.jsonl {flags}")).refused(1, "add --overwrite");
+        score(&folder, &format!("a.jsonl {flags} --overwrite")).with(0);
         assert!(unpack(&path) == truth.out && !path.with_added_extension("resume").exists());
         score(&folder, &format!("a.jsonl {flags} --resume")).refused(1, "its checkpoint");
     }

@@ -1,7 +1,7 @@
 //! Pins each of a model's files to the version first opened, so that a concurrent update cannot give a mix of two.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -105,6 +105,16 @@ impl Seek for Cursor {
     }
 }
 
+thread_local! {
+    static OPENED_PATHS: RefCell<Option<BTreeSet<PathBuf>>> = const { RefCell::new(None) };
+}
+
+/// Runs `work`, and also returns the path of each file that it opened through [`Handles`] on this thread.
+pub fn with_opened_paths<T>(work: impl FnOnce() -> T) -> (T, BTreeSet<PathBuf>) {
+    OPENED_PATHS.set(Some(BTreeSet::new()));
+    (work(), OPENED_PATHS.take().unwrap_or_default())
+}
+
 /// The files opened so far for one model. Clones share the list.
 #[derive(Debug, Clone, Default)]
 pub struct Handles(Rc<RefCell<BTreeMap<PathBuf, Arc<Handle>>>>);
@@ -117,6 +127,7 @@ impl Handles {
             return Ok(Arc::clone(handle));
         }
         let file = File::open(path)?;
+        OPENED_PATHS.with_borrow_mut(|paths| paths.as_mut().map(|paths| paths.insert(path.to_owned())));
         let version = Version::of(&file.metadata()?);
         let held = (handles.len() < MAX_HELD_FILES).then(|| Arc::new(file));
         let handle = Arc::new(Handle { path: path.to_owned(), version, held });

@@ -55,6 +55,7 @@ pub use error::{CheckpointError, ParseError, Parsed, Result, quoted};
 pub use folder::{Folder, stays_inside};
 #[cfg(test)]
 pub use gguf_header::Header as GgufHeader;
+pub use handle::with_opened_paths;
 pub use huggingface::{CONFIG, GENERATION_CONFIG, SAFETENSORS, WEIGHTS, config_json, shard_names};
 pub use manifest::{GenerationFile, Manifest, TextFiles};
 pub use nanogpt::CHECKPOINT as NANOGPT_CHECKPOINT;

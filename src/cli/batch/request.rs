@@ -12,6 +12,7 @@ use crate::api::openai::chat::Chat;
 use crate::api::openai::completions::Completions;
 use crate::api::openai::{self, ErrorBody, embeddings, models};
 use crate::api::{self, ApiError, Json};
+use crate::cli::digests::Served;
 use crate::cli::pipeline::Job;
 use crate::cli::recent::{Recent, short_digest};
 use crate::cli::records::{InputError, Line, Lines};
@@ -39,6 +40,10 @@ struct Call {
 
 pub struct Request {
     pub line: u64,
+    /// Its place among the requests, from 1.
+    number: u64,
+    /// The model that it asks for, or the default if it cannot be routed.
+    pub model: Arc<ServedModel>,
     /// A hash of the model, the request's number and its line. A resumed run recognises the result by it.
     pub id: String,
     custom_id: Option<String>,
@@ -50,8 +55,10 @@ pub struct Request {
 pub struct Requests {
     lines: Lines,
     host: Arc<Host>,
+    served: Served,
     count: u64,
     custom_ids: Recent,
+    peeked: Option<(Request, Line)>,
 }
 
 fn bad_line(code: &'static str, problem: impl std::fmt::Display) -> ApiError {
@@ -68,30 +75,44 @@ fn string(field: Option<Box<RawValue>>, name: &str) -> Result<String, ApiError> 
 }
 
 impl Requests {
-    pub fn new(lines: Lines, host: Arc<Host>) -> Self {
-        Self { lines, host, count: 0, custom_ids: Recent::default() }
+    pub fn new(lines: Lines, host: Arc<Host>, served: Served) -> Self {
+        Self { lines, host, served, count: 0, custom_ids: Recent::default(), peeked: None }
     }
 
-    /// The model that a call asks for, or the default if it cannot be routed.
-    fn model_of(&self, call: Option<&Call>) -> Arc<ServedModel> {
-        let name = call.and_then(|call| models::route(&self.host, call.body.get().as_bytes()).ok()?);
-        let named = self.host.catalogue().find(name.as_deref()).and_then(|entry| entry.model().cloned());
-        named.unwrap_or_else(|| self.host.default_model())
+    pub fn host(&self) -> &Arc<Host> {
+        &self.host
+    }
+
+    /// The model that a call asks for, if it is served.
+    fn model_of(&self, call: &Call) -> Option<Arc<ServedModel>> {
+        let name = models::route(&self.host, call.body.get().as_bytes()).ok()?;
+        self.host.catalogue().find(name.as_deref())?.model().cloned()
     }
 
     pub fn next_request(&mut self) -> Result<Option<Request>, InputError> {
+        Ok(self.next_with_line()?.map(|(request, _)| request))
+    }
+
+    pub fn peek(&mut self) -> Result<Option<&(Request, Line)>, InputError> {
+        self.peeked = self.next_with_line()?;
+        Ok(self.peeked.as_ref())
+    }
+
+    pub fn next_with_line(&mut self) -> Result<Option<(Request, Line)>, InputError> {
+        if self.peeked.is_some() {
+            return Ok(self.peeked.take());
+        }
         let Some(line) = self.lines.next_nonblank_or_invalid()? else { return Ok(None) };
         self.count += 1;
         let mut custom_id = None;
-        let (call, number) = (self.parse(&line, &mut custom_id), self.count.to_le_bytes());
-        let model = self.model_of(call.as_ref().ok());
-        // The classifier's head goes into the ids of only the requests that use it.
-        let classifies = call.as_ref().is_ok_and(|call| call.route == CLASSIFY);
-        let head = model.classifier.as_deref().filter(|_| classifies).map(Classifier::fingerprint);
-        let mut parts = vec![&model.identity.stored_fingerprint[..], &number, line.text.trim().as_bytes()];
-        parts.extend(head.as_ref().map(|head| &head[..]));
-        let id = format!("{:032x}", short_digest(parts));
-        Ok(Some(Request { line: line.number, id, custom_id, call }))
+        let call = self.parse(&line, &mut custom_id);
+        let routed = call.as_ref().ok().and_then(|call| self.model_of(call));
+        // No model decides the error of a request that reaches none.
+        let digest = routed.as_ref().map_or(0, |model| self.served.of(model).requests).to_le_bytes();
+        let (number, model) = (self.count, routed.unwrap_or_else(|| self.host.default_model()));
+        let mut request = Request { line: line.number, number, model, id: String::new(), custom_id, call };
+        request.id = request.id_on(&digest, &line);
+        Ok(Some((request, line)))
     }
 
     fn parse(&mut self, line: &Line, custom_id: &mut Option<String>) -> Result<Call, ApiError> {
@@ -157,6 +178,19 @@ impl Job for Request {
 }
 
 impl Request {
+    /// The route and the body, if the line is a valid request.
+    pub fn call(&self) -> Option<(&str, &str)> {
+        self.call.as_ref().ok().map(|call| (call.route, call.body.get()))
+    }
+
+    /// The id that it has on a model with this digest. A classifier's head goes into it only if the request uses that.
+    pub fn id_on(&self, model: &[u8], line: &Line) -> String {
+        let classifies = self.call().is_some_and(|(route, _)| route == CLASSIFY);
+        let head = self.model.classifier.as_deref().filter(|_| classifies).map(Classifier::fingerprint);
+        let parts = [model, &self.number.to_le_bytes(), line.text.trim().as_bytes()];
+        format!("{:032x}", short_digest(parts.into_iter().chain(head.iter().map(|head| &head[..]))))
+    }
+
     /// Writes the result's JSON piecewise, so that a large reply is never copied in memory.
     pub fn write_result(&self, result: &Result<Answer, ApiError>, out: &mut impl Write) -> io::Result<()> {
         let Self { id, custom_id, line, .. } = self;
@@ -174,7 +208,6 @@ impl Request {
         } else {
             write!(out, "null")?;
         }
-        writeln!(out, r#","error":{error}}}"#)?;
-        out.flush()
+        writeln!(out, r#","error":{error}}}"#)
     }
 }

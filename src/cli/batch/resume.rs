@@ -1,15 +1,19 @@
 //! Resumes an interrupted run. Results are in the requests' order, so the output file is the only state.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
-use super::request::{LINE_START, Requests};
+use super::request::{LINE_START, Request, Requests};
+use super::version1::{self, Audit};
 use crate::cli::Error;
+use crate::cli::files::ResultsFile;
+use crate::cli::records::{Compression, Line, MAX_FRAME_BYTES};
 
+const ID_DIGITS: usize = 32;
 const SUCCESS_END: &[u8] = b",\"error\":null}\n";
-/// This much of a line's start holds its id.
-const START_BYTES: usize = 64;
+/// A result may be too large to hold, so only this much of its start and of its end is kept.
+const START_BYTES: usize = 64 * 1024;
+const END_BYTES: usize = 512;
+const ADVICE: &str = "choose another --output, or add --overwrite to start again";
 
 #[derive(Default)]
 pub struct Tally {
@@ -17,49 +21,148 @@ pub struct Tally {
     pub failures: u64,
 }
 
-/// Skips the requests that already have a result in `file`, and truncates an incomplete last result.
-pub fn catch_up(file: &mut File, path: &Path, requests: &mut Requests) -> Result<Tally, Error> {
-    let (mut reader, mut tally, mut whole_bytes) = (BufReader::new(&*file), Tally::default(), 0);
-    loop {
-        let (start, end, length) = skim_line(&mut reader)?;
-        let is_whole = end.ends_with(b"\n");
-        let expected = match is_whole {
-            true => requests.next_request()?.map(|request| format!("{LINE_START}{}\"", request.id)),
-            // A power cut can leave zeros where the last bytes were going.
-            false => Some(LINE_START.chars().take(start.iter().take_while(|&&byte| byte != 0).count()).collect()),
-        };
-        if !expected.is_some_and(|expected| start.starts_with(expected.as_bytes())) {
-            let (path, kept) = (path.display(), tally.results);
-            return Err(format!(
-                "{path}, line {0}: this is not the result of request {0} on this model and precision, so the run cannot \
-                 go on from here; choose another --output, or keep only the file's first {kept} lines",
-                kept + 1,
-            )
-            .into());
-        }
-        if !is_whole {
-            break;
-        }
-        tally.results += 1;
-        tally.failures += u64::from(!end.ends_with(SUCCESS_END));
-        whole_bytes += length;
-    }
-    file.set_len(whole_bytes)?;
-    file.seek(SeekFrom::End(0))?;
-    Ok(tally)
+/// The complete results that a file begins with.
+#[derive(Default)]
+pub struct Earlier {
+    pub tally: Tally,
+    pub bytes: u64,
+    pub compression: Option<Compression>,
 }
 
-/// Returns a line's first bytes, last bytes and length, because a whole result may be too large to hold.
-fn skim_line(reader: &mut impl BufRead) -> io::Result<(Vec<u8>, Vec<u8>, u64)> {
-    let (mut start, mut end, mut length) = (Vec::new(), Vec::new(), 0);
-    while !end.ends_with(b"\n") {
-        let Some(piece) = reader.fill_buf()?.split_inclusive(|&byte| byte == b'\n').next() else { break };
-        start.extend(piece.iter().take(START_BYTES - start.len()));
-        end.extend_from_slice(piece);
-        end.drain(..end.len().saturating_sub(SUCCESS_END.len()));
-        let used = piece.len();
-        reader.consume(used);
-        length += used as u64;
+/// The two ends of a line of the file.
+#[derive(Default)]
+pub struct StoredLine {
+    pub start: Vec<u8>,
+    pub end: Vec<u8>,
+}
+
+impl StoredLine {
+    /// Reads on to the end of the line or of the text. After an error, it holds what came before.
+    fn read(&mut self, reader: &mut impl BufRead) -> io::Result<()> {
+        while !self.end.ends_with(b"\n") {
+            let Some(piece) = reader.fill_buf()?.split_inclusive(|&byte| byte == b'\n').next() else { break };
+            self.start.extend_from_slice(&piece[..piece.len().min(START_BYTES - self.start.len())]);
+            self.end.extend_from_slice(piece);
+            self.end.drain(..self.end.len().saturating_sub(END_BYTES));
+            let used = piece.len();
+            reader.consume(used);
+        }
+        Ok(())
     }
-    Ok((start, end, length))
+
+    pub fn has_id(&self, id: &str) -> bool {
+        self.start.starts_with(format!("{LINE_START}{id}\"").as_bytes())
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.end.ends_with(SUCCESS_END)
+    }
+}
+
+/// Skips the requests that already have a result in the file, and refuses a file that holds anything else.
+pub async fn catch_up(file: &ResultsFile, requests: &mut Requests) -> Result<Earlier, Error> {
+    let compression = Compression::of_content(&mut file.read(0..u64::MAX)?)?;
+    let bytes = whole_bytes(file, compression)?;
+    let foreign = |line: u64| {
+        file.refusal(format_args!("line {line} is not a result of `batch`, so the file is left as it is; {ADVICE}"))
+    };
+    let mismatch = |line: u64| {
+        let path = file.path().display();
+        format!(
+            "{path}, line {line}: this is not the result of request {line} with this model, precision and settings, so \
+             the run cannot go on from here; {ADVICE}"
+        )
+    };
+    let (mut tally, mut audit) = (Tally::default(), Audit::default());
+    let mut text = BufReader::new(unpack(file.read(0..bytes)?, compression.filter(|_| bytes > 0))?);
+    while !text.fill_buf()?.is_empty() {
+        let mut stored = StoredLine::default();
+        stored.read(&mut text)?;
+        tally.results += 1;
+        tally.failures += u64::from(!stored.is_success());
+        // A power cut can leave zeros among the last bytes.
+        if !stored.start.starts_with(LINE_START.as_bytes()) || stored.start.contains(&0) || stored.end.contains(&0) {
+            return Err(foreign(tally.results));
+        }
+        let Some((request, line)) = requests.next_with_line()? else { return Err(mismatch(tally.results).into()) };
+        if !stored.has_id(&request.id) && !audit.accepts(request, &line, &stored) {
+            return Err(mismatch(tally.results).into());
+        }
+    }
+    let torn = torn_result(file, bytes, compression)?.ok_or_else(|| foreign(tally.results + 1))?;
+    if torn.start.len() > LINE_START.len() + ID_DIGITS {
+        let is_its_start =
+            |(request, line): &(Request, Line)| torn.has_id(&request.id) || torn.has_id(&version1::id(request, line));
+        if !requests.peek()?.is_some_and(is_its_start) {
+            return Err(mismatch(tally.results + 1).into());
+        }
+    }
+    if !audit.replays_alike(requests.host()).await {
+        let problem = "it was begun with another model, since its first requests now get other answers";
+        return Err(file.refusal(format_args!("{problem}; {ADVICE}")));
+    }
+    Ok(Earlier { tally, bytes, compression })
+}
+
+fn unpack(file: impl BufRead + Send + 'static, compression: Option<Compression>) -> io::Result<Box<dyn Read>> {
+    Ok(match compression {
+        Some(compression) => compression.all_frames(file)?,
+        None => Box::new(file),
+    })
+}
+
+/// The length of the longest start of the file that ends with a whole line and, if it is compressed, a whole frame.
+fn whole_bytes(file: &ResultsFile, compression: Option<Compression>) -> io::Result<u64> {
+    let length = file.length()?;
+    let Some(compression) = compression else { return end_of_last(file, |byte| byte == b'\n') };
+    let (mut reader, mut whole, mut last_byte) = (file.read(0..length)?, 0, b'\n');
+    let mut buffer = vec![0; START_BYTES];
+    while !reader.fill_buf()?.is_empty() {
+        let mut frame = compression.one_frame(&mut reader)?;
+        loop {
+            match frame.read(&mut buffer) {
+                Ok(0) => break,
+                Ok(count) => last_byte = buffer[count - 1],
+                Err(_) => return Ok(whole),
+            }
+        }
+        drop(frame);
+        if last_byte == b'\n' {
+            whole = length - reader.get_ref().limit() - reader.buffer().len() as u64;
+        }
+    }
+    Ok(whole)
+}
+
+/// The position after the file's last byte that passes the test, or 0.
+fn end_of_last(file: &ResultsFile, is_wanted: impl Fn(u8) -> bool) -> io::Result<u64> {
+    let (mut end, mut piece) = (file.length()?, Vec::new());
+    while end > 0 {
+        let start = end.saturating_sub(START_BYTES as u64);
+        piece.clear();
+        file.read(start..end)?.read_to_end(&mut piece)?;
+        if let Some(index) = piece.iter().rposition(|&byte| is_wanted(byte)) {
+            return Ok(start + index as u64 + 1);
+        }
+        end = start;
+    }
+    Ok(0)
+}
+
+/// The first line after the `whole` bytes, if they are followed only by what an interrupted write leaves: the start of a
+/// result or of a frame of results, and then any zeros from a power cut.
+fn torn_result(file: &ResultsFile, whole: u64, compression: Option<Compression>) -> io::Result<Option<StoredLine>> {
+    let end = end_of_last(file, |byte| byte != 0)?;
+    if end <= whole {
+        return Ok((whole > 0 || file.length()? == 0).then(StoredLine::default));
+    }
+    let (mut text, mut stored) = (BufReader::new(unpack(file.read(whole..end)?, compression)?), StoredLine::default());
+    let first_line = stored.read(&mut text);
+    let mut rest = text.take(MAX_FRAME_BYTES as u64 + 1);
+    let outcome = first_line.and_then(|()| io::copy(&mut rest, &mut io::sink()));
+    let is_cut_short = outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::UnexpectedEof);
+    // Many results in one damaged frame were compressed by another program, and may be worth saving.
+    let holds_little = rest.limit() > 0;
+    let begins_as_result = stored.start.iter().zip(LINE_START.as_bytes()).all(|(stored, expected)| stored == expected);
+    Ok((is_cut_short && holds_little && begins_as_result).then_some(stored))
 }

@@ -3,14 +3,17 @@
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 
-use flate2::bufread::MultiGzDecoder;
+use flate2::bufread::{GzDecoder, MultiGzDecoder};
 use flate2::write::GzEncoder;
 
 /// A zstd file says how much earlier text its reader must keep. 8 MiB covers every level up to 19, and fits in the
 /// memory that the plan keeps for a server's connections.
 const MAX_ZSTD_WINDOW_BITS: u32 = 23;
 
-#[derive(Clone, Copy)]
+/// The most text in a frame that is written, which bounds its memory.
+pub const MAX_FRAME_BYTES: usize = 512 * 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 pub enum Compression {
     Gzip,
     Zstd,
@@ -26,20 +29,48 @@ impl Compression {
         };
         (Some(compression), path.file_stem().map_or(path, Path::new))
     }
+
+    /// The compression that a source's first bytes show.
+    pub fn of_content(source: &mut impl BufRead) -> io::Result<Option<Self>> {
+        Ok(match source.fill_buf()? {
+            [0x1f, 0x8b, ..] => Some(Self::Gzip),
+            // The second form is a skippable frame, with which pzstd begins a file.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
+            _ => None,
+        })
+    }
+
+    pub fn all_frames(self, source: impl BufRead + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+        Ok(match self {
+            Self::Gzip => Box::new(Explained(MultiGzDecoder::new(source), "gzip data is damaged or cut short")),
+            Self::Zstd => {
+                let problem = "zstd data is damaged, is cut short, or needs over 8 MiB to unpack; for that, pipe it \
+                               from `zstd -dc --long=31`";
+                Box::new(Explained(zstd_decoder(source)?, problem))
+            }
+        })
+    }
+
+    /// Unpacks the next frame, and leaves the source at its end.
+    pub fn one_frame<'a>(self, source: &'a mut impl BufRead) -> io::Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Self::Gzip => Box::new(GzDecoder::new(source)),
+            Self::Zstd => Box::new(zstd_decoder(source)?.single_frame()),
+        })
+    }
+}
+
+fn zstd_decoder<R: BufRead>(source: R) -> io::Result<zstd::Decoder<'static, R>> {
+    let mut decoder = zstd::Decoder::with_buffer(source)?;
+    decoder.window_log_max(MAX_ZSTD_WINDOW_BITS).map(|()| decoder)
 }
 
 /// Unpacks a source whose first bytes show that it is compressed. Refuses Parquet.
 pub fn unpacked(mut source: impl BufRead + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+    if let Some(compression) = Compression::of_content(&mut source)? {
+        return compression.all_frames(source);
+    }
     Ok(match source.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(Explained(MultiGzDecoder::new(source), "gzip data is damaged or cut short")),
-        // The second form is a skippable frame, with which pzstd begins a file.
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            let mut decoder = zstd::Decoder::with_buffer(source)?;
-            decoder.window_log_max(MAX_ZSTD_WINDOW_BITS)?;
-            let problem = "zstd data is damaged, is cut short, or needs over 8 MiB to unpack; for that, pipe it from \
-                           `zstd -dc --long=31`";
-            Box::new(Explained(decoder, problem))
-        }
         [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => {
             return Err(io::Error::other(
                 "this is a Parquet file, which is read through the Python package: \
@@ -63,28 +94,29 @@ impl<R: Read> Read for Explained<R> {
 pub struct Frames<W> {
     compression: Compression,
     text: Vec<u8>,
+    has_frame: bool,
     out: W,
 }
 
 impl<W: Write> Frames<W> {
-    /// The most text in a frame, which bounds its memory.
-    const FRAME_BYTES: usize = 512 * 1024;
-
     pub fn new(compression: Compression, out: W) -> Self {
-        Self { compression, text: Vec::new(), out }
+        Self { compression, text: Vec::new(), has_frame: false, out }
     }
 }
 
 impl<W: Write> Write for Frames<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.text.len() == Self::FRAME_BYTES {
+        if self.text.len() == MAX_FRAME_BYTES {
             self.flush()?;
         }
-        self.text.write(&bytes[..bytes.len().min(Self::FRAME_BYTES - self.text.len())])
+        self.text.write(&bytes[..bytes.len().min(MAX_FRAME_BYTES - self.text.len())])
     }
 
-    /// It writes a frame even for no text, because a file with no frame is not valid.
+    /// The first frame is written even with no text, because a file with no frame is not valid.
     fn flush(&mut self) -> io::Result<()> {
+        if std::mem::replace(&mut self.has_frame, true) && self.text.is_empty() {
+            return Ok(());
+        }
         match self.compression {
             Compression::Gzip => {
                 let mut encoder = GzEncoder::new(&mut self.out, flate2::Compression::default());

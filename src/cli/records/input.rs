@@ -8,8 +8,9 @@ use super::columns::{Places, WantedColumns};
 use super::compression::Compression;
 use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search, SearchResult};
 use super::json_lines;
-use super::lines::{Line, Lines, MAX_RECORD_BYTES, is_rereadable};
+use super::lines::{Line, Lines, MAX_RECORD_BYTES};
 use super::record::{Cell, InputError, Record};
+use super::source::Source;
 use super::table::Table;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -106,15 +107,15 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn open(path: &Path, options: &InputOptions) -> Result<Self, InputError> {
-        let mut lines = Lines::open(path, options.encoding)?;
+    pub fn open(source: &Source, options: &InputOptions) -> Result<Self, InputError> {
+        let (mut lines, path) = (Lines::read(source, options.encoding)?, &source.path);
         lines.is_lenient = options.skip_bad_lines;
         let wanted = options.wanted();
         let reading = match options.format.or(Format::of(path)).or(options.split.map(|_| Format::Text)) {
             Some(Format::Text) => Reading::Text(options.split.unwrap_or(Split::Lines)),
             Some(Format::Jsonl) => Reading::JsonLines,
             Some(Format::Csv | Format::Tsv) => options.find_table(&mut lines, &wanted, MAX_HEADER_ROWS, false)?,
-            None => options.guess(&mut lines, &wanted, is_rereadable(path))?,
+            None => options.guess(&mut lines, &wanted, source.is_rereadable())?,
         };
         if let Some(problem) = options.misfit(&reading) {
             return Err(lines.error(problem));

@@ -37,19 +37,23 @@ impl<'de> Visitor<'de> for Members {
     }
 }
 
+/// The names and the values of one object.
+pub fn members(text: &str) -> serde_json::Result<(Vec<String>, Vec<Cell>)> {
+    let mut json = serde_json::Deserializer::from_str(text);
+    json.deserialize_map(Members).and_then(|members| json.end().map(|()| members))
+}
+
 pub fn parse(line: u64, text: &str, wanted: &WantedColumns) -> Result<Record, String> {
     if text.trim_start().starts_with('[') {
         return Err(
             "this is a JSON list, but each line must be one object; from pandas, write it with lines=True".to_owned()
         );
     }
-    let mut json = serde_json::Deserializer::from_str(text);
-    let (names, cells) =
-        json.deserialize_map(Members).and_then(|members| json.end().map(|()| members)).map_err(|error| {
-            let message = error.to_string();
-            let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
-            format!("each line must be one whole JSON object ({problem:.200})")
-        })?;
+    let (names, cells) = members(text).map_err(|error| {
+        let message = error.to_string();
+        let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+        format!("each line must be one whole JSON object ({problem:.200})")
+    })?;
     let places = wanted.find(&names)?;
     for column in places.read() {
         if matches!(&cells[column], Cell::Json(json) if json.get().starts_with(['[', '{'])) {

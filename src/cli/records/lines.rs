@@ -2,15 +2,14 @@
 
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::InputError;
 use super::compression::unpacked;
+use super::{InputError, Source};
 
 pub const MAX_RECORD_BYTES: usize = 2 << 20;
 
@@ -32,19 +31,15 @@ pub struct Lines {
     pub is_lenient: bool,
 }
 
-/// Whether the path can be read twice, unlike standard input and pipes.
-pub fn is_rereadable(path: &Path) -> bool {
-    path != "-" && path.is_file()
-}
-
 impl Lines {
-    /// Opens a file, or standard input for `-`. A byte-order mark overrides `encoding`, which defaults to UTF-8.
+    /// Opens a file that is read once, or standard input for `-`.
     pub fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self, InputError> {
-        let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
-        let source = match path == "-" {
-            true => unpacked(BufReader::new(io::stdin())),
-            false => File::open(path).and_then(|file| unpacked(BufReader::new(file))),
-        };
+        Self::read(&Source::new(path), encoding)
+    }
+
+    /// A byte-order mark overrides `encoding`, which defaults to UTF-8.
+    pub fn read(source: &Source, encoding: Option<&'static Encoding>) -> Result<Self, InputError> {
+        let (name, source) = (source.name(), source.open().and_then(|bytes| unpacked(BufReader::new(bytes))));
         let source = source.map_err(|error| InputError::new(format!("{name}: {error}")))?;
         // UTF-8 is passed through, so that invalid bytes are reported and not replaced.
         let decoded = DecodeReaderBytesBuilder::new()

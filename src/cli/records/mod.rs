@@ -8,11 +8,15 @@ mod json_lines;
 mod lines;
 mod output;
 mod record;
+mod source;
 mod splitter;
 mod table;
+mod written;
 
-pub use compression::{Compression, Frames};
+pub use compression::{Compression, Frames, MAX_FRAME_BYTES};
 pub use input::{Format, Input, InputOptions};
-pub use lines::{Line, Lines, MAX_RECORD_BYTES, is_rereadable, parse_encoding};
+pub use lines::{Line, Lines, MAX_RECORD_BYTES, parse_encoding};
 pub use output::{Field, Output, OutputFormat};
 pub use record::{Cell, InputError, MAX_COLUMNS, Record};
+pub use source::Source;
+pub use written::Written;

@@ -17,7 +17,7 @@ pub struct Flags {
     #[arg(long, ignore_case = true)]
     by: Option<Level>,
 
-    /// Where to write the results; a name that ends in .gz or .zst is compressed [default: standard output]
+    /// Where to write the results, in place of any finished ones; a name that ends in .gz or .zst is compressed [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
@@ -29,9 +29,13 @@ pub struct Flags {
     #[arg(long)]
     pub bom: bool,
 
-    /// Go on from where a run into --output stopped, in place of overwriting it
+    /// Go on from where a run into --output stopped
     #[arg(long, requires = "output")]
     pub resume: bool,
+
+    /// Replace --output even if it is an unfinished run, or not results at all
+    #[arg(long, requires = "output", conflicts_with = "resume")]
+    pub overwrite: bool,
 
     /// Add columns that name the model, the precision and the corrections
     #[arg(long)]
@@ -154,11 +158,11 @@ impl Flags {
             .map_or(Ok(()), |(_, problem)| Err(Status::Usage.error(problem)))
     }
 
-    pub fn output_format(&self) -> Result<(OutputFormat, Option<Compression>), Error> {
+    pub fn output_format(&self) -> Result<OutputFormat, Error> {
         let path = self.output.clone().unwrap_or_default();
-        let (compression, plain) = Compression::of_name(&path);
+        let (_, plain) = Compression::of_name(&path);
         let is_named = |extension: &&str| plain.extension().is_some_and(|given| given.eq_ignore_ascii_case(extension));
-        let format = match (self.to, Format::of(&path)) {
+        Ok(match (self.to, Format::of(&path)) {
             (Some(format), _) => format,
             (None, Some(Format::Jsonl)) => OutputFormat::Jsonl,
             (None, Some(Format::Tsv)) => OutputFormat::Tsv,
@@ -167,10 +171,6 @@ impl Flags {
                 return Err(Status::Usage.error(problem));
             }
             (None, _) => OutputFormat::Csv,
-        };
-        if ["bz2", "xz", "lz4", "zip", "7z"].iter().any(is_named) {
-            return Err(Status::Usage.error("--output: the results can be compressed only as .gz or .zst"));
-        }
-        Ok((format, compression))
+        })
     }
 }

@@ -13,6 +13,18 @@ pub enum Level {
     Totals,
 }
 
+impl Level {
+    fn columns(self) -> &'static [&'static str] {
+        match self {
+            Self::Tokens => &["position", "token", "token_id", "start", "end", "logprob", "surprisal"],
+            Self::Words => &["position", "word", "start", "end", "logprob", "surprisal"],
+            Self::Totals => &["scored_tokens", "logprob", "surprisal", "perplexity"],
+        }
+    }
+}
+
+const BITS_PER_BYTE: &str = "bits_per_byte";
+const COMPARISON: [&str; 2] = ["difference", "correct"];
 const UNCERTAINTY: [&str; 2] = ["entropy", "rank"];
 const PROVENANCE: [&str; 5] = ["model", "precision", "add_bos", "bow_correction", "fingerprint"];
 
@@ -27,6 +39,17 @@ pub struct Measures {
     provenance: Vec<Field<'static>>,
 }
 
+/// Whether a header ends with the columns that some choice of flags adds.
+pub fn ends_with_measures(names: &[&str]) -> bool {
+    let names = names.strip_suffix(&PROVENANCE).unwrap_or(names);
+    if let Some(names) = names.strip_suffix(&COMPARISON) {
+        return names.iter().filter(|name| name.ends_with("_scored_tokens")).count() > 1;
+    }
+    let names = names.strip_suffix(&UNCERTAINTY).unwrap_or(names);
+    let names = names.strip_suffix(&[BITS_PER_BYTE]).unwrap_or(names);
+    [Level::Tokens, Level::Words, Level::Totals].iter().any(|level| names.ends_with(level.columns()))
+}
+
 /// How many bits less surprising the first text is than the likeliest of the others.
 pub fn difference(scores: &[TextScore]) -> f64 {
     let best_other = scores[1..].iter().map(|score| score.logprob).fold(f64::NEG_INFINITY, f64::max);
@@ -36,22 +59,18 @@ pub fn difference(scores: &[TextScore]) -> f64 {
 impl Measures {
     pub fn new(flags: &Flags) -> Self {
         let level = flags.level();
-        let mut each = match level {
-            Level::Tokens => vec!["position", "token", "token_id", "start", "end", "logprob", "surprisal"],
-            Level::Words => vec!["position", "word", "start", "end", "logprob", "surprisal"],
-            Level::Totals => vec!["scored_tokens", "logprob", "surprisal", "perplexity"],
-        };
+        let mut each = level.columns().to_vec();
         let has_bits_per_byte = flags.method.entropy && level == Level::Totals;
         // With no context, every text's first token is drawn from the same distribution.
         let has_uncertainty = flags.method.entropy && (level != Level::Totals || flags.has_context());
-        each.extend(has_bits_per_byte.then_some("bits_per_byte"));
+        each.extend(has_bits_per_byte.then_some(BITS_PER_BYTE));
         each.extend(UNCERTAINTY.into_iter().filter(|_| has_uncertainty));
         let mut names = Vec::from_iter(each.iter().map(|&name| name.to_owned()));
         if flags.is_paired() {
             let of_column =
                 |column: &String| Vec::from_iter(each.iter().map(|name| format!("{}_{name}", column.trim())));
             names = flags.input.column.iter().flat_map(of_column).collect();
-            names.extend(["difference", "correct"].map(str::to_owned));
+            names.extend(COMPARISON.map(str::to_owned));
         }
         names.extend(PROVENANCE.into_iter().filter(|_| flags.provenance).map(str::to_owned));
         Self {

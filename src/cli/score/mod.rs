@@ -3,14 +3,15 @@
 mod doubts;
 mod flags;
 mod measures;
+mod recognition;
 mod resume;
 mod run;
 mod sheet;
 mod tally;
 mod units;
+mod version1;
 
 use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -21,14 +22,15 @@ use self::resume::{Journal, Position};
 use self::run::Run;
 use self::sheet::{Columns, Sheet};
 use self::units::{Unit, Units};
+use super::digests::{Served, digest_json};
+use super::files::Destination;
 use super::local::Local;
 use super::progress::Progress;
-use super::recent::short_digest;
-use super::records::{Compression, Frames, Output, OutputFormat, is_rereadable};
+use super::records::{Compression, Frames, Output, OutputFormat, Source};
 use super::status::refusal;
-use super::{Error, Status, files, local, pipeline};
-use crate::host::Host;
-use crate::service::{Identity, Scoring};
+use super::{Error, Status, local, pipeline};
+use crate::host::{Host, Loader};
+use crate::service::Scoring;
 
 /// How many bad lines may come before a pipe's first record, which gives a table its columns.
 const MAX_LEADING_SKIPS: usize = 1024;
@@ -51,7 +53,7 @@ pub struct Score {
 /// What is settled before the model loads.
 struct Task<'a> {
     flags: &'a Flags,
-    output: Option<&'a Path>,
+    inputs: Vec<Source>,
     format: OutputFormat,
     compression: Option<Compression>,
     /// The number of records, unless some come from a pipe.
@@ -61,32 +63,32 @@ struct Task<'a> {
 
 impl Score {
     pub fn run(self) -> Result<(), Error> {
-        let mut task = Task::new(&self.flags)?;
+        let (flags, inputs) = (&self.flags, Vec::from_iter(self.flags.files.iter().map(|file| Source::new(file))));
+        flags.check()?;
+        let (format, destination) = (flags.output_format()?, Destination::new(flags.output.as_deref(), &inputs)?);
+        let is_resumable = destination.file().is_some();
+        if flags.resume && !is_resumable {
+            return Err(Status::Usage.error("--resume needs a file as --output"));
+        }
+        let columns = Columns::new(Measures::new(flags), inputs.len() > 1);
+        let mut task = Task { flags, inputs, format, compression: destination.compression, total: Some(0), columns };
         let units = task.survey()?;
-        self.local.run(&Default::default(), async |host| task.run(host, units).await)
+        let digest = |loader: &Loader| is_resumable.then(|| Served::read(loader)).transpose();
+        self.local.run_into(&Default::default(), destination, digest, async |host, destination, served| {
+            task.run(host, &destination, served, units).await
+        })
     }
 }
 
-impl<'a> Task<'a> {
-    fn new(flags: &'a Flags) -> Result<Self, Error> {
-        flags.check()?;
-        let mut outputs = flags.files.iter().map(|file| files::output_path(file, flags.output.as_deref()));
-        let (output, (format, compression)) = (outputs.try_fold(None, |_, output| output)?, flags.output_format()?);
-        if flags.resume && files::resumable(output).is_none() {
-            return Err(Status::Usage.error("--resume needs a file as --output"));
-        }
-        let columns = Columns::new(Measures::new(flags), flags.files.len() > 1);
-        Ok(Self { flags, output, format, compression, total: Some(0), columns })
-    }
-
+impl Task<'_> {
     /// Reads each file once to count its texts and collect its columns, so that errors show before any scoring. Of a
     /// pipe, only the first record can be looked at. Returns all the units.
     fn survey(&mut self) -> Result<impl Iterator<Item = Result<Unit, Error>> + Send + use<>, Error> {
-        for file in self.flags.files.chunks(1) {
-            if !is_rereadable(&file[0]) {
+        for file in self.inputs.clone().chunks(1) {
+            if !file[0].is_rereadable() {
                 // A name that is mistyped should not wait for the files before it.
-                if file[0] != *"-" {
-                    file[0].metadata().map_err(|error| format!("{}: {error}", file[0].display()))?;
+                if !file[0].is_stdin() {
+                    file[0].path.metadata().map_err(|error| format!("{}: {error}", file[0].name()))?;
                 }
                 self.total = None;
                 continue;
@@ -98,7 +100,7 @@ impl<'a> Task<'a> {
                 self.total = self.total.map(|total| total + count as u64);
             }
         }
-        let (mut units, mut read) = (Units::new(&self.flags.files, self.flags, true), Vec::new());
+        let (mut units, mut read) = (Units::new(&self.inputs, self.flags, true), Vec::new());
         let mut lacks_columns =
             !self.add_blank(&mut units)? && self.total.is_none() && self.format != OutputFormat::Jsonl;
         while lacks_columns && let Some(unit) = units.next().transpose()? {
@@ -124,6 +126,8 @@ impl<'a> Task<'a> {
     async fn run(
         mut self,
         host: &Arc<Host>,
+        destination: &Destination,
+        served: Option<Served>,
         mut units: impl Iterator<Item = Result<Unit, Error>> + Send + 'static,
     ) -> Result<(), Error> {
         let (flags, model) = (self.flags, host.default_model());
@@ -131,18 +135,20 @@ impl<'a> Task<'a> {
         let trial = Scoring { texts: vec![String::new()], ..flags.scoring() };
         model.score(host.admit_text(0)?, trial).await.map_err(refusal)?;
         self.columns.measures.name_model(&model.identity, flags);
-        let settings = self.settings_digest(&model.identity);
-        let mut journal = files::resumable(self.output).map(|path| Journal::open(path, settings)).transpose()?;
-        local::exit_when_stopped(match journal {
-            Some(_) => "the results are incomplete; run the same command with --resume to go on",
+        local::exit_when_stopped(match served {
+            Some(_) => "the results are incomplete; to go on, run the command again with --resume and no --overwrite",
             None => "the results are incomplete",
         })?;
-        let earlier = journal.as_mut().filter(|_| flags.resume).map(|journal| catch_up(journal, &mut units));
-        let (position, kept_bytes) = earlier.transpose()?.flatten().unwrap_or_default();
-        let mut out = match &mut journal {
-            Some(journal) => journal.write_from(kept_bytes)?,
-            None => files::create(self.output)?,
+        let (mut journal, position, mut out) = match served.map(|served| served.of(&model).model.clone()) {
+            Some(digest) => {
+                let (journal, position, out) = Journal::open(&self, host, (destination, digest), &mut units).await?;
+                (Some(journal), position, out)
+            }
+            None => (None, Position::default(), destination.stream()?),
         };
+        let progress = Progress::new("texts", position.tally.records(), self.total, destination.path.is_none());
+        // The checkpoint comes before the first byte, so that no unfinished file is ever without one.
+        run::checkpoint(&mut journal, &position, false, flags, &progress)?;
         if let Some(compression) = self.compression {
             out = Box::new(Frames::new(compression, out));
         }
@@ -155,17 +161,17 @@ impl<'a> Task<'a> {
             sheet: Sheet::new(Output::new(self.format, out), self.columns, is_begun)?,
             is_eager: self.compression.is_none(),
             journal,
-            progress: Progress::new("texts", position.tally.records(), self.total, self.output.is_none()),
+            progress,
             position,
             saved_at: began,
             doubts: Doubts::new(flags),
             tokens: 0,
         };
-        run.save()?;
+        run.save(false)?;
         // After a failure the rows so far are written out, but the last unit may be partial, so it gets no checkpoint.
         let outcome = pipeline::run(host, units, |unit, result| run.take(unit, result)).await;
         outcome.inspect_err(|_| drop(run.sheet.output.flush()))?;
-        run.save()?;
+        run.save(true)?;
         let Run { journal, position: Position { tally, .. }, progress, mut doubts, tokens, .. } = run;
         // With --resume the checkpoint stays, so that the same command again does no harm.
         journal.filter(|_| !flags.resume).map(Journal::remove).transpose()?;
@@ -176,31 +182,16 @@ impl<'a> Task<'a> {
         tally.conclude(flags.filter.is_set())
     }
 
-    /// Covers all that decides the results, apart from the records themselves. Checkpoints store it.
-    fn settings_digest(&self, identity: &Identity) -> u128 {
-        let Flags { input, filter, method: Method { add_bos, bow_correction, stride, separator, .. }, .. } = self.flags;
-        let settings = serde_json::json!({
+    /// Covers all that decides the results, apart from the model and the records. Checkpoints store it.
+    fn flags_digest(&self, context: usize) -> u128 {
+        let Flags { input, filter, bom, method, .. } = self.flags;
+        let Method { add_bos, bow_correction, stride, separator, .. } = method;
+        digest_json(serde_json::json!({
             "columns": Vec::from_iter(self.columns.header()),
             "input": [input.column, input.context_column, input.group_by, input.accuracy_by],
-            "method": [add_bos, bow_correction, stride, separator],
+            "method": [add_bos, bow_correction, stride.unwrap_or(context / 2), separator],
             "filter": filter,
-            "format": self.format,
-        });
-        short_digest([&identity.stored_fingerprint[..], settings.to_string().as_bytes()])
+            "output": [self.format, self.compression, bom],
+        }))
     }
-}
-
-/// Skips the units that an earlier run has done. Returns its position, and the length of its results.
-fn catch_up(
-    journal: &mut Journal,
-    units: &mut impl Iterator<Item = Result<Unit, Error>>,
-) -> Result<Option<(Position, u64)>, Error> {
-    let Some((position, bytes)) = journal.read()? else { return Ok(None) };
-    let digest =
-        units.take(position.units as usize).try_fold(0, |digest, unit| unit.map(|unit| unit.digest(digest)))?;
-    if digest != position.input {
-        return Err(journal.refusal("the input is not the one that it was begun with"));
-    }
-    tracing::info!("resuming after {} texts", position.tally.records());
-    Ok(Some((position, bytes)))
 }

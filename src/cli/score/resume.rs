@@ -1,23 +1,31 @@
-//! Lets an interrupted run go on.
+//! Decides what becomes of an existing output, and lets an interrupted run go on.
 //!
 //! The results alone cannot say how far a run got, since a text may have many rows or none. So a small file beside them
 //! records a checkpoint: how many units are done, and how long the results were then.
 
+use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::hash::Hasher;
+use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use super::tally::Tally;
-use crate::cli::recent::short_digest;
-use crate::cli::{Error, files};
+use super::units::Unit;
+use super::{Task, recognition, version1};
+use crate::cli::digests::ModelDigest;
+use crate::cli::files::{self, Destination, ResultsFile};
+use crate::cli::{Error, Status};
+use crate::host::Host;
 
-const VERSION: u32 = 1;
-/// This much of the results' end is compared, to notice that they have been edited or replaced.
-const END_BYTES: u64 = 4096;
+const VERSION: u32 = 2;
 /// The tally's limits keep a checkpoint below this.
 const MAX_CHECKPOINT_BYTES: u64 = 2 << 20;
+pub const OTHER_INPUT: &str = "the input is not the one that it was begun with";
+pub const EDITED: &str = "it has been changed since";
 
 /// How far a run has got.
 #[derive(Default, Clone, Serialize, Deserialize)]
@@ -31,84 +39,195 @@ pub struct Position {
 #[derive(Serialize, Deserialize)]
 struct Checkpoint {
     version: u32,
-    /// The digest of the model, the flags that change the results, and the columns.
-    settings: u128,
+    is_finished: bool,
+    model: ModelDigest,
+    /// The digest of the columns, and of the flags that change the results.
+    flags: u128,
     result_bytes: u64,
-    result_end: u128,
+    /// The hash of all those bytes.
+    results: u64,
     position: Position,
 }
 
+enum Saved {
+    Version1(version1::Checkpoint),
+    Current(Checkpoint),
+}
+
+impl Saved {
+    fn read(path: &Path) -> Result<Option<Self>, Error> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        if path.symlink_metadata().is_err() {
+            return Ok(None);
+        }
+        // Opening a named pipe would wait for its other end.
+        if !path.is_file() {
+            return Err("it is not a file".into());
+        }
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_CHECKPOINT_BYTES).read_to_end(&mut bytes)?;
+        Ok(Some(match serde_json::from_slice::<Versioned>(&bytes)?.version {
+            1 => Self::Version1(serde_json::from_slice(&bytes)?),
+            VERSION => Self::Current(serde_json::from_slice(&bytes)?),
+            other => return Err(format!("version {other} needs a later release").into()),
+        }))
+    }
+
+    /// The number of units that were done, and the results' length then.
+    fn progress(&self) -> (u64, u64) {
+        match self {
+            Self::Version1(saved) => (saved.position.units, saved.result_bytes),
+            Self::Current(saved) => (saved.position.units, saved.result_bytes),
+        }
+    }
+}
+
 pub struct Journal {
-    results: File,
-    output: PathBuf,
+    results: ResultsFile,
     path: PathBuf,
-    settings: u128,
+    model: ModelDigest,
+    flags: u128,
+    /// The hash of the results' first `hashed_bytes`.
+    hash: XxHash3_64,
+    hashed_bytes: u64,
 }
 
 impl Journal {
-    pub fn open(output: &Path, settings: u128) -> Result<Self, Error> {
-        let results = files::open_locked(output)?;
-        // A link, such as /dev/stdout, may lead to a file in another folder.
-        let real = if output.is_symlink() { output.canonicalize()? } else { output.to_owned() };
-        let path = real.with_added_extension("resume");
-        Ok(Self { results, output: output.to_owned(), path, settings })
-    }
-
-    pub fn refusal(&self, problem: impl std::fmt::Display) -> Error {
-        format!("cannot resume {}: {problem}; leave out --resume to start again", self.output.display()).into()
-    }
-
-    /// The last checkpoint's position and the results' length then, or `None` if there are no results to keep.
-    pub fn read(&mut self) -> Result<Option<(Position, u64)>, Error> {
-        if self.results.metadata()?.len() == 0 && !self.path.exists() {
-            return Ok(None);
-        }
-        let unreadable =
-            |error: io::Error| self.refusal(format_args!("its checkpoint, {}: {error}", self.path.display()));
-        let file = File::open(&self.path).map_err(unreadable)?.take(MAX_CHECKPOINT_BYTES);
-        let saved: Checkpoint =
-            serde_json::from_reader(io::BufReader::new(file)).map_err(|error| unreadable(error.into()))?;
-        if saved.position.units == 0 || self.results.metadata()?.len() == 0 && saved.result_bytes > 0 {
-            Ok(None)
-        } else if (saved.version, saved.settings) != (VERSION, self.settings) {
-            Err(self.refusal("it was begun with another model, precision, columns or flags"))
-        } else if self.end_digest(saved.result_bytes).ok() != Some(saved.result_end) {
-            Err(self.refusal("it has been changed since"))
+    /// Locks the output, and skips the units that an earlier run has done. Returns its position, and a writer that adds
+    /// to its results. After a refusal, no file has changed.
+    pub async fn open(
+        task: &Task<'_>,
+        host: &Arc<Host>,
+        (destination, model): (&Destination, ModelDigest),
+        units: &mut impl Iterator<Item = Result<Unit, Error>>,
+    ) -> Result<(Self, Position, Box<dyn Write>), Error> {
+        let flags = task.flags;
+        let not_a_file = || Status::Usage.error("--output is no longer a file");
+        let path = files::real_path(destination.file().ok_or_else(not_a_file)?).with_added_extension("resume");
+        destination.protected.check(Some(&path))?;
+        let saved = if flags.overwrite { Ok(None) } else { Saved::read(&path) }.map_err(|problem| {
+            format!(
+                "{}: the run's checkpoint goes here, but this is none ({problem}); choose another --output, or add \
+                 --overwrite to replace both",
+                path.display()
+            )
+        })?;
+        let results = destination.lock()?.ok_or_else(not_a_file)?;
+        let flags_digest = task.flags_digest(host.default_model().context());
+        let mut journal = Self { results, path, model, flags: flags_digest, hash: XxHash3_64::new(), hashed_bytes: 0 };
+        let (position, kept_bytes) = if flags.overwrite || journal.results.length()? == 0 {
+            Default::default()
+        } else if flags.resume {
+            journal.catch_up(saved, task, host, units).await.map_err(|problem| {
+                let advice = "to start again, give --overwrite in place of --resume";
+                journal.results.refusal(format_args!("cannot be resumed: {problem}; {advice}"))
+            })?
         } else {
-            Ok(Some((saved.position, saved.result_bytes)))
+            journal.check_replaceable(saved).map(|()| Default::default())?
+        };
+        let out = journal.results.write_from(kept_bytes)?;
+        if journal.hashed_bytes != kept_bytes {
+            (journal.hash, journal.hashed_bytes) = (XxHash3_64::new(), 0);
         }
+        Ok((journal, position, out))
     }
 
-    /// Drops the results past `bytes`, and returns a writer that adds to the rest.
-    pub fn write_from(&mut self, bytes: u64) -> io::Result<Box<dyn Write>> {
-        self.results.set_len(bytes)?;
-        self.results.seek(SeekFrom::End(0))?;
-        Ok(files::named(Some(&self.output), self.results.try_clone()?))
+    /// Refuses all but the results of a finished run.
+    fn check_replaceable(&mut self, saved: Option<Saved>) -> Result<(), Error> {
+        let is_own = match saved {
+            Some(Saved::Current(saved)) if saved.is_finished => self.is_as_saved(&saved)?,
+            // A run that has written only its header has nothing to lose.
+            Some(saved) if saved.progress() != (0, self.results.length()?) => {
+                return Err(self.results.refusal(
+                    "a run into it has not finished; add --resume to go on with that, or --overwrite to start again",
+                ));
+            }
+            _ => recognition::is_whole_results(&self.results)?,
+        };
+        let problem = "it exists, and is not results as `score` left them; choose another --output, or add --overwrite";
+        if is_own { Ok(()) } else { Err(self.results.refusal(problem)) }
+    }
+
+    /// Returns the earlier run's position, and the length of its results.
+    async fn catch_up(
+        &mut self,
+        saved: Option<Saved>,
+        task: &Task<'_>,
+        host: &Arc<Host>,
+        units: &mut impl Iterator<Item = Result<Unit, Error>>,
+    ) -> Result<(Position, u64), Error> {
+        let saved = saved.ok_or_else(|| format!("its checkpoint, {}, is missing", self.path.display()))?;
+        let (done, kept_bytes) = saved.progress();
+        if done == 0 {
+            return recognition::begins_as_results(&self.results)?.then(Default::default).ok_or(EDITED.into());
+        }
+        let position = match saved {
+            Saved::Version1(saved) => saved.catch_up(task, host, &self.results, units).await?,
+            Saved::Current(saved) => {
+                let flags = (saved.flags != self.flags).then(|| "other flags or columns".to_owned());
+                if let Some(part) = saved.model.difference(&self.model).or(flags) {
+                    return Err(format!("it was begun with {part}").into());
+                }
+                if !self.is_as_saved(&saved)? {
+                    return Err(EDITED.into());
+                }
+                let mut done = units.take(done as usize);
+                if done.try_fold(0, |digest, unit| unit.map(|unit| unit.digest(digest)))? != saved.position.input {
+                    return Err(OTHER_INPUT.into());
+                }
+                saved.position
+            }
+        };
+        // With a filter, a checkpoint may come before any row.
+        if kept_bytes == 0 && !recognition::begins_as_results(&self.results)? {
+            return Err(EDITED.into());
+        }
+        tracing::info!("resuming after {} texts", position.tally.records());
+        Ok((position, kept_bytes))
+    }
+
+    /// An unfinished run may have written more since its checkpoint.
+    fn is_as_saved(&mut self, saved: &Checkpoint) -> io::Result<bool> {
+        self.hash_until(if saved.is_finished { u64::MAX } else { saved.result_bytes })?;
+        Ok((self.hashed_bytes, self.hash.finish()) == (saved.result_bytes, saved.results))
+    }
+
+    fn hash_until(&mut self, end: u64) -> io::Result<()> {
+        let mut reader = self.results.read(self.hashed_bytes..end)?;
+        while let piece @ [_, ..] = reader.fill_buf()? {
+            self.hash.write(piece);
+            let length = piece.len();
+            self.hashed_bytes += length as u64;
+            reader.consume(length);
+        }
+        Ok(())
     }
 
     /// The results must have been flushed. They reach the disk first, and the checkpoint is replaced whole.
-    pub fn save(&mut self, position: &Position) -> io::Result<()> {
-        let result_bytes = self.results.metadata()?.len();
-        let (result_end, position) = (self.end_digest(result_bytes)?, position.clone());
-        let checkpoint = Checkpoint { version: VERSION, settings: self.settings, result_bytes, result_end, position };
-        let next = self.path.with_added_extension("new");
-        let replace = || {
-            self.results.sync_data()?;
-            let mut file = File::create(&next)?;
-            file.write_all(&serde_json::to_vec(&checkpoint)?).and_then(|()| file.sync_data())?;
-            std::fs::rename(&next, &self.path)
-        };
-        replace().map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display())))
+    pub fn save(&mut self, position: &Position, is_finished: bool) -> io::Result<()> {
+        self.hash_until(u64::MAX)?;
+        let checkpoint = serde_json::to_vec(&Checkpoint {
+            version: VERSION,
+            is_finished,
+            model: self.model.clone(),
+            flags: self.flags,
+            result_bytes: self.hashed_bytes,
+            results: self.hash.finish(),
+            position: position.clone(),
+        })?;
+        let write = |file: &mut File| file.write_all(&checkpoint).and_then(|()| file.sync_data());
+        let saved = self.results.sync().and_then(|()| files::replace(&self.path, write));
+        saved.map(drop).map_err(|error| io::Error::new(error.kind(), self.about(&error)))
     }
 
-    pub fn remove(self) -> io::Result<()> {
-        std::fs::remove_file(self.path)
+    pub fn remove(self) -> Result<(), Error> {
+        Ok(std::fs::remove_file(&self.path).map_err(|error| self.about(&error))?)
     }
 
-    /// Leaves the file's cursor, which the writer shares, at `end`.
-    fn end_digest(&mut self, end: u64) -> io::Result<u128> {
-        let mut bytes = vec![0; end.min(END_BYTES) as usize];
-        self.results.seek(SeekFrom::Start(end - bytes.len() as u64))?;
-        self.results.read_exact(&mut bytes).map(|()| short_digest([&bytes[..]]))
+    fn about(&self, problem: &dyn Display) -> String {
+        format!("{}: {problem}", self.path.display())
     }
 }

@@ -1,6 +1,6 @@
 //! Takes each unit's scores in order, and writes, counts and checkpoints them.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::doubts::Doubts;
 use super::flags::Flags;
@@ -10,11 +10,11 @@ use super::sheet::Sheet;
 use super::units::{Row, Unit};
 use crate::api::ApiError;
 use crate::cli::Error;
+use crate::cli::files::SAVE_INTERVAL;
 use crate::cli::progress::Progress;
 use crate::service::{Surprisals, TextScore};
 use crate::text::Vocabulary;
 
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 /// Later bad lines are only counted.
 const MAX_SKIPS_SHOWN: u64 = 20;
 
@@ -57,8 +57,8 @@ impl Run<'_> {
         self.position.units += 1;
         self.position.input = unit.digest(self.position.input);
         self.progress.advance(unit.count());
-        if self.saved_at.elapsed() >= CHECKPOINT_INTERVAL {
-            self.save()?;
+        if self.saved_at.elapsed() >= SAVE_INTERVAL {
+            self.save(false)?;
         } else if self.is_eager {
             self.sheet.output.flush()?;
         }
@@ -88,17 +88,28 @@ impl Run<'_> {
         self.position.tally.failed += 1;
     }
 
-    /// A run that was not asked to be resumable goes on without checkpoints if they cannot be written.
-    pub fn save(&mut self) -> Result<(), Error> {
+    pub fn save(&mut self, is_finished: bool) -> Result<(), Error> {
         self.sheet.output.flush()?;
-        match self.journal.as_mut().map_or(Ok(()), |journal| journal.save(&self.position)) {
-            Err(error) if !self.flags.resume => {
-                self.progress.warn(&format!("this run cannot be resumed: {error}"));
-                self.journal = None;
-            }
-            saved => saved?,
-        }
+        checkpoint(&mut self.journal, &self.position, is_finished, self.flags, &self.progress)?;
         self.saved_at = Instant::now();
         Ok(())
     }
+}
+
+/// A run that was not asked to be resumable goes on without checkpoints if they cannot be written.
+pub fn checkpoint(
+    journal: &mut Option<Journal>,
+    position: &Position,
+    is_finished: bool,
+    flags: &Flags,
+    progress: &Progress,
+) -> Result<(), Error> {
+    match journal.as_mut().map_or(Ok(()), |journal| journal.save(position, is_finished)) {
+        Err(error) if !flags.resume => {
+            progress.warn(&format!("this run cannot be resumed: {error}"));
+            *journal = None;
+        }
+        saved => saved?,
+    }
+    Ok(())
 }

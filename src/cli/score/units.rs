@@ -1,7 +1,6 @@
 //! Reads the input files as units of work: a record, or a run of a group's rows.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::flags::Flags;
@@ -9,7 +8,7 @@ use crate::api::ApiError;
 use crate::cli::Error;
 use crate::cli::pipeline::Job;
 use crate::cli::recent::{Recent, short_digest};
-use crate::cli::records::{Input, InputError, InputOptions, MAX_RECORD_BYTES, Record};
+use crate::cli::records::{Cell, Input, InputError, InputOptions, MAX_RECORD_BYTES, Record, Source};
 use crate::host::Host;
 use crate::service::{MAX_SEQUENCES, Scoring, Surprisals};
 
@@ -24,6 +23,8 @@ pub struct Row {
 
 pub struct Unit {
     pub file: Arc<str>,
+    /// Whether the results have a column for the file's name.
+    shows_file: bool,
     /// One row, or several of a group, or why a line was skipped.
     pub rows: Result<Vec<Row>, InputError>,
     /// The text of the group's rows before these.
@@ -41,11 +42,16 @@ impl Unit {
         self.rows().len().max(1)
     }
 
-    /// The digest of the units before this one, extended by this one's cells.
+    /// The digest of the units before this one, extended by all of this one that reaches the results.
     pub fn digest(&self, before: u128) -> u128 {
+        let (before, file) = (before.to_le_bytes(), if self.shows_file { &*self.file } else { "" });
+        let number = self.rows().first().map_or(0, |row| row.number as u64).to_le_bytes();
         let cells = self.rows().iter().flat_map(|row| row.record.names.iter().zip(&row.record.cells));
-        let parts = cells.flat_map(|(name, cell)| [name.as_bytes(), cell.text().as_bytes()]);
-        short_digest([&before.to_le_bytes()[..]].into_iter().chain(parts))
+        let parts = cells.flat_map(|(name, cell)| match cell {
+            Cell::Text(text) => [name, "text", text],
+            Cell::Json(json) => [name, "json", json.get()],
+        });
+        short_digest([&before[..], file.as_bytes(), &number].into_iter().chain(parts.map(str::as_bytes)))
     }
 }
 
@@ -67,7 +73,7 @@ impl Job for Unit {
 }
 
 /// One file, and the group that is being read in it.
-struct Source {
+struct OpenFile {
     input: Input,
     name: Arc<str>,
     count: usize,
@@ -80,25 +86,33 @@ struct Source {
 }
 
 pub struct Units {
-    waiting: VecDeque<PathBuf>,
-    source: Option<Source>,
+    waiting: VecDeque<Source>,
+    source: Option<OpenFile>,
     options: InputOptions,
     scoring: Arc<Scoring>,
     /// Whether to log how each file is read.
     is_spoken: bool,
+    shows_files: bool,
 }
 
 impl Units {
-    pub fn new(files: &[PathBuf], flags: &Flags, is_spoken: bool) -> Self {
+    pub fn new(files: &[Source], flags: &Flags, is_spoken: bool) -> Self {
         let (options, scoring) = (flags.input.clone(), Arc::new(flags.scoring()));
-        Self { waiting: files.iter().cloned().collect(), source: None, options, scoring, is_spoken }
+        Self {
+            waiting: files.iter().cloned().collect(),
+            source: None,
+            options,
+            scoring,
+            is_spoken,
+            shows_files: flags.files.len() > 1,
+        }
     }
 
     /// Moves to the next file, if there is one.
     pub fn open_next(&mut self) -> Result<Option<&Input>, InputError> {
         self.source = None;
-        let Some(path) = self.waiting.pop_front() else { return Ok(None) };
-        let input = Input::open(&path, &self.options)?;
+        let Some(file) = self.waiting.pop_front() else { return Ok(None) };
+        let input = Input::open(&file, &self.options)?;
         if self.is_spoken {
             tracing::info!("reading {} as {}", input.name(), input.description());
         }
@@ -106,7 +120,7 @@ impl Units {
         Ok(Some(
             &self
                 .source
-                .insert(Source { input, name, count: 0, has_records: false, held, group, group_text, groups })
+                .insert(OpenFile { input, name, count: 0, has_records: false, held, group, group_text, groups })
                 .input,
         ))
     }
@@ -131,6 +145,7 @@ impl Units {
             };
             return Ok(Some(Unit {
                 file: Arc::clone(&source.name),
+                shows_file: self.shows_files,
                 rows,
                 earlier,
                 scoring: Arc::clone(&self.scoring),
@@ -153,7 +168,7 @@ fn group_of(row: &Row) -> u128 {
     short_digest(row.record.keys().map(str::as_bytes))
 }
 
-impl Source {
+impl OpenFile {
     fn next_row(&mut self) -> Result<Option<Row>, InputError> {
         if let Some(row) = self.held.take() {
             return Ok(Some(row));

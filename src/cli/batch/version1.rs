@@ -1,0 +1,119 @@
+//! Checks results of version 1. Nothing else in `batch` knows that version.
+//!
+//! Their ids cover only the first row of each tensor, and not the model's config. Later results of that version also
+//! carry a `system_fingerprint`, which covers both. Earlier ones do not, so a few of their requests are run again.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::request::Request;
+use super::resume::StoredLine;
+use crate::cli::digests::figures_agree;
+use crate::cli::pipeline::Job;
+use crate::cli::records::Line;
+use crate::host::Host;
+use crate::service::{ServedModel, digest};
+
+const FINGERPRINT_START: &[u8] = br#""system_fingerprint":"fp_"#;
+/// A fingerprint also covers the release and the instruction set, neither of which may stop a run from resuming.
+const RELEASE: &str = "0.1.0";
+const INSTRUCTION_SETS: [&str; 7] =
+    ["AVX-512 with AMX", "AVX-512", "AVX2 with VNNI", "AVX2", "NEON with sdot", "NEON", "portable kernels"];
+const REPLAYED_REQUESTS: usize = 8;
+const MAX_REPLAYED_BYTES: usize = 64 * 1024;
+
+#[derive(Default)]
+pub struct Audit {
+    /// The model and the fingerprint that matched last, which most results repeat.
+    matched: Option<(Arc<ServedModel>, Vec<u8>)>,
+    /// Requests to run again, with their stored answers.
+    samples: Vec<(Request, Answer)>,
+}
+
+impl Audit {
+    /// Whether `stored` is this request's result, as far as can be told without running it.
+    pub fn accepts(&mut self, request: Request, line: &Line, stored: &StoredLine) -> bool {
+        if !stored.has_id(&id(&request, line)) {
+            return false;
+        }
+        match fingerprint_in(&stored.start).or_else(|| fingerprint_in(&stored.end)) {
+            Some(fingerprint) => return self.is_fingerprint_of(&request.model, fingerprint),
+            None if self.samples.len() < REPLAYED_REQUESTS && stored.is_success() && is_replayable(&request) => {
+                let result = serde_json::from_slice::<Value>(&stored.start);
+                self.samples.extend(result.map(|result| (request, Answer::new(&result["response"]["body"]))));
+            }
+            None => {}
+        }
+        true
+    }
+
+    fn is_fingerprint_of(&mut self, model: &Arc<ServedModel>, stored: &[u8]) -> bool {
+        if self.matched.as_ref().is_some_and(|(known, matched)| Arc::ptr_eq(known, model) && matched == stored) {
+            return true;
+        }
+        let mut arithmetics = INSTRUCTION_SETS.into_iter().chain([&*model.identity.arithmetic]);
+        let matches = arithmetics.any(|arithmetic| fingerprint(model, arithmetic).as_bytes() == stored);
+        self.matched = matches.then(|| (Arc::clone(model), stored.to_vec()));
+        matches
+    }
+
+    /// Whether at least half of the samples get their stored answers. A few texts may differ on another machine.
+    pub async fn replays_alike(self, host: &Arc<Host>) -> bool {
+        let (count, mut changed) = (self.samples.len(), 0);
+        for (request, stored) in self.samples {
+            // A request that is refused now says nothing about the model.
+            let (Ok((json, _memory)), mut bytes) = (request.run(host).await, Vec::new()) else { continue };
+            let fresh = json.copy_to(&mut bytes).ok().and_then(|()| serde_json::from_slice(&bytes).ok());
+            let fresh = Answer::new(&fresh.unwrap_or_default());
+            let pairs = stored.figures.into_iter().zip(fresh.figures);
+            changed +=
+                usize::from(stored.texts != fresh.texts || !figures_agree(pairs, request.model.identity.precision));
+        }
+        2 * changed <= count
+    }
+}
+
+pub fn id(request: &Request, line: &Line) -> String {
+    request.id_on(&request.model.identity.stored_fingerprint, line)
+}
+
+fn fingerprint_in(bytes: &[u8]) -> Option<&[u8]> {
+    let start = bytes.windows(FINGERPRINT_START.len()).position(|window| window == FINGERPRINT_START)?;
+    bytes[start + FINGERPRINT_START.len()..].get(..16)
+}
+
+/// The model's `system_fingerprint` as that release defined it, without its prefix.
+fn fingerprint(model: &ServedModel, arithmetic: &str) -> String {
+    let (identity, tokenizer) = (&model.identity, &model.tokenizer);
+    let head = model.classifier.as_ref().map(|classifier| classifier.fingerprint());
+    let bounds = (tokenizer.start_token, &tokenizer.end_tokens, tokenizer.spelled_end, &tokenizer.frame);
+    let rest = format!("{:?}", (identity.loaded_weights, identity.architecture, head, bounds, arithmetic, RELEASE));
+    let whole = digest([&identity.stored_fingerprint[..], rest.as_bytes()]);
+    format!("{:016x}", u64::from_be_bytes(std::array::from_fn(|index| whole[index])))
+}
+
+/// Whether the request is small, and gets the same answer each time.
+fn is_replayable(request: &Request) -> bool {
+    let Some((route, body)) = request.call().filter(|_| request.bytes() <= MAX_REPLAYED_BYTES) else { return false };
+    let body: Value = serde_json::from_str(body).unwrap_or_default();
+    !route.ends_with("completions") || body["temperature"].as_f64() == Some(0.0) || body["seed"].is_u64()
+}
+
+/// The parts of a reply that depend only on the model and the request.
+struct Answer {
+    texts: Vec<String>,
+    figures: Vec<f64>,
+}
+
+impl Answer {
+    fn new(body: &Value) -> Self {
+        let items = |name: &str| body[name].as_array().into_iter().flatten();
+        let texts =
+            items("choices").filter_map(|choice| choice["text"].as_str().or(choice["message"]["content"].as_str()));
+        let logprobs = items("choices").filter_map(|choice| choice["logprobs"]["token_logprobs"].as_array());
+        let vectors = items("data").filter_map(|item| item["embedding"].as_array());
+        let figures = logprobs.chain(vectors).flatten().chain(items("data").map(|item| &item["logprob"]));
+        Self { texts: texts.map(str::to_owned).collect(), figures: figures.filter_map(Value::as_f64).collect() }
+    }
+}
