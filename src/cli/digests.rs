@@ -19,6 +19,8 @@ use crate::service::ServedModel;
 
 /// A tensor is hashed in pieces of this many rows.
 const PIECE_ROWS: usize = 16;
+/// This is added to the size of compared figures, since a few small ones have no room to average out their noise.
+const SPARE_SIZE: f64 = 16.0;
 
 /// What decides the probability of a text.
 #[derive(Clone, Serialize, Deserialize)]
@@ -157,12 +159,14 @@ fn defaults_in_force(model: &ServedModel) -> Value {
 /// Whether pairs of stored and fresh figures are as close as one model's are on two machines. Files of version 1 are
 /// checked so, because their digests cover only part of a model.
 pub fn figures_agree(pairs: impl IntoIterator<Item = (f64, f64)>, precision: Precision) -> bool {
+    // On GPT-2, two implementations at f32 differ by 3e-6 of the figures' size, and f16 differs from f32 by 1e-4.
     let tolerance = match precision {
-        Precision::F32 => 1e-4,
+        Precision::F32 => 2e-5,
+        Precision::F16 => 2e-4,
+        Precision::Int8 => 1e-3,
         Precision::W8a8 => 2e-2,
-        _ => 1e-3,
     };
     let add = |(error, size), (stored, fresh): (f64, f64)| (error + (stored - fresh).abs(), size + stored.abs());
-    let (error, size): (f64, f64) = pairs.into_iter().fold((0.0, 0.0), add);
+    let (error, size): (f64, f64) = pairs.into_iter().fold((0.0, SPARE_SIZE), add);
     error <= tolerance * size
 }

@@ -58,17 +58,20 @@ impl Audit {
         matches
     }
 
-    /// Whether at least half of the samples get their stored answers. A few texts may differ on another machine.
+    /// Whether the samples get their stored figures, and at least half of them their stored texts. On another machine
+    /// a few texts may differ.
     pub async fn replays_alike(self, host: &Arc<Host>) -> bool {
-        let (count, mut changed) = (self.samples.len(), 0);
+        let (count, mut changed) = (self.samples.iter().filter(|(_, stored)| !stored.texts.is_empty()).count(), 0);
         for (request, stored) in self.samples {
             // A request that is refused now says nothing about the model.
             let (Ok((json, _memory)), mut bytes) = (request.run(host).await, Vec::new()) else { continue };
             let fresh = json.copy_to(&mut bytes).ok().and_then(|()| serde_json::from_slice(&bytes).ok());
             let fresh = Answer::new(&fresh.unwrap_or_default());
-            let pairs = stored.figures.into_iter().zip(fresh.figures);
-            changed +=
-                usize::from(stored.texts != fresh.texts || !figures_agree(pairs, request.model.identity.precision));
+            if stored.texts != fresh.texts {
+                changed += 1;
+            } else if !figures_agree(stored.figures.into_iter().zip(fresh.figures), request.model.identity.precision) {
+                return false;
+            }
         }
         2 * changed <= count
     }
