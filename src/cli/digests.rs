@@ -15,6 +15,7 @@ use super::recent::short_digest;
 use crate::backend::Precision;
 use crate::checkpoint::{Architecture, Checkpoint, CheckpointError, TokenizerFormat};
 use crate::host::Loader;
+use crate::params::Overrides;
 use crate::service::ServedModel;
 
 /// A tensor is hashed in pieces of this many rows.
@@ -143,13 +144,12 @@ fn digest_tokenizer(model: &ServedModel, checkpoint: &Checkpoint) -> Result<u128
 
 /// The defaults that were written down, and those that apply without being written.
 fn defaults_in_force(model: &ServedModel) -> Value {
-    let (mut defaults, options, frame) = (model.identity.defaults.clone(), &model.defaults, &model.tokenizer.frame);
-    let adds_tokens = options.add_special_tokens == Some(true) && frame.before.len() + frame.after.len() > 0;
+    let (mut defaults, Overrides { do_sample, temperature, top_k, .. }) =
+        (model.identity.defaults.clone(), &model.defaults.overrides);
     let resolved = [
-        ("do_sample", json!(options.do_sample)),
-        ("temperature", json!(options.temperature)),
-        ("top_k", json!(options.top_k.map(|top_k| top_k.0.to_string()))),
-        ("add_special_tokens", json!(adds_tokens)),
+        ("do_sample", json!(do_sample)),
+        ("temperature", json!(temperature)),
+        ("top_k", json!(top_k.map(|top_k| top_k.to_string()))),
     ];
     defaults.extend(resolved.map(|(name, value)| (name.to_owned(), value)));
     defaults.retain(|_, value| !value.is_null());

@@ -11,6 +11,7 @@ use super::{Error, Status, terminal};
 use crate::checkpoint::with_model_files;
 use crate::host::{self, Caller, Host, Loader};
 use crate::platform;
+use crate::settings::DefaultsSource;
 
 #[derive(clap::Args)]
 pub struct Local {
@@ -21,6 +22,14 @@ pub struct Local {
 }
 
 impl Local {
+    /// Passes over the models' own generation settings, unless a flag asks for them.
+    pub fn pass_over_model_defaults(&mut self) {
+        let chosen = &mut self.host.model.source.generation_defaults;
+        if *chosen == DefaultsSource::Auto {
+            *chosen = DefaultsSource::Server;
+        }
+    }
+
     /// Loads the model and runs `work`, unless the worker dies or hangs first.
     pub fn run(&self, names: &NameFlags, work: impl AsyncFnOnce(&Arc<Host>) -> Result<(), Error>) -> Result<(), Error> {
         self.run_after(names, |_, _| Ok(()), async |host, ()| work(host).await)

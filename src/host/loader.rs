@@ -187,7 +187,12 @@ fn identify(
     let bounds = (tokenizer.start_token, &tokenizer.end_tokens, tokenizer.spelled_end, &tokenizer.frame);
     let rest =
         format!("{:?}", (weights.digest, record.architecture, head, bounds, &arithmetic, env!("CARGO_PKG_VERSION")));
-    let whole = service::digest([&stored_fingerprint[..], rest.as_bytes()]);
+    let mut defaults = serde_json::json!(parts.stated_defaults);
+    defaults.sort_all_objects();
+    let defaults = Some(defaults.to_string()).filter(|_| !parts.stated_defaults.is_empty());
+    let whole = service::digest(
+        [&stored_fingerprint[..], rest.as_bytes()].into_iter().chain(defaults.as_deref().map(str::as_bytes)),
+    );
     let file = checkpoint.tokenizer_files()?.file.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     Ok(Identity {
         name: record.names[0].clone(),

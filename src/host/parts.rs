@@ -72,8 +72,9 @@ impl Parts {
         let (defaults, own) = chooser.defaults(encoder.tokenizer.vocabulary.len())?;
         chooser.describe_end_tokens(&encoder.tokenizer, &defaults);
         let (given, activation) = (&settings.defaults.given, settings.activation.map(|activation| activation.name()));
-        let is_plain = given.is_empty() && own.is_none() && activation.is_none();
-        let mut described = json!([given, own, activation]);
+        let chosen = own.as_ref().filter(|_| settings.generation_defaults == DefaultsSource::Model);
+        let is_plain = given.is_empty() && chosen.is_none() && activation.is_none();
+        let mut described = json!([given, chosen, activation]);
         described.sort_all_objects();
         Ok(Self {
             remarks: chooser.remarks,
@@ -178,7 +179,6 @@ impl Chooser<'_> {
         if let Some(stated) = own.as_ref().and_then(ModelDefaults::describe) {
             self.note(format!("defaults: {stated}"));
         }
-        let follows_transformers = record.settings.generation_defaults == DefaultsSource::Model;
-        Ok((inherited, own.map(|own| own.stated).filter(|stated| follows_transformers || !stated.is_empty())))
+        Ok((inherited, own.map(|own| own.stated)))
     }
 }

@@ -31,7 +31,9 @@ pub struct Tokenizer {
     pub start_token: Option<u32>,
     /// Every token that ends a reply. There may be none.
     pub end_tokens: Vec<u32>,
-    /// The end-of-sequence (EOS) token that the tokenizer names, or else the first of `end_tokens`.
+    /// Every token that the tokenizer or the model names as an end.
+    pub named_end_tokens: Vec<u32>,
+    /// The end-of-sequence (EOS) token that the tokenizer names, or else the first of those.
     pub end_token: Option<u32>,
     /// Whether special tokens in a prompt are plain text, and the model ends a text by spelling out `END_OF_TEXT`.
     pub spelled_end: bool,
@@ -67,8 +69,18 @@ impl Tokenizer {
         }
         let spaces_first_word = inner.encode_fast("a", false).is_ok_and(|a| vocabulary.decode(a.get_ids()) == " a");
         let pieces = PieceEncoder { inner, marks_start: spaces_first_word || vocabulary.marks_words() };
-        let (start_token, end_tokens, end_token) = Default::default();
-        let mut tokenizer = Self { pieces, vocabulary, start_token, end_tokens, end_token, spelled_end, roles, frame };
+        let (start_token, end_tokens, named_end_tokens, end_token) = Default::default();
+        let mut tokenizer = Self {
+            pieces,
+            vocabulary,
+            start_token,
+            end_tokens,
+            named_end_tokens,
+            end_token,
+            spelled_end,
+            roles,
+            frame,
+        };
         tokenizer.find_bounds(&checkpoint.text, settings);
         Ok(tokenizer)
     }
@@ -102,12 +114,13 @@ impl Tokenizer {
         (self.start_token, self.end_token) = (start, named("eos_token").or(ends.first().copied()));
         let stated =
             text.generation_end_tokens().map(|ids| ids.into_iter().filter(|&id| (id as usize) < vocabulary.len()));
-        self.end_tokens = stated.map_or(ends, Vec::from_iter);
+        self.end_tokens = stated.map_or_else(|| ends.clone(), Vec::from_iter);
+        self.named_end_tokens = ends;
     }
 
     /// The tokens with which a grammar may end a reply.
     pub fn closing_tokens(&self) -> &[u32] {
-        if self.end_tokens.is_empty() { self.end_token.as_slice() } else { &self.end_tokens }
+        if self.end_tokens.is_empty() { &self.named_end_tokens } else { &self.end_tokens }
     }
 
     /// A token as it is written in a prompt or a template.
@@ -136,7 +149,8 @@ impl Tokenizer {
             let vocabulary = &this.vocabulary;
             (this.start_token, this.end_token, this.spelled_end, vocabulary.len(), vocabulary.tidies_spaces)
         };
-        (outline(self), &self.end_tokens, &self.frame) == (outline(other), &other.end_tokens, &other.frame)
+        (outline(self), &self.end_tokens, &self.named_end_tokens, &self.frame)
+            == (outline(other), &other.end_tokens, &other.named_end_tokens, &other.frame)
             && (0..self.vocabulary.len() as u32).all(|id| self.vocabulary.bytes(id) == other.vocabulary.bytes(id))
             && self.definition().is_some_and(|definition| Some(definition) == other.definition())
     }

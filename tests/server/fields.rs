@@ -181,6 +181,13 @@ fn a_chat_says_how_many_messages_it_dropped() {
 }
 
 #[test]
+fn batch_names_each_unknown_field_once() {
+    let line = |id: &str| json!({"custom_id": id, "url": COMPLETIONS, "body": {"my_trace": 1}}).to_string() + "\n";
+    let ended = piped(&mut local("batch", "plain", &["-"]), line("a") + &line("b"));
+    assert_eq!((json_lines(ended.with(0)).len(), ended.errors.matches("my_trace").count()), (2, 1));
+}
+
+#[test]
 fn the_chat_command_says_which_transcript_it_uses() {
     let remarks = |model| piped(&mut local("chat", model, &["--max-tokens", "2"]), "a\n").errors;
     assert!(remarks("plain").contains("`User:`") && remarks("plain").contains("--chat-template FILE"));

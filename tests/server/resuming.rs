@@ -249,6 +249,34 @@ fn batch_resumes_what_each_release_left() {
 }
 
 #[test]
+fn a_run_of_an_earlier_release_keeps_the_defaults_that_it_began_with() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    copy_fixture("tokenizer-kinds/start-token", &path("tuned"));
+    copy_fixture("half-done/9d800b3-tuned/generation_config.json", &path("tuned"));
+    copy_fixture("half-done/9d800b3-tuned", folder.path());
+    let batch = |flags: &[&str]| {
+        piped(
+            binary()
+                .current_dir(&folder)
+                .args(["batch", "requests.jsonl", "--model=tuned", "-o", "results.jsonl"])
+                .args(flags),
+            "",
+        )
+    };
+    batch(&[]).refused(0, "resuming after 5 results");
+    batch(&[]).refused(0, "resuming after 11 results");
+    let [resumed, unbroken] = ["results.jsonl", "unbroken.jsonl"].map(|name| json_lines(&unpack(&path(name))));
+    assert_eq!(resumed.len(), unbroken.len());
+    for (resumed, unbroken) in resumed.iter().zip(&unbroken) {
+        for part in ["/usage", "/choices/0/text", "/choices/0/message", "/choices/0/finish_reason"] {
+            assert_eq!(resumed["response"]["body"].pointer(part), unbroken["response"]["body"].pointer(part));
+        }
+    }
+    batch(&["--overwrite"]).refused(1, "guidance_scale=2");
+}
+
+#[test]
 fn plain_results_with_a_compressed_name_go_on_as_plain_text() {
     let desk = half_done("9d800b3");
     desk.write("results.jsonl.gz", desk.read("results.jsonl"));

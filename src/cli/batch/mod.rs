@@ -1,9 +1,11 @@
 //! `gpt2-server batch` answers a file of requests in OpenAI's batch format.
 
+mod earlier_defaults;
 mod request;
 mod resume;
 mod version1;
 
+use std::collections::BTreeSet;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,6 +22,9 @@ use super::name_flags::NameFlags;
 use super::progress::Progress;
 use super::{Error, Status, local, pipeline};
 use crate::cli::records::{Compression, Frames, Lines, Source, parse_encoding};
+
+/// How many unknown fields a run names, each once.
+const MAX_NAMED_FIELDS: usize = 64;
 
 #[derive(clap::Args)]
 #[command(
@@ -53,12 +58,17 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn run(self) -> Result<(), Error> {
+    pub fn run(mut self) -> Result<(), Error> {
         let input = Source::new(&self.file);
         let destination = Destination::new(self.output.as_deref(), std::slice::from_ref(&input))?;
         let (total, lines) = (self.count(&input)?, Lines::read(&input, self.encoding)?);
+        let continues_version_1 = !self.overwrite && destination.file().is_some_and(version1::began);
+        if continues_version_1 {
+            self.local.pass_over_model_defaults();
+        }
         self.local.run_into(&self.names, destination, Served::read, async |host, destination, served| {
-            let (name, mut requests) = (input.name(), Requests::new(lines, Arc::clone(host), served));
+            let (name, mut requests) =
+                (input.name(), Requests::new(lines, Arc::clone(host), served, continues_version_1));
             local::exit_when_stopped(match destination.file() {
                 Some(_) if self.overwrite => "run the command again without --overwrite to resume",
                 Some(_) => "run the same command to resume",
@@ -69,6 +79,7 @@ impl Batch {
                 Some(compression) => Box::new(Frames::new(compression, out)),
                 None => Box::new(BufWriter::new(out)),
             };
+            let mut unknown_fields = BTreeSet::new();
             let (earlier_failures, mut flushed_at) = (tally.failures, Instant::now());
             let progress = Progress::new("requests", tally.results, total, destination.path.is_none());
             let requests = std::iter::from_fn(move || requests.next_request().map_err(Error::from).transpose());
@@ -78,6 +89,14 @@ impl Batch {
                 if compression.is_none() || flushed_at.elapsed() >= SAVE_INTERVAL {
                     out.flush()?;
                     flushed_at = Instant::now();
+                }
+                for field in std::mem::take(&mut *request.progress.unknown_fields.lock()) {
+                    if unknown_fields.len() < MAX_NAMED_FIELDS && unknown_fields.insert(field.clone()) {
+                        progress.warn(&format!(
+                            "{name}, line {}: {field:?} is no field, and changes nothing",
+                            request.line
+                        ));
+                    }
                 }
                 if let Err(error) = result {
                     let advice = if error.code() == "model_not_found" { "; --alias adds a name" } else { "" };

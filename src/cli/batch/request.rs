@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::earlier_defaults::state_earlier_defaults;
 use crate::api::native::{classify, surprisal};
 use crate::api::openai::chat::Chat;
 use crate::api::openai::completions::Completions;
@@ -18,9 +19,11 @@ use crate::cli::recent::{Recent, short_digest};
 use crate::cli::records::{InputError, Line, Lines};
 use crate::host::Host;
 use crate::memory::Reservation;
-use crate::service::{Classifier, ServedModel};
+use crate::service::{Classifier, RequestProgress, ServedModel};
 
 pub const LINE_START: &str = r#"{"id":"batch_req_"#;
+/// An id starts with this, in place of its first digits. Those of version 1 have only digits.
+pub const VERSION_MARK: &str = "v2";
 const CLASSIFY: &str = "/classify";
 const ROUTES: [&str; 5] = ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal", CLASSIFY];
 const MAX_CUSTOM_ID_BYTES: usize = 1024;
@@ -47,6 +50,7 @@ pub struct Request {
     /// A hash of the model, the request's number and its line. A resumed run recognises the result by it.
     pub id: String,
     custom_id: Option<String>,
+    pub progress: Arc<RequestProgress>,
     /// The route and the body, or why the line is not a valid request.
     call: Result<Call, ApiError>,
 }
@@ -56,6 +60,8 @@ pub struct Requests {
     lines: Lines,
     host: Arc<Host>,
     served: Served,
+    /// Whether the results began in version 1, whose defaults then still apply.
+    continues_version_1: bool,
     count: u64,
     custom_ids: Recent,
     peeked: Option<(Request, Line)>,
@@ -75,8 +81,8 @@ fn string(field: Option<Box<RawValue>>, name: &str) -> Result<String, ApiError> 
 }
 
 impl Requests {
-    pub fn new(lines: Lines, host: Arc<Host>, served: Served) -> Self {
-        Self { lines, host, served, count: 0, custom_ids: Recent::default(), peeked: None }
+    pub fn new(lines: Lines, host: Arc<Host>, served: Served, continues_version_1: bool) -> Self {
+        Self { lines, host, served, continues_version_1, count: 0, custom_ids: Recent::default(), peeked: None }
     }
 
     pub fn host(&self) -> &Arc<Host> {
@@ -105,13 +111,17 @@ impl Requests {
         let Some(line) = self.lines.next_nonblank_or_invalid()? else { return Ok(None) };
         self.count += 1;
         let mut custom_id = None;
-        let call = self.parse(&line, &mut custom_id);
+        let mut call = self.parse(&line, &mut custom_id);
         let routed = call.as_ref().ok().and_then(|call| self.model_of(call));
         // No model decides the error of a request that reaches none.
         let digest = routed.as_ref().map_or(0, |model| self.served.of(model).requests).to_le_bytes();
         let (number, model) = (self.count, routed.unwrap_or_else(|| self.host.default_model()));
-        let mut request = Request { line: line.number, number, model, id: String::new(), custom_id, call };
-        request.id = request.id_on(&digest, &line);
+        if let Some(Call { route, body }) = call.as_mut().ok().filter(|_| self.continues_version_1) {
+            state_earlier_defaults(route, body, &model);
+        }
+        let (id, progress) = Default::default();
+        let mut request = Request { line: line.number, number, model, id, custom_id, progress, call };
+        request.id = [VERSION_MARK, &request.id_on(&digest, &line)[VERSION_MARK.len()..]].concat();
         Ok(Some((request, line)))
     }
 
@@ -163,9 +173,15 @@ impl Job for Request {
     async fn run(&self, host: &Arc<Host>) -> Result<Answer, ApiError> {
         let Call { route, body } = self.call.as_ref().map_err(ApiError::clone)?;
         let body = body.get().as_bytes();
-        let (model, ticket) =
-            api::admit(host, models::route, body, host.reserve_text(body.len())?, Arc::default(), Default::default())
-                .await?;
+        let (model, ticket) = api::admit(
+            host,
+            models::route,
+            body,
+            host.reserve_text(body.len())?,
+            Arc::clone(&self.progress),
+            Default::default(),
+        )
+        .await?;
         let memory = Arc::clone(&ticket.memory);
         let json = match *route {
             "/v1/completions" => openai::answer::<Completions>(&model, ticket, body).await,

@@ -1,13 +1,16 @@
-//! Checks results of version 1. Nothing else in `batch` knows that version.
+//! Recognises and checks results of version 1.
 //!
 //! Their ids cover only the first row of each tensor, and not the model's config. Later results of that version also
 //! carry a `system_fingerprint`, which covers both. Earlier ones do not, so a few of their requests are run again.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::request::Request;
+use super::request::{LINE_START, Request};
 use super::resume::StoredLine;
 use crate::cli::digests::figures_agree;
 use crate::cli::pipeline::Job;
@@ -77,6 +80,13 @@ impl Audit {
     }
 }
 
+/// Whether the file starts with an id of this version, which never compressed its results.
+pub fn began(path: &Path) -> bool {
+    let mut start = [0; LINE_START.len() + 1];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start.strip_prefix(LINE_START.as_bytes()).is_some_and(|id| id[0].is_ascii_hexdigit())
+}
+
 pub fn id(request: &Request, line: &Line) -> String {
     request.id_on(&request.model.identity.stored_fingerprint, line)
 }
@@ -90,7 +100,7 @@ fn fingerprint_in(bytes: &[u8]) -> Option<&[u8]> {
 fn fingerprint(model: &ServedModel, arithmetic: &str) -> String {
     let (identity, tokenizer) = (&model.identity, &model.tokenizer);
     let head = model.classifier.as_ref().map(|classifier| classifier.fingerprint());
-    let bounds = (tokenizer.start_token, &tokenizer.end_tokens, tokenizer.spelled_end, &tokenizer.frame);
+    let bounds = (tokenizer.start_token, &tokenizer.named_end_tokens, tokenizer.spelled_end, &tokenizer.frame);
     let rest = format!("{:?}", (identity.loaded_weights, identity.architecture, head, bounds, arithmetic, RELEASE));
     let whole = digest([&identity.stored_fingerprint[..], rest.as_bytes()]);
     format!("{:016x}", u64::from_be_bytes(std::array::from_fn(|index| whole[index])))

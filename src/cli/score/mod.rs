@@ -62,7 +62,9 @@ struct Task<'a> {
 }
 
 impl Score {
-    pub fn run(self) -> Result<(), Error> {
+    pub fn run(mut self) -> Result<(), Error> {
+        // Nothing is generated, so a setting that cannot be honoured is no reason to stop.
+        self.local.pass_over_model_defaults();
         let (flags, inputs) = (&self.flags, Vec::from_iter(self.flags.files.iter().map(|file| Source::new(file))));
         flags.check()?;
         let (format, destination) = (flags.output_format()?, Destination::new(flags.output.as_deref(), &inputs)?);

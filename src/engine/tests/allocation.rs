@@ -15,10 +15,12 @@ fn requests(round: u32) -> Vec<(Operation, Vec<Task>)> {
     let prompt: Vec<u32> = (0..180).map(|index| 1 + (index * round) % 383).collect();
     let everything = Sampling {
         temperature: 0.9,
+        temperature_last: true,
         top_k: 100,
         top_p: 0.9,
         min_p: 0.01,
         repetition_penalty: 1.2,
+        repetition_range: 100,
         presence_penalty: 0.1,
         frequency_penalty: 0.1,
         no_repeat_ngram_size: 3,
