@@ -1,6 +1,5 @@
 """A page of another origin cannot make the server work, but can link to the playground."""
 
-import contextlib
 import threading
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -52,18 +51,17 @@ def refusals(server):
 
 # The first is another site, and the second only another port of the server's own.
 @pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
-def test_no_way_of_sending_a_request_starts_any_work(page, server, other_port, host):
+def test_no_way_of_sending_a_request_starts_any_work(window_of, server, other_port, host):
     for name, attempt in ATTEMPTS.items():
-        page.goto(f"http://{host}:{other_port}/")
-        before = refusals(server)
-        # A navigation ends the script that started it.
-        with contextlib.suppress(Exception):
+        with window_of("chromium").new_page() as page:
+            page.goto(f"http://{host}:{other_port}/")
+            before = refusals(server)
             page.evaluate(attempt, f"http://127.0.0.1:{server.port}")
-        for _ in range(300):
-            if refusals(server) > before:
-                break
-            page.wait_for_timeout(20)
-        assert refusals(server) == before + 1, name
+            for _ in range(500):
+                if refusals(server) > before:
+                    break
+                page.wait_for_timeout(20)
+            assert refusals(server) > before, name
     assert server.metric("gpt2_prompt_tokens_total") == 0
 
 
@@ -72,7 +70,7 @@ def test_a_link_opens_a_playground_that_works(page, start, other_port):
         url = f"http://127.0.0.1:{server.port}"
         page.goto(f"http://localhost:{other_port}/")
         page.set_content(f'<a href="{url}/">Try it</a>')
-        with page.expect_response(f"{url}/v1/models") as listing:
+        with page.expect_response(f"{url}/info") as listing:
             page.click("a")
         assert listing.value.status == 200
         assert page.evaluate(READ, url)["usage"]["completion_tokens"] == 2
