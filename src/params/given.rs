@@ -81,14 +81,14 @@ impl Screen {
             _ if self.is_misplaced(rows) && json != "null" => "belongs inside `parameters`".to_owned(),
             _ if rows.iter().any(|field| field.is_off(json)) => return Ok(None),
             Some((field, Support::Refused)) => {
-                let or_off = field.off.first().map_or(String::new(), |value| format!(" or set it to {value}"));
                 let separator = if field.meaning.is_empty() { "" } else { "; " };
-                format!("is not supported, so leave it out{or_off}{separator}{}", field.meaning)
+                format!("is not supported, so {}{separator}{}", turning_off(field), field.meaning)
             }
             None => {
+                let usual = rows.iter().max_by_key(|field| field.routes.len()).expect("a spelling has a row");
                 let other = rows.iter().find_map(|field| counterpart(field, self.route));
-                let remedy = other.map_or("leave it out".to_owned(), |name| format!("here use `{name}`"));
-                format!("is a field of {}, and not of {}; {remedy}", rows[0].routes[0].title(), self.route.title())
+                let remedy = other.map_or(turning_off(usual), |name| format!("here use `{name}`"));
+                format!("is a field of {}, and not of {}; {remedy}", usual.routes[0].title(), self.route.title())
             }
         };
         Err(FieldError::new(Fault::Unsupported, name, problem))
@@ -100,6 +100,10 @@ impl Screen {
         self.route == Route::HfBody
             && rows.iter().any(|field| field.kind().is_some() && field.routes.iter().any(is_parameter))
     }
+}
+
+fn turning_off(field: &Field) -> String {
+    field.off.first().map_or("leave it out".to_owned(), |value| format!("leave it out or set it to {value}"))
 }
 
 /// The JSON value that a short string spells, such as `"True"` or `"0.7"`.

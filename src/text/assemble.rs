@@ -90,7 +90,10 @@ pub fn assemble(definition: Definition, files: &TokenizerFiles) -> Result<Assemb
 
         let asked = ["bos", "eos"].map(|role| (settings[format!("add_{role}_token")] == true).then_some(role));
         let from_settings = (!matches!(files.format, TokenizerFormat::Json)).then_some(asked);
-        if let Some(frame) = class.frame().or(from_settings) {
+        // ALBERT's class alone lets these settings outrank its own frame.
+        let is_overruled =
+            class == Class::Albert && ["add_bos_token", "add_eos_token"].iter().any(|key| settings.get(key).is_some());
+        if let Some(frame) = from_settings.filter(|_| is_overruled).or(class.frame()).or(from_settings) {
             set_frame(&mut tokenizer, frame.map(|role| roles.get(&format!("{}_token", role?))))?;
         }
         Ok(Assembled { tokenizer, roles, warnings })

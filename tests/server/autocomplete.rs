@@ -146,7 +146,7 @@ fn suggestions_read_any_text_in_the_smallest_pool_and_refuse_what_they_cannot_ho
     let typing =
         ["t", "th", "the"].map(|keys| cached(&large.post(SUGGESTIONS, json!({"prompt": long.clone() + keys}))));
     assert!(typing[2] >= 48.0, "{typing:?}");
-    for (field, value) in [("n", 0), ("n", 11), ("words", 9), ("temperature", 1)] {
+    for (field, value) in [("n", 0), ("n", 11), ("words", 9), ("temperature", 2)] {
         let error = large.refusal(SUGGESTIONS, json!({"prompt": "a", field: value}), 400);
         assert!(text(&error["message"]).contains(field), "{error}");
     }

@@ -7,7 +7,7 @@ fn a_bad_field_is_named() {
     let server = Server::tiny("odd", &[]);
     let both = json!({
         "temperature": [-1, 1e39, "hot"], "top_p": [1.1], "top_k": [-2, 1.5], "min_p": [-0.1], "n": [0, 129],
-        "max_tokens": [-1, "many", []], "min_tokens": [300], "repetition_penalty": [0], "presence_penalty": [3],
+        "max_tokens": [-2, "many", []], "min_tokens": [300], "repetition_penalty": [0], "presence_penalty": [3],
         "logit_bias": [{"384": 1}, {"x": 1}, {"1": 101}, [1]], "stop": [5, [1], vec!["a"; 257], "a".repeat(1025)],
         "stop_token_ids": [[384], [-1]], "seed": ["x"], "stream": ["yes"], "truncate_prompt_tokens": [0],
         "context_overflow": ["wrap"], "model": [3], "suffix": ["x"], "best_of": [2], "typical_p": [0, 2],
@@ -16,8 +16,10 @@ fn a_bad_field_is_named() {
     let image = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]);
     let completions = json!({"prompt": [[384], [-1], [], [1, "a"], [[1.5]], 7, {}, [4294967296_u64]], "logprobs": [21, -1], "top_logprobs": [2]});
     let chat = json!({"messages": [[], "hi", null, [{"role": "pirate", "content": "a"}], [{"content": "a"}], image], "top_logprobs": [21], "echo": [true]});
-    let valid = json!({"prompt": "a", "messages": [{"role": "user", "content": "a"}], "logprobs": null});
-    for (path, cases) in [(COMPLETIONS, merged(both.clone(), completions)), (CHAT, merged(both, chat))] {
+    let (prompt, messages) = (json!({"prompt": "a"}), json!({"messages": [{"role": "user", "content": "a"}]}));
+    for (path, valid, cases) in
+        [(COMPLETIONS, prompt, merged(both.clone(), completions)), (CHAT, messages, merged(both, chat))]
+    {
         for (field, values) in cases.as_object().unwrap() {
             for value in list(values) {
                 let error = server.refusal(path, merged(valid.clone(), json!({field: value})), 400);

@@ -133,7 +133,7 @@ fn generate_reads_prompt_and_refuses_another_protocol_s_fields() {
     let server = Server::tiny("plain", &[]);
     let ask = |field: &str| server.post("/generate", json!({field: "The rain", "length": 5, "seed": 1}));
     assert_eq!(ask("prompt"), ask("prefix"));
-    let neutral = json!({"prefix": "", "n": 1, "repetition_penalty": "1.0", "stop": [], "stream": false, "text": "a"});
+    let neutral = json!({"prefix": "", "n": 1, "repetition_penalty": "1.0", "stop": [], "stream": false, "text": ""});
     let body = merged(neutral, json!({"prompt": "The rain", "length": 5, "seed": 1}));
     assert_eq!(server.post("/generate", body), ask("prefix"));
     for field in ["input", "text", "max_new_tokens", "token_type_ids", "guided_choice", "stream"] {

@@ -214,7 +214,10 @@ fn word_piece_tokens_are_placed_in_the_text_as_it_was_sent() {
     assert_eq!(json!(spans), case["offsets"]);
     let words: Vec<_> = list(&scored["words"]).iter().map(|word| text(&word["word"])).collect();
     assert_eq!(words, text(&case["text"]).split_whitespace().collect::<Vec<_>>());
-    let ended = server.choice(json!({"prompt": "the", "logit_bias": {"3": 100}}));
+    // Its config has GPT-2's end token, so transformers goes on past `[SEP]`.
+    let pushed = json!({"prompt": "the", "logit_bias": {"3": 100}});
+    assert_eq!(server.choice(pushed.clone())["finish_reason"], "length");
+    let ended = server.choice(merged(pushed, json!({"stop_token_ids": [3]})));
     assert_eq!((text(&ended["text"]), text(&ended["finish_reason"])), ("", "stop"));
 }
 

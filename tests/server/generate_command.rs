@@ -112,6 +112,6 @@ fn bash_completes_commands_and_flags() {
             .out
     };
     assert_eq!(complete("gen"), "generate\n");
-    assert_eq!(complete("generate --temp"), "--temperature\n");
+    assert_eq!(complete("generate --num-b"), "--num-beams\n");
     assert_eq!(complete("score --by t"), "tokens totals\n");
 }

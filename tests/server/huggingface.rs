@@ -26,8 +26,8 @@ fn each_address_wraps_the_text_of_completions_in_its_own_way() {
     let greedy = completed(&server, json!({}));
     let (new, full) = (json!({"generated_text": greedy}), json!({"generated_text": format!("{PROMPT}{greedy}")}));
     assert_eq!(server.post("/generate", asking(json!({}))), new);
-    assert_eq!(server.post("/", asking(json!({}))), json!([new]));
-    assert_eq!(server.post("/", asking(json!({"return_full_text": true}))), json!([full]));
+    assert_eq!(server.post("/", asking(json!({}))), json!([full]));
+    assert_eq!(server.post("/", asking(json!({"return_full_text": false}))), json!([new]));
     let body = asking(json!({"do_sample": false, "temperature": 0.5}));
     for path in [HOSTED, "/models/plain/", "/models/plain/pipeline/text-generation", "/pipeline/text-generation/plain"]
     {
@@ -93,7 +93,7 @@ fn a_stream_has_an_event_for_each_token_and_ends_as_the_whole_reply_does() {
         (spelled.clone(), "eos_token", "ab é日c"),
         (merged(spelled, json!({"stop": ["b x", " é"]})), "stop_sequence", "ab é"),
     ] {
-        let body = asking(merged(parameters, json!({"details": true})));
+        let body = asking(merged(parameters, json!({"details": true, "return_full_text": false})));
         let (whole, events) =
             (server.post("/generate", body.clone()), server.bare_events("/generate_stream", body.clone()));
         assert_eq!(server.bare_events("/", merged(body, json!({"stream": true}))), events);
@@ -122,7 +122,7 @@ fn each_form_of_grammar_is_enforced_and_completions_take_tgi_s_names() {
     let cut = json!({"guided_regex": "a b c", "stop_sequences": [" b"], "truncate": 1, "return_full_text": true});
     let last = server.post("/detokenize", json!({"tokens": [server.ids(PROMPT).pop()]}));
     assert_eq!(completed(&server, cut), format!("{}a", text(&last["prompt"])));
-    assert_eq!(completed(&server, json!({"truncate": true})), completed(&server, json!({})));
+    assert_eq!(server.refusal(COMPLETIONS, json!({"truncate": true}), 400)["param"], "truncate");
 }
 
 #[test]

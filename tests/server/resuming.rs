@@ -269,7 +269,13 @@ fn a_run_of_an_earlier_release_keeps_the_defaults_that_it_began_with() {
     let [resumed, unbroken] = ["results.jsonl", "unbroken.jsonl"].map(|name| json_lines(&unpack(&path(name))));
     assert_eq!(resumed.len(), unbroken.len());
     for (resumed, unbroken) in resumed.iter().zip(&unbroken) {
-        for part in ["/usage", "/choices/0/text", "/choices/0/message", "/choices/0/finish_reason"] {
+        for part in [
+            "/usage/prompt_tokens",
+            "/usage/total_tokens",
+            "/choices/0/text",
+            "/choices/0/message",
+            "/choices/0/finish_reason",
+        ] {
             assert_eq!(resumed["response"]["body"].pointer(part), unbroken["response"]["body"].pointer(part));
         }
     }

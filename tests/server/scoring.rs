@@ -67,7 +67,7 @@ fn a_context_is_read_but_not_scored() {
             assert_eq!((&input[start as usize..end as usize], text(&part["text"])), ("near", input));
         }
     }
-    for (field, value) in [("stride", json!(256)), ("context", json!(["a", "b"])), ("corrected", json!(true))] {
+    for (field, value) in [("stride", json!(256)), ("context", json!(["a", "b"])), ("bow_corection", json!(true))] {
         assert_eq!(server.refusal(SURPRISAL, json!({"input": "a", field: value}), 400)["param"], field);
     }
 }
