@@ -56,6 +56,15 @@ def environment() -> dict[str, str]:
     return kept | _hub.restrictions() | {"RUST_LOG": "warn,gpt2_server=info,gpt2_server::http=warn"}
 
 
+def has_gpu() -> bool:
+    """Whether the program finds a GPU. A software adapter is none."""
+    try:
+        listed = subprocess.run([binary(), "devices"], capture_output=True, env=environment(), check=False).stdout
+    except OSError as error:
+        raise StartError(f"cannot run {binary()}: {error}") from error
+    return any(line.startswith(b"gpu:") and b": software, " not in line for line in listed.splitlines())
+
+
 def flags(settings: Mapping[str, Any]) -> list[str]:
     """Spells `memory_limit="1GiB"` as `--memory-limit=1GiB`. A list repeats its flag, and a dict becomes JSON."""
     spelled = []

@@ -48,7 +48,7 @@ class UnreachableError(Error):
 
 
 class ModelWarning(UserWarning):
-    """Something may make the answers differ from those that the caller expects."""
+    """A warning that the server gave while it started."""
 
 
 def from_reply(status: int, reply: Any) -> Error:

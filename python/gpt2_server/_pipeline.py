@@ -3,15 +3,17 @@
 import itertools
 import os
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import _hub, _inputs, _tokens
+from . import _child, _hub, _inputs
 from ._batches import Ask, generate_each
 from ._errors import Error
 from ._model import CHAT, Model
-from ._pipeline_call import Call
+from ._options import check_names
+from ._pipeline_call import OWN, Arguments, Call
 from ._pipeline_parts import Tokenizer, model_part
+from ._pipeline_settings import check_known, check_support
 
 # The flags that may be given beside transformers' arguments.
 SERVER_SETTINGS = {
@@ -36,19 +38,27 @@ class TextGenerationPipeline:
     """Made by `pipeline`. It takes the calls of transformers' class of this name, and gives its results."""
 
     def __init__(self, model: Model, arguments: Mapping[str, Any]) -> None:
-        self._model, self._arguments = model, arguments
+        self._model = model
         self._client = client = model._client
         self.tokenizer = Tokenizer(client.ask, client.ask("/tokenizer_info"))
         self.model, self.task = model_part(self.tokenizer), "text-generation"
+        self._arguments = Arguments(arguments, self.tokenizer)
+        if "prefix" not in self._arguments.own:
+            self._arguments.own |= Arguments({"prefix": self.tokenizer._stated["prefix"]}, self.tokenizer).own
+        check_support(self._arguments.settings, client)
 
     def close(self) -> None:
         """Ends the server, and frees its memory."""
         self._model.close()
 
     def __call__(self, text_inputs: Any, *, progress: bool | None = None, **arguments: Any) -> Any:
-        call = Call({**self._arguments, **arguments}, self._model.info)
+        given = Arguments(arguments, self.tokenizer)
+        call = Call(self._arguments, given, self._client, self.tokenizer, self._model.info)
         if isinstance(text_inputs, Iterator):
-            return self._run_lazily(text_inputs, call)
+            first = list(itertools.islice(text_inputs, 1))
+            text_inputs = itertools.chain(first, text_inputs)
+            if not (first and isinstance(first[0], Mapping)):
+                return self._run_lazily(text_inputs, call)
         if isinstance(text_inputs, str):
             return self._run([text_inputs], call, progress)[0]
         inputs = _inputs.listed(text_inputs, "text_inputs")
@@ -74,48 +84,48 @@ class TextGenerationPipeline:
         seeds = [_seeds.getrandbits(63) for _ in inputs]
 
         def send(item: int, ask: Ask) -> list[dict[str, Any]]:
-            answer = self._continue if isinstance(inputs[item], str) else self._converse
-            return answer(inputs[item], call, {"seed": seeds[item], **call.options}, ask)
+            results = _answer(inputs[item], call, seeds[item], self._model.info["chat_template"] != "built-in", ask)
+            return [
+                {"generated_token_ids" if call.return_type == "TENSORS" else "generated_text": each} for each in results
+            ]
 
         return generate_each(self._client, send, len(inputs), progress)
 
-    def _continue(self, prompt: str, call: Call, options: dict[str, Any], ask: Ask) -> list[dict[str, Any]]:
-        ids = call.prompt_ids(prompt, ask)
-        replies = [reply.ids for reply in _tokens.generate(ask, ids, **options | call.prefix_allowance(ask))]
-        if call.returns_ids:
-            return [{"generated_token_ids": (ids or [self.tokenizer.bos_token_id]) + reply} for reply in replies]
-        texts = (_tokens.decode(ask, reply, call.skips_special_tokens) for reply in replies)
-        return [{"generated_text": prompt + text if call.returns_full_text else text} for text in texts]
 
-    def _converse(self, chat: Iterable[Any], call: Call, options: dict[str, Any], ask: Ask) -> list[dict[str, Any]]:
-        if call.returns_ids:
-            raise TypeError("`return_tensors` is not supported for a chat")
-        messages = list(chat)
-        continues = call.continues_final_message
-        if continues is None:
-            continues = bool(messages) and messages[-1].get("role") == "assistant"
-        fields = {"continue_final_message": continues, "skip_special_tokens": call.skips_special_tokens}
-        choices = ask(CHAT, {**options, **fields, "messages": messages})["choices"]
-
-        def result(text: str) -> Any:
-            if not call.returns_full_text:
-                return text
-            if continues:
-                return [*messages[:-1], {"role": messages[-1]["role"], "content": messages[-1]["content"] + text}]
-            return [*messages, {"role": "assistant", "content": text}]
-
-        return [{"generated_text": result(choice["message"]["content"])} for choice in choices]
+def _answer(given: Any, call: Call, seed: int, has_template: bool, ask: Ask) -> list[Any]:
+    if isinstance(given, str) or has_template or call.return_type == "TENSORS":
+        ids = call.text_ids(given, ask) if isinstance(given, str) else call.chat_ids(list(given), ask)
+        sequences = call.generate(ids, seed, ask)
+        if call.return_type == "TENSORS":
+            return sequences
+        texts = [call.decode(sequence[len(ids) :], ask) for sequence in sequences]
+    else:
+        # transformers has no answer here. The server's transcript knows where a turn ends.
+        fields = {"continue_final_message": call.continues(given), "skip_special_tokens": call.skips_special_tokens}
+        choices = ask(CHAT, {"seed": seed, **call.options, **fields, "messages": given})["choices"]
+        texts = [choice["message"]["content"] for choice in choices]
+    if call.return_type == "NEW_TEXT":
+        return texts
+    if isinstance(given, str):
+        return [given + text for text in texts]
+    if call.continues(given):
+        return [[*given[:-1], {"role": given[-1]["role"], "content": given[-1]["content"] + text}] for text in texts]
+    return [[*given, {"role": "assistant", "content": text}] for text in texts]
 
 
-def _device(device: Any) -> str:
+def _device(device: Any, device_map: Any) -> str:
     """Our name for one of PyTorch's devices. Its numbers for GPUs are not ours, so any of them means the best one."""
-    names = {str(each) for each in (device.values() if isinstance(device, Mapping) else [device])}
-    if all(name.partition(":")[0] in ("None", "-1", "cpu", "auto") for name in names):
+    chosen = device_map if device is None else device
+    names = {str(each) for each in (chosen.values() if isinstance(chosen, Mapping) else [chosen])}
+    if all(name.partition(":")[0] in ("None", "-1", "cpu") for name in names):
         return "cpu"
+    # As in transformers, these fall back to the CPU.
+    if str(device).isdigit() or names <= {"auto", "balanced", "balanced_low_0", "sequential"}:
+        return "gpu" if _child.has_gpu() else "cpu"
     if all(name.isdigit() or name.partition(":")[0] in ("cuda", "mps", "xpu") for name in names):
         return "gpu"
     # The server takes its own names, and explains any other.
-    return str(device)
+    return str(chosen)
 
 
 def pipeline(
@@ -142,18 +152,26 @@ def pipeline(
     for name, source in {"model": model, "tokenizer": tokenizer or ""}.items():
         if not isinstance(source, str | os.PathLike):
             raise TypeError(f"`{name}` must be a folder or a hub id; save a loaded one with save_pretrained()")
-    number_type = str(dtype or torch_dtype or "auto").removeprefix("torch.")
+    hub, others = _hub.pipeline_settings(token, local_files_only, model_kwargs or {})
+    check_names(others, ("device_map", "dtype", "torch_dtype"))
+    dtype = dtype or torch_dtype or others.get("dtype") or others.get("torch_dtype")
+    number_type = str(dtype or "auto").removeprefix("torch.")
     if number_type not in PRECISIONS:
         raise ValueError(f"dtype {number_type} is not supported; use float32, float16, or precision='int8'")
     settings = {
         "precision": PRECISIONS[number_type],
-        "device": _device(device if device is not None else device_map),
+        "device": _device(device, others.get("device_map") if device_map is None else device_map),
         "tokenizer": tokenizer if tokenizer != model else None,
-        "generation_defaults": "model",
-        "defaults": {"add_special_tokens": True},
+        # Each request carries the model's own settings, so that an argument can turn any of them off.
+        "generation_defaults": "server",
         **{name: arguments.pop(name) for name in SERVER_SETTINGS & arguments.keys()},
     }
-    hub, others = _hub.pipeline_settings(token, local_files_only, model_kwargs or {})
-    Call.check({**arguments, "model_kwargs": others})
+    # An argument that is not known may have been meant to keep the hub from being called.
+    check_known(arguments, OWN)
     source = f"{model}@{revision}" if revision and not os.path.exists(model) else model
-    return TextGenerationPipeline(Model(source, **hub, **settings), arguments)
+    loaded = Model(source, **hub, **settings)
+    try:
+        return TextGenerationPipeline(loaded, arguments)
+    except BaseException:
+        loaded.close()
+        raise

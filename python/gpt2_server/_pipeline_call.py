@@ -1,124 +1,153 @@
-"""Reads the arguments of a call to transformers' text-generation pipeline."""
+"""Reads the arguments of transformers' pipeline, and does what they ask before and after a generation."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from . import _pipeline_settings as generation
 from . import _tokens
 from ._batches import Ask
-from ._errors import ModelWarning
-from ._options import NAMES, check_names
+from ._client import Client
+from ._options import check_names
+from ._pipeline_parts import Tokenizer
 
-# What the pipeline does unless the call or the model says otherwise.
-USUAL_NEW_TOKENS, USUAL_TEMPERATURE = 256, 0.7
-# The model's settings that those defaults give way to, or that outrank an argument. The server applies the others.
-INHERITED = ("do_sample", "temperature", "num_beams", "max_new_tokens", "max_length", "min_new_tokens", "min_length")
+ENCODING = {"add_special_tokens", "max_length", "padding", "truncation"}
+RETURNING = ("return_full_text", "return_tensors", "return_text", "return_type")
+# The arguments that are not for `generate`.
 OWN = {
-    *("add_special_tokens", "continue_final_message", "handle_long_generation", "prefix", "truncation"),
-    *("generation_config", "stop_sequence"),
-    *("clean_up_tokenization_spaces", "return_full_text", "return_tensors", "return_text", "skip_special_tokens"),
+    *("add_special_tokens", "padding", "truncation", "tokenizer_encode_kwargs", "handle_long_generation", "prefix"),
+    *("continue_final_message", "clean_up_tokenization_spaces", "skip_special_tokens", "stop_sequence", *RETURNING),
+    # These change only how transformers loads a model or schedules its work.
+    *("batch_size", "framework", "num_workers", "tokenizer", "trust_remote_code", "use_fast"),
 }
-# These change only how transformers computes a reply.
-HARMLESS = {
-    *("batch_size", "low_memory", "num_workers", "pad_token_id", "padding", "prompt_lookup_num_tokens", "use_cache"),
-    *("framework", "remove_invalid_values", "tokenizer", "trust_remote_code", "use_fast"),
-    *("transformers_version", "_from_model_config"),
-}
-# These are not supported, but may be given a value at which they do nothing.
-NEUTRAL: dict[str, Any] = {
-    **dict.fromkeys(("output_attentions", "output_hidden_states", "output_logits", "output_scores"), False),
-    **dict.fromkeys(("renormalize_logits", "return_dict_in_generate", "token_healing"), False),
-    **dict.fromkeys(("diversity_penalty", "encoder_no_repeat_ngram_size", "epsilon_cutoff", "eta_cutoff"), 0),
-    **dict.fromkeys(("encoder_repetition_penalty", "guidance_scale", "num_beam_groups"), 1),
-    "model_kwargs": {},
-}
-KNOWN = (NAMES - {"echo", "add_generation_prompt", "token_healing"}) | OWN
+TRUNCATIONS = (None, False, True, "do_not_truncate", "longest_first", "only_first")
+# Cleaning up removes the spaces from each of these in turn.
+UNTIDY = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+
+
+class Arguments:
+    """Those of the constructor, or of one call. `settings` are for `generate`, and `own` for the pipeline."""
+
+    def __init__(self, given: Mapping[str, Any], tokenizer: Tokenizer) -> None:
+        generation.check_known(given, OWN)
+        self.settings = {name: value for name, value in given.items() if name not in OWN}
+        self.own = {name: value for name, value in given.items() if name in OWN and value is not None}
+        if returned := _return_type(self.own):
+            self.own["return_type"] = returned
+        if self.own.get("prefix"):
+            self.own["prefix_tokens"] = len(tokenizer.encode(given["prefix"], bool(given.get("add_special_tokens"))))
+        if self.own.get("handle_long_generation", "hole") != "hole":
+            raise ValueError('`handle_long_generation` must be None or "hole"')
+        check_names(self.own.get("tokenizer_encode_kwargs", ()), ENCODING)
+
+
+def _return_type(own: Mapping[str, Any]) -> str | None:
+    """The name of a member of transformers' `ReturnType`."""
+    if "return_type" in own:
+        if (name := getattr(own["return_type"], "name", None)) not in ("TENSORS", "NEW_TEXT", "FULL_TEXT"):
+            raise TypeError("`return_type` must be one of transformers' ReturnType; `return_full_text` is simpler")
+        return str(name)
+    if len(given := [name for name in RETURNING if name in own]) > 1:
+        raise ValueError(f"`{given[0]}` is mutually exclusive with `{given[1]}`")
+    if "return_full_text" in own:
+        return "FULL_TEXT" if own["return_full_text"] else "NEW_TEXT"
+    # In transformers, False asks for the ids as True does.
+    return "TENSORS" if "return_tensors" in own else None
 
 
 class Call:
-    """`options` are the fields for the server, and the rest says what to do before and after it."""
+    """`options` are the fields for the server, and the methods do the rest."""
 
-    def __init__(self, arguments: Mapping[str, Any], info: Mapping[str, Any]) -> None:
-        given = self.check(arguments)
-        own = {name: given.pop(name) for name in OWN & given.keys()}
-        self.options = _with_defaults(given, info["defaults"])
-        if own.get("stop_sequence") is not None:
-            self.options["stop_strings"] = own["stop_sequence"]
-        self.returns_ids = bool(own.get("return_tensors"))
-        self.returns_full_text = _is_on(own.get("return_full_text"))
-        self.skips_special_tokens = _is_on(own.get("skip_special_tokens"))
-        self.continues_final_message: bool | None = own.get("continue_final_message")
-        self._prefix: str = own.get("prefix") or ""
-        self._adds_special_tokens = _is_on(own.get("add_special_tokens"))
-        self._context: int = info["max_model_len"]
-        # Given a `max_length`, transformers' tokenizer truncates unless it is told not to.
-        truncates = own.get("truncation", given.get("max_length") is not None) not in (False, None, "do_not_truncate")
-        self._most_tokens: int | None = (given.get("max_length") or self._context) if truncates else None
-        self._makes_hole = own.get("handle_long_generation") is not None
-        if own.get("handle_long_generation") not in (None, "hole"):
-            raise ValueError('`handle_long_generation` must be None or "hole"')
-        # For BPE, transformers ignores it too.
-        if own.get("clean_up_tokenization_spaces") is not None and "BPE" not in info["tokenizer"]["kind"]:
-            warnings.warn("the tokenizer's own clean_up_tokenization_spaces is used", ModelWarning, stacklevel=3)
+    def __init__(
+        self, constructor: Arguments, call: Arguments, client: Client, tokenizer: Tokenizer, info: Mapping[str, Any]
+    ) -> None:
+        self._own = own = constructor.own | call.own
+        self._tokenizer, self._context, self._is_bpe = (
+            tokenizer,
+            info["max_model_len"],
+            "BPE" in info["tokenizer"]["kind"],
+        )
+        # Only a call's `max_length` reaches the tokenizer too, and there None does not undo the constructor's.
+        given = dict(call.settings)
+        length = {} if (tokens := given.pop("max_length", None)) is None else {"max_length": tokens}
+        self._encoding = {name: own[name] for name in ENCODING & own.keys()} | length
+        self._encoding |= own.get("tokenizer_encode_kwargs", {})
+        if self._encoding.get("truncation") not in TRUNCATIONS:
+            raise ValueError(f"`truncation` must be one of {TRUNCATIONS}")
+        # transformers sizes the hole without that length.
+        self._hole_settings = generation.stated(constructor.settings, given, tokenizer._stated)
+        self._settings = generation.stated(constructor.settings, given | length, tokenizer._stated)
+        if "stop_sequence" in call.own or ("stop_sequence" in own and "stop_strings" not in given):
+            self._settings["stop_strings"] = own["stop_sequence"]
+        generation.check_support(self._settings, client)
+        self.options = generation.server_options(self._settings, own.get("prefix_tokens", 0), tokenizer.vocab_size)
+        self.return_type: str = own.get("return_type", "FULL_TEXT")
+        self.skips_special_tokens = bool(own.get("skip_special_tokens", True))
+        self._cleans_up = own.get("clean_up_tokenization_spaces")
+        if self._cleans_up is False and tokenizer.clean_up_tokenization_spaces and self.return_type != "TENSORS":
+            raise ValueError("`clean_up_tokenization_spaces` can be turned off only in tokenizer_config.json")
 
-    @staticmethod
-    def check(arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the arguments that matter, with those of a `generation_config` among them."""
-        config = arguments.get("generation_config")
-        merged = {**(config.to_diff_dict() if config else {}), **arguments}
-        given = {
-            name: value
-            for name, value in merged.items()
-            if name in KNOWN or not (name in HARMLESS or value is None or value == NEUTRAL.get(name))
-        }
-        check_names(given, KNOWN)
-        return given
+    def continues(self, chat: list[Any]) -> bool:
+        return bool(self._own.get("continue_final_message", bool(chat) and chat[-1].get("role") == "assistant"))
 
-    def prompt_ids(self, prompt: str, ask: Ask) -> list[int]:
-        text = self._prefix + prompt
-        ids = _tokens.encode(ask, text, self._adds_special_tokens)
-        if self._most_tokens is not None and len(ids) > self._most_tokens:
-            # The end of the text is cut, and the tokens that were put around it stay.
+    def text_ids(self, prompt: str, ask: Ask) -> list[int]:
+        text, encoding = self._own.get("prefix", "") + prompt, self._encoding
+        ids = _tokens.encode(ask, text, encoding.get("add_special_tokens", True))
+        # Given a `max_length` and nothing else, transformers' tokenizer truncates.
+        excess = self._excess(ids, encoding.get("max_length") is not None and not encoding.get("padding"))
+        if excess:
+            # The tokens that were put around the text stay.
             bare = _tokens.encode(ask, text)
-            start = next(at for at in range(len(ids)) if ids[at : at + len(bare)] == bare)
-            kept = max(0, len(bare) - (len(ids) - self._most_tokens))
-            ids = ids[: start + kept] + ids[start + len(bare) :]
-        if self._makes_hole and "max_new_tokens" in self.options:
-            room = self._context - self.options["max_new_tokens"]
-            if room <= 0:
-                raise ValueError(f"`max_new_tokens` leaves no room for a prompt in {self._context} tokens")
-            ids = ids[-room:]
-        if not self.options.keys() & {"max_new_tokens", "max_tokens"} and len(ids) == self._most_tokens:
-            raise ValueError(f"the prompt leaves no room in a `max_length` of {len(ids)}; set `max_new_tokens` instead")
-        return ids
+            start = next(at for at in range(len(ids) + 1) if ids[at : at + len(bare)] == bare)
+            ids = ids[:start] + self._shortened(bare, excess) + ids[start + len(bare) :]
+        return self._with_hole(ids)
 
-    def prefix_allowance(self, ask: Ask) -> dict[str, int]:
-        """The lengths that count the prompt, made longer by the prefix."""
-        lengths = self.options.keys() & {"max_length", "min_length"} if self._prefix else ()
-        return {name: self.options[name] + len(_tokens.encode(ask, self._prefix)) for name in lengths}
+    def chat_ids(self, chat: list[Any], ask: Ask) -> list[int]:
+        ids = ask("/tokenize", {"messages": chat, "continue_final_message": self.continues(chat)})["tokens"]
+        return self._with_hole(self._shortened(ids, self._excess(ids, False)))
 
+    def _excess(self, ids: list[int], truncates_by_default: bool) -> int:
+        truncation, most = self._encoding.get("truncation"), self._encoding.get("max_length")
+        if (truncation is None and not truncates_by_default) or truncation in (False, "do_not_truncate"):
+            return 0
+        return max(0, len(ids) - int(self._tokenizer.model_max_length if most is None else most))
 
-def _is_on(switch: object) -> bool:
-    """Reads a switch that is on by default."""
-    return switch is None or bool(switch)
+    def _shortened(self, ids: list[int], excess: int) -> list[int]:
+        return ids[excess:] if self._tokenizer.truncation_side == "left" else ids[: max(0, len(ids) - excess)]
 
+    def _with_hole(self, ids: list[int]) -> list[int]:
+        if "handle_long_generation" not in self._own:
+            return ids
+        new: int = self._hole_settings.get("max_new_tokens") or (self._hole_settings.get("max_length") or -1) - len(ids)
+        if new < 0:
+            raise ValueError("the size of the hole is not known; set `max_new_tokens`")
+        most: int = self._tokenizer.model_max_length
+        if min(len(ids), most - new) >= self._context:
+            # The tokenizer states no useful limit, so transformers would fail.
+            most = self._context
+        if len(ids) + new > most <= new:
+            raise ValueError(f"a hole of {new} tokens leaves no room for a prompt in {most}; lower `max_new_tokens`")
+        return ids[-(most - new) :] if len(ids) + new > most else ids
 
-def _with_defaults(given: Mapping[str, Any], stated: Mapping[str, Any]) -> dict[str, Any]:
-    merged = {**{name: stated[name] for name in INHERITED if name in stated}, **given}
-    options = {name: value for name, value in merged.items() if value is not None}
-    if "top_k" in merged:
-        options.setdefault("top_k", 0)
-    if options.get("eos_token_id") in (-1, [-1]):
-        # No token has this id, which makes it the usual way to go on past the end.
-        options["eos_token_id"] = []
-    if not options.keys() & {"max_length", "max_tokens"}:
-        options.setdefault("max_new_tokens", USUAL_NEW_TOKENS)
-    has_beams = options.get("num_beams", 1) > 1
-    if has_beams and "do_sample" not in options:
-        message = "transformers would sample within this beam search; here it is a plain one, as with do_sample=False"
-        warnings.warn(message, ModelWarning, stacklevel=4)
-    if not has_beams:
-        options.pop("length_penalty", None)
-    if options.setdefault("do_sample", not has_beams):
-        options.setdefault("temperature", USUAL_TEMPERATURE)
-    return options
+    def generate(self, ids: list[int], seed: int, ask: Ask) -> list[list[int]]:
+        """Returns the prompt with each reply. Replies are padded to one length, as in transformers."""
+        start = self.options.get("bos_token_id", self._tokenizer.bos_token_id)
+        ids = ids or generation.id_list(start)
+        if "max_new_tokens" not in self.options and len(ids) >= self.options["max_length"]:
+            raise ValueError(
+                f"the prompt leaves no room in a `max_length` of {self.options['max_length']}; set `max_new_tokens`"
+            )
+        replies = [reply.ids for reply in _tokens.generate(ask, ids, **{"seed": seed, **self.options})]
+        ends, pad = self.options.get("eos_token_id", self._tokenizer._end_tokens), self._settings["pad_token_id"]
+        # transformers' beam search takes a pad token of 0 for none.
+        if ends and (pad is None or (pad == 0 and self.options["num_beams"] > 1)):
+            pad = ends[0]
+        padding = [pad] if ends and 0 <= pad < self._tokenizer.vocab_size else []
+        return [ids + reply + padding * (max(map(len, replies)) - len(reply)) for reply in replies]
+
+    def decode(self, ids: list[int], ask: Ask) -> str:
+        text = _tokens.decode(ask, ids, self.skips_special_tokens)
+        # transformers ignores the argument for BPE.
+        if self._cleans_up and not self._is_bpe and not self._tokenizer.clean_up_tokenization_spaces:
+            for pattern in UNTIDY:
+                text = text.replace(pattern, pattern.strip())
+        return text

@@ -7,10 +7,12 @@ from . import _tokens
 from ._batches import Ask
 
 PADDING = {"pad_token": None, "pad_token_id": None, "padding_side": "left"}
+# What transformers takes for a tokenizer that states no limit.
+NO_LIMIT = int(1e30)
 
 
 class Part:
-    """Only the attributes about padding may be set, since nothing is ever padded. Any other would be passed over."""
+    """Only the attributes about padding may be set, since no prompt is ever padded. Any other would be passed over."""
 
     def __init__(self, **attributes: Any) -> None:
         vars(self).update(PADDING, **attributes)
@@ -26,7 +28,23 @@ class Part:
 
 class Tokenizer(Part):
     def __init__(self, ask: Ask, info: Mapping[str, Any]) -> None:
-        super().__init__(_ask=ask, **info)
+        stated = info["stated"]
+        super().__init__(
+            **{name: value for name, value in info.items() if name.startswith(("bos", "eos", "vocab", "chat"))},
+            **{name: stated[name] for name in ("pad_token_id", "truncation_side", "clean_up_tokenization_spaces")},
+            model_max_length=stated["model_max_length"] or NO_LIMIT,
+            _ask=ask,
+            _stated=stated,
+            _end_tokens=info["end_token_ids"],
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "truncation_side" and value not in ("left", "right"):
+            raise ValueError('`truncation_side` must be "left" or "right"')
+        if name in ("truncation_side", "model_max_length"):
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         return _tokens.encode(self._ask, text, add_special_tokens)

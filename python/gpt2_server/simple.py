@@ -37,7 +37,8 @@ class Session:
     """Holds the loaded model, where gpt-2-simple has a TensorFlow session."""
 
     def __init__(self, **settings: Any) -> None:
-        self._settings = {"precision": "f32", **settings}
+        # gpt-2-simple has no settings but those of a call.
+        self._settings = {"precision": "f32", "generation_defaults": "server", **settings}
         self._model: Model | None = None
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ use crate::backend::{Backend, BackendChoice, LoraSlots, Runtime};
 use crate::checkpoint::Checkpoint;
 use crate::engine::{self, Model, ModelConfig, Variant};
 use crate::memory::Limit;
-use crate::service::{self, Classifier, Identity, ServedModel, TokenizerOrigin};
+use crate::service::{self, Classifier, Identity, ServedModel, Stated, TokenizerOrigin};
 use crate::settings::HostSettings;
 
 pub type Wrap = Box<dyn FnOnce(Box<dyn Backend>) -> Box<dyn Backend> + Send>;
@@ -206,6 +206,7 @@ fn identify(
         tokenizer: TokenizerOrigin { kind: vocabulary.kind, tokens: vocabulary.len(), file },
         template: parts.template_origin.clone(),
         defaults: parts.stated_defaults.clone(),
+        stated: Stated::read(checkpoint, tokenizer)?,
         architecture: record.architecture,
         loaded_weights: weights.digest,
         stored_fingerprint,

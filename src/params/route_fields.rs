@@ -98,6 +98,9 @@ pub const ROUTE_FIELDS: &[Field] = &[
         .or(&["activation", "softmax"]).on(&[Classify]),
 
     honoured("prompt", Text, "A text of any length.").or(&["content"]).on(&[Tokenize]),
+    honoured("messages", Named("Messages"), "In place of `prompt`, a whole conversation, as its template writes it.").on(&[Tokenize]),
+    honoured("continue_final_message", Switch, "As in chat.").on(&[Tokenize]),
+    honoured("add_generation_prompt", Switch, "As in chat.").off_at(&["true"]).on(&[Tokenize]),
     honoured("inputs", Text, "In place of `prompt`, it asks for TGI's reply: each token's id, text and offsets.").on(&[Tokenize]),
     honoured("add_special_tokens", Switch, "Put the tokens around it that its tokenizer adds. Default false, or true with `inputs`.")
         .or(&["add_special"]).off_at(&[]).on(&[Tokenize]),

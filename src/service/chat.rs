@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::prompt::Tail;
 use super::{Result, ServedModel, ServiceError};
-use crate::memory::{Loan, Reservation};
+use crate::memory::{Loan, Reservation, heap_bytes};
 use crate::sandbox::SandboxError;
 use crate::text::{Ending, Message, Turn, Unread, defuse_special_tokens};
 
@@ -22,6 +22,11 @@ impl Conversation {
     /// One that the assistant is to answer.
     pub fn new(field: &'static str, messages: Vec<Message>) -> Self {
         Self { field, messages, ending: Ending::NewTurn, drops_turns: true }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let texts = self.messages.iter().flat_map(|message| message.name.iter().chain([&message.content]));
+        self.messages.capacity() * size_of::<Message>() + texts.map(|text| heap_bytes(text.capacity())).sum::<usize>()
     }
 }
 

@@ -9,10 +9,10 @@ use super::reply::{Reply, Style};
 use super::stops::BeamStops;
 use super::{Constraint, Conversation, Prompt, Result, ServedModel, ServiceError, Ticket};
 use crate::engine::{DecodeParams, LogprobParams, Operation, Request, Task};
-use crate::memory::{Reservation, heap_bytes};
+use crate::memory::Reservation;
 use crate::params::{Occasion, Overrides, Params, ProtocolDefaults, check_range, resolve};
 use crate::sampling::{MAX_TOP_LOGPROBS, Sampling};
-use crate::text::{Ending, Message};
+use crate::text::Ending;
 
 /// The most sequences in one request: prompts times choices, or scoring windows.
 pub const MAX_SEQUENCES: usize = 4096;
@@ -28,11 +28,7 @@ impl Input {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Prompts(_, prompts) => prompts_bytes(prompts),
-            Self::Chat(Conversation { messages, .. }) => {
-                let texts = messages.iter().flat_map(|message| message.name.iter().chain([&message.content]));
-                messages.capacity() * size_of::<Message>()
-                    + texts.map(|text| heap_bytes(text.capacity())).sum::<usize>()
-            }
+            Self::Chat(chat) => chat.bytes(),
         }
     }
 

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
+use super::Stated;
 use crate::backend::Precision;
 use crate::checkpoint::{Architecture, Checkpoint, CheckpointError};
 use crate::text::{ChatTemplate, Vocabulary};
@@ -33,6 +34,7 @@ pub struct Identity {
     pub template: String,
     /// The defaults that are in use, as they were written.
     pub defaults: Map<String, Value>,
+    pub stated: Stated,
     pub architecture: Architecture,
     /// A hash of the weights in the order that the backend read them. Version 1 of `batch`'s results depends on it.
     pub loaded_weights: u64,

@@ -12,6 +12,7 @@ mod identity;
 mod prompt;
 mod reply;
 mod scoring;
+mod stated;
 mod stops;
 mod suggestions;
 mod ticket;
@@ -29,6 +30,7 @@ pub use self::identity::{Fingerprint, Identity, TokenizerOrigin, digest, hash_fi
 pub use self::prompt::{Framing, Prompt};
 pub use self::reply::{Delta, FinishReason, Reply, ScoredToken, Usage};
 pub use self::scoring::{Piece, Scoring, Surprisals, TextScore, Uncertainty, bits};
+pub use self::stated::Stated;
 pub use self::suggestions::{Suggesting, Suggestion};
 pub use self::ticket::{RequestProgress, Ticket};
 pub use self::tokens::TokenSpan;

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Weak;
 
-use super::{Result, ServedModel, ServiceError, Ticket};
+use super::prompt::Tail;
+use super::{Conversation, Result, ServedModel, ServiceError, Ticket};
 use crate::params::{SpecialTokens, check_ids};
 use crate::text::Unread;
 
@@ -23,6 +24,24 @@ impl ServedModel {
             ticket.memory.extend(&mut ids, &piece)?;
         }
         ticket.memory.extend(&mut ids, after)?;
+        Ok(ids)
+    }
+
+    /// The tokens of a whole conversation, as its template writes it.
+    pub async fn tokenize_chat(
+        &self,
+        ticket: Ticket,
+        chat: Conversation,
+        special_tokens: SpecialTokens,
+    ) -> Result<Vec<u32>> {
+        ticket.memory.set_parsed(chat.bytes())?;
+        ticket.progress.mailbox.get_or_init(Weak::new);
+        let ([before, after], mut tail) = (self.frame(special_tokens), Tail::new(usize::MAX));
+        self.fit_chat(Conversation { drops_turns: false, ..chat }, [usize::MAX; 2], &mut tail, &ticket.memory).await?;
+        let mut ids = Vec::new();
+        for part in [before, &tail.ids, after] {
+            ticket.memory.extend(&mut ids, part)?;
+        }
         Ok(ids)
     }
 

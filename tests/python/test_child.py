@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -151,7 +152,9 @@ def test_a_start_that_fails_says_why(settings, message):
         Model(**{"model": PLAIN, **settings})
 
 
-def test_the_servers_warnings_reach_the_caller():
-    with pytest.warns(gpt2_server.ModelWarning, match="add_special_tokens") as caught:
-        Model(ROOT / "tests/fixtures/tokenizer-kinds/start-token").close()
+def test_the_servers_warnings_reach_the_caller(tmp_path):
+    folder = shutil.copytree(PLAIN, tmp_path / "model")
+    (folder / "added_tokens.json").write_text('{"<unseen>": 384}')
+    with pytest.warns(gpt2_server.ModelWarning, match="<unseen>") as caught:
+        Model(folder).close()
     assert caught[0].filename == __file__

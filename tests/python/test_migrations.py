@@ -40,11 +40,8 @@ def test_by_default_it_samples_256_tokens_at_0_7_from_the_top_50():
 
 def test_what_the_pipeline_cannot_do_is_said():
     generator = pipeline(model=FIXTURES / "plain", max_new_tokens=5, device_map={"": "cpu"}, epsilon_cutoff=0.0)
-    with pytest.warns(gpt2_server.ModelWarning, match="beam search") as caught:
-        assert generator("a", num_beams=3) == generator("a", num_beams=3, do_sample=False)
-    assert caught[0].filename == __file__
-    with pytest.raises(gpt2_server.RequestError, match="do_sample"):
-        generator("a", num_beams=3, do_sample=True)
+    with pytest.raises(ValueError, match="do_sample=False"):
+        generator("a", num_beams=3)
     with pytest.raises(TypeError, match="logits_processor"):
         generator("a", logits_processor=[print])
     with pytest.raises(TypeError, match="did you mean `do_sample`"):
@@ -54,8 +51,8 @@ def test_what_the_pipeline_cannot_do_is_said():
     with pytest.raises(gpt2_server.ContextLengthError, match="item 257"):
         list(generator(iter(["a"] * 257 + [" a" * 300, "a"])))
     generator.tokenizer.pad_token_id = generator.model.config.eos_token_id
-    with pytest.raises(AttributeError, match="truncation_side"):
-        generator.tokenizer.truncation_side = "left"
+    with pytest.raises(AttributeError, match="eos_token_id"):
+        generator.model.generation_config.eos_token_id = 5
     with pytest.raises(gpt2_server.StartError, match="tpu"):
         pipeline(model=FIXTURES / "plain", device="tpu")
     with pytest.raises(ValueError, match="text-generation"):
@@ -76,6 +73,13 @@ def test_generate_equals_gpt_2_simple(sess, case, capsys, tmp_path):
     assert gpt2.generate(sess, **WHERE, **case["arguments"]) is None
     gpt2.generate_to_file(sess, destination_path=tmp_path / "out.txt", **case["arguments"])
     assert capsys.readouterr().out == (tmp_path / "out.txt").read_bytes().decode() == case["printed"]
+
+
+def test_generate_takes_no_settings_from_the_models_files(tmp_path):
+    folder = shutil.copytree(FIXTURES / "plain", tmp_path / "plain")
+    (folder / "generation_config.json").write_text('{"eos_token_id": 0, "num_beams": 2, "no_repeat_ngram_size": 1}')
+    arguments = {"run_name": "plain", "prefix": "a", "top_k": 1, "length": 30, "return_as_list": True}
+    assert gpt2.generate(checkpoint_dir=tmp_path, **arguments) == gpt2.generate(checkpoint_dir=FIXTURES, **arguments)
 
 
 def test_samples_differ_and_a_seed_repeats_them(sess):

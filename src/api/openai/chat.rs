@@ -25,9 +25,31 @@ pub struct InputMessage {
     name: Option<String>,
 }
 
+pub type Messages = List<InputMessage, MAX_MESSAGES>;
+
+pub fn conversation(
+    messages: Messages,
+    continue_final_message: Option<bool>,
+    add_generation_prompt: Option<bool>,
+) -> Result<Conversation> {
+    let ending = match (continue_final_message == Some(true), add_generation_prompt) {
+        (true, Some(true)) => {
+            return Err(ApiError::invalid(
+                "continue_final_message",
+                "needs `add_generation_prompt` to be false or left out",
+            ));
+        }
+        (true, _) => Ending::Open,
+        (false, Some(false)) => Ending::Closed,
+        (false, _) => Ending::NewTurn,
+    };
+    let messages = messages.0.into_iter().map(|turn| message(turn.role, turn.content, turn.name)).collect();
+    Ok(Conversation { ending, ..Conversation::new("messages", messages) })
+}
+
 #[derive(Deserialize)]
 struct ChatFields {
-    messages: List<InputMessage, MAX_MESSAGES>,
+    messages: Messages,
     continue_final_message: Option<bool>,
     add_generation_prompt: Option<bool>,
     logprobs: Option<bool>,
@@ -89,19 +111,8 @@ impl Dialect for Chat {
         if top > 0 && !logprobs {
             return Err(ApiError::invalid("top_logprobs", "needs `logprobs` to be true"));
         }
-        let ending = match (fields.continue_final_message == Some(true), fields.add_generation_prompt) {
-            (true, Some(true)) => {
-                return Err(ApiError::invalid(
-                    "continue_final_message",
-                    "needs `add_generation_prompt` to be false or left out",
-                ));
-            }
-            (true, _) => Ending::Open,
-            (false, Some(false)) => Ending::Closed,
-            (false, _) => Ending::NewTurn,
-        };
-        let messages = fields.messages.0.into_iter().map(|turn| message(turn.role, turn.content, turn.name)).collect();
-        let input = Input::Chat(Conversation { ending, ..Conversation::new("messages", messages) });
+        let input =
+            Input::Chat(conversation(fields.messages, fields.continue_final_message, fields.add_generation_prompt)?);
         let (generation, presentation) = sampling::generation(&given, input, DEFAULT_MAX_TOKENS)?;
         Ok((
             Generation { top_logprobs: logprobs.then_some(top), ..generation },
