@@ -1,14 +1,13 @@
 """Sends seeded waves of random requests, and watches the memory of the server and its sandbox, and its health probe.
 
-The server has 1,000 adapters, which are reloaded now and then. Each wave has its own routes, number of clients and way of
-leaving. Then a crowd asks for each page and never reads it. The run fails if memory passes --limit, if any reply is a
-server error, or if the server does not return to idle with the answer that it first gave.
+The server has 1,000 adapters, which are reloaded now and then. Each wave has its own routes, number of clients and way
+of leaving. Then a crowd asks for each page and never reads it. The run fails if memory passes --limit, if any reply is
+a server error, or if the server does not return to idle with the answer that it first gave.
 It needs Linux, and only the standard library. Arguments after `--` go to the server.
 """
 
 import argparse
 import contextlib
-import json
 import multiprocessing
 import socket
 import tempfile

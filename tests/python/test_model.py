@@ -8,7 +8,7 @@ import gpt2_server
 import numpy
 import pandas
 import pytest
-from gpt2_server import Model, Options
+from gpt2_server import Model
 from server import ROOT
 
 FIXTURES = ROOT / "tests/fixtures"
