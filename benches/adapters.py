@@ -57,7 +57,7 @@ def main() -> None:
         for seed, name in enumerate(names):
             write_adapter(Path(folder, name), seed)
         for precision in options.precisions:
-            with Server("--precision", precision, "--lora-dir", folder, "--no-draft") as server:
+            with Server("--model", "124M", "--precision", precision, "--lora-dir", folder, "--no-draft") as server:
                 # The first round warms up.
                 rounds = [
                     [tokens_per_second(server, models, len(ways) * turn + index) for index, models in enumerate(ways)]

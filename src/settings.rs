@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use crate::backend::{BackendChoice, Device, Precision};
-use crate::checkpoint::{ACTIVATIONS, Activation, Checkpoint, CheckpointError, Freshness, Sources};
+use crate::checkpoint::{ACTIVATIONS, Activation, Assumption, Checkpoint, CheckpointError, Freshness, Sources};
 use crate::params::{Defaults, Inherited, ModelDefaults};
 use crate::platform;
 
@@ -74,10 +74,15 @@ impl Display for DefaultsSource {
 pub struct ModelSettings {
     /// A folder, a file, a name under `models/` or a hub id.
     pub source: String,
+    /// Whether the user named no model, so that the source is the built-in default.
+    pub is_fallback: bool,
     pub tokenizer: Option<String>,
     /// The base of an adapter, in place of the one that it names.
     pub base: Option<String>,
+    /// Whether `base` is for the adapters that are served beside this model, unless it is one itself.
+    pub is_base_shared: bool,
     pub activation: Option<Activation>,
+    pub assumed: Vec<Assumption>,
     pub precision: Option<Precision>,
     /// A file, or the name of a template that is built in.
     pub chat_template: Option<PathBuf>,
@@ -93,9 +98,19 @@ impl ModelSettings {
         if device == BackendChoice::Candle { device } else { device.at(self.precision.unwrap_or(Precision::F16)) }
     }
 
+    pub fn sources(&self) -> Sources<'_> {
+        Sources {
+            model: &self.source,
+            tokenizer: self.tokenizer.as_deref(),
+            base: self.base.as_deref(),
+            is_base_shared: self.is_base_shared,
+            activation: self.activation,
+            assumed: &self.assumed,
+        }
+    }
+
     pub fn open(&self, freshness: Freshness) -> Result<Checkpoint, CheckpointError> {
-        let (tokenizer, base) = (self.tokenizer.as_deref(), self.base.as_deref());
-        Checkpoint::open(Sources { model: &self.source, tokenizer, base, activation: self.activation }, freshness)
+        Checkpoint::open(self.sources(), freshness)
     }
 
     /// The settings that its requests inherit, and the model's own among them. `tokens` is the vocabulary's size.
@@ -116,6 +131,11 @@ impl ModelSettings {
             "tokenizer" => self.tokenizer = Some(value.to_owned()),
             "base-model" => self.base = Some(value.to_owned()),
             "activation" => self.activation = Some(parse_activation(value)?),
+            "assume" => {
+                for name in value.split(',') {
+                    self.assumed.push(parse_choice(&Assumption::NAMED, name.trim())?);
+                }
+            }
             "defaults" => self.defaults = value.parse()?,
             "generation-defaults" => self.generation_defaults = parse_choice(&DefaultsSource::ALL, value)?,
             "precision" => self.precision = Some(parse_choice(&Precision::ALL, value)?),
@@ -126,9 +146,11 @@ impl ModelSettings {
         if value.is_empty() { Err("needs a value".to_owned()) } else { Ok(()) }
     }
 
-    /// The draft model's settings, which have only the tokenizer in common with these.
+    /// The draft model's settings, which have only the tokenizer in common with these. It changes no answer, so any
+    /// guess about it will do.
     pub fn of_draft(&self) -> Option<Self> {
-        Some(Self { source: self.draft.clone()?, tokenizer: self.tokenizer.clone(), ..Self::default() })
+        let assumed = [&Assumption::NAMED[..], &[Assumption::Activation, Assumption::NoAdapter]].concat();
+        Some(Self { source: self.draft.clone()?, tokenizer: self.tokenizer.clone(), assumed, ..Self::default() })
     }
 }
 

@@ -10,10 +10,13 @@ const MODELS_FOLDER: &str = "models";
 /// The extensions of single-file models, which are named after the file.
 const NAMED_EXTENSIONS: [&str; 5] = ["gguf", "tar", "bin", "pt", "pth"];
 
+#[derive(Default)]
 pub struct Located {
     /// The model's name in the API.
     pub name: String,
     pub path: PathBuf,
+    /// Whether the user named one file, and not its folder or its repository.
+    pub is_file_named: bool,
     /// The commit of a model from the hub.
     pub revision: Option<String>,
     /// The hub cache's folder for the tokenizer, which may be above the weights.
@@ -23,20 +26,36 @@ pub struct Located {
 /// Tries a path, a name under `models/`, an official size and a hub id, in that order.
 pub fn model(typed: &str, with_tokenizer: bool, freshness: Freshness) -> Result<Located> {
     if let Some(path) = local(typed) {
-        return Ok(Located { name: local_name(&path), path, revision: None, tokenizer: None });
+        return Ok(Located {
+            name: local_name(&path),
+            is_file_named: path.is_file(),
+            path,
+            revision: None,
+            tokenizer: None,
+        });
     }
     let (reference, wanted) = (reference(typed)?, if with_tokenizer { Wanted::Both } else { Wanted::Weights });
     let Gathered { path, tokenizer } = hub::fetch(reference, wanted, freshness)?;
-    Ok(Located { name: reference.id.to_owned(), revision: hub::commit_of(&path), path, tokenizer })
+    let (name, is_file_named) = (reference.id.to_owned(), reference.file.is_some());
+    Ok(Located { name, revision: hub::commit_of(&path), path, is_file_named, tokenizer })
 }
 
-/// Whether two values of `--model` name the same folder, file or hub repository.
-pub fn is_same_model(first: &str, second: &str) -> bool {
-    let [first, second] = [first, second].map(|typed| match local(typed) {
-        Some(path) => path.canonicalize().ok(),
-        None => reference(typed).ok().map(|reference| reference.id.into()),
-    });
-    first.is_some() && first == second
+/// Whether the base that an adapter names is the folder, file or hub repository that is `served`. An adapter that
+/// names no revision fits any.
+pub fn is_same_model(base: &str, served: &str) -> bool {
+    if let Some(path) = local(base) {
+        return path
+            .canonicalize()
+            .is_ok_and(|path| local(served).and_then(|other| other.canonicalize().ok()) == Some(path));
+    }
+    let (Some(base), Some(served)) = (on_hub(base), on_hub(served)) else { return false };
+    // The hub redirects this name, as it does those of OpenAI's models.
+    let [first, second] = [base.id, served.id].map(|id| if id == "distilgpt2" { "distilbert/distilgpt2" } else { id });
+    first.eq_ignore_ascii_case(second) && ["main", served.revision].contains(&base.revision)
+}
+
+pub fn on_hub(typed: &str) -> Option<Reference<'_>> {
+    Reference::parse(typed).filter(|_| local(typed).is_none())
 }
 
 /// The value of `--base-model` that an adapter's config stands for. A relative path may start from the adapter's folder.
@@ -56,7 +75,7 @@ pub fn tokenizer(typed: &str, freshness: Freshness) -> Result<PathBuf> {
 }
 
 /// Finds a local path. Symlinks are not resolved, because the hub cache's point to blobs with no useful name.
-fn local(typed: &str) -> Option<PathBuf> {
+pub fn local(typed: &str) -> Option<PathBuf> {
     // TensorFlow names a checkpoint by the common prefix of its files.
     let exists = |path: &PathBuf| path.exists() || path.with_added_extension("index").is_file();
     [PathBuf::from(typed), Path::new(MODELS_FOLDER).join(typed)].into_iter().find(exists)

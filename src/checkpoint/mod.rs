@@ -3,8 +3,11 @@
 mod factors;
 mod footprint;
 mod sources;
-mod stamp;
 mod unfilled;
+
+mod likeness;
+
+mod stamp;
 
 mod locate;
 mod merge;
@@ -25,16 +28,16 @@ use std::path::PathBuf;
 pub use footprint::{is_in_hub_cache, with_model_files};
 use format::Stored;
 pub use format::{
-    ACTIVATIONS, Activation, AddedToken, Algorithm, Architecture, CHAT_TEMPLATE, CLASSIFIER_HEAD, CONFIG,
-    CheckpointError, Definition, GENERATION_CONFIG, GenerationFile, POSITION_TABLE, PieceKind, Result, SAFETENSORS,
-    ScoreFunction, SentencePiece, TOKEN_TABLE, TOKENIZER_CONFIG, TOKENIZER_JSON, TextFiles, TokenTexts, TokenizerFiles,
-    TokenizerFormat, UNTIED_HEAD, config_json, quoted, token_text,
+    ACTIVATIONS, Activation, AddedToken, Algorithm, Architecture, Assumption, CHAT_TEMPLATE, CLASSIFIER_HEAD, CONFIG,
+    CheckpointError, Definition, Doubt, GENERATION_CONFIG, GenerationFile, POSITION_TABLE, PieceKind, Result,
+    SAFETENSORS, ScoreFunction, SentencePiece, TOKEN_TABLE, TOKENIZER_CONFIG, TOKENIZER_JSON, TextFiles, TokenTexts,
+    TokenizerFiles, TokenizerFormat, UNTIED_HEAD, config_json, quoted, token_text,
 };
 pub use hub::Freshness;
 pub use locate::is_same_model;
 use merge::Merger;
 use reader::Reader;
-pub use sources::{Adapted, Sources, Unmerged};
+pub use sources::{Adapted, Kinship, Sources, Unmerged};
 pub use stamp::{Stamp, stamp};
 
 /// GPT-2's EOS token. transformers also writes it as the default in configs for other vocabularies.
@@ -52,6 +55,8 @@ pub struct Checkpoint {
     pub architecture: Architecture,
     pub text: TextFiles,
     pub adapter: Option<Adapted>,
+    /// The guesses that the user has accepted.
+    pub assumed: Vec<Assumption>,
     tensors: format::Tensors,
     reader: Reader,
     merger: Merger,

@@ -2,24 +2,69 @@
 
 use std::path::{Path, PathBuf};
 
-use super::format::{self, ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, Contents, Manifest, Updates};
+use tracing::subscriber::{self, NoSubscriber};
+
+use super::format::{self, Adapter, Contents, Manifest, Updates};
 use super::locate::{self, Located};
 use super::merge::Merger;
 use super::reader::Reader;
 use super::{
-    Activation, Architecture, Checkpoint, CheckpointError, Freshness, GPT2_END_TOKEN, Result, TextFiles, quoted,
+    Activation, Architecture, Assumption, Checkpoint, CheckpointError, Freshness, GPT2_END_TOKEN, Result, TextFiles,
+    quoted, stamp,
 };
 
 /// GPT-2's vocabulary size, plain and as nanoGPT pads it.
 const GPT2_VOCABS: [usize; 2] = [50257, 50304];
 
-/// The values of `--model`, `--tokenizer`, `--base-model` and `--activation`.
+/// The values of `--model`, `--tokenizer`, `--base-model`, `--activation` and `--assume`.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Sources<'a> {
     pub model: &'a str,
     pub tokenizer: Option<&'a str>,
     pub base: Option<&'a str>,
     pub activation: Option<Activation>,
+    pub assumed: &'a [Assumption],
+    /// Whether `base` is for other adapters, unless this model is one.
+    pub is_base_shared: bool,
+}
+
+/// How a model is related to the base that an adapter names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kinship {
+    Same,
+    Other,
+    /// The base is not here to be compared.
+    Unknown,
+}
+
+impl Kinship {
+    /// Reads the weights of both if `base` is a local path, up to their first difference.
+    pub fn of(base: &str, model: Sources) -> Self {
+        if locate::on_hub(base).is_some() && locate::on_hub(model.model).is_some() {
+            return if locate::is_same_model(base, model.model) { Self::Same } else { Self::Other };
+        }
+        Self::by_weights(base, || {
+            let (located, manifest, updates, _) = gather(model, Freshness::Cached)?;
+            Ok(Checkpoint::new(located, manifest, updates))
+        })
+    }
+
+    fn by_weights(base: &str, open: impl FnOnce() -> Result<Checkpoint>) -> Self {
+        let compare = || {
+            let path = locate::local(base)?;
+            let (Contents::Model(manifest) | Contents::Adapter(_, Some(Ok(manifest)))) = format::open(&path).ok()?
+            else {
+                return None;
+            };
+            Checkpoint::bare(*manifest).has_same_weights(&mut open().ok()?).ok()
+        };
+        // What there is to say of a model is logged when it is opened to be served.
+        match subscriber::with_default(NoSubscriber::new(), compare) {
+            Some(true) => Self::Same,
+            Some(false) => Self::Other,
+            None => Self::Unknown,
+        }
+    }
 }
 
 /// The adapter that a checkpoint's weights are merged with.
@@ -34,33 +79,21 @@ pub struct Adapted {
 impl Checkpoint {
     /// Downloads the files if need be.
     pub fn open(sources: Sources, freshness: Freshness) -> Result<Self> {
-        let mut located = locate::model(sources.model, sources.tokenizer.is_none(), freshness)?;
-        let (mut manifest, updates, adapter) = match format::open(&located.path)? {
-            Contents::Model(model) if sources.base.is_some() => {
-                return Err(model.file.error("this is a whole model and not an adapter, so leave out --base-model"));
-            }
-            Contents::Model(model) => (*model, Updates::new(), None),
-            Contents::Adapter(adapter, beside) => {
-                let (base, name) = match beside.filter(|_| sources.base.is_none()) {
-                    Some(beside) => (*beside, "the weights beside it".to_owned()),
-                    None => open_base(&adapter, sources, &mut located, freshness)?,
-                };
-                let kind = if adapter.config.uses_dora() { "DoRA" } else { "LoRA" };
-                let adapted = Adapted { kind, file: adapter.file.path.to_path_buf(), base: name };
-                let (manifest, updates) = adapter.apply(base)?;
-                (manifest, updates, Some(adapted))
-            }
-        };
+        let (located, mut manifest, updates, adapter) = gather(sources, freshness)?;
+        let mut assumed = sources.assumed.to_vec();
+        assumed.extend(sources.activation.map(|_| Assumption::Activation));
+        manifest.doubts.iter().try_for_each(|doubt| doubt.settle(&assumed))?;
         choose_tokenizer(&mut manifest, sources.tokenizer, &located, freshness)?;
-        match (sources.activation, manifest.activation_doubt) {
-            (Some(chosen), _) => manifest.architecture.activation = chosen,
-            (None, Some(doubt)) => tracing::warn!("{doubt}"),
-            (None, None) => {}
-        }
-        Ok(Self::new(located, manifest, updates, adapter))
+        manifest.architecture.activation = sources.activation.unwrap_or(manifest.architecture.activation);
+        Ok(Self { adapter, assumed, ..Self::new(located, manifest, updates) })
     }
 
-    fn new(located: Located, manifest: Manifest, updates: Updates, adapter: Option<Adapted>) -> Self {
+    /// A checkpoint that is only to be compared with another.
+    fn bare(manifest: Manifest) -> Self {
+        Self::new(Located::default(), manifest, Updates::new())
+    }
+
+    fn new(located: Located, manifest: Manifest, updates: Updates) -> Self {
         let Manifest { format, file, architecture, tensors, text, .. } = manifest;
         Self {
             name: located.name,
@@ -69,13 +102,59 @@ impl Checkpoint {
             file: file.path.to_path_buf(),
             architecture,
             text,
-            adapter,
+            adapter: None,
+            assumed: Vec::new(),
             tensors,
             reader: Reader::default(),
             merger: Merger::new(updates),
             digest: Default::default(),
         }
     }
+}
+
+/// To name the weights' own file is to ask for them without an adapter that has lost its weights.
+fn open_located(located: &Located) -> Result<Contents> {
+    let mut contents = format::open(&located.path)?;
+    if let Contents::Model(model) = &mut contents
+        && located.is_file_named
+        && model.file.path.file_name() == located.path.file_name()
+    {
+        model.doubts.retain(|doubt| doubt.assumption != Assumption::NoAdapter);
+    }
+    Ok(contents)
+}
+
+/// Finds the weights, and lays any adapter over its base.
+fn gather(sources: Sources, freshness: Freshness) -> Result<(Located, Manifest, Updates, Option<Adapted>)> {
+    let mut located = locate::model(sources.model, sources.tokenizer.is_none(), freshness)?;
+    match open_located(&located)? {
+        Contents::Model(model) if sources.base.is_some() && !sources.is_base_shared => {
+            Err(model.file.error("this is a whole model and not an adapter, so leave out --base-model"))
+        }
+        Contents::Model(model) => Ok((located, *model, Updates::new(), None)),
+        Contents::Adapter(adapter, beside) => {
+            let (base, name) = match beside.filter(|_| sources.base.is_none()) {
+                Some(beside) => (check_beside(&adapter, *beside?)?, "the weights beside it".to_owned()),
+                None => open_base(&adapter, sources, &mut located, freshness)?,
+            };
+            let kind = if adapter.config.uses_dora() { "DoRA" } else { "LoRA" };
+            let adapted = Adapted { kind, file: adapter.file.path.to_path_buf(), base: name };
+            let (manifest, updates) = adapter.apply(base)?;
+            Ok((located, manifest, updates, Some(adapted)))
+        }
+    }
+}
+
+/// The weights beside an adapter may have it merged in already, or be another model's.
+fn check_beside(adapter: &Adapter, beside: Manifest) -> Result<Manifest> {
+    let is_other =
+        |named: &String| Kinship::by_weights(named, || Ok(Checkpoint::bare(beside.clone()))) == Kinship::Other;
+    let Some(named) = locate::base_of(adapter).filter(is_other) else { return Ok(beside) };
+    Err(adapter.config_file.error(format!(
+        "it was trained on {named}, and the weights beside it are others; give --base-model {named} or --base-model \
+         {}, or if the adapter is merged into those already, move its files away",
+        beside.file.path.display()
+    )))
 }
 
 /// An adapter that is to share the weights of a base that is already served.
@@ -89,7 +168,8 @@ impl Unmerged {
         let located = locate::model(source, true, freshness)?;
         match format::open(&located.path)? {
             Contents::Adapter(adapter, None) => Ok(Self { located, adapter }),
-            Contents::Adapter(adapter, Some(_)) => {
+            Contents::Adapter(adapter, Some(beside)) => {
+                beside?;
                 Err(adapter.file.error("its base's weights are beside it, so it shares none; serve it with --serve"))
             }
             Contents::Model(model) => {
@@ -100,7 +180,12 @@ impl Unmerged {
 
     /// Whether a folder holds an adapter's config or its weights.
     pub fn is_in(folder: &Path) -> bool {
-        ADAPTER_WEIGHTS.iter().chain([&ADAPTER_CONFIG]).any(|name| folder.join(name).exists())
+        format::holds_adapter(folder, false)
+    }
+
+    /// As `is_in`, or whether the folder is a Trainer's, with adapters for its checkpoints.
+    pub fn is_in_run(folder: &Path) -> bool {
+        format::holds_adapter(folder, true)
     }
 
     /// The model that it was trained on, as a value of `--model`.
@@ -113,10 +198,17 @@ impl Unmerged {
     }
 
     /// The checkpoint has the adapter's factors and any classifier's head, and none of the base's tensors.
-    pub fn over(self, base: Architecture, text: TextFiles, tokenizer: Option<&str>) -> Result<Checkpoint> {
+    pub fn over(
+        self,
+        base: Architecture,
+        text: TextFiles,
+        tokenizer: Option<&str>,
+        assumed: &[Assumption],
+    ) -> Result<Checkpoint> {
         let (mut manifest, updates) = self.adapter.apply_unmerged(base, text)?;
+        manifest.doubts.iter().try_for_each(|doubt| doubt.settle(assumed))?;
         choose_tokenizer(&mut manifest, tokenizer, &self.located, Freshness::Cached)?;
-        Ok(Checkpoint::new(self.located, manifest, updates, None))
+        Ok(Checkpoint { assumed: assumed.to_vec(), ..Checkpoint::new(self.located, manifest, updates) })
     }
 }
 
@@ -132,13 +224,14 @@ fn open_base(
     let named = named.ok_or_else(|| fail("it names no base model".to_owned()))?;
     let needs_tokenizer =
         sources.tokenizer.is_none() && own.tokenizer.is_none() && matches!(adapter.tokenizer, Ok(None));
-    let opened =
-        locate::model(&named, needs_tokenizer, freshness).and_then(|base| Ok((format::open(&base.path)?, base)));
+    let opened = locate::model(&named, needs_tokenizer, freshness).and_then(|base| Ok((open_located(&base)?, base)));
+    let is_itself = |found: &Adapter| stamp(&found.file) == stamp(&adapter.file);
     match opened {
         Ok((Contents::Model(model), base)) => {
             own.tokenizer = own.tokenizer.take().or(base.tokenizer);
             Ok((*model, base.name))
         }
+        Ok((Contents::Adapter(found, Some(beside)), base)) if is_itself(&found) => Ok((*beside?, base.name)),
         Ok((Contents::Adapter(..), _)) => {
             Err(fail(format!("its base {} is an adapter too, so export that first", quoted(&named))))
         }

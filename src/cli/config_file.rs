@@ -14,8 +14,8 @@ const DEFAULTS: &str = "defaults";
 const MODELS: &str = "models";
 /// The keys of a `[models.NAME]` table that an adapter takes from its base, and then the rest.
 const BASE_KEYS: [&str; 3] = ["activation", "draft_model", "precision"];
-const MODEL_KEYS: [&str; 8] =
-    ["model", "lora", "alias", "base_model", "chat_template", DEFAULTS, "generation_defaults", "tokenizer"];
+const MODEL_KEYS: [&str; 9] =
+    ["model", "lora", "alias", "assume", "base_model", "chat_template", DEFAULTS, "generation_defaults", "tokenizer"];
 
 /// A config file's values, each already accepted by its flag's parser.
 pub struct ConfigFile {
@@ -100,7 +100,7 @@ fn read_model((name, table): (String, toml::Value)) -> Result<NamedModel, String
         match flag {
             "alias" => named.aliases = values,
             "model" => (named.source, named.is_lora) = (values.remove(0), key == "lora"),
-            _ => named.overrides.push((key.replace('_', "-"), values.remove(0))),
+            _ => named.overrides.extend(values.into_iter().map(|value| (key.replace('_', "-"), value))),
         }
         seen.push(key);
     }

@@ -11,7 +11,7 @@ use clap::{ArgAction, Args, Command, ValueEnum};
 
 use super::name_flags::NameFlags;
 use crate::backend::{Device, Precision};
-use crate::checkpoint::Activation;
+use crate::checkpoint::{Activation, Assumption};
 use crate::params::Defaults;
 use crate::platform;
 use crate::settings::{
@@ -47,13 +47,17 @@ pub struct SourceFlags {
     #[arg(long, env = "GPT2_TOKENIZER", value_parser = NonEmptyStringValueParser::new())]
     pub tokenizer: Option<String>,
 
-    /// The model that a PEFT adapter was trained on, named as for --model [default: the one that the adapter names]
+    /// The model that a PEFT adapter was trained on, named as for --model; for --lora and --lora-dir, a model that is served [default: the one that the adapter names]
     #[arg(long, env = "GPT2_BASE_MODEL", value_name = "MODEL", value_parser = NonEmptyStringValueParser::new())]
     pub base_model: Option<String>,
 
     /// The activation function, by transformers' name, for a file that does not record it [default: the file's]
     #[arg(long, env = "GPT2_ACTIVATION", value_name = "NAME", value_parser = parse_activation)]
     pub activation: Option<Activation>,
+
+    /// A guess to accept, where the model's files could be read wrongly; repeat it, or separate several with commas
+    #[arg(long, env = "GPT2_ASSUME", value_name = "GUESS", value_delimiter = ',', ignore_case = true, value_parser = one_of(&Assumption::NAMED, Assumption::description))]
+    pub assume: Vec<Assumption>,
 
     /// Whose defaults apply to what a request leaves out
     #[arg(long, env = "GPT2_GENERATION_DEFAULTS", value_name = "WHOSE", default_value = "auto", ignore_case = true, value_parser = one_of(&DefaultsSource::ALL, DefaultsSource::description))]
@@ -71,6 +75,7 @@ impl SourceFlags {
             tokenizer: self.tokenizer.clone(),
             base: self.base_model.clone(),
             activation: self.activation,
+            assumed: self.assume.clone(),
             generation_defaults: self.generation_defaults,
             ..ModelSettings::default()
         }

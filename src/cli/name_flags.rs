@@ -49,7 +49,8 @@ impl NameFlags {
         let named = tables.chain(&flagged).cloned().collect();
         let mut settings = HostSettings { named, lora_dirs: self.lora_dir.clone(), ..host.settings() };
         settings.model.aliases.clone_from(&self.alias);
-        if host.model.source.model.is_none() && settings.named.iter().any(|named| !named.is_lora) {
+        settings.model.is_fallback = host.model.source.model.is_none();
+        if settings.model.is_fallback && settings.named.iter().any(|named| !named.is_lora) {
             settings.model.source.clear();
         }
         settings

@@ -1,7 +1,9 @@
 //! Chooses the model whose weights an adapter shares. On another model it would give plausible wrong answers.
 
 use super::roster::{Key, Roster};
-use crate::checkpoint::{is_same_model, quoted};
+use crate::checkpoint::{Kinship, is_same_model, quoted};
+
+const PAIR: &str = "pair it with a served model by --base-model NAME, or by `base_model` in its config section";
 
 #[derive(Clone)]
 pub struct Base {
@@ -18,41 +20,43 @@ impl Base {
     /// Looks among all the models that are asked for, so that an adapter does not move when its base fails to load.
     /// `before` is its base before a reload.
     pub fn find(trained_on: Option<String>, roster: &Roster, before: Option<&Self>) -> Result<Self, String> {
-        let models = Vec::from_iter(roster.whole_models());
-        let default = Self::chosen(models.first().and_then(|(key, _)| (*key).clone()));
-        let Some(trained_on) = trained_on else { return Ok(default) };
+        let given = roster.whole_models().find(|(key, settings)| key.is_none() && !settings.is_fallback);
+        let Some(trained_on) = trained_on else {
+            let problem = || format!("it names no base model; give its base as --model, or {PAIR}");
+            return given.map(|_| Self::chosen(None)).ok_or_else(problem);
+        };
         let found = |key: &Key| Self { key: key.clone(), found_as: Some(trained_on.clone()) };
-        if let Some((key, _)) = models.iter().find(|(_, source)| is_same_model(source, &trained_on)) {
+        // Names are tried first, as comparing weights reads them.
+        let named = roster.whole_models().find(|(_, settings)| is_same_model(&trained_on, &settings.source));
+        let copy = || roster.whole_models().find(|(key, _)| roster.kinship(&trained_on, key) == Kinship::Same);
+        if let Some((key, _)) = named.or_else(copy) {
             return Ok(found(key));
         }
-        // A model is often trained on in one folder, and served from a copy whose path ends alike.
-        let most = models.iter().map(|(_, source)| shared_ending(source, &trained_on)).max().unwrap_or(0);
-        let alike =
-            Vec::from_iter(models.iter().filter(|(_, source)| shared_ending(source, &trained_on) == most.max(1)));
-        let base = match (before.filter(|base| base.found_as.as_ref() == Some(&trained_on)), &alike[..]) {
-            (Some(base), _) if alike.iter().any(|(key, _)| **key == base.key) => return Ok(base.clone()),
-            (Some(base), _) => base.clone(),
-            (None, []) => default,
-            (None, [(key, source), others @ ..]) => {
-                let Some((_, other)) = others.iter().find(|(_, other)| !is_same_model(source, other)) else {
-                    return Ok(found(key));
-                };
-                return Err(format!(
-                    "it was trained on {}, which could be {} or {}; choose with `base_model` in its config section",
-                    quoted(&trained_on),
-                    quoted(source),
-                    quoted(other)
-                ));
-            }
+        let refuse = |problem: String, remedy: &str| {
+            Err(format!("it was trained on {}, {problem}; {remedy}, or {PAIR}", quoted(&trained_on)))
         };
-        if let Some((_, source)) = models.iter().find(|(key, _)| **key == base.key) {
-            tracing::warn!(
-                "this adapter was trained on {}, but is applied to {}; unless those are one model, its answers will be wrong",
-                quoted(&trained_on),
-                quoted(source)
-            );
+        let serve = "serve its base too, with --serve NAME=MODEL";
+        let earlier = before.filter(|base| base.found_as.as_ref() == Some(&trained_on));
+        if let Some(name) = earlier.and_then(|base| base.key.as_ref()) {
+            return refuse(format!("which is no longer served as {}", quoted(name)), serve);
         }
-        Ok(base)
+        let Some((key, given)) = given else {
+            return refuse("which is not being served".to_owned(), "give its base as --model");
+        };
+        if roster.kinship(&trained_on, key) == Kinship::Other {
+            return refuse(format!("and {} is another model", quoted(&given.source)), serve);
+        }
+        // A model is often trained on in one folder, and served from a copy whose path ends alike.
+        let likeness = |source: &str| shared_ending(source, &trained_on);
+        let likelier = roster.whole_models().find(|(key, settings)| {
+            likeness(&settings.source) > likeness(&given.source) && roster.kinship(&trained_on, key) != Kinship::Other
+        });
+        if let Some((_, other)) = likelier {
+            let problem = format!("which could be {} or {}", quoted(&given.source), quoted(&other.source));
+            return refuse(problem, "correct base_model_name_or_path in its adapter_config.json");
+        }
+        tracing::info!("its base, {}, is taken to be the model that --model gives", quoted(&trained_on));
+        Ok(Self::chosen(None))
     }
 }
 

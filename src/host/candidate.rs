@@ -4,7 +4,9 @@ use super::Result;
 use super::base::Base;
 use super::roster::{Key, Roster, Wanted};
 use crate::backend::{BackendChoice, Lora};
-use crate::checkpoint::{Architecture, Checkpoint, Freshness, Stamp, TextFiles, Unmerged, quoted, stamp};
+use crate::checkpoint::{
+    Architecture, Assumption, Checkpoint, Freshness, Stamp, TextFiles, Unmerged, is_same_model, quoted, stamp,
+};
 use crate::memory::ModelNeeds;
 use crate::service::Classifier;
 use crate::settings::{ModelSettings, NamedModel};
@@ -25,6 +27,8 @@ pub struct Record {
     pub tokenizer_stamp: Stamp,
     /// Covers all that decides the loaded weights. For an adapter, this is its base's.
     pub weights_stamp: Stamp,
+    /// Whether it is an adapter that is merged into its base.
+    is_merged: bool,
     pub classifier_bytes: usize,
     /// What merging or reading an adapter takes for a moment.
     pub loading_bytes: usize,
@@ -74,10 +78,12 @@ impl Candidate {
         let settings = named.over(ModelSettings {
             chat_template: base.settings.chat_template.clone().filter(|_| !adapter.has_template()),
             defaults: base.settings.defaults.clone(),
+            assumed: base.settings.assumed.clone(),
             generation_defaults: base.settings.generation_defaults,
             ..ModelSettings::default()
         })?;
-        let checkpoint = adapter.over(base.architecture, text.clone(), settings.tokenizer.as_deref())?;
+        let checkpoint =
+            adapter.over(base.architecture, text.clone(), settings.tokenizer.as_deref(), &settings.assumed)?;
         let (own, bytes) = (checkpoint.weights_stamp(), Lora::bytes_for(&checkpoint));
         let kind = Kind::Lora { base: choice, stamp: own, bytes };
         let record = Record::new(Some(named.name.clone()), settings, &checkpoint, base.backend, kind)?;
@@ -107,13 +113,17 @@ impl Record {
                 names.push(alias.clone());
             }
         }
-        let tokenizer_stamp = checkpoint.tokenizer_stamp()?;
+        // A tokenizer that was built on a guess is not handed to a model that does not accept the guess.
+        let guesses = [Assumption::PlainTokenizer, Assumption::PaddedTable].map(|one| settings.assumed.contains(&one));
+        let is_class_stated = checkpoint.tokenizer_files()?.is_class_stated;
+        let tokenizer_stamp = stamp((checkpoint.tokenizer_stamp()?, guesses, is_class_stated));
         let template = settings.chat_template.as_deref().map(text_file::read);
         let files = (tokenizer_stamp, checkpoint.settings_stamp(), template, &checkpoint.revision);
         Ok(Self {
             stamp: stamp((files, &names, format!("{settings:?}"))),
             tokenizer_stamp,
             weights_stamp: checkpoint.weights_stamp(),
+            is_merged: checkpoint.adapter.is_some(),
             classifier_bytes: Classifier::bytes(checkpoint),
             loading_bytes: checkpoint.merging_bytes(),
             architecture: checkpoint.architecture,
@@ -137,10 +147,14 @@ fn choose_base<'a>(
     roster: &Roster,
     served: &[&'a Record],
 ) -> Result<(Base, &'a Record, &'a TextFiles)> {
-    let base = match named.over(ModelSettings::default())?.base {
+    let default = served.iter().find(|record| roster.position(&record.key) == Some(0) && !record.is_merged);
+    let shared = roster.whole_models().next().filter(|(_, own)| own.is_base_shared && default.is_some());
+    let base = match named.over(ModelSettings::default())?.base.or(shared.and_then(|(_, own)| own.base.clone())) {
         Some(name) => {
-            let key =
-                roster.owner(&name).or_else(|| Some(served.iter().find(|record| record.names[0] == name)?.key.clone()));
+            let by_name = || Some(served.iter().find(|record| record.names[0] == name)?.key.clone());
+            let by_source =
+                || Some(roster.whole_models().find(|(_, own)| is_same_model(&name, &own.source))?.0.clone());
+            let key = roster.owner(&name).or_else(by_name).or_else(by_source);
             Base::chosen(key.ok_or_else(|| format!("base_model: no model is served as {}", quoted(&name)))?)
         }
         None => {

@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::path::Path;
 
+use parking_lot::Mutex;
 use tracing::Span;
 use tracing::span::EnteredSpan;
 
-use crate::checkpoint::{Unmerged, quoted};
+use crate::checkpoint::{Kinship, Unmerged, quoted};
 use crate::settings::{BackendName, HostSettings, ModelSettings, NamedModel};
 
 const MAX_MODELS: usize = 1024;
@@ -52,6 +53,8 @@ pub struct Roster {
     /// The default model, then the other whole ones, and then the adapters.
     pub wanted: Vec<Wanted>,
     positions: HashMap<Key, usize>,
+    /// Many adapters name one base, and comparing it with a model may read them both.
+    kinships: Mutex<HashMap<(String, Key), Kinship>>,
 }
 
 impl Roster {
@@ -74,7 +77,9 @@ impl Roster {
                 quoted(source)
             ));
         }
-        let (default, mut wanted) = (&settings.model, Vec::new());
+        let has_adapters = !settings.lora_dirs.is_empty() || named.iter().any(|named| named.is_lora);
+        let is_base_shared = has_adapters && settings.model.base.is_some();
+        let (default, mut wanted) = (&ModelSettings { is_base_shared, ..settings.model.clone() }, Vec::new());
         wanted.extend((!default.source.is_empty()).then(|| Wanted::Whole(None, default.clone())));
         let (adapters, models): (Vec<_>, Vec<_>) = named.into_iter().partition(|named| named.is_lora);
         for model in models {
@@ -83,9 +88,11 @@ impl Roster {
                 precision,
                 generation_defaults,
                 defaults: default.defaults.clone(),
+                assumed: default.assumed.clone(),
                 ..Default::default()
             };
-            let own = model.over(if wanted.is_empty() { default.clone() } else { common })?;
+            let mut own = model.over(if wanted.is_empty() { default.clone() } else { common })?;
+            own.is_base_shared &= own.base == default.base;
             wanted.push(Wanted::Whole(Some(model.name), own));
         }
         if settings.backend == BackendName::Candle && !adapters.is_empty() {
@@ -103,7 +110,7 @@ impl Roster {
             }
         }
         let positions = wanted.iter().map(|model| model.name().cloned()).zip(0..).collect();
-        Ok(Self { wanted, positions })
+        Ok(Self { wanted, positions, kinships: Mutex::default() })
     }
 
     pub fn position(&self, key: &Key) -> Option<usize> {
@@ -115,12 +122,21 @@ impl Roster {
         self.wanted.iter().find(|wanted| wanted.names().any(|own| own == name)).map(|wanted| wanted.name().cloned())
     }
 
-    /// Each one's key and source, the default first.
-    pub fn whole_models(&self) -> impl Iterator<Item = (&Key, &str)> {
+    /// Each one's key and settings, the default first.
+    pub fn whole_models(&self) -> impl Iterator<Item = (&Key, &ModelSettings)> {
         self.wanted.iter().filter_map(|wanted| match wanted {
-            Wanted::Whole(key, settings) => Some((key, &*settings.source)),
+            Wanted::Whole(key, settings) => Some((key, settings)),
             Wanted::Lora(_) => None,
         })
+    }
+
+    /// How a whole model is related to the base that an adapter names.
+    pub fn kinship(&self, base: &str, key: &Key) -> Kinship {
+        let compare = || match self.position(key).map(|index| &self.wanted[index]) {
+            Some(Wanted::Whole(_, settings)) => Kinship::of(base, settings.sources()),
+            _ => Kinship::Unknown,
+        };
+        *self.kinships.lock().entry((base.to_owned(), key.clone())).or_insert_with(compare)
     }
 
     /// Refuses the name that `--model` got from its files if another model has it.
@@ -146,7 +162,7 @@ fn adapters_in(folder: &Path) -> Result<Vec<NamedModel>, String> {
         if name.starts_with('.') || !path.is_dir() {
             continue;
         }
-        if !Unmerged::is_in(&path) {
+        if !Unmerged::is_in_run(&path) {
             tracing::warn!("--lora-dir: {} holds no adapter, so it is not served", quoted(&name));
         } else if adapters.len() <= MAX_MODELS {
             adapters.push(NamedModel { name, source: path.display().to_string(), is_lora: true, ..Default::default() });

@@ -21,27 +21,38 @@ pub struct Assembled {
     pub tokenizer: Tokenizer,
     /// The special tokens' texts by the names of their roles, such as `eos_token`.
     pub roles: BTreeMap<String, String>,
-    /// Where the files disagree, or say something that has no effect.
-    pub warnings: Vec<String>,
+    pub remarks: Remarks,
+}
+
+#[derive(Default)]
+pub struct Remarks {
+    /// Where the files disagree or say something that has no effect, and the result is still transformers'.
+    pub warnings: Vec<&'static str>,
+    /// Where the files have one sensible reading, which transformers does not take.
+    pub notes: Vec<&'static str>,
+    /// Why the tokenizer may not be the one that the model was trained with.
+    pub doubt: Option<String>,
 }
 
 pub fn assemble(definition: Definition, files: &TokenizerFiles) -> Result<Assembled> {
     without_panic(|| {
-        let (settings, mut added, mut warnings) = (&files.settings, files.added.clone(), Vec::new());
+        let (settings, mut added, mut remarks) = (&files.settings, files.added.clone(), Remarks::default());
         let named = files.class.as_deref().and_then(Class::named);
         if let (Some(name), None) = (&files.class, named) {
-            warnings.push(format!(
-                "the tokenizer's class {} is not known, so its files are used as they are; transformers may differ",
-                quoted(name)
-            ));
+            remarks.doubt = Some(format!("its class, {}, is not known, and may change the text", quoted(name)));
+        } else if settings["auto_map"].is_array() || settings["auto_map"]["AutoTokenizer"].is_array() {
+            remarks.doubt = Some("auto_map names Python code of the tokenizer's own, which cannot be run here".into());
         }
         let mut roles = BTreeMap::new();
         let (mut parts, class) = match definition {
             Definition::Json(json) => {
                 let unnamed = if settings["add_prefix_space"] == true { Class::Gpt2 } else { Class::Generic };
-                from_json(&json, named.unwrap_or(unnamed), settings, &mut warnings)?
+                from_json(&json, named.unwrap_or(unnamed), files, &mut remarks)?
             }
-            Definition::Bpe { vocab, merges, added: own } => {
+            Definition::Bpe { vocab, merges, added: own, unknown_split } => {
+                if let Some(name) = unknown_split {
+                    remarks.doubt = Some(format!("its pre-tokenizer, {}, is not known to be GPT-2's", quoted(&name)));
+                }
                 added.extend(own);
                 let bpe = BPE::builder().vocab_and_merges(with_added(vocab, &added), merges).build()?;
                 (Class::Gpt2.rebuild(Parts::of(bpe), settings)?, Class::Gpt2)
@@ -70,7 +81,9 @@ pub fn assemble(definition: Definition, files: &TokenizerFiles) -> Result<Assemb
             }
         };
         if settings["do_lower_case"] == true && class == Class::T5 {
-            warnings.push("do_lower_case has no effect on a T5Tokenizer; send lower case if the model needs it".into());
+            remarks
+                .warnings
+                .push("do_lower_case has no effect on a T5Tokenizer; send lower case if the model needs it");
         }
         // The word cache is per thread and bounded in entries, not bytes.
         parts.model.resize_cache(0);
@@ -93,20 +106,24 @@ pub fn assemble(definition: Definition, files: &TokenizerFiles) -> Result<Assemb
         if let Some(frame) = class.frame().or(from_settings) {
             set_frame(&mut tokenizer, frame.map(|role| roles.get(&format!("{}_token", role?))))?;
         }
-        Ok(Assembled { tokenizer, roles, warnings })
+        Ok(Assembled { tokenizer, roles, remarks })
     })
 }
 
-fn from_json(json: &str, class: Class, settings: &Value, warnings: &mut Vec<String>) -> Result<(Parts, Class)> {
-    let mut parts: Parts = serde_json::from_str(json)?;
-    let class = if class.suits(&parts) {
-        class
-    } else {
-        warnings.push(format!(
-            "tokenizer.json does not hold the kind of tokenizer that its class ({class:?}) is for, so it is used as it \
-             is, as PreTrainedTokenizerFast would use it"
-        ));
-        Class::Generic
+fn from_json(json: &str, class: Class, files: &TokenizerFiles, remarks: &mut Remarks) -> Result<(Parts, Class)> {
+    let (mut parts, settings): (Parts, _) = (serde_json::from_str(json)?, &files.settings);
+    let class = match class {
+        _ if class.suits(&parts) => class,
+        // transformers makes this exception too.
+        Class::Llama if parts.is_byte_level() => Class::Generic,
+        _ if files.is_class_stated => {
+            remarks.doubt = Some(format!("it is not the kind of tokenizer that its class ({class:?}) is for"));
+            Class::Generic
+        }
+        _ => {
+            remarks.notes.push("tokenizer.json is not GPT-2's kind, so it is used as PreTrainedTokenizerFast uses it");
+            Class::Generic
+        }
     };
     let has_prefix =
         |parts: &Parts| find_stage(&parts.pre_tokenizer, "ByteLevel").map(|bytes| bytes["add_prefix_space"] == true);
@@ -114,14 +131,13 @@ fn from_json(json: &str, class: Class, settings: &Value, warnings: &mut Vec<Stri
     parts = class.rebuild(parts, settings)?;
     let rebuilt = [parts.normalizer.clone(), parts.pre_tokenizer["type"].clone(), has_prefix(&parts).into()];
     if matches!(class, Class::Gpt2 | Class::Bert) && saved != rebuilt {
-        warnings.push(
+        remarks.warnings.push(
             "tokenizer.json normalises or splits text in another way than its class and tokenizer_config.json do; as \
-             in transformers, those win"
-                .into(),
+             in transformers, those win",
         );
     }
     if settings["add_prefix_space"] == true && has_prefix(&parts) == Some(false) {
-        warnings.push("add_prefix_space is set, but as in transformers, tokenizer.json wins and adds no space".into());
+        remarks.warnings.push("add_prefix_space is set, but as in transformers, tokenizer.json wins and adds no space");
     }
     if parts.decoder.is_null() {
         parts.decoder = match &parts.model {
@@ -131,7 +147,7 @@ fn from_json(json: &str, class: Class, settings: &Value, warnings: &mut Vec<Stri
             }
             _ => return Ok((parts, class)),
         };
-        warnings.push("tokenizer.json has no decoder, so its kind's usual one is used; transformers uses none".into());
+        remarks.notes.push("tokenizer.json has no decoder, so its kind's usual one is used; transformers uses none");
     }
     Ok((parts, class))
 }

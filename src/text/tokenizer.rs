@@ -1,16 +1,21 @@
 //! A model's tokenizer, checked against the model, with its special tokens.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use tokenizers::{Encoding, ModelWrapper, NormalizedString, Normalizer, Token};
 
 use super::assemble::{Assembled, END_OF_TEXT, assemble, without_panic};
 use super::pieces::{EncodeError, NO_SUCH_TOKEN, PieceEncoder, Unread};
 use super::vocabulary::Vocabulary;
-use crate::checkpoint::{Checkpoint, CheckpointError, Definition, GPT2_END_TOKEN, TextFiles, quoted, token_text};
+use crate::checkpoint::{
+    Assumption, Checkpoint, CheckpointError, Definition, Doubt, GPT2_END_TOKEN, TextFiles, quoted, token_text,
+};
 
 /// Embedding tables are often padded to a multiple of 64 or 128 rows.
 const MAX_USUAL_PADDING: usize = 128;
+/// Megatron pads to a multiple of 128 rows for each of the GPUs that share the table, usually 8 at most.
+const MAX_PARALLEL_PADDING: usize = 8 * MAX_USUAL_PADDING;
 /// People add a few tokens to a tokenizer without resizing the model. One with more is another model's.
 const MAX_EXCESS_TOKENS: usize = 128;
 
@@ -46,10 +51,21 @@ impl Tokenizer {
         let (files, rows) = (checkpoint.tokenizer_files()?, checkpoint.architecture.vocab);
         let fail = |problem: String| files.file.error(format!("{problem}; name the model's own with --tokenizer"));
         let unusable = |error| fail(format!("not a usable tokenizer: {error}"));
-        let Assembled { tokenizer: mut inner, mut roles, warnings } =
+        let Assembled { tokenizer: mut inner, mut roles, remarks } =
             assemble(Definition::read(files, rows)?, files).map_err(unusable)?;
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let doubt = |assumption, problem: String| {
+            let problem = format!("{problem}; name the model's own with --tokenizer");
+            Doubt::new(assumption, &files.file, problem).settle(&checkpoint.assumed)
+        };
+        remarks.doubt.map_or(Ok(()), |problem| doubt(Assumption::PlainTokenizer, problem))?;
+        remarks.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        remarks.notes.iter().for_each(|note| tracing::info!("{note}"));
         let tokens = check_size(&inner, rows).map_err(fail)?;
+        if !is_padding(tokens, rows) && !suppresses(&checkpoint.text, tokens..rows) {
+            let problem =
+                format!("it has only {tokens} of the model's {rows} tokens, so it may be cut off or another model's");
+            doubt(Assumption::PaddedTable, problem)?;
+        }
         let (settings, spelled_end) =
             (&files.settings, checkpoint.text.spelled_end || files.settings["split_special_tokens"] == true);
         inner.set_encode_special_tokens(spelled_end);
@@ -221,10 +237,20 @@ fn check_size(tokenizer: &tokenizers::Tokenizer, rows: usize) -> Result<usize, S
     if let Some(first) = (rows..tokens).find_map(|id| tokenizer.id_to_token(id as u32)) {
         tracing::warn!("{sizes}, so a text that holds {} or a later token is refused", quoted(&first));
     }
-    if rows > tokens + MAX_USUAL_PADDING {
-        tracing::warn!("the tokenizer has only {tokens} of the model's {rows} tokens; is it whole, and its own?");
-    }
     Ok(tokens)
+}
+
+/// Whether the table has no more rows beyond the tokenizer's than trainers add to make its size round.
+fn is_padding(tokens: usize, rows: usize) -> bool {
+    let spare = rows.saturating_sub(tokens);
+    spare <= MAX_USUAL_PADDING || rows.is_multiple_of(MAX_USUAL_PADDING) && spare < MAX_PARALLEL_PADDING.min(rows / 16)
+}
+
+/// Whether the model's settings ban all these ids, as `export` does to mark them as padding.
+fn suppresses(text: &TextFiles, mut ids: Range<usize>) -> bool {
+    let banned = text.generation.as_ref().and_then(|file| file.token_ids("suppress_tokens"));
+    let banned = BTreeSet::from_iter(banned.unwrap_or_default());
+    ids.all(|id| banned.contains(&(id as u32)))
 }
 
 /// Shows the post-processor a text of one impossible token, to see what it puts on each side.
@@ -252,6 +278,12 @@ mod tests {
             assert_eq!(tokenizer.encode(&expected.text).unwrap(), expected.ids);
             assert_eq!(tokenizer.vocabulary.decode(&expected.ids), expected.text);
         }
+    }
+
+    #[test]
+    fn megatron_s_tables_are_padded_and_a_short_tokenizer_is_not() {
+        assert!([50257, 50264, 50304, 50432, 50688, 51200].into_iter().all(|rows| is_padding(50257, rows)));
+        assert!(!is_padding(30_000, 50257) && !is_padding(50257, 52_000) && !is_padding(384, 1024));
     }
 
     #[test]

@@ -88,7 +88,7 @@ impl Adapter {
         if self.tensors.is_empty() {
             return Err(self.file.error("it holds no tensors; save the adapter again"));
         }
-        let Manifest { format, file, mut architecture, mut tensors, mut text, activation_doubt } = base;
+        let Manifest { format, file, mut architecture, mut tensors, mut text, mut doubts } = base;
         let factors: Tensors = self.tensors.extract_if(|name, _| name.contains(".lora_")).collect();
         self.replace_tables(&mut tensors, architecture.tied_head);
         architecture.vocab = tensors[TOKEN_TABLE].shape.first().copied().unwrap_or(0);
@@ -105,9 +105,11 @@ impl Adapter {
             text.tokenizer = self.tokenizer;
         }
         self.generation.into_iter().for_each(|generation| text.adopt(generation));
-        text.classifier = self.classifier.unwrap_or(text.classifier);
+        let labels = tensors.get(CLASSIFIER_HEAD).and_then(|head| head.shape.first().copied()).unwrap_or(0);
+        text.classifier = self.classifier.unwrap_or_else(|| text.classifier.for_new_head(labels));
         let manifest = Manifest::new(format, file, architecture, tensors, text)?;
-        Ok((Manifest { activation_doubt, ..manifest }, updates))
+        doubts.extend(self.config.doubt(&self.config_file));
+        Ok((Manifest { doubts, ..manifest }, updates))
     }
 
     /// As `apply`, for a base whose weights stay as they are. The manifest has no tensor but a classifier's head.
@@ -129,7 +131,7 @@ impl Adapter {
         }
         let absent = |(name, shape)| (name, Stored::new(&file, 0, Encoding::Zeros, shape));
         let tensors = architecture.tensors().into_iter().map(absent).collect();
-        let base = Manifest { format: "PEFT", file: file.clone(), architecture, tensors, text, activation_doubt: None };
+        let base = Manifest { format: "PEFT", file: file.clone(), architecture, tensors, text, doubts: Vec::new() };
         let (mut manifest, updates) = self.apply(base)?;
         manifest.tensors = manifest.tensors.remove_entry(CLASSIFIER_HEAD).into_iter().collect();
         Ok((manifest, updates))

@@ -5,11 +5,22 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::blob::Blob;
+use super::doubt::{Assumption, Doubt};
 use super::error::{Result, quoted};
 
 const MERGE_ELSEWHERE: &str = "merge it with PEFT's merge_and_unload(), and serve the result";
+const CANNOT_MERGE: &str = "it cannot be merged either, so run it with PEFT, or train a plain LoRA in its place";
+const MAY_MERGE: &str = "if PEFT can merge it into its base, serve the result, and otherwise run it with PEFT";
 const MAX_PATTERNS: usize = 4096;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
+
+/// The kinds that add virtual tokens to each prompt, and change no weight.
+const PROMPT_KINDS: [&str; 6] =
+    ["PROMPT_TUNING", "MULTITASK_PROMPT_TUNING", "P_TUNING", "PREFIX_TUNING", "CPT", "CARTRIDGE"];
+/// The kinds, starts and settings that PEFT is known to merge into a plain GPT-2, and those that it refuses to.
+const MERGEABLE: [&str; 8] =
+    ["ADALORA", "FOURIERFT", "IA3", "LN_TUNING", "VERA", "olora", "pissa", "trainable_token_indices"];
+const UNMERGEABLE: [&str; 3] = ["alora_invocation_tokens", "arrow_config", "layer_replication"];
 
 /// The values of `init_lora_weights` that leave the base model's weights as they were.
 const PLAIN_STARTS: [&str; 4] = ["gaussian", "eva", "orthogonal", "mica"];
@@ -80,27 +91,51 @@ fn is_on(value: &Value) -> bool {
     !(is_empty || value.is_null() || *value == false || *value == 0)
 }
 
+fn advice(feature: &str) -> &'static str {
+    match feature {
+        _ if MERGEABLE.contains(&feature) => MERGE_ELSEWHERE,
+        _ if UNMERGEABLE.contains(&feature) => CANNOT_MERGE,
+        _ => MAY_MERGE,
+    }
+}
+
 impl AdapterConfig {
     pub fn read(file: &Blob) -> Result<Self> {
         let config: Self = file.json()?;
-        let refuse = |what: String| Err(file.error(format!("{what}, which is not supported; {MERGE_ELSEWHERE}")));
-        if config.peft_type.as_deref() != Some("LORA") {
-            let kind = config.peft_type.as_deref().map_or("missing".to_owned(), quoted);
-            return Err(file.error(format!("peft_type is {kind}, and only LORA is supported; {MERGE_ELSEWHERE}")));
+        let refuse = |what: String, advice: &str| Err(file.error(format!("{what}; {advice}")));
+        match config.peft_type.as_deref() {
+            Some("LORA") => {}
+            None => return refuse("peft_type is missing".to_owned(), "use the config that PEFT saved"),
+            Some(kind) if PROMPT_KINDS.contains(&kind) => {
+                let what = format!("this is a {kind} adapter, which learns virtual tokens, and only LORA is supported");
+                return refuse(what, CANNOT_MERGE);
+            }
+            Some(kind) => {
+                return refuse(format!("peft_type is {}, and only LORA is supported", quoted(kind)), advice(kind));
+            }
         }
         if let Some(start) = config.init_lora_weights.as_str().filter(|start| !PLAIN_STARTS.contains(start)) {
-            return refuse(format!("init_lora_weights is {}, so it was trained on altered weights", quoted(start)));
+            let what = format!("init_lora_weights is {}, so it was trained on altered weights", quoted(start));
+            return refuse(what, advice(start));
         }
-        for (key, _) in config.others.iter().filter(|(key, value)| is_on(value) && !HARMLESS.contains(&key.as_str())) {
-            if REFUSED.contains(&key.as_str()) {
-                return refuse(format!("it sets {key}"));
-            }
-            tracing::warn!("the adapter's setting {} is not known, and is not used; PEFT may differ", quoted(key));
+        if let Some(key) = config.settings_on().find(|key| REFUSED.contains(key)) {
+            return refuse(format!("it sets {key}, which is not supported"), advice(key));
         }
         if config.alpha_pattern.as_ref().is_some_and(|patterns| patterns.len() > MAX_PATTERNS) {
             return Err(file.error(format!("alpha_pattern has more than {MAX_PATTERNS} entries; {MERGE_ELSEWHERE}")));
         }
         Ok(config)
+    }
+
+    fn settings_on(&self) -> impl Iterator<Item = &str> {
+        self.others.iter().filter(|(_, value)| is_on(value)).map(|(key, _)| key.as_str())
+    }
+
+    /// A later PEFT may have a setting that changes the arithmetic.
+    pub fn doubt(&self, file: &Blob) -> Option<Doubt> {
+        let key = quoted(self.settings_on().find(|key| !HARMLESS.contains(key))?);
+        let problem = format!("the setting {key} is not known, and may change the answers; {MAY_MERGE}");
+        Some(Doubt::new(Assumption::PlainLora, file, problem))
     }
 
     pub fn uses_dora(&self) -> bool {

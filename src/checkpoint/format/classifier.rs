@@ -36,8 +36,15 @@ impl ClassifierConfig {
         (0..count).map(|id| labels.get(&id.to_string()).map(name)).collect()
     }
 
+    /// Names such as `LABEL_0` say nothing, and many a language model's config has one.
     pub fn misnames(&self, count: usize) -> bool {
-        self.labels.is_some() && self.named_labels(count).is_none()
+        let is_own = |label: &Value| !label.as_str().is_some_and(|name| name.starts_with("LABEL_"));
+        self.labels.iter().flat_map(Map::values).any(is_own) && self.named_labels(count).is_none()
+    }
+
+    /// A base's settings, for a head that an adapter brings. Labels that do not fit were for another head.
+    pub fn for_new_head(self, count: usize) -> Self {
+        Self { labels: self.named_labels(count).and(self.labels), ..self }
     }
 
     pub fn labels(&self, count: usize) -> Vec<String> {

@@ -43,6 +43,8 @@ pub enum Definition {
         vocab: HashMap<String, u32>,
         merges: Vec<(String, String)>,
         added: Vec<AddedToken>,
+        /// The name of a pre-tokenizer that may or may not be GPT-2's.
+        unknown_split: Option<String>,
     },
     WordPiece(Vec<String>),
     SentencePiece(SentencePiece),
@@ -65,7 +67,7 @@ impl Definition {
                 let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"));
                 let merges = merges(merges_file, lines, &vocab)?;
                 check_complete(merges_file, &merges, &vocab, &files.added)?;
-                Self::Bpe { merges, vocab, added: Vec::new() }
+                Self::Bpe { merges, vocab, added: Vec::new(), unknown_split: None }
             }
             TokenizerFormat::WordPiece => Self::WordPiece(file.text(most)?.lines().map(str::to_owned).collect()),
             TokenizerFormat::SentencePiece => Self::SentencePiece(SentencePiece::read(file, most)?),
@@ -139,15 +141,13 @@ fn from_gguf(file: &Blob) -> Result<Definition> {
     let unsupported = |what: &str, name: &str| {
         file.error(format!("its {what} is {}, not GPT-2's; name the model's own with --tokenizer", quoted(name)))
     };
-    match (header.text("tokenizer.ggml.model").unwrap_or_default(), header.text("tokenizer.ggml.pre")) {
-        ("gpt2", Some(split)) if OTHER_SPLITS.contains(&split) => return Err(unsupported("pre-tokenizer", split)),
-        // llama.cpp's converter makes people invent a name for their own GPT-2's pre-tokenizer.
-        ("gpt2", Some(split)) if !GPT2_SPLITS.contains(&split) => {
-            tracing::warn!("the pre-tokenizer {} is taken to be GPT-2's; --tokenizer overrides that", quoted(split));
-        }
-        ("gpt2", _) => {}
-        (model, _) => return Err(unsupported("tokenizer", model)),
-    }
+    let unknown_split =
+        match (header.text("tokenizer.ggml.model").unwrap_or_default(), header.text("tokenizer.ggml.pre")) {
+            ("gpt2", Some(split)) if OTHER_SPLITS.contains(&split) => return Err(unsupported("pre-tokenizer", split)),
+            // llama.cpp's converter makes people invent a name for their own GPT-2's pre-tokenizer.
+            ("gpt2", split) => split.filter(|split| !GPT2_SPLITS.contains(split)).map(str::to_owned),
+            (model, _) => return Err(unsupported("tokenizer", model)),
+        };
     let texts = |key: &str| header.list(key).iter().map(|value| value.text().unwrap_or_default());
     let kind = |id: u32| header.list("tokenizer.ggml.token_type").get(id as usize).and_then(Value::size);
     let (mut vocab, mut added) = (HashMap::new(), Vec::new());
@@ -158,5 +158,5 @@ fn from_gguf(file: &Blob) -> Result<Definition> {
             added.push(AddedToken { text, id: Some(id), special, ..AddedToken::default() });
         }
     }
-    Ok(Definition::Bpe { merges: merges(file, texts("tokenizer.ggml.merges"), &vocab)?, vocab, added })
+    Ok(Definition::Bpe { merges: merges(file, texts("tokenizer.ggml.merges"), &vocab)?, vocab, added, unknown_split })
 }

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use super::adapter::{self, Adapter};
+use super::doubt::{Assumption, Doubt};
 use super::error::{CheckpointError, Result};
 use super::folder::Folder;
 use super::manifest::Manifest;
 use super::tokenizer_files::TokenizerFiles;
 use super::torch::{self, TorchFile};
-use super::{gguf, gguf_header, huggingface, llmc, nanogpt, tensorflow};
+use super::{gguf, gguf_header, huggingface, llmc, nanogpt, tensorflow, trainer};
 
 /// How many levels of subfolders are searched. gpt-2-simple writes `checkpoint/run1`.
 const MAX_DEPTH: usize = 2;
@@ -30,8 +31,16 @@ const DEAD_ENDS: [(&str, &str); 3] = [
 
 pub enum Contents {
     Model(Box<Manifest>),
-    /// An adapter, and the model whose weights are beside it, if any.
-    Adapter(Box<Adapter>, Option<Box<Manifest>>),
+    /// An adapter, and the model whose weights are beside it, if any. A fault in those matters only if they are used.
+    Adapter(Box<Adapter>, Option<Result<Box<Manifest>>>),
+}
+
+/// One of the files of a model that a search has found.
+struct Found {
+    folder: Folder,
+    name: String,
+    /// Says why it was chosen over others.
+    note: Option<String>,
 }
 
 fn split(file: &Path) -> (Folder, String) {
@@ -66,13 +75,16 @@ fn open_folder(folder: &Folder, depth: usize) -> Result<Contents> {
     let mut found = Vec::new();
     search(folder, depth, &mut found)?;
     match &found[..] {
-        [(folder, name)] => open_file(folder, name),
+        [Found { folder, name, note }] => {
+            note.iter().for_each(|note| tracing::info!("{note}"));
+            open_file(folder, name)
+        }
         [] => Err(match DEAD_ENDS.iter().find(|(name, _)| folder.has(name)) {
             Some((name, problem)) => folder.child(name).error(problem),
             None => folder.error("holds no model; expected Hugging Face, TensorFlow 1, nanoGPT, llm.c or GGUF files"),
         }),
         several => {
-            let paths = several.iter().take(MAX_CHOICES_SHOWN).map(|(inner, name)| inner.path.join(name));
+            let paths = several.iter().take(MAX_CHOICES_SHOWN).map(|found| found.folder.path.join(&found.name));
             let paths: Vec<_> =
                 paths.map(|path| path.strip_prefix(&folder.path).unwrap_or(&path).display().to_string()).collect();
             Err(folder.error(format!("holds several models; name one of {}", paths.join(", "))))
@@ -81,28 +93,55 @@ fn open_folder(folder: &Folder, depth: usize) -> Result<Contents> {
 }
 
 /// Collects one file for each model in the folder or, if it has none, in the folders inside it.
-fn search(folder: &Folder, depth: usize, found: &mut Vec<(Folder, String)>) -> Result<()> {
-    let own = model_files(folder)?;
-    if own.is_empty() && depth > 0 && !DEAD_ENDS.iter().any(|(name, _)| folder.has(name)) {
-        for name in folder.names().iter().filter(|name| !folder.has(name)) {
+fn search(folder: &Folder, depth: usize, found: &mut Vec<Found>) -> Result<()> {
+    let mut add = |folder: &Folder, names: Vec<String>, note: Option<String>| {
+        found.extend(names.into_iter().map(|name| Found { folder: folder.clone(), name, note: note.clone() }));
+    };
+    let (own, names) = (model_files(folder)?, folder.names());
+    if !own.is_empty() {
+        let is_run = names.iter().any(|name| trainer::step_of(name).is_some() && !folder.has(name));
+        let note = || format!("using the model at the top of {}, and none of its checkpoints", folder.path.display());
+        add(folder, own, is_run.then(note));
+        return Ok(());
+    }
+    let has_weights = |step: &Folder| has_adapter_weights(step) || !matches!(hugging_face_weights(step), Ok(None));
+    let choice = trainer::choose(folder, has_weights)?;
+    let is_run = choice.is_some();
+    if let Some(trainer::Choice { name, note }) = choice {
+        add(&folder.child(&name), model_files(&folder.child(&name))?, Some(note));
+    }
+    if depth > 0 && (is_run || !DEAD_ENDS.iter().any(|(name, _)| folder.has(name))) {
+        for name in names.iter().filter(|name| !(folder.has(name) || is_run && trainer::is_checkpoint(name))) {
             if found.len() < MAX_CHOICES_SHOWN {
                 search(&folder.child(name), depth - 1, found)?;
             }
         }
     }
-    found.extend(own.into_iter().map(|name| (folder.clone(), name)));
     Ok(())
 }
 
-fn hugging_face_weights(folder: &Folder) -> Option<&'static str> {
+fn hugging_face_weights(folder: &Folder) -> Result<Option<String>> {
     // A clone may hold one form of the weights, and only a Git LFS pointer to another.
     let forms = huggingface::WEIGHTS.into_iter().filter(|name| folder.has(name));
-    forms.min_by_key(|name| folder.untracked().file(name).is_err())
+    let usual = || forms.min_by_key(|name| folder.untracked().file(name).is_err()).map(str::to_owned);
+    Ok(huggingface::named_weights(folder)?.or_else(usual))
+}
+
+fn has_adapter_weights(folder: &Folder) -> bool {
+    adapter::WEIGHTS.iter().any(|name| folder.has(name))
+}
+
+/// Whether a folder holds an adapter's config or its weights. With `in_steps`, a Trainer's checkpoints count too.
+pub fn holds_adapter(path: &Path, in_steps: bool) -> bool {
+    let (folder, holds) =
+        (Folder::on_disk(path), |folder: &Folder| folder.has(adapter::CONFIG) || has_adapter_weights(folder));
+    holds(&folder)
+        || in_steps && folder.names().iter().any(|name| trainer::step_of(name).is_some() && holds(&folder.child(name)))
 }
 
 fn model_files(folder: &Folder) -> Result<Vec<String>> {
-    if let Some(name) = hugging_face_weights(folder) {
-        return Ok(vec![name.to_owned()]);
+    if let Some(name) = hugging_face_weights(folder)? {
+        return Ok(vec![name]);
     }
     if let Some(save) = tensorflow::latest(folder)? {
         return Ok(vec![format!("{save}.index")]);
@@ -110,7 +149,7 @@ fn model_files(folder: &Folder) -> Result<Vec<String>> {
     if folder.has(nanogpt::CHECKPOINT) {
         return Ok(vec![nanogpt::CHECKPOINT.to_owned()]);
     }
-    if folder.has(adapter::CONFIG) || adapter::WEIGHTS.iter().any(|name| folder.has(name)) {
+    if folder.has(adapter::CONFIG) || has_adapter_weights(folder) {
         return Ok(vec![adapter::CONFIG.to_owned()]);
     }
     let is_model = |name: &String| match name.rsplit_once('.') {
@@ -127,19 +166,39 @@ fn model_files(folder: &Folder) -> Result<Vec<String>> {
     Ok(folder.names().into_iter().filter(is_model).collect())
 }
 
-/// As in transformers, an adapter applies to the weights that are beside it.
 fn open_file(folder: &Folder, name: &str) -> Result<Contents> {
-    let is_adapted = huggingface::WEIGHTS.contains(&name) && folder.has(adapter::CONFIG);
-    if is_adapted && !adapter::WEIGHTS.iter().any(|name| folder.has(name)) {
-        tracing::warn!("{} is not used, because the adapter's weights are not beside it", adapter::CONFIG);
-    } else if is_adapted || name == adapter::CONFIG || adapter::WEIGHTS.contains(&name) {
-        let beside = match hugging_face_weights(folder).map(|weights| open_by_kind(folder, weights)).transpose()? {
-            Some(Contents::Model(model)) => Some(model),
-            _ => None,
-        };
-        return Ok(Contents::Adapter(Box::new(Adapter::open(folder)?), beside));
+    let is_weights = || {
+        huggingface::WEIGHTS.contains(&name)
+            || hugging_face_weights(folder).is_ok_and(|own| own.as_deref() == Some(name))
+    };
+    let is_adapted = folder.has(adapter::CONFIG) && is_weights();
+    if name == adapter::CONFIG || adapter::WEIGHTS.contains(&name) || is_adapted && has_adapter_weights(folder) {
+        return Ok(Contents::Adapter(Box::new(Adapter::open(folder)?), weights_beside(folder).transpose()));
     }
-    open_by_kind(folder, name)
+    let mut contents = open_by_kind(folder, name)?;
+    if is_adapted && let Contents::Model(model) = &mut contents {
+        let problem = format!(
+            "the adapter's weights are not beside it; add {}, or to serve the model without it, name the file {}",
+            adapter::WEIGHTS[0],
+            folder.path.join(name).display()
+        );
+        let config = folder.require(adapter::CONFIG, "check the path")?;
+        model.doubts.push(Doubt::new(Assumption::NoAdapter, &config, problem));
+    }
+    Ok(contents)
+}
+
+/// As in transformers, an adapter applies to the weights that are beside it, if their config is there too.
+fn weights_beside(folder: &Folder) -> Result<Option<Box<Manifest>>> {
+    let Some(name) = hugging_face_weights(folder)?.filter(|_| folder.has(huggingface::CONFIG)) else { return Ok(None) };
+    let file = folder.require(&name, "check the path")?;
+    if name.ends_with(".bin") && TorchFile::open(&file).is_ok_and(|torch| huggingface::is_value_head(&torch)) {
+        return Ok(None);
+    }
+    Ok(match open_by_kind(folder, &name)? {
+        Contents::Model(model) => Some(model),
+        Contents::Adapter(..) => None,
+    })
 }
 
 /// Opens a file by its magic bytes if it has any, and otherwise by its name.

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::architecture::{ACTIVATIONS, Activation, Architecture};
 use super::blob::Blob;
 use super::classifier::ClassifierConfig;
+use super::doubt::{Assumption, Doubt};
 use super::error::{Result, quoted};
 use super::folder::{Folder, stays_inside};
 use super::manifest::{GenerationFile, Manifest, TextFiles, token_ids};
@@ -85,7 +86,6 @@ impl Config {
                 file.error("is_causal is false, so its tokens see later ones; only causal models can be served")
             );
         }
-        warn_of_other_classes(&keys);
         for (alias, key) in ALIASES {
             if let Some(value) = keys.remove(alias) {
                 keys.insert(key.to_owned(), value);
@@ -118,16 +118,49 @@ impl Config {
     }
 }
 
-fn warn_of_other_classes(config: &Map<String, Value>) {
-    const SERVED: [&str; 3] = ["GPT2LMHeadModel", "GPT2Model", "GPT2ForSequenceClassification"];
-    let classes = config.get("architectures").and_then(Value::as_array).into_iter().flatten();
-    if config.contains_key("auto_map") {
-        tracing::warn!(
-            "{CONFIG} names Python code of the model's own in auto_map, which is not run; it is served as a plain GPT-2"
-        );
-    } else if let Some(class) = classes.filter_map(Value::as_str).find(|class| !SERVED.contains(class)) {
-        tracing::warn!("the model is a {}; it is served as a plain GPT-2, without any head of its own", quoted(class));
+/// Says why the model may be more than a plain GPT-2.
+fn other_class(config: &Map<String, Value>) -> Option<String> {
+    // A multiple-choice head or TRL's value head leaves the language model as it is.
+    const SERVED: [&str; 6] = [
+        "GPT2LMHeadModel",
+        "GPT2Model",
+        "GPT2ForSequenceClassification",
+        "GPT2DoubleHeadsModel",
+        "GPT2HeadWithValueModel",
+        "AutoModelForCausalLMWithValueHead",
+    ];
+    if config.get("auto_map").and_then(Value::as_object).is_some_and(|map| !map.is_empty()) {
+        return Some("auto_map names Python code of the model's own, which cannot be run here".to_owned());
     }
+    let is_served = |class: &&str| {
+        SERVED.contains(&["TF", "Flax", "FSDP"].iter().find_map(|start| class.strip_prefix(start)).unwrap_or(class))
+    };
+    let class =
+        config.get("architectures")?.as_array()?.iter().filter_map(Value::as_str).find(|class| !is_served(class))?;
+    Some(format!("the model is a {}, and no language model or sequence classifier of transformers'", quoted(class)))
+}
+
+/// The weights that the config names in place of the usual ones. Any other fault in it is reported later.
+pub fn named_weights(folder: &Folder) -> Result<Option<String>> {
+    let config = folder.untracked().json::<Value>(CONFIG).unwrap_or_default();
+    let refuse = |problem: String| Err(folder.child(CONFIG).error(format!("transformers_weights {problem}")));
+    match config["transformers_weights"].as_str() {
+        // An adapter is found by its own config.
+        None | Some("adapter_model.bin") => Ok(None),
+        Some(name) if !stays_inside(name) || !name.trim_end_matches(".index.json").ends_with(".safetensors") => {
+            refuse(format!("is {}; it must be a safetensors file or index inside the folder", quoted(name)))
+        }
+        Some(name) if !folder.has(name) => {
+            refuse(format!("is {}, which is not there; download it too, or name another weights' file", quoted(name)))
+        }
+        Some(name) => Ok(Some(name.to_owned())),
+    }
+}
+
+/// Beside an adapter, TRL saves its value head under the name of a whole model's weights.
+pub fn is_value_head(torch: &TorchFile) -> bool {
+    let is_head = |tensors: Tensors| !tensors.is_empty() && tensors.keys().all(|name| name.starts_with("v_head."));
+    torch.tensors(torch.root()).is_ok_and(is_head)
 }
 
 /// The `config.json` that gives this architecture.
@@ -156,6 +189,9 @@ pub fn open_safetensors(folder: &Folder, file: Blob) -> Result<Manifest> {
 }
 
 pub fn open_torch(folder: &Folder, file: Blob, torch: &TorchFile) -> Result<Manifest> {
+    if is_value_head(torch) {
+        return Err(file.error("it holds only TRL's value head; put the adapter that was saved with it beside it"));
+    }
     open(folder, "Hugging Face PyTorch", file, |_| torch.tensors(torch.root()))
 }
 
@@ -186,8 +222,8 @@ pub fn tokenizer(folder: &Folder, config: &Map<String, Value>) -> Result<Option<
     Ok(found.map(|files| {
         // `AutoTokenizer` looks in the tokenizer's settings, then in the model's, and then goes by the model's type.
         let by_type = matches!(files.format, TokenizerFormat::Json).then_some("GPT2Tokenizer");
-        let class = config.get("tokenizer_class").and_then(Value::as_str).or(by_type).map(str::to_owned);
-        TokenizerFiles { class: files.class.or(class), ..files }
+        let stated = files.class.or(config.get("tokenizer_class").and_then(Value::as_str).map(str::to_owned));
+        TokenizerFiles { is_class_stated: stated.is_some(), class: stated.or(by_type.map(str::to_owned)), ..files }
     }))
 }
 
@@ -236,6 +272,9 @@ fn open(
         classifier: ClassifierConfig::read(&keys),
         ..TextFiles::new(tokenizer(folder, &keys))
     };
+    let doubt = other_class(&keys).map(|problem| Doubt::new(Assumption::PlainGpt2, &config_file, problem));
     text.adopt(generation_file(folder)?.unwrap_or(GenerationFile { name: CONFIG, settings: keys }));
-    Manifest::new(format, file, architecture, tensors, text)
+    let mut manifest = Manifest::new(format, file, architecture, tensors, text)?;
+    manifest.doubts.extend(doubt);
+    Ok(manifest)
 }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::architecture::{Architecture, CLASSIFIER_HEAD, POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
 use super::blob::Blob;
 use super::classifier::ClassifierConfig;
+use super::doubt::{Assumption, Doubt};
 use super::error::{ParseError, Result, damaged, quoted};
 use super::stored::{Encoding, Stored, Tensors};
 use super::tokenizer_files::TokenizerFiles;
@@ -78,6 +79,7 @@ impl TextFiles {
 
 /// Describes a checkpoint. It lists exactly the architecture's tensors and any classifier's head, each of the right
 /// shape and inside its file.
+#[derive(Clone)]
 pub struct Manifest {
     pub format: &'static str,
     /// The file that lists the tensors.
@@ -85,8 +87,7 @@ pub struct Manifest {
     pub architecture: Architecture,
     pub tensors: Tensors,
     pub text: TextFiles,
-    /// A warning, if the file does not show which activation the model was trained with.
-    pub activation_doubt: Option<&'static str>,
+    pub doubts: Vec<Doubt>,
 }
 
 impl Manifest {
@@ -116,11 +117,18 @@ impl Manifest {
         if let Some(head) = found.remove(CLASSIFIER_HEAD) {
             let labels = head.shape.first().map_or(1, |&labels| labels.clamp(1, MAX_LABELS));
             check(CLASSIFIER_HEAD, &head, &[labels, architecture.width])?;
+            if text.classifier.misnames(labels) {
+                return Err(head.blob.error(format!(
+                    "the classifier has {labels} labels, which id2label does not fit; correct that in {MODEL_CONFIG}"
+                )));
+            }
             tensors.insert(CLASSIFIER_HEAD.to_owned(), head);
         }
-        if let Some(name) = found.keys().filter(|name| name.starts_with("score.")).min() {
-            tracing::warn!("tensor {} is not used, as transformers' classifier has no place for it", quoted(name));
-        }
+        let unused = found.keys().filter(|name| name.starts_with("score.")).min();
+        let doubts = Vec::from_iter(unused.map(|name| {
+            let problem = format!("tensor {} has no place in transformers' classifier", quoted(name));
+            Doubt::new(Assumption::PlainGpt2, &file, problem)
+        }));
         // Leaving out a layer, an adapter or a bias would give fluent but wrong text.
         let matters = |name: &&String| {
             BODY.iter().any(|module| name.starts_with(module))
@@ -140,7 +148,7 @@ impl Manifest {
         if apart.sum::<u64>() > lengths.values().sum() {
             return Err(file.error(damaged("its tensors overlap")));
         }
-        Ok(Self { format, file, architecture, tensors, text, activation_doubt: None })
+        Ok(Self { format, file, architecture, tensors, text, doubts })
     }
 }
 

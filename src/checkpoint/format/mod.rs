@@ -12,6 +12,7 @@ mod huggingface;
 mod llmc;
 mod nanogpt;
 mod tensorflow;
+mod trainer;
 
 mod manifest;
 mod names;
@@ -35,6 +36,7 @@ mod folder;
 mod architecture;
 mod archive;
 mod binary;
+mod doubt;
 mod stored;
 
 mod blob;
@@ -50,7 +52,8 @@ pub use architecture::{
 pub use blob::BlobReader;
 pub use classifier::ScoreFunction;
 pub use definition::Definition;
-pub use detect::{Contents, open, open_tokenizer};
+pub use detect::{Contents, holds_adapter, open, open_tokenizer};
+pub use doubt::{Assumption, Doubt};
 pub use error::{CheckpointError, ParseError, Parsed, Result, quoted};
 pub use folder::{Folder, stays_inside};
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use super::architecture::{Activation, Architecture, TOKEN_TABLE};
 use super::blob::Blob;
+use super::doubt::{Assumption, Doubt};
 use super::error::Result;
 use super::folder::{Folder, stays_inside};
 use super::manifest::{Manifest, TextFiles};
@@ -50,8 +51,11 @@ pub fn open(folder: &Folder, blob: &Blob, file: &TorchFile) -> Result<Option<Man
     }
     let text = TextFiles::new(tokenizer(folder, file.root()));
     let format = if own.is_some() { "nanoGPT" } else { "build-nanogpt" };
-    let manifest = Manifest::new(format, blob.clone(), architecture, tensors, text)?;
-    Ok(Some(Manifest { activation_doubt: (has_erf && !file.is_recent).then_some(ACTIVATION_DOUBT), ..manifest }))
+    let mut manifest = Manifest::new(format, blob.clone(), architecture, tensors, text)?;
+    if has_erf && !file.is_recent {
+        manifest.doubts.push(Doubt::new(Assumption::Activation, blob, ACTIVATION_DOUBT));
+    }
+    Ok(Some(manifest))
 }
 
 /// Finds the tokenizer beside the checkpoint, or in `data/DATASET` of the nanoGPT folder that it was trained in.

@@ -64,6 +64,8 @@ pub struct TokenizerFiles {
     pub chat_template: Option<String>,
     /// The name of transformers' class for it, which may replace parts of what the file defines.
     pub class: Option<String>,
+    /// Whether a file names the class. Otherwise it follows from the model's type.
+    pub is_class_stated: bool,
 }
 
 /// A token is saved as its text, or as an object that holds it.
@@ -110,6 +112,7 @@ impl TokenizerFiles {
             added: Vec::new(),
             chat_template: header.text("tokenizer.chat_template").map(str::to_owned),
             class: None,
+            is_class_stated: false,
         })
     }
 
@@ -140,7 +143,8 @@ impl TokenizerFiles {
         let template = folder.file(CHAT_TEMPLATE)?.map(|file| file.settings_text()).transpose()?;
         let chat_template = template.or(inline_template.and_then(Value::as_str).map(str::to_owned));
         let class = settings["tokenizer_class"].as_str().map(str::to_owned);
-        Ok(Self { file, format, added: added_tokens(&settings, older_tokens), settings, chat_template, class })
+        let (added, is_class_stated) = (added_tokens(&settings, older_tokens), class.is_some());
+        Ok(Self { file, format, added, settings, chat_template, class, is_class_stated })
     }
 }
 
