@@ -25,11 +25,8 @@ pub(super) fn check_template(source: &str, memory: Reservation) -> Result<(), Sa
     })
 }
 
-#[derive(PartialEq, Eq, Hash)]
-pub(super) enum Remark {
-    Note(String),
-    Warning(String),
-}
+/// A line for the log.
+pub(super) type Remark = String;
 
 /// The parts that come from a model's small files and its settings. They are read before the weights, so that a mistake
 /// is found at once.
@@ -90,10 +87,8 @@ impl Parts {
     /// An adapter repeats nothing that has been `said`, since a hundred may have the same remarks as their base.
     pub fn log_remarks(&mut self, record: &Record, said: &mut HashSet<Remark>) {
         for remark in self.remarks.drain(..) {
-            match &remark {
-                _ if record.base().is_some() && said.contains(&remark) => {}
-                Remark::Note(text) => tracing::info!("{text}"),
-                Remark::Warning(text) => tracing::warn!("{text}"),
+            if record.base().is_none() || !said.contains(&remark) {
+                tracing::info!("{remark}");
             }
             said.insert(remark);
         }
@@ -102,11 +97,7 @@ impl Parts {
 
 impl Chooser<'_> {
     fn note(&mut self, text: impl Into<String>) {
-        self.remarks.push(Remark::Note(text.into()));
-    }
-
-    fn warn(&mut self, text: impl Into<String>) {
-        self.remarks.push(Remark::Warning(text.into()));
+        self.remarks.push(text.into());
     }
 
     fn describe_checkpoint(&mut self) {
@@ -116,13 +107,10 @@ impl Chooser<'_> {
         }
         let Some(count) = checkpoint.labels() else { return };
         self.note(format!("the model is a classifier with {count} labels, which /classify gives"));
-        if checkpoint.text.classifier.misnames(count) {
-            self.warn(format!("id2label does not fit the head's {count} labels, so they are named by number"));
-        }
         if (checkpoint.adapter.is_some() || record.base().is_some()) && checkpoint.text.classifier.pad_token.is_none() {
-            self.warn(
-                "PEFT saves no pad_token_id or labels, so padding is read as text; if the classifier was trained with \
-                 them, save its config.json beside the adapter",
+            self.note(
+                "PEFT saves no pad_token_id or labels, so as there, a text's last token is read; to give them, save the \
+                 classifier's config.json beside the adapter",
             );
         }
     }

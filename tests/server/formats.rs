@@ -16,6 +16,8 @@ fn command(subcommand: &str, name: &str) -> Command {
     let mut command = binary();
     command.current_dir(fixture("formats")).env("HF_HUB_OFFLINE", "1").args([subcommand, "--model", name]);
     command.args(cases()[name]["tokenizer"].as_str().map(|path| format!("--tokenizer={path}")));
+    // This file's pre-tokenizer has a name of its own.
+    command.args((name == "quantised.gguf").then_some("--assume=plain-tokenizer"));
     command
 }
 

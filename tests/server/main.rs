@@ -24,6 +24,7 @@ mod generate_command;
 mod gpt2;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod guesses;
 mod half_copied;
 mod harness;
 mod hub;
@@ -43,4 +44,5 @@ mod scoring;
 mod several_models;
 mod studies;
 mod tokenizers;
+mod trainers;
 mod weights;

@@ -298,7 +298,9 @@ fn an_adapter_never_moves_to_a_model_that_it_was_not_trained_on() {
         amend(&site.path(adapter).join("adapter_config.json"), json!({"base_model_name_or_path": base}));
     };
     ["poet/final", "legal/final", "v2"].iter().for_each(|name| copy_fixture("fine-tunes/base", &site.path(name)));
-    train_on("adapters/a", "/training/legal/final");
+    let retrain = |name: &str| set_weight(&site.path(name).join("model.safetensors"), "h.0.mlp.c_fc.weight", 0.125);
+    ["bot", "poet/final"].into_iter().for_each(retrain);
+    train_on("adapters/a", "legal/final");
     let poet = "[models.poet]\nmodel = 'poet/final'\n";
     site.configure(&format!("{poet}[models.legal]\nmodel = 'legal/final'"));
     let server = site.start(&[]);
@@ -307,14 +309,22 @@ fn an_adapter_never_moves_to_a_model_that_it_was_not_trained_on() {
 
     train_on("adapters/b", "/elsewhere/final");
     assert!(text(&reload(&server, 422)["error"]["message"]).contains("could be"));
-    train_on("adapters/b", "absent");
     site.configure(&format!("{poet}[models.legal]\nmodel = 'v2'\n[models.bad]\nmodel = './absent'"));
+    train_on("adapters/b", "./absent");
+    std::fs::create_dir(site.path("absent")).unwrap();
     let reply = reload(&server, 422);
     assert_eq!((changes(&reply), parent()), (json!([[], ["legal", "a"], []]), json!("legal")));
     assert!(text(&reply["errors"][1]).contains("its base, \"bad\", is not being served"), "{reply}");
-    site.configure(poet);
-    assert!(text(&reload(&server, 422)["error"]["message"]).contains("its base, \"legal\""));
-    assert_eq!(parent(), "legal");
+
+    std::fs::remove_dir_all(site.path("adapters/b")).unwrap();
+    let answer = || server.choice(json!({"model": "a", "prompt": "The", "temperature": 0, "logprobs": 0}));
+    let before = answer();
+    retrain("v2");
+    for tables in [format!("{poet}[models.legal]\nmodel = 'v2'"), poet.to_owned()] {
+        site.configure(&tables);
+        assert!(text(&reload(&server, 422)["error"]["message"]).contains("no longer served as \"legal\""));
+        assert_eq!((parent(), answer()), (json!("legal"), before.clone()));
+    }
 }
 
 #[test]

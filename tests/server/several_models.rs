@@ -92,9 +92,9 @@ fn an_adapter_finds_its_base_or_says_that_it_has_not() {
     let server = start("odd", &named, &[]);
     assert_scores_of(&server, "plain", case, 1e-4);
     assert_eq!(server.get("/v1/models/plain").json(200)["parent"], "second");
-    let moved = amended(BASE, "config.json", json!({}));
-    assert!(Server::tiny(&moved, &[&lora("plain")]).log.contains("this adapter was trained on"));
-    assert!(failure(&mut Server::tiny_command("odd", &[&lora("plain")])).contains("the base that it was trained on"));
+    assert!(failure(&mut Server::tiny_command("odd", &[&lora("plain")])).contains("is another model"));
+    let misfit = failure(&mut Server::tiny_command("odd", &[&lora("plain"), "--base-model=odd"]));
+    assert!(misfit.contains("the base that it was trained on"), "{misfit}");
 }
 
 #[test]

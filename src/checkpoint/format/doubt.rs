@@ -22,14 +22,15 @@ impl Assumption {
     /// The values of `--assume`.
     pub const NAMED: [Self; 4] = [Self::PlainGpt2, Self::PlainLora, Self::PlainTokenizer, Self::PaddedTable];
 
+    /// Completes a sentence that starts with "To".
     pub fn description(self) -> &'static str {
         match self {
-            Self::PlainGpt2 => "Serve it as a plain GPT-2, without any code or head of its own",
-            Self::PlainLora => "Pass over the adapter's settings that are not known",
-            Self::PlainTokenizer => "Use the tokenizer's files as they are, whatever class or pre-tokenizer they name",
-            Self::PaddedTable => "Take the embeddings past the tokenizer's last token for padding",
-            Self::Activation => "Use the likelier activation function",
-            Self::NoAdapter => "Serve the weights without the adapter that is described beside them",
+            Self::PlainGpt2 => "serve it as a plain GPT-2, without any code or head of its own",
+            Self::PlainLora => "pass over the adapter's settings that are not known",
+            Self::PlainTokenizer => "use the tokenizer's files as they are, whatever class or pre-tokenizer they name",
+            Self::PaddedTable => "take the embeddings past the tokenizer's last token for padding",
+            Self::Activation => "use the likelier activation function",
+            Self::NoAdapter => "serve the weights without the adapter that is described beside them",
         }
     }
 }
@@ -57,7 +58,7 @@ impl Doubt {
     /// `problem` names any remedy but `--assume`.
     pub fn new(assumption: Assumption, file: &Blob, problem: impl Display) -> Self {
         let error = match Assumption::NAMED.contains(&assumption) {
-            true => file.error(format!("{problem}. {} with --assume {assumption}", assumption.description())),
+            true => file.error(format!("{problem}; to {}, give --assume {assumption}", assumption.description())),
             false => file.error(problem),
         };
         Self { assumption, error }
