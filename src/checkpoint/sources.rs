@@ -161,13 +161,14 @@ fn check_beside(adapter: &Adapter, beside: Manifest) -> Result<Manifest> {
 pub struct Unmerged {
     located: Located,
     adapter: Box<Adapter>,
+    assumed: Vec<Assumption>,
 }
 
 impl Unmerged {
     pub fn open(source: &str, freshness: Freshness) -> Result<Self> {
         let located = locate::model(source, true, freshness)?;
         match format::open(&located.path)? {
-            Contents::Adapter(adapter, None) => Ok(Self { located, adapter }),
+            Contents::Adapter(adapter, None) => Ok(Self { located, adapter, assumed: Vec::new() }),
             Contents::Adapter(adapter, Some(beside)) => {
                 beside?;
                 Err(adapter.file.error("its base's weights are beside it, so it shares none; serve it with --serve"))
@@ -197,18 +198,16 @@ impl Unmerged {
         self.adapter.tokenizer.iter().flatten().any(|files| files.chat_template.is_some())
     }
 
+    pub fn assuming(self, assumed: &[Assumption]) -> Self {
+        Self { assumed: assumed.to_vec(), ..self }
+    }
+
     /// The checkpoint has the adapter's factors and any classifier's head, and none of the base's tensors.
-    pub fn over(
-        self,
-        base: Architecture,
-        text: TextFiles,
-        tokenizer: Option<&str>,
-        assumed: &[Assumption],
-    ) -> Result<Checkpoint> {
+    pub fn over(self, base: Architecture, text: TextFiles, tokenizer: Option<&str>) -> Result<Checkpoint> {
         let (mut manifest, updates) = self.adapter.apply_unmerged(base, text)?;
-        manifest.doubts.iter().try_for_each(|doubt| doubt.settle(assumed))?;
+        manifest.doubts.iter().try_for_each(|doubt| doubt.settle(&self.assumed))?;
         choose_tokenizer(&mut manifest, tokenizer, &self.located, Freshness::Cached)?;
-        Ok(Checkpoint { assumed: assumed.to_vec(), ..Checkpoint::new(self.located, manifest, updates) })
+        Ok(Checkpoint { assumed: self.assumed, ..Checkpoint::new(self.located, manifest, updates) })
     }
 }
 

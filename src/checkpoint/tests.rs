@@ -61,6 +61,8 @@ fn mutated(original: &[u8], random: &mut ChaCha8Rng) -> Vec<u8> {
 fn read_opened(checkpoint: &mut Checkpoint) -> Result<(Vec<Vec<f32>>, Option<usize>)> {
     let tensors = checkpoint.architecture.tensors();
     let weights = tensors.iter().map(|(name, _)| checkpoint.read_all(name)).collect::<Result<_>>()?;
+    // One GGUF file's pre-tokenizer has a name of its own.
+    checkpoint.assumed.push(super::Assumption::PlainTokenizer);
     let has_tokenizer = !matches!(checkpoint.text.tokenizer, Ok(None));
     let tokenizer = has_tokenizer.then(|| Tokenizer::load(checkpoint)).transpose()?;
     Ok((weights, tokenizer.map(|tokenizer| tokenizer.vocabulary.len())))

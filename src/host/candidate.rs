@@ -83,7 +83,7 @@ impl Candidate {
             ..ModelSettings::default()
         })?;
         let checkpoint =
-            adapter.over(base.architecture, text.clone(), settings.tokenizer.as_deref(), &settings.assumed)?;
+            adapter.assuming(&settings.assumed).over(base.architecture, text.clone(), settings.tokenizer.as_deref())?;
         let (own, bytes) = (checkpoint.weights_stamp(), Lora::bytes_for(&checkpoint));
         let kind = Kind::Lora { base: choice, stamp: own, bytes };
         let record = Record::new(Some(named.name.clone()), settings, &checkpoint, base.backend, kind)?;
