@@ -22,7 +22,7 @@ from random import Random
 from deployment import Deployment, Route, routes_of
 from server import Server
 
-GPT2 = ["--precision", "int8"]
+GPT2 = ["--model", "124M", "--precision", "int8"]
 CROWD = 300
 
 

@@ -17,7 +17,7 @@ from ._pipeline_settings import check_known, check_support
 
 # The flags that may be given beside transformers' arguments.
 SERVER_SETTINGS = {
-    *("activation", "base_model", "chat_template", "draft_model", "precision"),
+    *("activation", "assume", "base_model", "chat_template", "draft_model", "precision"),
     *("gpu_memory_limit", "max_batch", "memory_limit", "threads"),
 }
 PRECISIONS = {"auto": "f32", "float32": "f32", "float": "f32", "float16": "f16", "half": "f16", "bfloat16": "f16"}

@@ -139,8 +139,15 @@ fn a_hundred_adapters_are_served_and_their_base_is_replaced_within_384_mib() {
     (0..100).for_each(|seed| crate::weights::save_adapter(&folder.path().join(format!("a{seed}")), 12, 768, seed));
     let (config, adapters) = (folder.path().join("server.toml"), folder.path().to_str().unwrap());
     std::fs::write(&config, "precision = 'int8'").unwrap();
-    let flags =
-        ["--memory-limit=384MiB", "--admin-key=admin", "--lora-dir", adapters, "--config", config.to_str().unwrap()];
+    let flags = [
+        "--model=124M",
+        "--memory-limit=384MiB",
+        "--admin-key=admin",
+        "--lora-dir",
+        adapters,
+        "--config",
+        config.to_str().unwrap(),
+    ];
     let (server, _turn) = &gpt2(&flags);
     let scores = || {
         std::thread::scope(|scope| {

@@ -397,7 +397,7 @@ fn write_with_gpt2_s_vocabulary(folder: &Path, end_token: u32) {
 fn gpt2_s_tokenizer_stands_in_only_where_nothing_shows_a_foreign_one() {
     let (hub, folder) = (Hub::start(), tempfile::tempdir().unwrap());
     hub.push("openai-community/gpt2", "main", '1', &fixture("plain"));
-    let mut inspect = hub.command(&["inspect", folder.path().to_str().unwrap()]);
+    let mut inspect = hub.command(&["inspect", folder.path().to_str().unwrap(), "--assume=padded-table"]);
     write_with_gpt2_s_vocabulary(folder.path(), 50256);
     assert!(success(&mut inspect).contains("models--openai-community--gpt2"));
     write_with_gpt2_s_vocabulary(folder.path(), 2);
@@ -418,7 +418,7 @@ fn weights_in_a_folder_get_the_tokenizer_at_the_repository_s_root() {
     hub.push("team/run", "main", '1', root.path());
     for folder in ["checkpoint-500", "runs/best one"] {
         write_with_gpt2_s_vocabulary(&root.path().join(folder), 50256);
-        let mut inspect = hub.command(&["inspect", &format!("team/run:{folder}/{WEIGHTS}")]);
+        let mut inspect = hub.command(&["inspect", &format!("team/run:{folder}/{WEIGHTS}"), "--assume=padded-table"]);
         let report = success(&mut inspect);
         assert!(report.lines().any(|line| line.starts_with("tokenizer") && line.contains("team--run")), "{report}");
         hub.take_requests();

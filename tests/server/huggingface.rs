@@ -39,7 +39,7 @@ fn each_address_wraps_the_text_of_completions_in_its_own_way() {
     let filled =
         server.post("/generate", json!({"inputs": PROMPT, "parameters": {"ignore_eos": true, "details": true}}));
     assert_eq!(filled["details"]["generated_tokens"], 256 - server.ids(PROMPT).len());
-    let simple = json!({"prefix": PROMPT, "inputs": "x", "length": 12, "temperature": 0, "include_prefix": false});
+    let simple = json!({"prefix": PROMPT, "length": 12, "temperature": 0, "include_prefix": false});
     assert_eq!(server.post("/generate", simple)["text"], greedy);
 }
 

@@ -323,7 +323,7 @@ fn an_input_that_is_cut_or_rewritten_during_a_run_fails_it() {
         let (body, padding) = (json!({"input": "a"}), "p".repeat(1000));
         format!(
             "{}\n",
-            json!({"text": "a", "custom_id": format!("{id}{padding}"), "url": "/v1/surprisal", "body": body})
+            json!({"text": "a a", "custom_id": format!("{id}{padding}"), "url": "/v1/surprisal", "body": body})
         )
     };
     let text = |ids: std::ops::Range<usize>| ids.map(line).collect::<String>();
@@ -344,7 +344,11 @@ fn an_input_that_is_cut_or_rewritten_during_a_run_fails_it() {
             let mut run = run.spawn().unwrap();
             // The run cannot get far until its results are read.
             run.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-            desk.write("in.jsonl", later);
+            // The file is never shorter than `later`, which emptying it first would make it.
+            let mut file = File::options().write(true).open(desk.path("in.jsonl")).unwrap();
+            file.set_len(later.len() as u64)
+                .and_then(|()| std::io::Write::write_all(&mut file, later.as_bytes()))
+                .unwrap();
             let ended = run.wait_with_output().unwrap();
             let errors = String::from_utf8(ended.stderr).unwrap();
             assert!(ended.status.code() == Some(1) && errors.contains(reason), "{command} {input}: {errors}");

@@ -296,7 +296,10 @@ fn score_resumes_what_each_release_left() {
     for release in ["9d800b3", "version-2"] {
         let desk = half_done(release);
         desk.refuses("score texts.jsonl -o scores.csv", 1, "add --resume");
-        desk.refuses("score requests.jsonl --column url -o scores.csv --resume", 1, "--overwrite");
+        // The addresses are single words, of which only a run of this release asks.
+        let advice = if release == "9d800b3" { "--overwrite" } else { "--isolated" };
+        desk.refuses("score requests.jsonl --column url -o scores.csv --resume", 1, advice);
+        desk.refuses("score requests.jsonl --column url --isolated -o scores.csv --resume", 1, "--overwrite");
         desk.run(arguments).refused(0, "resuming after 4 texts");
         desk.run(arguments).refused(0, "resuming after 10 texts");
         let (resumed, unbroken) = (unpack(&desk.path("scores.csv")), desk.run("score texts.jsonl"));

@@ -123,9 +123,27 @@ fn what_cannot_be_seen_is_trimmed_or_warned_of() {
     assert_ne!(score("a.txt", spaced, &["--no-trim"]).with(0), clean.out);
     let errors = score("a.txt", "a b\na\u{a0}b\ncafe\u{301}\na\u{a0}b", &[]).errors;
     assert!(errors.contains("line 2: a no-break space") && errors.contains("line 3: an accent"), "{errors}");
-    assert!(score("a.tsv", "id\ttext\n1\t\"Stop\n2\tnow.\"\n", &[]).errors.contains("--no-quoting"));
-    assert!(score("a.csv", "id,text\n1,NA\n", &[]).errors.contains("missing value"));
     assert!(!errors.contains("line 4") && !clean.errors.contains("warning"));
+}
+
+#[test]
+fn a_file_with_two_readings_stops_until_a_flag_chooses() {
+    let cases: [(&str, &str, &[&str], &[&str]); 5] = [
+        ("a.csv", "item,text\n1,The\n1,dog\n1,ran\n", &[], &["--isolated"]),
+        ("a.csv", "item,text\n1,So\n1,.\n", &["--group-by=item"], &["--separator", " "]),
+        ("a.csv", "id,text\n1, NA\n", &[], &["--missing", "text"]),
+        ("a.tsv", "id\ttext\n1\t\"Stop\n2\tnow.\"\n", &[], &["--quoting"]),
+        ("a.txt", "My study\nitem,stimulus\n1,A dog.\n", &[], &["--format", "text"]),
+    ];
+    for (name, file, flags, choice) in cases {
+        let stopped = score(name, file, flags);
+        stopped.refused(1, choice[0]);
+        assert_eq!(stopped.out, "");
+        assert!(score(name, file, &[flags, choice].concat()).with(0).lines().count() > 1, "{file}");
+    }
+    for (name, file) in [("a.txt", "The\nNA\nran\n"), ("a.txt", "It ran.\nSo,then\nIt sat.\n")] {
+        assert_eq!(column(score(name, file, &["--by=totals"]).with(0), "row"), ["1", "2", "3"]);
+    }
 }
 
 #[test]

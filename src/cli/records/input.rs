@@ -9,7 +9,7 @@ use super::compression::Compression;
 use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search, SearchResult};
 use super::json_lines;
 use super::lines::{Line, Lines, MAX_RECORD_BYTES};
-use super::record::{Cell, InputError, Record};
+use super::record::{Cell, Doubt, InputError, Record};
 use super::source::Source;
 use super::table::Table;
 
@@ -159,7 +159,7 @@ impl Input {
             Reading::GuessedLines => {
                 let mut record = lines.next_nonblank()?.map(|line| plain(line, lines, Split::Lines)).transpose()?;
                 for record in record.iter_mut().filter(|record| looks_like_a_row(record.text())) {
-                    record.doubt = Some("this looks like a row of a table, but is scored whole; see --format");
+                    record.doubt = Some(Doubt::LikeARow);
                 }
                 Ok(record)
             }

@@ -6,7 +6,7 @@ use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::columns::WantedColumns;
-use super::record::{Cell, MAX_COLUMNS, Record};
+use super::record::{Cell, Doubt, MAX_COLUMNS, Record};
 
 /// A visitor that keeps the members' order and every digit of their numbers, and refuses duplicate names.
 struct Members;
@@ -62,7 +62,7 @@ pub fn parse(line: u64, text: &str, wanted: &WantedColumns) -> Result<Record, St
     }
     let is_padded = |&column: &usize| cells[column].text().trim() != cells[column].text();
     let is_doubtful = places.texts.iter().any(is_padded) && places.context.is_none();
-    let doubt = is_doubtful.then_some("white space around a text is scored as it stands");
+    let doubt = is_doubtful.then_some(Doubt::Padded);
     Ok(Record { line, names: names.into(), cells, places: places.into(), doubt })
 }
 

@@ -14,9 +14,10 @@ mod table;
 mod written;
 
 pub use compression::{Compression, Frames, MAX_FRAME_BYTES};
+pub use header::MAX_HEADER_ROWS;
 pub use input::{Format, Input, InputOptions};
 pub use lines::{Line, Lines, MAX_RECORD_BYTES, parse_encoding};
 pub use output::{Field, Output, OutputFormat};
-pub use record::{Cell, InputError, MAX_COLUMNS, Record};
+pub use record::{Cell, Doubt, InputError, MAX_COLUMNS, Record};
 pub use source::Source;
 pub use written::Written;

@@ -19,7 +19,7 @@ pub struct InputError {
 }
 
 impl InputError {
-    pub(super) fn new(message: String) -> Self {
+    pub fn new(message: String) -> Self {
         Self { message, can_skip: false }
     }
 
@@ -52,8 +52,20 @@ pub struct Record {
     pub names: Arc<[String]>,
     pub cells: Vec<Cell>,
     pub(super) places: Arc<Places>,
-    /// A warning from the reader that the record may have been misread.
-    pub(super) doubt: Option<&'static str>,
+    pub doubt: Option<Doubt>,
+}
+
+/// A sign, seen by the reader, that a record may not be what its writer meant.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Doubt {
+    /// A line of what was taken for plain text looks like a table's row.
+    LikeARow,
+    /// A quoted cell holds lines that look like rows.
+    SwallowsRows,
+    /// A table's text is a mark for a missing value.
+    Missing,
+    /// A JSON text has white space around it.
+    Padded,
 }
 
 impl Record {
@@ -88,10 +100,8 @@ impl Record {
         }
     }
 
-    /// Describes anything in the record that could change its scores without the user noticing.
-    pub fn warning(&self) -> Option<&'static str> {
-        let is_placeholder =
-            self.texts().any(|(_, text)| matches!(text, "NA" | "NaN" | "#N/A" | "#NAME?" | "#REF!" | "#VALUE!"));
+    /// Describes anything in the text that counts in its scores, but is hard to see.
+    pub fn remark(&self) -> Option<&'static str> {
         let hidden = |character| match character {
             '\u{a0}' | '\u{202f}' => Some("a no-break space is scored as it stands"),
             '\u{ad}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}' | '\u{feff}' => {
@@ -101,8 +111,8 @@ impl Record {
             '\u{fffd}' => Some("a character was lost in decoding"),
             _ => None,
         };
-        self.doubt
-            .or(is_placeholder.then_some("a mark for a missing value is scored as a text"))
+        (self.doubt == Some(Doubt::Padded))
+            .then_some("white space around a text is scored as it stands")
             .or_else(|| self.places.read().flat_map(|column| self.cells[column].text().chars()).find_map(hidden))
     }
 

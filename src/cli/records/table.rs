@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::columns::{Places, WantedColumns};
 use super::header::Row;
 use super::lines::{Line, Lines, MAX_RECORD_BYTES};
-use super::record::{Cell, InputError, MAX_COLUMNS, Record};
+use super::record::{Cell, Doubt, InputError, MAX_COLUMNS, Record};
 use super::splitter::{Cells, Splitter, filled};
 
 /// The most lines of a bad row that are read again.
 const MAX_LINES_PUT_BACK: usize = 4096;
+const MISSING_MARKS: [&str; 6] = ["NA", "NaN", "#N/A", "#NAME?", "#REF!", "#VALUE!"];
 
 pub struct Table {
     splitter: Splitter,
@@ -96,8 +97,8 @@ impl Table {
         let mut later_lines = self.places.texts.iter().flat_map(|&column| cells[column].lines().skip(1));
         let swallows_rows = self.splitter.delimiter == b'\t'
             && later_lines.any(|line| (1..self.names.len()).contains(&delimiters(line)));
-        let doubt =
-            swallows_rows.then_some("a quoted text holds what looks like more rows; if they are, add --no-quoting");
+        let is_missing = self.places.texts.iter().any(|&column| MISSING_MARKS.contains(&cells[column].trim()));
+        let doubt = swallows_rows.then_some(Doubt::SwallowsRows).or(is_missing.then_some(Doubt::Missing));
         let cells = cells.into_iter().map(Cell::Text).collect();
         Record { line, names: Arc::clone(&self.names), cells, places: Arc::clone(&self.places), doubt }
     }

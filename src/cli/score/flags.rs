@@ -47,6 +47,30 @@ pub struct Flags {
     pub input: InputOptions,
     #[command(flatten)]
     pub method: Method,
+    #[command(flatten)]
+    pub choices: Choices,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where a table has two readings")]
+pub struct Choices {
+    /// Score single words each alone, as a word list
+    #[arg(long, conflicts_with_all = ["group_by", "context_column"])]
+    pub isolated: bool,
+
+    /// What a text such as NA or #N/A is
+    #[arg(long, value_name = "READING", ignore_case = true)]
+    pub missing: Option<Missing>,
+
+    /// Take a quoted cell as one text, even if its lines look like rows
+    #[arg(long, conflicts_with = "no_quoting")]
+    pub quoting: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Missing {
+    /// A text to score like any other
+    Text,
 }
 
 #[derive(Clone, Copy, clap::Args, serde::Serialize)]

@@ -1,8 +1,8 @@
 //! `gpt2-server score` computes the surprisal of each text in some files.
 
-mod doubts;
 mod flags;
 mod measures;
+mod readings;
 mod recognition;
 mod resume;
 mod run;
@@ -15,9 +15,9 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
-use self::doubts::Doubts;
 use self::flags::{Flags, Method};
 use self::measures::Measures;
+use self::readings::Readings;
 use self::resume::{Journal, Position};
 use self::run::Run;
 use self::sheet::{Columns, Sheet};
@@ -59,6 +59,8 @@ struct Task<'a> {
     /// The number of records, unless some come from a pipe.
     total: Option<u64>,
     columns: Columns,
+    /// Whether an earlier release began the run, and so chose between a file's readings for it.
+    keeps_old_readings: bool,
 }
 
 impl Score {
@@ -73,7 +75,9 @@ impl Score {
             return Err(Status::Usage.error("--resume needs a file as --output"));
         }
         let columns = Columns::new(Measures::new(flags), inputs.len() > 1);
-        let mut task = Task { flags, inputs, format, compression: destination.compression, total: Some(0), columns };
+        let keeps_old_readings = flags.resume && resume::keeps_old_readings(&destination);
+        let compression = destination.compression;
+        let mut task = Task { flags, inputs, format, compression, total: Some(0), columns, keeps_old_readings };
         let units = task.survey()?;
         let digest = |loader: &Loader| is_resumable.then(|| Served::read(loader)).transpose();
         self.local.run_into(&Default::default(), destination, digest, async |host, destination, served| {
@@ -86,6 +90,7 @@ impl Task<'_> {
     /// Reads each file once to count its texts and collect its columns, so that errors show before any scoring. Of a
     /// pipe, only the first record can be looked at. Returns all the units.
     fn survey(&mut self) -> Result<impl Iterator<Item = Result<Unit, Error>> + Send + use<>, Error> {
+        let readings = if self.keeps_old_readings { Readings::default() } else { Readings::new(self.flags) };
         for file in self.inputs.clone().chunks(1) {
             if !file[0].is_rereadable() {
                 // A name that is mistyped should not wait for the files before it.
@@ -95,14 +100,14 @@ impl Task<'_> {
                 self.total = None;
                 continue;
             }
-            let mut units = Units::new(file, self.flags, false);
+            let mut units = Units::new(file, self.flags, &readings, false);
             self.add_blank(&mut units)?;
             for unit in units {
                 let count = self.add_columns(&unit?)?;
                 self.total = self.total.map(|total| total + count as u64);
             }
         }
-        let (mut units, mut read) = (Units::new(&self.inputs, self.flags, true), Vec::new());
+        let (mut units, mut read) = (Units::new(&self.inputs, self.flags, &readings, true), Vec::new());
         let mut lacks_columns =
             !self.add_blank(&mut units)? && self.total.is_none() && self.format != OutputFormat::Jsonl;
         while lacks_columns && let Some(unit) = units.next().transpose()? {
@@ -166,7 +171,7 @@ impl Task<'_> {
             progress,
             position,
             saved_at: began,
-            doubts: Doubts::new(flags),
+            remarks: Default::default(),
             tokens: 0,
         };
         run.save(false)?;
@@ -174,10 +179,9 @@ impl Task<'_> {
         let outcome = pipeline::run(host, units, |unit, result| run.take(unit, result)).await;
         outcome.inspect_err(|_| drop(run.sheet.output.flush()))?;
         run.save(true)?;
-        let Run { journal, position: Position { tally, .. }, progress, mut doubts, tokens, .. } = run;
+        let Run { journal, position: Position { tally, .. }, progress, tokens, .. } = run;
         // With --resume the checkpoint stays, so that the same command again does no harm.
         journal.filter(|_| !flags.resume).map(Journal::remove).transpose()?;
-        doubts.judge_sample(&progress);
         drop(progress);
         let (scored, seconds) = (tally.scored - scored_before, began.elapsed().as_secs_f64());
         tracing::info!("scored {scored} texts in {seconds:.1} s, {:.0} tokens a second", tokens as f64 / seconds);

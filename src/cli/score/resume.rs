@@ -47,6 +47,8 @@ struct Checkpoint {
     /// The hash of all those bytes.
     results: u64,
     position: Position,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    keeps_old_readings: bool,
 }
 
 enum Saved {
@@ -85,6 +87,16 @@ impl Saved {
     }
 }
 
+fn checkpoint_path(results: &Path) -> PathBuf {
+    files::real_path(results).with_added_extension("resume")
+}
+
+/// Whether the run there was begun by a release that did not stop where a file has two readings.
+pub fn keeps_old_readings(destination: &Destination) -> bool {
+    let saved = destination.file().and_then(|results| Saved::read(&checkpoint_path(results)).ok().flatten());
+    matches!(saved, Some(Saved::Version1(_) | Saved::Current(Checkpoint { keeps_old_readings: true, .. })))
+}
+
 pub struct Journal {
     results: ResultsFile,
     path: PathBuf,
@@ -93,6 +105,7 @@ pub struct Journal {
     /// The hash of the results' first `hashed_bytes`.
     hash: XxHash3_64,
     hashed_bytes: u64,
+    keeps_old_readings: bool,
 }
 
 impl Journal {
@@ -106,7 +119,7 @@ impl Journal {
     ) -> Result<(Self, Position, Box<dyn Write>), Error> {
         let flags = task.flags;
         let not_a_file = || Status::Usage.error("--output is no longer a file");
-        let path = files::real_path(destination.file().ok_or_else(not_a_file)?).with_added_extension("resume");
+        let path = checkpoint_path(destination.file().ok_or_else(not_a_file)?);
         destination.protected.check(Some(&path))?;
         let saved = if flags.overwrite { Ok(None) } else { Saved::read(&path) }.map_err(|problem| {
             format!(
@@ -117,7 +130,15 @@ impl Journal {
         })?;
         let results = destination.lock()?.ok_or_else(not_a_file)?;
         let flags_digest = task.flags_digest(host.default_model().context());
-        let mut journal = Self { results, path, model, flags: flags_digest, hash: XxHash3_64::new(), hashed_bytes: 0 };
+        let mut journal = Self {
+            results,
+            path,
+            model,
+            flags: flags_digest,
+            hash: XxHash3_64::new(),
+            hashed_bytes: 0,
+            keeps_old_readings: task.keeps_old_readings,
+        };
         let (position, kept_bytes) = if flags.overwrite || journal.results.length()? == 0 {
             Default::default()
         } else if flags.resume {
@@ -217,6 +238,7 @@ impl Journal {
             result_bytes: self.hashed_bytes,
             results: self.hash.finish(),
             position: position.clone(),
+            keeps_old_readings: self.keeps_old_readings,
         })?;
         let write = |file: &mut File| file.write_all(&checkpoint).and_then(|()| file.sync_data());
         let saved = self.results.sync().and_then(|()| files::replace(&self.path, write));

@@ -1,8 +1,8 @@
 //! Takes each unit's scores in order, and writes, counts and checkpoints them.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
-use super::doubts::Doubts;
 use super::flags::Flags;
 use super::measures::difference;
 use super::resume::{Journal, Position};
@@ -28,13 +28,18 @@ pub struct Run<'a> {
     pub position: Position,
     pub saved_at: Instant,
     pub progress: Progress,
-    pub doubts: Doubts,
+    /// What has been said of the texts, so that each thing is said once.
+    pub remarks: HashSet<&'static str>,
     pub tokens: usize,
 }
 
 impl Run<'_> {
     pub fn take(&mut self, unit: &Unit, result: Result<Option<Surprisals>, ApiError>) -> Result<(), Error> {
-        unit.rows().iter().for_each(|row| self.doubts.observe(&unit.file, &row.record, &self.progress));
+        for Row { record, .. } in unit.rows() {
+            if let Some(remark) = record.remark().filter(|&remark| self.remarks.insert(remark)) {
+                self.progress.warn(&format!("{}, line {}: {remark} (said only once)", unit.file, record.line));
+            }
+        }
         match (&unit.rows, result) {
             (Err(fault), _) => {
                 self.position.tally.skipped += 1;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::flags::Flags;
+use super::readings::Readings;
 use crate::api::ApiError;
 use crate::cli::Error;
 use crate::cli::pipeline::Job;
@@ -83,12 +84,14 @@ struct OpenFile {
     group: Option<u128>,
     group_text: String,
     groups: Recent,
+    readings: Readings,
 }
 
 pub struct Units {
     waiting: VecDeque<Source>,
     source: Option<OpenFile>,
     options: InputOptions,
+    readings: Readings,
     scoring: Arc<Scoring>,
     /// Whether to log how each file is read.
     is_spoken: bool,
@@ -96,12 +99,13 @@ pub struct Units {
 }
 
 impl Units {
-    pub fn new(files: &[Source], flags: &Flags, is_spoken: bool) -> Self {
+    pub fn new(files: &[Source], flags: &Flags, readings: &Readings, is_spoken: bool) -> Self {
         let (options, scoring) = (flags.input.clone(), Arc::new(flags.scoring()));
         Self {
             waiting: files.iter().cloned().collect(),
             source: None,
             options,
+            readings: readings.clone(),
             scoring,
             is_spoken,
             shows_files: flags.files.len() > 1,
@@ -117,12 +121,9 @@ impl Units {
             tracing::info!("reading {} as {}", input.name(), input.description());
         }
         let (name, (held, group, group_text, groups)) = (input.name().into(), Default::default());
-        Ok(Some(
-            &self
-                .source
-                .insert(OpenFile { input, name, count: 0, has_records: false, held, group, group_text, groups })
-                .input,
-        ))
+        let readings = self.readings.clone();
+        let file = OpenFile { input, name, count: 0, has_records: false, held, group, group_text, groups, readings };
+        Ok(Some(&self.source.insert(file).input))
     }
 
     fn read(&mut self) -> Result<Option<Unit>, Error> {
@@ -176,6 +177,13 @@ impl OpenFile {
         self.count += 1;
         let record = self.input.next_record()?;
         self.has_records |= record.is_some();
+        match &record {
+            Some(record) => {
+                self.readings.check(record).map_err(|problem| format!("{}, line {}: {problem}", self.name, record.line))
+            }
+            None => self.readings.judge_sample().map_err(|problem| format!("{}: {problem}", self.name)),
+        }
+        .map_err(InputError::new)?;
         Ok(record.map(|record| Row { number: self.count, record }))
     }
 
