@@ -121,7 +121,12 @@ impl ModelSettings {
     ) -> Result<(Inherited, Option<ModelDefaults>), String> {
         let own = ModelDefaults::read(checkpoint.text.generation.as_ref(), tokens);
         let own = own.following_transformers(self.generation_defaults == DefaultsSource::Model);
-        let own = Some(own).filter(|_| self.generation_defaults != DefaultsSource::Server);
+        let applies = match self.generation_defaults {
+            // A classifier's config may keep the settings of the model that it was trained from.
+            DefaultsSource::Auto => checkpoint.labels().is_none(),
+            chosen => chosen == DefaultsSource::Model,
+        };
+        let own = applies.then_some(own);
         Ok((Inherited::new(&self.defaults, own.as_ref(), tokens)?, own))
     }
 

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::api::openai::models::ModelField;
+use crate::api::openai::models::Names;
 use crate::api::{ApiError, Json, Result, fields, parse};
 use crate::host::Host;
 use crate::params::values::visited;
@@ -132,12 +132,18 @@ impl GenerateRequest {
 
 /// Pages send all sorts of things as `model`, so it counts only where there is a choice.
 pub fn route(host: &Host, body: &[u8]) -> Result<Option<String>> {
-    if host.catalogue().0.len() == 1 { Ok(None) } else { Ok(parse_any::<ModelField>(body)?.name()) }
+    if host.catalogue().0.len() == 1 {
+        return Ok(None);
+    }
+    let Names { model, adapter_id } = parse_any(body)?;
+    Ok([adapter_id, model].into_iter().flatten().find(|name| !name.is_empty()))
 }
 
 pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
     let generation = GenerateRequest::parse(body, &ticket)?.generation()?;
-    let explain = |error: ServiceError| error.with_field_name("n", "nsamples").with_field_name("stop", "truncate");
+    let names = [("n", "nsamples"), ("stop", "truncate"), ("max_tokens", "length")];
+    let explain =
+        |error| names.into_iter().fold(error, |error: ServiceError, (name, own)| error.with_field_name(name, own));
     let mut reply = model.generate(ticket, generation).await.map_err(explain)?;
     let samples = reply.collect().await?;
     let texts = (samples.len() > 1).then(|| samples.iter().map(|sample| sample.text.as_str()).collect());

@@ -54,6 +54,11 @@ pub fn is_same_model(base: &str, served: &str) -> bool {
     first.eq_ignore_ascii_case(second) && ["main", served.revision].contains(&base.revision)
 }
 
+/// Finds a model on this machine, at a path or in the hub's cache.
+pub fn at_hand(typed: &str) -> Option<PathBuf> {
+    local(typed).or_else(|| hub::cached_weights(Reference::parse(typed)?))
+}
+
 pub fn on_hub(typed: &str) -> Option<Reference<'_>> {
     Reference::parse(typed).filter(|_| local(typed).is_none())
 }
@@ -65,8 +70,8 @@ pub fn base_of(adapter: &Adapter) -> Option<String> {
     Some(match &adapter.config.revision {
         _ if local(named).is_some() => named.clone(),
         _ if nearby.exists() => nearby.display().to_string(),
-        Some(revision) => format!("{named}@{revision}"),
-        None => named.clone(),
+        Some(revision) => format!("{}@{revision}", hub::id_of_snapshot(named).as_ref().unwrap_or(named)),
+        None => hub::id_of_snapshot(named).unwrap_or_else(|| named.clone()),
     })
 }
 

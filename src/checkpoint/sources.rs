@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use tracing::subscriber::{self, NoSubscriber};
 
 use super::format::{self, Adapter, Contents, Manifest, Updates};
+use super::hub::id_of_snapshot;
 use super::locate::{self, Located};
 use super::merge::Merger;
 use super::reader::Reader;
@@ -38,20 +39,28 @@ pub enum Kinship {
 }
 
 impl Kinship {
-    /// Reads the weights of both if `base` is a local path, up to their first difference.
+    /// Reads the weights of both if `base` is on this machine, up to their first difference.
     pub fn of(base: &str, model: Sources) -> Self {
-        if locate::on_hub(base).is_some() && locate::on_hub(model.model).is_some() {
-            return if locate::is_same_model(base, model.model) { Self::Same } else { Self::Other };
-        }
-        Self::by_weights(base, || {
+        let by_name = |served: &str| {
+            let are_on_hub = locate::on_hub(base).is_some() && locate::on_hub(served).is_some();
+            are_on_hub.then(|| if locate::is_same_model(base, served) { Self::Same } else { Self::Other })
+        };
+        let open = || {
             let (located, manifest, updates, _) = gather(model, Freshness::Cached)?;
             Ok(Checkpoint::new(located, manifest, updates))
-        })
+        };
+        match by_name(model.model).unwrap_or_else(|| Self::by_weights(base, open)) {
+            Self::Unknown => {
+                let other = id_of_snapshot(model.model).and_then(|id| by_name(&id));
+                other.filter(|&kinship| kinship == Self::Other && !base.contains('@')).unwrap_or(Self::Unknown)
+            }
+            known => known,
+        }
     }
 
     fn by_weights(base: &str, open: impl FnOnce() -> Result<Checkpoint>) -> Self {
         let compare = || {
-            let path = locate::local(base)?;
+            let path = locate::at_hand(base)?;
             let (Contents::Model(manifest) | Contents::Adapter(_, Some(Ok(manifest)))) = format::open(&path).ok()?
             else {
                 return None;

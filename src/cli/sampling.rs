@@ -11,7 +11,7 @@ use crate::params::{Field, Kind, Overrides, ProtocolDefaults, SETTINGS};
 use crate::service::{Constraint, Generation, Input};
 use crate::text_file;
 
-const DEFAULTS: ProtocolDefaults = ProtocolDefaults::new(128);
+const DEFAULTS: ProtocolDefaults = ProtocolDefaults { takes_model_choices: true, ..ProtocolDefaults::new(128) };
 
 /// Each setting that was given, by its field's name.
 struct Settings(Vec<(&'static str, Value)>);

@@ -2,6 +2,7 @@
 
 use super::Result;
 use super::base::Base;
+use super::name_bytes::unusual_bytes;
 use super::roster::{Key, Roster, Wanted};
 use crate::backend::{BackendChoice, Lora};
 use crate::checkpoint::{
@@ -30,6 +31,8 @@ pub struct Record {
     /// Whether it is an adapter that is merged into its base.
     is_merged: bool,
     pub classifier_bytes: usize,
+    /// What an unusually long template and generation settings take.
+    pub settings_bytes: usize,
     /// What merging or reading an adapter takes for a moment.
     pub loading_bytes: usize,
 }
@@ -118,6 +121,9 @@ impl Record {
         let is_class_stated = checkpoint.tokenizer_files()?.is_class_stated;
         let tokenizer_stamp = stamp((checkpoint.tokenizer_stamp()?, guesses, is_class_stated));
         let template = settings.chat_template.as_deref().map(text_file::read);
+        let own_template = checkpoint.tokenizer_files()?.chat_template.as_deref();
+        let source = template.as_ref().and_then(|read| read.as_deref().ok()).or(own_template);
+        let settings_bytes = unusual_bytes(checkpoint, &settings, source.unwrap_or_default());
         let files = (tokenizer_stamp, checkpoint.settings_stamp(), template, &checkpoint.revision);
         Ok(Self {
             stamp: stamp((files, &names, format!("{settings:?}"))),
@@ -125,6 +131,7 @@ impl Record {
             weights_stamp: checkpoint.weights_stamp(),
             is_merged: checkpoint.adapter.is_some(),
             classifier_bytes: Classifier::bytes(checkpoint),
+            settings_bytes,
             loading_bytes: checkpoint.merging_bytes(),
             architecture: checkpoint.architecture,
             key,

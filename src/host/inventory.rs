@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Result;
 use super::candidate::{Candidate, Kind, Record};
+use super::name_bytes::USUAL_NAME_BYTES;
 use crate::backend::{Lora, LoraSlots};
 use crate::checkpoint::Stamp;
 use crate::engine::Model;
@@ -14,9 +15,6 @@ use crate::platform;
 use crate::service::{Fingerprint, ServedModel};
 use crate::settings::HostSettings;
 use crate::text::{Encoder, EncoderLock, Roles, Tokenizer};
-
-/// A served name's settings, template, counters and part of each copy of the metrics page. Measured, with a margin.
-const NAME_BYTES: usize = 24 * 1024;
 
 struct HeldTokenizer {
     encoder: Arc<Encoder>,
@@ -199,8 +197,8 @@ impl Inventory {
         let records = served.iter().filter(|old| new.clone().all(|new| new.key != old.key)).chain(new.clone());
         let tokenizers = self.tokenizers.iter().filter(|held| is_kept(held.encoder.id));
         // The overhead of the process covers one name.
-        let extra_bytes = records.clone().skip(1).count() * NAME_BYTES
-            + records.clone().map(|record| record.classifier_bytes).sum::<usize>()
+        let extra_bytes = records.clone().skip(1).count() * USUAL_NAME_BYTES
+            + records.clone().map(|record| record.classifier_bytes + record.settings_bytes).sum::<usize>()
             + records.map(|record| record.loading_bytes).max().unwrap_or(0)
             + tokenizers.map(|held| held.bytes).sum::<usize>()
             + incoming.extra_bytes;

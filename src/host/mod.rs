@@ -11,6 +11,7 @@ mod room;
 mod loader;
 
 mod inventory;
+mod name_bytes;
 mod parts;
 
 mod candidate;

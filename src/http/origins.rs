@@ -51,9 +51,10 @@ impl Origins {
         if is_allowed || self.allows_any() {
             return Ok(());
         }
-        let origin = text(headers, "origin").unwrap_or("its origin");
+        // A link and a page from a disk have no origin to name.
+        let origin = text(headers, "origin").filter(|&origin| origin != "null").unwrap_or("'*'");
         let problem = format_args!(
-            "a page of another origin sent this request; to allow that, start the server with --cors-origin and {origin}"
+            "a page of another origin sent this request; to allow that, start the server with --cors-origin {origin}"
         );
         Err(ApiError::new(403, Some("origin_not_allowed"), problem))
     }

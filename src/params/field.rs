@@ -42,7 +42,7 @@ pub enum Support {
 #[derive(Debug, Clone, Copy)]
 pub struct Field {
     pub name: &'static str,
-    /// Its other spellings. If several are given, the first wins, and `name` is first unless it is listed.
+    /// Its other spellings. If several are given, the first that is not empty wins, and `name` is first unless it is listed.
     pub aliases: &'static [&'static str],
     pub routes: &'static [Route],
     pub support: Support,
@@ -104,11 +104,16 @@ impl Field {
     }
 
     pub(super) fn is_off(&self, json: &str) -> bool {
-        let short = Some(json).filter(|json| json.len() <= MAX_OFF_BYTES);
-        short
-            .and_then(|json| serde_json::from_str(json).ok())
-            .is_some_and(|value| is_empty(&value) || is_among(&value, self.off))
+        short_value(json).is_some_and(|value| is_empty(&value) || is_among(&value, self.off))
     }
+}
+
+fn short_value(json: &str) -> Option<Value> {
+    serde_json::from_str(Some(json).filter(|json| json.len() <= MAX_OFF_BYTES)?).ok()
+}
+
+pub(super) fn is_blank(json: &str) -> bool {
+    short_value(json).is_some_and(|value| is_empty(&value))
 }
 
 fn is_empty(value: &Value) -> bool {

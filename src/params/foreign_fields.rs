@@ -38,6 +38,7 @@ pub const GENERATION_CONFIG: &[Field] = &[
 pub const REFUSED: &[Field] = &[
     // The inputs and outputs of transformers' `generate` and its pipeline.
     refused("attention_mask", &[]),
+    refused("input_ids", &[]).or(&["prompt_token_ids"]).instead("in completions, `prompt` takes token ids"),
     refused("position_ids", &[]),
     refused("token_type_ids", &[]),
     refused("handle_long_generation", &[]),
@@ -114,6 +115,8 @@ pub const REFUSED: &[Field] = &[
     refused("post_sampling_probs", &["false"]),
     refused("return_tokens", &["false"]),
     refused("parse_special", &["true"]),
+    // Ollama
+    refused("options", &[]).instead("put each setting beside the prompt"),
     // SillyTavern, for the servers that it speaks to
     refused("banned_strings", &[]).instead("`bad_words` bans a text's usual tokens"),
     refused("custom_token_bans", &[]).or(&["banned_tokens"]).instead("use `suppress_tokens`"),
@@ -137,7 +140,7 @@ pub const HARMLESS: &[(&str, &[&str])] = &[
         "They only label or route a request",
         &[
             "_commit_hash", "_from_model_config", "access_programs", "allow_fallbacks", "api_server", "api_type",
-            "id_slot", "metadata", "options", "priority", "prompt_cache_key", "prompt_cache_options",
+            "id_slot", "metadata", "mode", "models", "priority", "prompt_cache_key", "prompt_cache_options",
             "prompt_cache_retention", "provider", "quantizations", "request_id", "safety_identifier", "service_tier",
             "session_id", "storage_routing", "store", "transformers_version", "user",
         ],

@@ -5,7 +5,7 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_path_to_error::Segment;
 
-use super::field::{Field, Support};
+use super::field::{Field, Support, is_blank};
 use super::overrides::Overrides;
 use super::problem::{Fault, FieldError, shortened};
 use super::route::Route;
@@ -61,7 +61,7 @@ impl Screen {
         let loose = (self.route == Route::Gpt2Simple).then(|| unquoted(json)).flatten();
         let json = loose.as_deref().unwrap_or(json);
         let Some((spelling, rows)) = rows_spelled(name) else {
-            if let Some(known) = near_miss(name, self.route).filter(|_| json != "null") {
+            if let Some((_, known)) = near_miss(name, self.route).filter(|(field, _)| !field.is_off(json)) {
                 return Err(FieldError::new(
                     Fault::Invalid,
                     name,
@@ -80,12 +80,20 @@ impl Screen {
             Some((_, Support::Harmless)) => return Ok(None),
             _ if self.is_misplaced(rows) && json != "null" => "belongs inside `parameters`".to_owned(),
             _ if rows.iter().any(|field| field.is_off(json)) => return Ok(None),
+            None if self.route == Route::HfGeneration
+                && rows.iter().any(|field| field.routes.contains(&Route::HfBody) && field.kind().is_some()) =>
+            {
+                "belongs beside `inputs`, and not inside `parameters`".to_owned()
+            }
             Some((field, Support::Refused)) => {
                 let separator = if field.meaning.is_empty() { "" } else { "; " };
                 format!("is not supported, so {}{separator}{}", turning_off(field), field.meaning)
             }
             None => {
-                let usual = rows.iter().max_by_key(|field| field.routes.len()).expect("a spelling has a row");
+                let usual = rows
+                    .iter()
+                    .max_by_key(|field| (field.kind().is_some(), field.routes.len()))
+                    .expect("a spelling has a row");
                 let other = rows.iter().find_map(|field| counterpart(field, self.route));
                 let remedy = other.map_or(turning_off(usual), |name| format!("here use `{name}`"));
                 format!("is a field of {}, and not of {}; {remedy}", usual.routes[0].title(), self.route.title())
@@ -136,7 +144,7 @@ impl<'a> Given<'a> {
         }
         values.retain(|value| value.json.get() != "null");
         let rank = |value: &Value| value.field.spellings().position(|spelling| spelling == value.spelling);
-        values.sort_by_key(|value| (value.field.name, rank(value)));
+        values.sort_by_key(|value| (value.field.name, is_blank(value.json.get()), rank(value)));
         values.dedup_by_key(|value| value.field.name);
         Ok(Self { values, unknown: screen.unknown })
     }

@@ -18,9 +18,12 @@ impl Overrides {
             return refuse("typical_p", "must be above 0; 1 is off");
         }
         self.max_tokens = self.max_tokens.or(self.n_predict.take().map(|count| count.max(-1)));
-        if let Some(stops) = self.stop_strings.take().filter(|_| self.stop.is_none()) {
-            self.stop = Some(stops);
-            self.include_stop_str_in_output.get_or_insert(true);
+        if let Some(more) = self.stop_strings.take() {
+            let stops = self.stop.get_or_insert_default();
+            if stops.is_empty() {
+                self.include_stop_str_in_output.get_or_insert(true);
+            }
+            stops.extend(more);
         }
         match self.repeat_last_n.take().filter(|_| self.repetition_penalty_range.is_none()) {
             Some(0) => self.repetition_penalty = Some(1.0),

@@ -25,6 +25,7 @@ mod sampler_order;
 
 mod field;
 mod problem;
+mod protocol;
 mod route;
 pub mod values;
 
@@ -34,6 +35,7 @@ pub use self::given::{Entries, Given, Screen};
 pub use self::model_defaults::ModelDefaults;
 pub use self::overrides::{Overrides, SETTINGS};
 pub use self::problem::{Fault, FieldError, Problem, check_ids, check_range, shortened};
-pub use self::resolve::{Decoding, Occasion, Params, ProtocolDefaults, SpecialTokens, resolve};
+pub use self::protocol::ProtocolDefaults;
+pub use self::resolve::{Decoding, Occasion, Params, SpecialTokens, resolve};
 pub use self::route::Route;
 pub use self::table::honoured_on;

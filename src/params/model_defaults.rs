@@ -46,7 +46,7 @@ pub struct ModelDefaults {
     pub stated: Map<String, Value>,
     tokens: usize,
     /// Whether transformers' own defaults fill in the rest, in place of the protocol's.
-    follows_transformers: bool,
+    pub(super) follows_transformers: bool,
 }
 
 impl ModelDefaults {

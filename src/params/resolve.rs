@@ -3,6 +3,7 @@
 use super::defaults::Inherited;
 use super::overrides::{ContextOverflow, Overrides, PromptOverflow};
 use super::problem::{Problem, check_range, refuse};
+use super::protocol::ProtocolDefaults;
 use super::sampler_order::Stage;
 use crate::engine::EarlyStopping;
 use crate::sampling::{Bans, Sampling};
@@ -10,22 +11,6 @@ use crate::text::Tokenizer;
 
 /// The most tokens in a reply whose context slides.
 const MAX_SLIDING_TOKENS: usize = 16_384;
-
-#[derive(Debug, Clone, Copy)]
-pub struct ProtocolDefaults {
-    pub max_tokens: usize,
-    pub temperature: f32,
-    /// 0 is off.
-    pub top_k: usize,
-    /// Whether a request that has no sampling setting is sampled all the same.
-    pub samples: bool,
-}
-
-impl ProtocolDefaults {
-    pub const fn new(max_tokens: usize) -> Self {
-        Self { max_tokens, temperature: 1.0, top_k: 0, samples: true }
-    }
-}
 
 /// What a request's settings are resolved for.
 #[derive(Clone, Copy)]
@@ -82,6 +67,8 @@ pub struct Params {
     /// If it is empty, all are allowed.
     pub allowed_tokens: Vec<u32>,
     length: Length,
+    /// Whether any `max_length` is a default, and not the request's.
+    inherits_length: bool,
     pub stops: Vec<String>,
     pub keeps_stop: bool,
     /// How many tokens come before one that may complete a stop string.
@@ -109,13 +96,16 @@ pub fn resolve(request: Overrides, occasion: Occasion) -> Result<Params, Problem
     let mut below = inherited.overrides.clone();
     // Some defaults suit only free text: a score has one answer, a grammar decides where a reply ends, and a model's
     // template writes its own special tokens.
-    below.n = below.n.filter(|_| own.max_tokens != Some(0));
+    below.n = inherited.choices(protocol).filter(|_| own.max_tokens != Some(0));
     below.add_special_tokens = below.add_special_tokens.filter(|_| !is_templated);
     if is_constrained {
         check_constrainable(&own)?;
         (below.min_tokens, below.min_new_tokens, below.min_length) = (None, None, None);
-        (below.ignore_eos, below.token_healing) = (None, None);
+        (below.ignore_eos, below.token_healing, below.no_repeat_ngram_size) = (None, None, None);
+        below.include_stop_str_in_output = below.include_stop_str_in_output.filter(|_| below.stop.is_none());
+        below.stop = None;
     }
+    let inherits_length = own.max_length.is_none();
     let mut all = own.over(below);
     all.check_together()?;
     let decoding = match all.beams() {
@@ -142,6 +132,7 @@ pub fn resolve(request: Overrides, occasion: Occasion) -> Result<Params, Problem
         decoding,
         choices: all.choices(),
         length: length(&all, protocol, own_min_tokens.unwrap_or(0), slides)?,
+        inherits_length,
         sampling: sampling(&mut all, decoding, occasion)?,
         bad_words: all.bad_words.unwrap_or_default(),
         allowed_tokens: all.allowed_token_ids.unwrap_or_default(),
@@ -269,9 +260,9 @@ impl Params {
         length - reply.min(length / 2)
     }
 
-    /// The length up to which a conversation keeps all its turns. `max_length` asks for no particular room to reply in.
+    /// The length up to which a conversation keeps all its turns. Its own `max_length` asks for no room to reply in.
     pub fn whole_chat_room(&self, context: usize) -> usize {
-        if let Length::Total { tokens, .. } = self.length {
+        if let (Length::Total { tokens, .. }, false) = (self.length, self.inherits_length) {
             tokens.clamp(2, context) - 1
         } else {
             self.prompt_room(context)
@@ -281,6 +272,11 @@ impl Params {
     /// The most tokens in the reply to a prompt of this length.
     pub fn reply_room(&self, prompt: usize, context: usize) -> Result<usize, Problem> {
         let wanted = match self.length {
+            Length::Total { tokens, .. } if tokens <= prompt && self.inherits_length => {
+                let reason =
+                    format!("this model's default `max_length` is {tokens}, and the prompt alone has {prompt} tokens");
+                return refuse("max_tokens", format!("is needed, since {reason}"));
+            }
             Length::Total { tokens, .. } if tokens <= prompt => {
                 return refuse(
                     "max_length",

@@ -32,7 +32,9 @@ pub static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| {
     };
     // A classifier reads each text alone, so padding changes no score.
     let padding = harmless("padding").instead(HARMLESS[1].0).on(&[Route::HfClassification]);
-    let listed = [ROUTE_FIELDS, SETTINGS, &[padding], GENERATION_CONFIG, REFUSED].concat();
+    // Hugging Face's `options` are about waiting and caching, but Ollama's hold its settings.
+    let options = harmless("options").instead(HARMLESS[0].0).on(&[Route::HfBody, Route::HfGeneration]);
+    let listed = [ROUTE_FIELDS, SETTINGS, &[padding, options], GENERATION_CONFIG, REFUSED].concat();
     listed.into_iter().chain(HARMLESS.iter().flat_map(with_reason)).collect()
 });
 
@@ -59,17 +61,23 @@ pub(super) fn counterpart(field: &Field, route: Route) -> Option<&'static str> {
 }
 
 /// The known name that an unknown one is a near miss of. Case and separators do not count, and this route's names win.
-pub(super) fn near_miss(name: &str, route: Route) -> Option<&'static str> {
-    let letters = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
+pub(super) fn near_miss(name: &str, route: Route) -> Option<(&'static Field, &'static str)> {
+    fn letters(name: &str) -> String {
+        name.to_lowercase().replace(['_', '-', ' '], "")
+    }
+    static KNOWN: LazyLock<Vec<(&Field, &str, String)>> = LazyLock::new(|| {
+        FIELDS.iter().flat_map(|field| field.spellings().map(move |known| (field, known, letters(known)))).collect()
+    });
     let typed = letters(Some(name).filter(|name| name.len() <= MAX_NAME_BYTES)?);
-    let rank = |field: &Field, known: &'static str| {
-        let spelled = letters(known);
+    let candidates = KNOWN.iter().filter_map(|(field, known, spelled)| {
         let allowed = TYPO_LENGTHS.iter().filter(|&&length| typed.len().min(spelled.len()) >= length).count();
-        let typos = (typed.len().abs_diff(spelled.len()) <= allowed).then(|| strsim::osa_distance(&typed, &spelled))?;
-        (typos <= allowed).then_some((typos, field.kind().is_none() || !field.routes.contains(&route), known))
-    };
-    let candidates = FIELDS.iter().flat_map(|field| field.spellings().filter_map(move |known| rank(field, known)));
-    candidates.min_by_key(|&(typos, is_foreign, _)| (typos, is_foreign)).map(|(_, _, known)| known)
+        // A typo brings in at most one letter that the known name lacks, and counting those is much quicker.
+        let is_close = typed.len().abs_diff(spelled.len()) <= allowed
+            && typed.chars().filter(|&letter| !spelled.contains(letter)).count() <= allowed;
+        let typos = is_close.then(|| strsim::osa_distance(&typed, spelled)).filter(|&typos| typos <= allowed)?;
+        Some(((typos, field.kind().is_none() || !field.routes.contains(&route)), (*field, *known)))
+    });
+    candidates.min_by_key(|&(rank, _)| rank).map(|(_, found)| found)
 }
 
 #[cfg(test)]

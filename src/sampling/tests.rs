@@ -44,6 +44,8 @@ fn each_filter_and_their_combinations_match_transformers() {
             min_p: number("min_p", 0.0),
             typical_p: number("typical_p", 1.0),
             repetition_penalty: number("repetition_penalty", 1.0),
+            repetition_range: number("repetition_penalty_range", f32::MAX) as usize,
+            temperature_last: given["temperature_last"] == true,
             no_repeat_ngram_size: number("no_repeat_ngram_size", 0.0) as usize,
             min_tokens: number("min_tokens", 0.0) as usize,
             logit_bias: serde_json::from_value(given["logit_bias"].clone()).unwrap_or_default(),

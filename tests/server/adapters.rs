@@ -150,6 +150,16 @@ fn an_adapter_of_one_hub_model_is_refused_on_another() {
     for flags in [&[distil, &of_gpt2][..], &[served, &of_gpt2], &[&of_distil], &[&of_none]] {
         assert!(failure(&mut command(flags)).contains("--base-model"), "{flags:?}");
     }
+    let folders = [true, false].map(copy_of_base);
+    let snapshot = cache.path().join("models--distilbert--distilgpt2/snapshots").join("1".repeat(40));
+    let [retrained, copy, snapshot] =
+        [folders[0].path(), folders[1].path(), &snapshot].map(|path| format!("--model={}", path.display()));
+    let [(_d, of_path), (_e, of_absent)] = ["/gone/models--gpt2/snapshots/1/", "team/absent"].map(trained_on);
+    for flags in [[&*retrained, &of_gpt2], [distil, &of_path], [&snapshot, &of_absent]] {
+        assert!(failure(&mut command(&flags)).contains("is another model"), "{flags:?}");
+    }
+    assert!(parent(&[&copy, &of_gpt2]).is_string());
+    assert_eq!(parent(&[distil, "--serve=own=124M", &of_path]), "own");
     assert_eq!(parent(&[&of_gpt2]), "openai-community/gpt2");
     assert_eq!(parent(&[distil, "--serve=own=124M", &of_gpt2]), "own");
     assert_eq!(parent(&[served, &of_distil]), "distil");

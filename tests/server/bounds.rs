@@ -127,6 +127,22 @@ fn small_gpt2() -> Server {
 }
 
 #[test]
+fn long_settings_that_many_adapters_inherit_are_within_the_least_limit() {
+    let (adapters, banned) = (tempfile::tempdir().unwrap(), Vec::from_iter((0..2000).map(|id| [id % 380, id % 7])));
+    (0..200).for_each(|seed| crate::weights::save_adapter(&adapters.path().join(format!("a{seed}")), 1, 48, seed));
+    let model = amended("plain", "generation_config.json", json!({"bad_words_ids": banned}));
+    let command = || {
+        let mut command = binary();
+        command.arg("--model").arg(model.path()).arg("--lora-dir").arg(adapters.path());
+        command
+    };
+    let (least, mut limited) = (least_limit(command()), command());
+    limited.arg(format!("--memory-limit={least}MiB"));
+    let server = Server::start(limited);
+    assert_stays_within(&server, least, || drop(server.choice(json!({"model": "a7", "prompt": "The"}))));
+}
+
+#[test]
 fn a_tiny_model_at_its_least_limit_takes_every_hungry_request() {
     let least = least_limit(Server::tiny_command("plain", &[]));
     let server = Server::tiny("plain", &["--memory-limit", &format!("{least}MiB")]);

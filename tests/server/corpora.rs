@@ -29,7 +29,7 @@ fn score(folder: &TempDir, flags: &str) -> Ended {
     piped(&mut command(folder, flags), "")
 }
 
-fn gzip(text: &str) -> Vec<u8> {
+pub fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()
@@ -73,7 +73,7 @@ fn bad_lines_are_skipped_and_counted_and_take_no_good_ones_with_them() {
     let folder = folder(&[("a.jsonl", &lines), ("a.csv", table), ("none.jsonl", b"{}\n")]);
     score(&folder, "a.jsonl").refused(1, "line 2");
     for (name, rows, count) in [("a.jsonl", &["1", "5"][..], 3), ("a.csv", &["3", "5", "7"], 4)] {
-        let ended = score(&folder, &format!("{name} --by totals --skip-bad-lines"));
+        let ended = score(&folder, &format!("{name} --by totals --skip-bad-lines --isolated"));
         assert_eq!(column(ended.with(0), "row"), rows);
         assert!(ended.errors.contains(&format!("skipped {count} bad lines")), "{}", ended.errors);
     }

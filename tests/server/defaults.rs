@@ -168,6 +168,8 @@ fn a_default_gives_way_where_it_does_not_suit_the_request() {
         (json!({"temperature": 0}), json!({"do_sample": true, "seed": 1})),
         (json!({"do_sample": true}), json!({"num_beams": 3})),
         (json!({"min_length": 40}), json!({"guided_choice": ["a", "b"], "seed": 1})),
+        (json!({"stop_strings": ["e"]}), json!({"guided_choice": ["the rain"]})),
+        (json!({"no_repeat_ngram_size": 1}), json!({"guided_choice": ["a a a a a a"], "temperature": 0})),
         (json!({"n": 3}), json!({"prompt": "a b", "max_tokens": 0, "echo": true})),
     ] {
         let server = Server::tiny("plain", &["--defaults", &defaults.to_string()]);
@@ -175,6 +177,28 @@ fn a_default_gives_way_where_it_does_not_suit_the_request() {
     }
     let greedy = Server::tiny("plain", &[r#"--defaults={"temperature": 0}"#]);
     assert_eq!(ids(&greedy, json!({"top_p": 1, "top_k": -1})), ids(&plain, json!({"temperature": 0})));
+}
+
+#[test]
+fn a_model_s_number_of_replies_is_not_forced_on_openai_s_clients() {
+    let folder = amended("plain", OWN, json!({"do_sample": true, "num_return_sequences": 3}));
+    let (server, following) = (Server::tiny(&folder, &[]), Server::tiny(&folder, &["--generation-defaults=model"]));
+    let count = |server| list(&ids(server, json!({"prompt": ["a", "b"], "max_tokens": 1}))).len();
+    assert_eq!([count(&server), count(&following)], [2, 6]);
+    assert_eq!(list(&server.post("/pipeline/text-generation/tgi", json!({"inputs": "a"}))).len(), 3);
+}
+
+#[test]
+fn a_default_max_length_leaves_a_chat_room_and_is_named_when_a_prompt_passes_it() {
+    let server = Server::tiny("plain", &[r#"--defaults={"max_length": 200}"#]);
+    let messages = vec![json!({"role": "user", "content": "a"}); 99];
+    let usage = server.post(CHAT, json!({"messages": messages, "ignore_eos": true}))["usage"].take();
+    assert!(usage["completion_tokens"].as_u64().unwrap() >= 100 && usage["total_tokens"] == 200, "{usage}");
+    let refusal = server.try_post("/generate", &json!({"prefix": "\n".repeat(210)})).json(400);
+    assert!(
+        text(&refusal["error"]["message"]).starts_with("length: is needed, since this model's default"),
+        "{refusal}"
+    );
 }
 
 #[test]

@@ -160,6 +160,28 @@ fn other_programs_spellings_are_honoured() {
 }
 
 #[test]
+fn no_field_hides_another_or_stands_in_for_the_prompt() {
+    let server = Server::tiny("plain", &[&format!("--serve=odd={}", fixture("odd").display())]);
+    let reply = |fields| server.choice(merged(json!({"prompt": "The rain", "temperature": 0}), fields))["text"].take();
+    let whole = reply(json!({}));
+    let stop = text(&whole).chars().find(char::is_ascii_alphabetic).unwrap().to_string();
+    for (other, name) in [(json!([]), "stop_strings"), (json!(["zzz"]), "stop_strings"), (json!([]), "stop_sequences")]
+    {
+        assert_ne!(reply(json!({"stop": other, name: [stop]})), whole, "{name}");
+    }
+    assert_eq!(reply(json!({"stops": [], "images": [], "mode": "chat", "models": ["a"]})), whole);
+    for (path, body, status) in [
+        (COMPLETIONS, json!({"prompt_token_ids": [1]}), 400),
+        (COMPLETIONS, json!({"prompt": "a", "options": {"num_predict": 2}}), 400),
+        (CHAT, json!({"messages": [{"role": "user", "contnet": "a"}]}), 400),
+        ("/generate", json!({"prefix": "a", "length": 1, "adapter_id": "absent"}), 404),
+        ("/generate", json!({"inputs": "a", "options": {"wait_for_model": true}}), 200),
+    ] {
+        assert_eq!(server.try_post(path, &body).status, status, "{body}");
+    }
+}
+
+#[test]
 fn a_chat_says_how_many_messages_it_dropped() {
     let server = Server::tiny("plain", &[]);
     let turn =

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::harness::*;
-use crate::reload::{Site, answer, reload};
+use crate::reload::{Harm, Site, answer, assert_each_is_refused, reload};
 use crate::weights::{change_tensors, zero_tensors};
 
 const WEIGHTS: &str = "bot/model.safetensors";
@@ -21,7 +21,6 @@ fn fill_to(file: &Path, percent: usize) {
 
 #[test]
 fn a_file_that_is_not_filled_in_leaves_the_old_version_serving() {
-    type Harm = fn(&Site);
     let harms: [(Harm, &str); 10] = [
         (|site| fill_to(&site.path(WEIGHTS), 50), "zeros"),
         (|site| fill_to(&site.path(WEIGHTS), 95), "zeros"),
@@ -34,15 +33,7 @@ fn a_file_that_is_not_filled_in_leaves_the_old_version_serving() {
         (|site| std::fs::write(site.path("server.toml"), "\u{feff}# Our settings\r\n").unwrap(), "empty"),
         (|site| fill_to(&site.path("server.toml"), 50), "server.toml"),
     ];
-    for ((harm, reason), is_tight) in harms.into_iter().flat_map(|harm| [(harm, false), (harm, true)]) {
-        let site = Site::new();
-        let server = if is_tight { site.start_tight() } else { site.start(&[]) };
-        let before = ["bot", "a"].map(|model| answer(&server, model));
-        harm(&site);
-        let reply = reload(&server, 422);
-        assert!(text(&reply["error"]["message"]).contains(reason), "{reply}");
-        assert_eq!(["bot", "a"].map(|model| answer(&server, model)), before, "{reply}");
-    }
+    assert_each_is_refused(&harms);
 }
 
 #[test]

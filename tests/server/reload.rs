@@ -138,9 +138,25 @@ fn the_route_needs_the_admin_key_and_takes_no_path() {
     assert_eq!([status("admin", RELOAD, r#"{"model": "/a"}"#), status("admin", "/admin/reload?path=a", "")], [400; 2]);
 }
 
+pub type Harm = fn(&Site);
+
+/// Each harm fails a reload for its reason, and changes no answer, with and without room for two versions.
+pub fn assert_each_is_refused(harms: &[(Harm, &str)]) {
+    for ((harm, reason), is_tight) in harms.iter().flat_map(|&harm| [(harm, false), (harm, true)]) {
+        let site = Site::new();
+        let server = if is_tight { site.start_tight() } else { site.start(&[]) };
+        let before = ["bot", "a"].map(|model| answer(&server, model));
+        harm(&site);
+        let reply = reload(&server, 422);
+        assert!(text(&reply["error"]["message"]).contains(reason), "{reply}");
+        assert_eq!(["bot", "a"].map(|model| answer(&server, model)), before, "{reply}");
+        assert_eq!(server.metric("gpt2_reloads_total{result=\"error\"}"), 1.0);
+        assert!(server.stop().lines().any(|line| line.contains("ERROR") && line.contains(reason)));
+    }
+}
+
 #[test]
 fn a_bad_update_leaves_the_old_version_serving_with_or_without_room_for_both() {
-    type Harm = fn(&Site);
     let harms: [(Harm, &str); 7] = [
         (
             |site| {
@@ -158,17 +174,7 @@ fn a_bad_update_leaves_the_old_version_serving_with_or_without_room_for_both() {
         (|site| std::fs::write(site.path("bot/chat_template.jinja"), "{% if %}").unwrap(), "syntax error"),
         (|site| site.configure("port ="), "line 5"),
     ];
-    for ((harm, reason), is_tight) in harms.into_iter().flat_map(|harm| [(harm, false), (harm, true)]) {
-        let site = Site::new();
-        let server = if is_tight { site.start_tight() } else { site.start(&[]) };
-        let before = ["bot", "a"].map(|model| answer(&server, model));
-        harm(&site);
-        let reply = reload(&server, 422);
-        assert!(text(&reply["error"]["message"]).contains(reason), "{reply}");
-        assert_eq!(["bot", "a"].map(|model| answer(&server, model)), before, "{reply}");
-        assert_eq!(server.metric("gpt2_reloads_total{result=\"error\"}"), 1.0);
-        assert!(server.stop().lines().any(|line| line.contains("ERROR") && line.contains(reason)));
-    }
+    assert_each_is_refused(&harms);
 }
 
 #[test]

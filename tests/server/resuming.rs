@@ -264,7 +264,10 @@ fn a_run_of_an_earlier_release_keeps_the_defaults_that_it_began_with() {
             "",
         )
     };
+    std::fs::write(path("results.jsonl.gz"), crate::corpora::gzip(&unpack(&path("results.jsonl")))).unwrap();
     batch(&[]).refused(0, "resuming after 5 results");
+    let arguments = ["batch", "requests.jsonl", "--model=tuned", "-o", "results.jsonl.gz"];
+    piped(binary().current_dir(&folder).args(arguments), "").refused(0, "resuming after 5 results");
     batch(&[]).refused(0, "resuming after 11 results");
     let [resumed, unbroken] = ["results.jsonl", "unbroken.jsonl"].map(|name| json_lines(&unpack(&path(name))));
     assert_eq!(resumed.len(), unbroken.len());

@@ -14,7 +14,8 @@ use crate::service::{Delta, Generation, Input, Reply, ServiceError};
 /// TGI is greedy and fills the context.
 const TGI: ProtocolDefaults = ProtocolDefaults { samples: false, ..ProtocolDefaults::new(16_384) };
 /// The Inference API ran transformers' pipeline, which samples from the 50 likeliest tokens.
-const INFERENCE_API: ProtocolDefaults = ProtocolDefaults { top_k: 50, ..ProtocolDefaults::new(50) };
+const INFERENCE_API: ProtocolDefaults =
+    ProtocolDefaults { top_k: 50, takes_model_choices: true, ..ProtocolDefaults::new(50) };
 
 #[derive(Deserialize)]
 struct OwnFields {

@@ -116,7 +116,7 @@ impl FrameStream for TokenStream {
 
 /// Whether TGI's events can carry this completion: a plain stream of one choice.
 pub fn suits_token_events(model: &ServedModel, (generation, presentation): &(Generation, Presentation)) -> bool {
-    let choices = generation.overrides.n.or(model.defaults.overrides.n).unwrap_or(1);
+    let choices = generation.overrides.n.or(model.defaults.choices(generation.protocol)).unwrap_or(1);
     let has_one_text =
         matches!(&generation.input, Input::Prompts(_, prompts) if matches!(prompts[..], [Prompt::Text(_)]));
     generation.streamed && has_one_text && choices == 1 && !presentation.logprobs && !presentation.final_usage

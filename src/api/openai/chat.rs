@@ -43,6 +43,12 @@ pub fn conversation(
         (false, Some(false)) => Ending::Closed,
         (false, _) => Ending::NewTurn,
     };
+    if let Some(index) = messages.0.iter().position(|turn| matches!(turn.role, Role::User) && turn.content.is_none()) {
+        return Err(ApiError::invalid(
+            "messages",
+            format_args!("the user's message at index {index} has no `content`"),
+        ));
+    }
     let messages = messages.0.into_iter().map(|turn| message(turn.role, turn.content, turn.name)).collect();
     Ok(Conversation { ending, ..Conversation::new("messages", messages) })
 }

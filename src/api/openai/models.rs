@@ -58,10 +58,10 @@ fn card<'a>(id: &'a str, entry: &'a Entry) -> ModelCard<'a> {
 }
 
 #[derive(Deserialize)]
-struct Names {
-    model: Option<String>,
+pub struct Names {
+    pub model: Option<String>,
     /// TGI's way to pick an adapter.
-    adapter_id: Option<String>,
+    pub adapter_id: Option<String>,
 }
 
 /// Hugging Face's clients and guides send one of these when the URL alone picks the model.

@@ -98,7 +98,8 @@ impl Client {
                 "no such path, and the hub offers no such model; check the name, and that HF_TOKEN may read it"
             }
             (Some("RepoNotFound"), _) | (_, 401 | 403) => {
-                "no such path, and the hub offers no such model; check the name, or set HF_TOKEN if it is private"
+                "no such path, and the hub offers no such model; check the name, or if it is private, set HF_TOKEN \
+                 and leave HF_HUB_DISABLE_IMPLICIT_TOKEN off"
             }
             _ if status == StatusCode::OK || status.is_redirection() => {
                 let commit = commit.ok_or_else(|| Failure::download("the answer has no X-Repo-Commit", 0))?;

@@ -37,6 +37,21 @@ pub enum Freshness {
     Latest,
 }
 
+/// The path of a model's weights, if they are in the cache.
+pub fn cached_weights(reference: Reference) -> Option<std::path::PathBuf> {
+    let cache = settings::cache_folder().ok()?;
+    let mut snapshots =
+        reference.cache_names().filter_map(|name| Snapshot::find(&cache, name, reference, Wanted::Weights));
+    snapshots.next().map(Snapshot::path)
+}
+
+/// The hub id of a folder such as `.../models--OWNER--NAME/snapshots/COMMIT`, on this machine or another.
+pub fn id_of_snapshot(path: &str) -> Option<String> {
+    let mut parts = path.rsplit(['/', '\\']).filter(|part| !part.is_empty()).skip(1);
+    let (_, repository) = parts.next().filter(|&part| part == "snapshots").zip(parts.next())?;
+    Some(repository.strip_prefix("models--")?.replace("--", "/"))
+}
+
 /// Returns the wanted files' paths in the cache, downloading them if need be.
 pub fn fetch(reference: Reference, wanted: Wanted, freshness: Freshness) -> Result<Gathered> {
     let cache = settings::cache_folder().map_err(|problem| CheckpointError::new(reference.id, problem))?;

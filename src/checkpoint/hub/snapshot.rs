@@ -27,6 +27,10 @@ impl<'a> Snapshot<'a> {
         Some(Self { repository, reference, wanted, inventory, survey })
     }
 
+    pub fn path(self) -> std::path::PathBuf {
+        self.survey.gathered.path
+    }
+
     pub fn has_gaps(&self) -> bool {
         !self.survey.gaps.is_empty()
     }

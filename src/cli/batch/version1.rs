@@ -4,7 +4,7 @@
 //! carry a `system_fingerprint`, which covers both. Earlier ones do not, so a few of their requests are run again.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::request::{LINE_START, Request};
 use super::resume::StoredLine;
 use crate::cli::digests::figures_agree;
 use crate::cli::pipeline::Job;
-use crate::cli::records::Line;
+use crate::cli::records::{Line, unpacked};
 use crate::host::Host;
 use crate::service::{ServedModel, digest};
 
@@ -80,10 +80,10 @@ impl Audit {
     }
 }
 
-/// Whether the file starts with an id of this version, which never compressed its results.
+/// Whether the file starts with an id of this version. Its user may have compressed it since.
 pub fn began(path: &Path) -> bool {
     let mut start = [0; LINE_START.len() + 1];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+    File::open(path).and_then(|file| unpacked(BufReader::new(file))?.read_exact(&mut start)).is_ok()
         && start.strip_prefix(LINE_START.as_bytes()).is_some_and(|id| id[0].is_ascii_hexdigit())
 }
 

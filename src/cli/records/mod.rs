@@ -13,7 +13,7 @@ mod splitter;
 mod table;
 mod written;
 
-pub use compression::{Compression, Frames, MAX_FRAME_BYTES};
+pub use compression::{Compression, Frames, MAX_FRAME_BYTES, unpacked};
 pub use header::MAX_HEADER_ROWS;
 pub use input::{Format, Input, InputOptions};
 pub use lines::{Line, Lines, MAX_RECORD_BYTES, parse_encoding};

@@ -163,7 +163,7 @@ impl Journal {
             // A run that has written only its header has nothing to lose.
             Some(saved) if saved.progress() != (0, self.results.length()?) => {
                 return Err(self.results.refusal(
-                    "a run into it has not finished; add --resume to go on with that, or --overwrite to start again",
+                    "a run into it is not known to have finished; add --resume to go on with that, or --overwrite to start again",
                 ));
             }
             _ => recognition::is_whole_results(&self.results)?,
