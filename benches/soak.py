@@ -21,7 +21,8 @@ from server import ROOT, Server
 
 CLIENTS = 4
 KEY = "soak-key"
-FLAGS = ["--api-key", KEY, "--cors-origin", "https://soak.example", "--log-format", "json"]
+ORIGIN = "https://soak.example"
+FLAGS = ["--api-key", KEY, "--cors-origin", ORIGIN, "--log-format", "json"]
 TINY = ["--model", str(ROOT / "tests/fixtures/plain"), "--threads", "1"]
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 
@@ -34,9 +35,9 @@ class Client:
     def word(self) -> str:
         return self.random.randbytes(self.random.randint(5, 8)).hex() + self.random.choice(["", " é", "日"])
 
-    def send(self, path: str, body: Any = None, status: int = 200, key: str = KEY) -> None:
+    def send(self, path: str, body: Any = None, status: int = 200, key: str = KEY, origin: str = ORIGIN) -> None:
         data = json.dumps(body) if isinstance(body, dict) else body
-        headers = {"Authorization": f"Bearer {key}", "Origin": f"https://{self.random.random()}.example"}
+        headers = {"Authorization": f"Bearer {key}", "Origin": origin}
         self.connection.request("GET" if body is None else "POST", path, data, headers)
         reply = self.connection.getresponse()
         text = reply.read()
@@ -92,6 +93,7 @@ TRAFFIC: list[tuple[int, Callable[[Client], None]]] = [
     (4, lambda c: c.generate(status=400, temperature=c.word())),
     (1, lambda c: c.generate(status=400, prompt=[1] * 1100)),
     (1, lambda c: c.generate(status=400, guided_regex=f"({c.word()}")),
+    (2, lambda c: c.send(CHAT, {}, 403, origin=f"https://{c.random.random()}.example")),
     (2, lambda c: c.send(CHAT, {}, 401, key=str(c.random.random()))),
     (2, lambda c: c.leave(stream=True)),
     (2, lambda c: c.leave(stream=False)),

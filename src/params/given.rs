@@ -61,7 +61,7 @@ impl Screen {
         let loose = (self.route == Route::Gpt2Simple).then(|| unquoted(json)).flatten();
         let json = loose.as_deref().unwrap_or(json);
         let Some((spelling, rows)) = rows_spelled(name) else {
-            if let Some((_, known)) = near_miss(name, self.route).filter(|(field, _)| !field.is_off(json)) {
+            if let Some(known) = near_miss(name, self.route).filter(|_| !is_blank(json)) {
                 return Err(FieldError::new(
                     Fault::Invalid,
                     name,

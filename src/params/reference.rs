@@ -22,7 +22,7 @@ No field is passed over in silence. Null always means the default.
 |---|---|
 | Listed below for its route | What the table says. Of several spellings, the first listed that is not empty wins. |
 | Another route's, or [not implemented](#refused-fields) | 400, with the name to use if there is one; but 200 if it is empty or off, as a front end's unused sliders are |
-| A near miss of a known name, such as `temprature` | 400, with the right name, unless it is empty or off |
+| A near miss of a known name, such as `temprature` | 400, with the right name, unless it is empty |
 | Anything else | 200, and its name in the reply's `X-Unknown-Fields` header, which holds up to 16, percent-encoded |
 
 This page is made from the server's own table, in [src/params](../src/params).

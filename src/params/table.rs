@@ -61,7 +61,7 @@ pub(super) fn counterpart(field: &Field, route: Route) -> Option<&'static str> {
 }
 
 /// The known name that an unknown one is a near miss of. Case and separators do not count, and this route's names win.
-pub(super) fn near_miss(name: &str, route: Route) -> Option<(&'static Field, &'static str)> {
+pub(super) fn near_miss(name: &str, route: Route) -> Option<&'static str> {
     fn letters(name: &str) -> String {
         name.to_lowercase().replace(['_', '-', ' '], "")
     }
@@ -75,9 +75,9 @@ pub(super) fn near_miss(name: &str, route: Route) -> Option<(&'static Field, &'s
         let is_close = typed.len().abs_diff(spelled.len()) <= allowed
             && typed.chars().filter(|&letter| !spelled.contains(letter)).count() <= allowed;
         let typos = is_close.then(|| strsim::osa_distance(&typed, spelled)).filter(|&typos| typos <= allowed)?;
-        Some(((typos, field.kind().is_none() || !field.routes.contains(&route)), (*field, *known)))
+        Some(((typos, field.kind().is_none() || !field.routes.contains(&route)), *known))
     });
-    candidates.min_by_key(|&(rank, _)| rank).map(|(_, found)| found)
+    candidates.min_by_key(|&(rank, _)| rank).map(|(_, known)| known)
 }
 
 #[cfg(test)]

@@ -53,15 +53,16 @@ def refusals(server):
 @pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
 def test_no_way_of_sending_a_request_starts_any_work(window_of, server, other_port, host):
     for name, attempt in ATTEMPTS.items():
-        with window_of("chromium").new_page() as page:
-            page.goto(f"http://{host}:{other_port}/")
-            before = refusals(server)
-            page.evaluate(attempt, f"http://127.0.0.1:{server.port}")
-            for _ in range(500):
-                if refusals(server) > before:
-                    break
-                page.wait_for_timeout(20)
-            assert refusals(server) > before, name
+        # Closing a tab while it navigates can hang, so each is left to close with the browser.
+        page = window_of("chromium").new_page()
+        page.goto(f"http://{host}:{other_port}/")
+        before = refusals(server)
+        page.evaluate(attempt, f"http://127.0.0.1:{server.port}")
+        for _ in range(500):
+            if refusals(server) > before:
+                break
+            page.wait_for_timeout(20)
+        assert refusals(server) > before, name
     assert server.metric("gpt2_prompt_tokens_total") == 0
 
 

@@ -22,7 +22,7 @@ BASE = {
     "include_stop_str_in_output": False,
 }
 NO_LIMIT = {"max_tokens": None}
-BEAMS = {"do_sample": False, "num_beams": 4, "eos_token_id": list(range(0, 384, 9))}
+BEAMS = {"do_sample": False, "temperature": None, "num_beams": 4, "eos_token_id": list(range(0, 384, 9))}
 # These change the shape of a reply and not its text, and have tests of their own.
 OF_THE_REPLY = {"model", "cache_salt", "stream", "stream_options", "return_tokens_as_token_ids"}
 CONSTRAINTS = {"response_format", "structured_outputs", "guided_json", "guided_regex", "guided_choice"}
@@ -53,7 +53,7 @@ def cases(ids, text):
         "temperature_last": (True, {"top_p": 0.5, "temperature": 4}),
         "seed": (4, {}),
         "num_beams": (3, {"do_sample": False, "temperature": None}),
-        "length_penalty": (-3, BEAMS),
+        "length_penalty": (5, BEAMS),
         "early_stopping": (True, BEAMS | {"length_penalty": 3}),
         "repetition_penalty": (9, {}),
         "repetition_penalty_range": (1, penalised),
@@ -77,7 +77,7 @@ def cases(ids, text):
         "token_healing": (True, {"temperature": 0.2}),
         "context_overflow": ("slide", {"max_tokens": 260, "ignore_eos": True}),
         "n_predict": (5, NO_LIMIT),
-        "use_beam_search": (True, {"do_sample": None, "temperature": 0.01, "seed": 1, "num_beams": None}),
+        "use_beam_search": (True, {"do_sample": None, "temperature": None, "top_k": None}),
         "best_of": (4, {"use_beam_search": True, "do_sample": False, "temperature": None}),
         "repeat_last_n": (1, penalised),
         "truncation_length": (8, {}),
@@ -90,7 +90,7 @@ SPECIAL_MODEL = str(ROOT / "tests/fixtures/tokenizer-kinds/word-piece")
 SPECIAL_CASES = {
     "add_special_tokens": (True, {}),
     "add_bos_token": (False, {}),
-    "skip_special_tokens": (True, {"logit_bias": {"1": 4}}),
+    "skip_special_tokens": (True, {"allowed_token_ids": [1, 70]}),
 }
 
 
@@ -213,7 +213,7 @@ def test_special_tokens_change_every_door_alike(serving, tiny_url):
 
 
 def test_contrastive_search_is_refused_at_every_door(tiny_url):
-    doors, fields = Doors(tiny_url, MODEL), settings({"penalty_alpha": 0.6, "do_sample": False})
+    doors, fields = Doors(tiny_url, MODEL), settings({"penalty_alpha": 0.6, "do_sample": False, "temperature": None})
     for door, ask in [*doors.completing(fields), *doors.chatting(fields)]:
         if door != "batch":
             with pytest.raises((Refused, gpt2_server.Error), match="contrastive"):

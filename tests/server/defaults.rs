@@ -182,10 +182,11 @@ fn a_default_gives_way_where_it_does_not_suit_the_request() {
 #[test]
 fn a_model_s_number_of_replies_is_not_forced_on_openai_s_clients() {
     let folder = amended("plain", OWN, json!({"do_sample": true, "num_return_sequences": 3}));
-    let (server, following) = (Server::tiny(&folder, &[]), Server::tiny(&folder, &["--generation-defaults=model"]));
+    let (server, following) =
+        (Server::tiny(&folder, &["--alias=tuned"]), Server::tiny(&folder, &["--generation-defaults=model"]));
     let count = |server| list(&ids(server, json!({"prompt": ["a", "b"], "max_tokens": 1}))).len();
     assert_eq!([count(&server), count(&following)], [2, 6]);
-    assert_eq!(list(&server.post("/pipeline/text-generation/tgi", json!({"inputs": "a"}))).len(), 3);
+    assert_eq!(list(&server.post("/models/tuned", json!({"inputs": "a"}))).len(), 3);
 }
 
 #[test]
@@ -194,7 +195,7 @@ fn a_default_max_length_leaves_a_chat_room_and_is_named_when_a_prompt_passes_it(
     let messages = vec![json!({"role": "user", "content": "a"}); 99];
     let usage = server.post(CHAT, json!({"messages": messages, "ignore_eos": true}))["usage"].take();
     assert!(usage["completion_tokens"].as_u64().unwrap() >= 100 && usage["total_tokens"] == 200, "{usage}");
-    let refusal = server.try_post("/generate", &json!({"prefix": "\n".repeat(210)})).json(400);
+    let refusal = server.try_post("/generate", &json!({"prefix": "\u{1}".repeat(210)})).json(400);
     assert!(
         text(&refusal["error"]["message"]).starts_with("length: is needed, since this model's default"),
         "{refusal}"
