@@ -45,6 +45,13 @@ def routes_of(port: int) -> list[Route]:
     ]
 
 
+def encoded(method: str, path: str, body: Body | None, *, closes: bool = True) -> bytes:
+    data = b"" if body is None else json.dumps(body).encode()
+    headers = f"Authorization: Bearer {ADMIN_KEY}\r\n" + "Connection: close\r\n" * closes
+    headers += f"Content-Length: {len(data)}\r\n" * bool(data)
+    return f"{method} {path} HTTP/1.1\r\n{headers}\r\n".encode() + data
+
+
 class Deployment:
     """A folder of LoRA adapters with the longest names, one of which is a classifier."""
 
@@ -88,7 +95,7 @@ class Deployment:
             path += "?length=2" * (path == "/generate")
         elif path == route.path and (model == CLASSIFIER or random.random() < 0.5):
             body["model"] = model
-        data = b"" if body is None else json.dumps(body).encode()
-        headers = f"Authorization: Bearer {ADMIN_KEY}\r\n" + "Connection: close\r\n" * closes
-        headers += f"Content-Length: {len(data)}\r\n" * bool(data)
-        return f"{route.method} {path} HTTP/1.1\r\n{headers}\r\n".encode() + data
+        return encoded(route.method, path, body, closes=closes)
+
+    def any_request(self, routes: list[Route], random: Random) -> bytes:
+        return self.request(random.choice(routes), random)

@@ -13,13 +13,15 @@ import socket
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
 from random import Random
 
-from deployment import Deployment, Route, routes_of
+from deployment import Deployment, routes_of
 from server import Server
 
 GPT2 = ["--model", "124M", "--precision", "int8"]
@@ -58,8 +60,7 @@ def crowd(server: Server, request: bytes) -> None:
 class Wave:
     seed: str
     port: int
-    deployment: Deployment
-    routes: list[Route]
+    make_request: Callable[[Random], bytes]
     #: How long a client waits for its reply before it leaves.
     patience_seconds: float
     sends_slowly: bool
@@ -86,7 +87,7 @@ class Wave:
     def run_client(self, index: int, findings: Findings) -> None:
         random = Random(f"{self.seed} {index}")
         while time.monotonic() < self.ends_at:
-            request = self.deployment.request(random.choice(self.routes), random)
+            request = self.make_request(random)
             reply = self.exchange(request)
             status = reply[9:12].decode() or "left"
             findings.statuses[status] += 1
@@ -123,7 +124,8 @@ def run(server: Server, deployment: Deployment, seed: int, waves: int, wave_seco
         chosen = [*routes[number % len(routes) :: waves], *random.sample(routes, random.choice([0, 0, 1, 8]))]
         clients, patience = random.choice([2, 8, 32, 100]), random.choice([0.05, 1, wave_seconds])
         sends_slowly, reads, ends_at = random.random() < 0.25, random.random() < 0.8, time.monotonic() + wave_seconds
-        wave = Wave(f"{seed}.{number}", server.port, deployment, chosen, patience, sends_slowly, reads, ends_at)
+        make_request = partial(deployment.any_request, chosen)
+        wave = Wave(f"{seed}.{number}", server.port, make_request, patience, sends_slowly, reads, ends_at)
         with ThreadPoolExecutor(clients) as pool:
             list(pool.map(wave.run_client, range(clients), [findings] * clients))
     for route in routes:

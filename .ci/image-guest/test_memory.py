@@ -8,10 +8,12 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
 
 import pytest
 from containers import PORT, Container, complete, request, wait_until
-from random_requests import Request
+from deployment import encoded
+from random_requests import MAKERS, Request, constrained
 from waves import Findings, Wave
 
 #: Emulation makes the model too slow to wait for, so clients leave. A request takes its memory at its start.
@@ -19,9 +21,9 @@ WAIT_SECONDS = 20
 NESTED = json.loads("[" * 20 + "]" * 20)
 LONG_ARRAY = {"type": "array", "items": {"const": "ok"}, "minItems": 10_000}
 ALTERNATIVES = {"logprobs": True, "top_logprobs": 20}
-#: The other random requests have long prompts, one step of which takes minutes under emulation.
-RANDOM_ROUTES = ["constraints", "tokenize", "detokenize"]
 COMPLETIONS = "/v1/completions"
+#: The other random requests have long prompts, one step of which takes minutes under emulation.
+RANDOM_BODIES = {COMPLETIONS: constrained, **{path: MAKERS[path][0] for path in ("/tokenize", "/detokenize")}}
 
 #: Each has the number of clients that send it at once.
 WORST: dict[str, tuple[int, Request]] = {
@@ -72,8 +74,11 @@ def send_together(count: int, path: str, body: bytes, kept_open: contextlib.Exit
 
 
 def send_wave(route: str) -> Findings:
-    clients, findings = 8, Findings()
-    wave = Wave(route, PORT, [route], WAIT_SECONDS, sends_slowly=False, ends_at=time.monotonic() + WAIT_SECONDS / 2)
+    def make_request(random: Random) -> bytes:
+        return encoded("POST", route, RANDOM_BODIES[route](random))
+
+    clients, findings, ends_at = 8, Findings(), time.monotonic() + WAIT_SECONDS / 2
+    wave = Wave(route, PORT, make_request, WAIT_SECONDS, sends_slowly=False, reads=True, ends_at=ends_at)
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(wave.run_client, range(clients), [findings] * clients))
     return findings
@@ -111,7 +116,7 @@ def test_the_worst_requests_get_nothing_killed(image: str) -> None:
             print(f"{name}: {dict(statuses)}")
             assert set(statuses) <= {"200", "400", "413", "429", "left"}
             wait_until_idle(server)
-    for route in RANDOM_ROUTES:
+    for route in RANDOM_BODIES:
         findings = send_wave(route)
         print(f"random {route}: {dict(findings.statuses)}")
         assert not findings.faults
