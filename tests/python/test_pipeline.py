@@ -3,12 +3,12 @@
 import contextlib
 import json
 import os
-import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
 import gpt2_server
 import pytest
+from edited_model import edited
 from gpt2_server import _child, _pipeline, _pipeline_settings, _tokens, pipeline
 from server import ROOT
 
@@ -18,17 +18,6 @@ LINES = Path(os.environ.get("PIPELINE_CASES", FIXTURES / "pipelines.jsonl")).rea
 CASES = [json.loads(line) for line in LINES]
 OFF = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1, "repetition_penalty": 1}
 OFF |= {"num_return_sequences": 1, "num_beams": 1}
-
-
-def edited(model, files, folder):
-    shutil.copytree(FIXTURES / model, folder)
-    for name, added in files.items():
-        file = folder / name
-        stored = json.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
-        file.unlink(missing_ok=True)
-        if added is not None:
-            file.write_text(json.dumps(stored | added))
-    return folder
 
 
 def real(arguments):
