@@ -37,7 +37,7 @@ def routes_of(port: int) -> list[Route]:
     posted = [path for path, methods in paths.items() if "post" in methods]
     if missing := [path for path in posted if path not in MAKERS]:
         raise LookupError(f"random_requests.MAKERS has no bodies for {missing}")
-    files = ["/", *("/" + name for name in re.findall(r'"(playground/[\w.]+)"', get("/")))]
+    files = ["/", *("/" + name for name in re.findall(r'"(playground/[\w./]+)"', get("/")))]
     wrong = ["/" + "%00" * 2000, "/models/" + "%00" * 2000]
     fetched = [path for path, methods in paths.items() if "get" in methods] + files + wrong
     return [Route("POST", path, maker) for path in posted for maker in MAKERS[path]] + [

@@ -3,7 +3,7 @@
 use axum::Router;
 use axum::http::header;
 use axum::routing::get;
-use include_dir::{Dir, include_dir};
+use include_dir::{Dir, File, include_dir};
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/http/playground");
 
@@ -23,8 +23,12 @@ pub fn common_route(route: &str) -> &str {
     if route.starts_with(PREFIX) { "/playground/{file}" } else { route }
 }
 
+fn files_under(folder: &Dir<'static>) -> Vec<&'static File<'static>> {
+    folder.files().chain(folder.dirs().flat_map(files_under)).collect()
+}
+
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    FILES.files().fold(Router::new(), |router, file| {
+    files_under(&FILES).into_iter().fold(Router::new(), |router, file| {
         let name = file.path().to_string_lossy();
         let content_type = match name.rsplit('.').next() {
             Some("html") => "text/html; charset=utf-8",

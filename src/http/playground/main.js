@@ -1,16 +1,16 @@
 // Starts the playground.
 
-import { readout as chat } from "./chat.js";
-import { startControls } from "./controls.js";
-import { find } from "./dom.js";
-import { monitor } from "./monitor.js";
-import { startPicker } from "./picker.js";
-import { watchSaving } from "./saving.js";
-import { readout as score } from "./score.js";
-import { startTabs } from "./tabs.js";
-import { readout as write } from "./write.js";
+import { readout as chat } from "./chat/chat.js";
+import { readout as score } from "./score/score.js";
+import { startControls } from "./shared/controls.js";
+import { find } from "./shared/dom.js";
+import { monitor } from "./shared/monitor.js";
+import { startPicker } from "./shared/picker.js";
+import { watchSaving } from "./shared/saving.js";
+import { startTabs } from "./shared/tabs.js";
+import { readout as write } from "./write/write.js";
 
-/** @type {Record<string, import("./readout.js").Readout>} */
+/** @type {Record<string, import("./shared/readout.js").Readout>} */
 const readouts = { write, chat, score };
 
 startControls();

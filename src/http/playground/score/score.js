@@ -1,16 +1,16 @@
 // The Score tab. All that it shows is drawn from the form, and from the scores that belong to it.
 
-import { enable, onPress } from "./buttons.js";
+import { enable, onPress } from "../shared/buttons.js";
+import { find, setText } from "../shared/dom.js";
+import { Problem } from "../shared/errors.js";
+import { bind, limitLength } from "../shared/fields.js";
+import { drawLegend, WORD_SCALES } from "../shared/heat.js";
+import { Job } from "../shared/job.js";
+import { allModels, currentModel, modelEvents, requireModel } from "../shared/models.js";
+import { listModels } from "../shared/picker.js";
+import { Readout } from "../shared/readout.js";
 import { drawCards } from "./cards.js";
 import { downloadCsv } from "./csv.js";
-import { find, setText } from "./dom.js";
-import { Problem } from "./errors.js";
-import { bind, limitLength } from "./fields.js";
-import { drawLegend, WORD_SCALES } from "./heat.js";
-import { Job } from "./job.js";
-import { allModels, currentModel, modelEvents, requireModel } from "./models.js";
-import { listModels } from "./picker.js";
-import { Readout } from "./readout.js";
 import { scoreText } from "./scoring.js";
 import { form, MAX_LINES, MAX_PASSAGE_LENGTH, results, rivalModel, scoreOf, scores, subjects } from "./subjects.js";
 import { verdict } from "./verdict.js";

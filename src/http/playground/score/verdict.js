@@ -1,6 +1,6 @@
 // Says in a sentence what a set of scores comes to.
 
-import { bitsOf, number } from "./format.js";
+import { bitsOf, number } from "../shared/format.js";
 
 /** A smaller difference would be shown as 0.0 bits. */
 export const TIE_BITS = 0.05;

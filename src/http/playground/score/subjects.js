@@ -1,11 +1,11 @@
 // The Score tab's state: what is to be scored, and the scores. A score shows only beside its own text and model.
 
-import { allModels, currentModel } from "./models.js";
-import { isCount, isNumber, isText, listOf, oneOf, optional, record } from "./shape.js";
-import { Store } from "./store.js";
+import { allModels, currentModel } from "../shared/models.js";
+import { isCount, isNumber, isText, listOf, oneOf, optional, record } from "../shared/shape.js";
+import { Store } from "../shared/store.js";
 
 /** @import { Score } from "./scoring.js" */
-/** @typedef {{ label: string, text: string, model: import("./models.js").Model }} Subject */
+/** @typedef {{ label: string, text: string, model: import("../shared/models.js").Model }} Subject */
 
 export const MAX_PASSAGE_LENGTH = 100_000;
 export const MAX_LINES = 50;

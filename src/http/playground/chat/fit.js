@@ -1,13 +1,13 @@
 // How a conversation fits the model's context. Only the server knows the chat template, so it does the counting.
 
-import { ApiError, detokenize, json, tokenize } from "./api.js";
+import { ApiError, detokenize, json, tokenize } from "../shared/api.js";
+import { counted } from "../shared/format.js";
+import { oneReply, promptRoom } from "../shared/sampling.js";
 import { messagesOf } from "./conversation.js";
-import { counted } from "./format.js";
-import { oneReply, promptRoom } from "./sampling.js";
 
-/** @import { Options } from "./api.js" */
+/** @import { Options } from "../shared/api.js" */
+/** @import { Model } from "../shared/models.js" */
 /** @import { Turn } from "./conversation.js" */
-/** @import { Model } from "./models.js" */
 
 /**
  * The prompt's tokens, less any turns that pass the whole context. A request for no tokens does not run the model.

@@ -1,8 +1,8 @@
 // Records typing in the Write tab's history. A step is a sentence typed in one place, a run of deletions, or a paste.
 
+import { selectedLength } from "../shared/fields.js";
 import { drafts, editedDraft } from "./draft.js";
 import { area } from "./editor.js";
-import { selectedLength } from "./fields.js";
 
 /** @type {Record<string, string | undefined>} Any other kind of input is a step of its own. */
 const RUNS = {

@@ -1,8 +1,8 @@
 // Scores a text. A long one goes in parts, so that there is progress to show and no request takes long.
 
-import { json, tokenize } from "./api.js";
+import { json, tokenize } from "../shared/api.js";
 
-/** @import { Model } from "./models.js" */
+/** @import { Model } from "../shared/models.js" */
 
 /**
  * Offsets count code points. The figures are null for a word that has nothing before it.

@@ -1,7 +1,7 @@
 // Scored words as a CSV file.
 
-import { make } from "./dom.js";
-import { bitsOf } from "./format.js";
+import { make } from "../shared/dom.js";
+import { bitsOf } from "../shared/format.js";
 
 /** @import { Result } from "./subjects.js" */
 

@@ -1,27 +1,27 @@
 // The Write tab. All that it shows is drawn from the present draft.
 
+import { enable, onPress } from "../shared/buttons.js";
+import { find, following, setText } from "../shared/dom.js";
+import { Problem } from "../shared/errors.js";
+import { bind, limitLength } from "../shared/fields.js";
+import { counted, number } from "../shared/format.js";
+import { drawLegend, TOKEN_SCALE } from "../shared/heat.js";
+import { Job } from "../shared/job.js";
+import { Latest } from "../shared/latest.js";
+import { currentModel, modelEvents, requireModel } from "../shared/models.js";
+import { serverEvents } from "../shared/monitor.js";
+import { Readout } from "../shared/readout.js";
+import { requireValidSeed, settings } from "../shared/sampling.js";
+import { connectUndo } from "../shared/undo.js";
 import { closeAlternatives, openAlternatives } from "./alternatives.js";
-import { enable, onPress } from "./buttons.js";
 import { completionCommand, continueFrom } from "./continuation.js";
-import { find, following, setText } from "./dom.js";
 import { continuedDraft, currentPieces, drafts, lastStart, MAX_DRAFT_LENGTH, plainDraft, switches } from "./draft.js";
 import { area, onTokenChosen, putCaret, showEnd, showText } from "./editor.js";
-import { Problem } from "./errors.js";
-import { bind, limitLength } from "./fields.js";
-import { counted, number } from "./format.js";
-import { drawLegend, TOKEN_SCALE } from "./heat.js";
-import { Job } from "./job.js";
-import { Latest } from "./latest.js";
 import { layer } from "./layer.js";
-import { currentModel, modelEvents, requireModel } from "./models.js";
-import { serverEvents } from "./monitor.js";
 import { branch, textOf } from "./pieces.js";
 import { measureReach } from "./reach.js";
-import { Readout } from "./readout.js";
-import { requireValidSeed, settings } from "./sampling.js";
 import { dismissSuggestions, startSuggestions } from "./suggestions.js";
 import { recordTyping } from "./typing.js";
-import { connectUndo } from "./undo.js";
 
 /** @import { Piece, Start } from "./pieces.js" */
 

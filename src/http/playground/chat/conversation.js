@@ -1,8 +1,8 @@
 // The Chat tab's state: the turns with their history, and the two boxes.
 
-import { isText, listOf, oneOf, record } from "./shape.js";
-import { Store } from "./store.js";
-import { Timeline } from "./timeline.js";
+import { isText, listOf, oneOf, record } from "../shared/shape.js";
+import { Store } from "../shared/store.js";
+import { Timeline } from "../shared/timeline.js";
 
 /** What is said under a reply, by how it came to be as it is. */
 export const ENDINGS = {

@@ -1,6 +1,6 @@
 // Joins a reply to typed text. The server heals the text's end, so the reply's first token may spell that again.
 
-import { detokenize, tokenize } from "./api.js";
+import { detokenize, tokenize } from "../shared/api.js";
 import { edited, textOf } from "./pieces.js";
 
 /** @import { Start } from "./pieces.js" */
@@ -36,7 +36,7 @@ async function findRespelled(tail, reply, added, spell) {
  * Gives the reply's first token the ids before it, and takes from the typed text what that token spells again.
  * @param {Start} start The typed text, and the reply's tokens so far.
  * @param {{ added: string, promptTokens: number, startToken: number }} reply
- * @param {import("./models.js").Model} model
+ * @param {import("../shared/models.js").Model} model
  * @param {AbortSignal} signal
  * @returns {Promise<[Start, string]>} With the whole text of the open tokens.
  */

@@ -1,10 +1,10 @@
 // Draws the Write tab's text beneath its invisible text area, with each generated token an element.
 
-import { find, make } from "./dom.js";
-import { bitsOf, percent, visible } from "./format.js";
-import { heat, TOKEN_SCALE } from "./heat.js";
+import { find, make } from "../shared/dom.js";
+import { bitsOf, percent, visible } from "../shared/format.js";
+import { heat, TOKEN_SCALE } from "../shared/heat.js";
+import { keepTabStop, rove } from "../shared/roving.js";
 import { logprobOf } from "./pieces.js";
-import { keepTabStop, rove } from "./roving.js";
 
 /** @import { Piece } from "./pieces.js" */
 

@@ -1,11 +1,11 @@
 // The pop-up that lists what the model might have written in a token's place.
 
-import { detokenize } from "./api.js";
-import { fill, find, make, place } from "./dom.js";
-import { bitsOf, percent, visible } from "./format.js";
-import { heat, TOKEN_SCALE } from "./heat.js";
-import { requireModel } from "./models.js";
-import { rove } from "./roving.js";
+import { detokenize } from "../shared/api.js";
+import { fill, find, make, place } from "../shared/dom.js";
+import { bitsOf, percent, visible } from "../shared/format.js";
+import { heat, TOKEN_SCALE } from "../shared/heat.js";
+import { requireModel } from "../shared/models.js";
+import { rove } from "../shared/roving.js";
 
 /** @import { Alternative, Piece, Token } from "./pieces.js" */
 /** @typedef {(token: Token, alternative: Alternative) => void} OnPick */

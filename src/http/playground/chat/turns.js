@@ -1,12 +1,12 @@
 // Draws the conversation, and lets its turns be edited and removed.
 
-import { onPress } from "./buttons.js";
+import { onPress } from "../shared/buttons.js";
+import { find, following, make, setText } from "../shared/dom.js";
+import { limitLength } from "../shared/fields.js";
 import { conversations, ENDINGS, MAX_MESSAGE_LENGTH } from "./conversation.js";
-import { find, following, make, setText } from "./dom.js";
-import { limitLength } from "./fields.js";
 
+/** @import { Job } from "../shared/job.js" */
 /** @import { Turn } from "./conversation.js" */
-/** @import { Job } from "./job.js" */
 
 export const log = find("turns", HTMLElement);
 

@@ -1,9 +1,9 @@
 // Draws scores side by side, each with its totals and its coloured words.
 
-import { find, make, place } from "./dom.js";
-import { bitsOf, counted, number, percent } from "./format.js";
-import { heat, WORD_SCALES } from "./heat.js";
-import { keepTabStop, rove } from "./roving.js";
+import { find, make, place } from "../shared/dom.js";
+import { bitsOf, counted, number, percent } from "../shared/format.js";
+import { heat, WORD_SCALES } from "../shared/heat.js";
+import { keepTabStop, rove } from "../shared/roving.js";
 import { TIE_BITS } from "./verdict.js";
 
 /** @import { Score, Word } from "./scoring.js" */

@@ -1,14 +1,14 @@
 // How much of the Write tab's text the next continuation will read.
 
-import { detokenize, tokenize } from "./api.js";
+import { detokenize, tokenize } from "../shared/api.js";
+import { promptRoom } from "../shared/sampling.js";
 import { promptOf, textOf } from "./pieces.js";
-import { promptRoom } from "./sampling.js";
 
 /**
  * Follows the server's rule for `prompt_overflow: "window"`.
  * @param {import("./pieces.js").Piece[]} pieces
- * @param {import("./models.js").Model} model
- * @param {import("./api.js").Options} options
+ * @param {import("../shared/models.js").Model} model
+ * @param {import("../shared/api.js").Options} options
  * @returns {Promise<{ used: number, unread: number }>} The tokens that are read, and the characters before them.
  */
 export async function measureReach(pieces, model, options) {

@@ -1,12 +1,12 @@
 // Streams a completion onto the Write tab's pieces.
 
-import { detokenize, json, stream } from "./api.js";
+import { detokenize, json, stream } from "../shared/api.js";
+import { samplingFields } from "../shared/sampling.js";
 import { heal } from "./healing.js";
 import { idsOf, promptOf } from "./pieces.js";
-import { samplingFields } from "./sampling.js";
 
+/** @import { Model } from "../shared/models.js" */
 /** @import { Outcome } from "./draft.js" */
-/** @import { Model } from "./models.js" */
 /** @import { Piece, Start, Token } from "./pieces.js" */
 
 /** What the page asks for beyond the text. None of it changes the text. */

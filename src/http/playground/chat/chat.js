@@ -1,20 +1,20 @@
 // The Chat tab. All that it shows is drawn from the present conversation.
 
-import { stream } from "./api.js";
-import { enable, onPress } from "./buttons.js";
+import { stream } from "../shared/api.js";
+import { enable, onPress } from "../shared/buttons.js";
+import { find, following, setText } from "../shared/dom.js";
+import { Problem } from "../shared/errors.js";
+import { bind, limitLength } from "../shared/fields.js";
+import { Job } from "../shared/job.js";
+import { Latest } from "../shared/latest.js";
+import { currentModel, modelEvents, requireModel } from "../shared/models.js";
+import { serverEvents } from "../shared/monitor.js";
+import { Readout } from "../shared/readout.js";
+import { requireValidSeed, samplingFields, settings } from "../shared/sampling.js";
+import { connectUndo } from "../shared/undo.js";
 import { boxes, conversations, MAX_MESSAGE_LENGTH, MAX_TURNS, messagesOf } from "./conversation.js";
-import { find, following, setText } from "./dom.js";
-import { Problem } from "./errors.js";
-import { bind, limitLength } from "./fields.js";
 import { adviseCut, measureFit } from "./fit.js";
-import { Job } from "./job.js";
-import { Latest } from "./latest.js";
-import { currentModel, modelEvents, requireModel } from "./models.js";
-import { serverEvents } from "./monitor.js";
-import { Readout } from "./readout.js";
-import { requireValidSeed, samplingFields, settings } from "./sampling.js";
 import { drawTurns, log } from "./turns.js";
-import { connectUndo } from "./undo.js";
 
 /** @import { Turn } from "./conversation.js" */
 

@@ -1,11 +1,11 @@
 // The Write tab's state: the text with its history, and the two switches.
 
-import { find } from "./dom.js";
-import { currentModel } from "./models.js";
+import { find } from "../shared/dom.js";
+import { currentModel } from "../shared/models.js";
+import { isCount, isFlag, isNumber, isText, listOf, oneOf, optional, record } from "../shared/shape.js";
+import { Store } from "../shared/store.js";
+import { sharedStart, Timeline } from "../shared/timeline.js";
 import { edited, textOf } from "./pieces.js";
-import { isCount, isFlag, isNumber, isText, listOf, oneOf, optional, record } from "./shape.js";
-import { Store } from "./store.js";
-import { sharedStart, Timeline } from "./timeline.js";
 
 /** @import { Piece, Start, Token } from "./pieces.js" */
 /** @typedef {{ written: number, ending: "length" | "stop" | "unfinished" }} Outcome */

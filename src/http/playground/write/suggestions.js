@@ -1,12 +1,12 @@
 // Suggests the next word while someone types at the end of the text: in grey after the caret, and as buttons.
 
-import { json } from "./api.js";
-import { find, make } from "./dom.js";
+import { json } from "../shared/api.js";
+import { find, make } from "../shared/dom.js";
+import { Latest } from "../shared/latest.js";
+import { currentModel, modelEvents } from "../shared/models.js";
 import { drafts, editedDraft, MAX_DRAFT_LENGTH, switches } from "./draft.js";
 import { area } from "./editor.js";
-import { Latest } from "./latest.js";
 import { layer } from "./layer.js";
-import { currentModel, modelEvents } from "./models.js";
 
 /** @typedef {{ text: string, label: string }} Suggestion */
 

@@ -1,10 +1,10 @@
 // The Write tab's text area. It lies over the drawn text and takes every click, so selection is the browser's own.
 
-import { find, following } from "./dom.js";
-import { selectedLength } from "./fields.js";
+import { find, following } from "../shared/dom.js";
+import { selectedLength } from "../shared/fields.js";
+import { sharedStart } from "../shared/timeline.js";
 import { boxBefore, drawPieces, layer, pieceOf, tokenUnder } from "./layer.js";
 import { textOf } from "./pieces.js";
-import { sharedStart } from "./timeline.js";
 
 /** @import { Piece } from "./pieces.js" */
 
