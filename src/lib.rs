@@ -17,6 +17,7 @@ mod cli;
 mod library;
 
 mod http;
+mod jobs;
 
 mod api;
 
@@ -35,14 +36,9 @@ mod engine;
 
 mod sampling;
 
-mod backend;
-mod text;
-
-mod checkpoint;
-
-mod cache_scope;
-mod platform;
-mod text_file;
+use ::{backend, checkpoint, platform, text};
+use platform::text_file;
+use text as cache_scope;
 
 #[cfg(test)]
 mod testing;

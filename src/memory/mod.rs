@@ -3,6 +3,7 @@
 mod budget;
 mod gpu;
 mod limit;
+mod metered;
 mod planning;
 
 use std::fmt;
@@ -12,6 +13,8 @@ pub use self::budget::{
 };
 pub use self::gpu::GpuPlan;
 pub use self::limit::Limit;
+#[allow(unused_imports)]
+pub use self::metered::*;
 pub use self::planning::{ModelNeeds, PlanInputs};
 use crate::backend::{BLOCK_TOKENS, KvLayout, SharedMemory};
 use crate::text::Tries;

@@ -6,7 +6,7 @@
 #[allow(dead_code, reason = "only a part of the server is compiled here")]
 #[path = "../../src/engine/mailbox.rs"]
 mod mailbox;
-#[path = "../../src/backend/cpu/pool.rs"]
+#[path = "../../crates/backend/src/cpu/pool.rs"]
 mod pool;
 
 mod mailbox_tests;

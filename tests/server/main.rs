@@ -7,6 +7,7 @@ mod bad_files;
 mod bad_input;
 mod batch_command;
 #[cfg(target_os = "linux")]
+mod best_of;
 mod bounds;
 mod chat;
 mod classifiers;

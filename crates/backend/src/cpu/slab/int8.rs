@@ -1,0 +1,103 @@
+//! int8 weights against int16 activations.
+
+use std::array::from_fn;
+
+use bytemuck::{Pod, Zeroable};
+use half::{bf16, f16};
+
+use super::{FloatSlab, GROUP, Group, Panels, Prefetcher, SMALLEST_RANGE, Slab, byte_scales};
+use crate::cpu::math;
+use crate::cpu::simd::{Isa, LANES, Lanes, Simd};
+
+/// int8 weights with one scale for each output, against int16 activations with one scale for each row.
+///
+/// GPT-2's activations have outliers a thousand times their median, which int8 cannot hold. A slab's integer sum is
+/// at most 64 * 127 * 32767, so it fits an i32 exactly.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Int8Slab {
+    /// `[input / 2][output][input % 2]`
+    pairs: [Panels<Lanes<[i8; 2]>>; GROUP / 2],
+    scales: Panels<Lanes<bf16>>,
+}
+
+impl Slab for Int8Slab {
+    type Input = Group<i16>;
+    type Widened = Self;
+    type Kv = f16;
+    const RUN: usize = 4;
+    const LOSSY: bool = true;
+    const MAX_WEIGHT: f32 = f32::MAX;
+    const SCALES_ROWS: bool = true;
+
+    #[inline(always)]
+    fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
+        self.scales[panel] = byte_scales(simd, weights);
+        let inverse = simd.div(simd.splat(1.0), simd.load_bf16(&self.scales[panel]));
+        for (pairs, [first, second]) in self.pairs.iter_mut().zip(weights.as_chunks().0) {
+            let first = simd.to_i16(simd.round(simd.mul(simd.load(first), inverse)));
+            let second = simd.to_i16(simd.round(simd.mul(simd.load(second), inverse)));
+            pairs[panel] = from_fn(|lane| [first[lane] as i8, second[lane] as i8]);
+        }
+    }
+
+    fn unpack(&self, output: usize) -> Group<f32> {
+        let (panel, lane) = (output / LANES, output % LANES);
+        let scale = self.scales[panel][lane].to_f32();
+        from_fn(|input| f32::from(self.pairs[input / 2][panel][lane][input % 2]) * scale)
+    }
+
+    fn widen<'a>(_: Isa, run: &'a [Self], _: &'a mut FloatSlab<f32>) -> &'a [Self] {
+        run
+    }
+
+    #[inline(always)]
+    fn input_scale(row: &[f32]) -> f32 {
+        // `clamp` keeps a NaN, which `max` would drop.
+        math::largest_magnitude(row).clamp(SMALLEST_RANGE, f32::INFINITY) / f32::from(i16::MAX)
+    }
+
+    #[inline(always)]
+    fn encode<S: Simd>(simd: S, x: &Group<f32>, inverse_scale: f32, out: &mut Group<i16>) {
+        for (out, x) in out.as_chunks_mut().0.iter_mut().zip(x.as_chunks().0) {
+            *out = simd.to_i16(simd.round(simd.mul(simd.load(x), simd.splat(inverse_scale))));
+        }
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd, const R: usize, const P: usize>(
+        &self,
+        simd: S,
+        first_panel: usize,
+        inputs: &[Group<i16>; R],
+        sums: &mut [[S::Floats; P]; R],
+        prefetcher: &mut Prefetcher,
+    ) {
+        let mut exact = [[simd.splat_int(0); P]; R];
+        for (step, stored) in self.pairs.as_chunks::<2>().0.iter().enumerate() {
+            prefetcher.advance(simd, 2 * P * size_of::<Lanes<[i8; 2]>>());
+            for (half, stored) in stored.iter().enumerate() {
+                let mut weights = [simd.load_pairs(&stored[first_panel]); P];
+                for panel in 1..P {
+                    weights[panel] = simd.load_pairs(&stored[first_panel + panel]);
+                }
+                for row in 0..R {
+                    let x = &inputs[row].as_chunks().0[2 * step + half];
+                    for panel in 0..P {
+                        exact[row][panel] = simd.dot_pairs(exact[row][panel], weights[panel], x);
+                    }
+                }
+            }
+        }
+        if first_panel == 0 {
+            prefetcher.advance(simd, size_of_val(&self.scales));
+        }
+        for panel in 0..P {
+            let scales = simd.load_bf16(&self.scales[first_panel + panel]);
+            for row in 0..R {
+                let sum = &mut sums[row][panel];
+                *sum = simd.mul_add(simd.to_floats(exact[row][panel]), scales, *sum);
+            }
+        }
+    }
+}

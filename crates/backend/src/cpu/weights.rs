@@ -1,0 +1,100 @@
+//! Where each parameter lies in the arena, and how it gets there from a checkpoint, a slice at a time.
+
+use super::arena::{Arena, ArenaPlan, Span};
+use super::head::TokenTable;
+use super::matrix::{Matrix, Slice};
+use super::norm::Norm;
+use super::simd::{Isa, LANES};
+use super::slab::{GROUP, Slab};
+use crate::conditioning::{Moments, read_storable};
+use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result, TOKEN_TABLE};
+
+pub struct Layer<B> {
+    pub attention_norm: Norm,
+    pub qkv: Matrix<B>,
+    pub attention_out: Matrix<B>,
+    pub mlp_norm: Norm,
+    pub mlp_in: Matrix<B>,
+    pub mlp_out: Matrix<B>,
+}
+
+pub struct Weights<B> {
+    pub positions: Span<f32>,
+    pub layers: Vec<Layer<B>>,
+    pub final_norm: Norm,
+    pub head: TokenTable<B>,
+    /// The same table as the head when the two are tied.
+    pub tokens: TokenTable<B>,
+}
+
+impl<B: Slab> Weights<B> {
+    pub fn reserve(layout: &mut ArenaPlan, model: &Architecture) -> Self {
+        let positions = layout.reserve(model.context * model.width);
+        let mut layer = |_| {
+            let [attention_norm, mlp_norm] = [(); 2].map(|()| Norm::reserve(layout, model.width, model.norm_epsilon));
+            let [qkv, attention_out, mlp_in, mlp_out] =
+                model.linears().map(|(_, inputs, outputs)| Matrix::reserve(layout, inputs, outputs));
+            Layer { attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out }
+        };
+        let layers = (0..model.layers).map(&mut layer).collect();
+        let head = TokenTable::reserve(layout, model);
+        let tokens = if model.tied_head { head } else { TokenTable::reserve(layout, model) };
+        Self { positions, layers, final_norm: Norm::reserve(layout, model.width, model.norm_epsilon), head, tokens }
+    }
+
+    /// Everything but the token tables.
+    pub fn load_layers(&self, isa: Isa, arena: &mut Arena, checkpoint: &mut Checkpoint) -> Result<()> {
+        checkpoint.read(POSITION_TABLE, 0, arena.get_mut(self.positions))?;
+        load_norm(arena, checkpoint, "ln_f", &self.final_norm)?;
+        for (index, layer) in self.layers.iter().enumerate() {
+            load_norm(arena, checkpoint, &format!("h.{index}.ln_1"), &layer.attention_norm)?;
+            load_norm(arena, checkpoint, &format!("h.{index}.ln_2"), &layer.mlp_norm)?;
+            let matrices = [&layer.qkv, &layer.attention_out, &layer.mlp_in, &layer.mlp_out];
+            for ((name, ..), matrix) in checkpoint.architecture.linears().into_iter().zip(matrices) {
+                load_matrix(isa, arena, checkpoint, &format!("h.{index}.{name}"), matrix)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn load_tables(
+        &self,
+        isa: Isa,
+        arena: &mut Arena,
+        checkpoint: &mut Checkpoint,
+        hidden: Option<&Moments>,
+    ) -> Result<()> {
+        let model = checkpoint.architecture;
+        if !model.tied_head {
+            self.tokens.load(isa, arena, checkpoint, TOKEN_TABLE, None)?;
+        }
+        self.head.load(isa, arena, checkpoint, model.head_name(), hidden)
+    }
+}
+
+fn load_norm(arena: &mut Arena, checkpoint: &mut Checkpoint, module: &str, norm: &Norm) -> Result<()> {
+    checkpoint.read(&format!("{module}.weight"), 0, arena.get_mut(norm.weight))?;
+    checkpoint.read(&format!("{module}.bias"), 0, arena.get_mut(norm.bias))
+}
+
+fn load_matrix<B: Slab>(
+    isa: Isa,
+    arena: &mut Arena,
+    checkpoint: &mut Checkpoint,
+    module: &str,
+    matrix: &Matrix<B>,
+) -> Result<()> {
+    checkpoint.read(&format!("{module}.bias"), 0, &mut arena.get_mut(matrix.bias)[..matrix.outputs])?;
+    let name = format!("{module}.weight");
+    let by_output = checkpoint.is_transposed(&name);
+    let (rows, row_length, slice_rows) =
+        if by_output { (matrix.outputs, matrix.inputs, LANES) } else { (matrix.inputs, matrix.outputs, GROUP) };
+    let mut buffer = vec![0.0; slice_rows * row_length];
+    for (index, first_row) in (0..rows).step_by(slice_rows).enumerate() {
+        let weights = &mut buffer[..slice_rows.min(rows - first_row) * row_length];
+        read_storable(checkpoint, &name, first_row * row_length, B::MAX_WEIGHT, weights)?;
+        let slice = if by_output { Slice::Outputs { panel: index } } else { Slice::Inputs { group: index } };
+        matrix.pack(isa, arena, slice, weights);
+    }
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! What the process holds while it serves.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::catalogue::Catalogue;
+use crate::backend::GpuGauge;
+use crate::memory::{Budget, Plan};
+use crate::service::{ServedModel, Shared};
+
+pub struct Host {
+    pub(super) plan: Mutex<Plan>,
+    pub budget: Arc<Budget>,
+    pub(super) catalogue: watch::Sender<Arc<Catalogue>>,
+    /// Turns away the requests that wait for a replacement, if they hold memory that it needs.
+    pub(super) eviction: Notify,
+    pub gpu_gauge: Option<GpuGauge>,
+    pub(super) shared: Arc<Shared>,
+}
+
+impl Host {
+    pub fn plan(&self) -> Plan {
+        *self.plan.lock()
+    }
+
+    /// A catalogue keeps its models in memory, so do not hold one while waiting.
+    pub fn catalogue(&self) -> Arc<Catalogue> {
+        Arc::clone(&self.catalogue.borrow())
+    }
+
+    /// The model that answers a request which names none, in a host that is never reloaded.
+    pub fn default_model(&self) -> Arc<ServedModel> {
+        Arc::clone(self.catalogue().0[0].model().expect("only a reload takes a model away"))
+    }
+}

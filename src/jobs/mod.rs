@@ -1,0 +1,1 @@
+//! Jobs over files: records in, results out in order, and one way to resume.

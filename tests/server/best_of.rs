@@ -1,0 +1,1 @@
+//! `best_of` on completions.
