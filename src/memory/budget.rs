@@ -135,7 +135,7 @@ impl Reservation {
         self.shared.store(bytes, Relaxed);
     }
 
-    fn shrink(&self, bytes: usize) {
+    pub(super) fn shrink(&self, bytes: usize) {
         self.held.fetch_sub(bytes, Relaxed);
         self.budget.give_back(bytes);
     }
@@ -185,9 +185,14 @@ impl Reservation {
 
     /// Charges for a part of the reply, using prepaid bytes first.
     pub fn charge(&self, bytes: usize) -> Result<()> {
+        self.grow(bytes - self.take_prepaid(bytes))
+    }
+
+    /// Uses up to `bytes` of the prepaid bytes, and returns how many there were.
+    pub(super) fn take_prepaid(&self, bytes: usize) -> usize {
         let (Ok(prepaid) | Err(prepaid)) =
             self.prepaid.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(bytes)));
-        self.grow(bytes.saturating_sub(prepaid))
+        prepaid.min(bytes)
     }
 
     /// Credits a freed part of the reply to the prepaid bytes.
