@@ -1,6 +1,8 @@
 //! A sequence classifier's head, which reads the last hidden state of a text.
 
-use super::embedding::{Embeddings, FLOAT_TEXT_BYTES};
+use std::sync::Arc;
+
+use super::embedding::{Embeddings, FLOAT_TEXT_BYTES, Texts};
 use super::{Fingerprint, Framing, Pooling, Prompt, Result, ServedModel, ServiceError, Ticket, digest};
 use crate::checkpoint::{CLASSIFIER_HEAD, Checkpoint, CheckpointError, ScoreFunction};
 use crate::engine::Task;
@@ -56,10 +58,10 @@ impl ServedModel {
         field: &'static str,
         inputs: Vec<Prompt>,
         framing: Framing,
-    ) -> Result<(&Classifier, Embeddings)> {
+    ) -> Result<(&Arc<Classifier>, Embeddings)> {
         let no_head =
             || ServiceError::invalid("model", "is not a GPT2ForSequenceClassification, so it has no labels to give");
-        let classifier = self.classifier.as_deref().ok_or_else(no_head)?;
+        let classifier = self.classifier.as_ref().ok_or_else(no_head)?;
         let mut tasks = self.pooling_tasks(field, inputs, framing, &ticket).await?;
         for task in &mut tasks {
             // No token sees those after it, so the padding that the head skips need not be run.
@@ -71,4 +73,18 @@ impl ServedModel {
         ticket.memory.prepay(tasks.len() * (RESULT_TEXT_BYTES + labels * FLOAT_TEXT_BYTES))?;
         Ok((classifier, self.pool(tasks, Pooling::Last, ticket).await?))
     }
+}
+
+pub struct Classifying(pub Texts);
+
+pub struct Classified {
+    pub classifier: Arc<Classifier>,
+    /// The hidden state that the head is to read for each text.
+    pub states: Embeddings,
+}
+
+pub async fn classify(model: &ServedModel, ticket: Ticket, Classifying(texts): Classifying) -> Result<Classified> {
+    let framing = texts.framing(model)?;
+    let (classifier, states) = model.classify(ticket, texts.field, texts.prompts, framing).await?;
+    Ok(Classified { classifier: Arc::clone(classifier), states })
 }

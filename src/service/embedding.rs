@@ -3,6 +3,7 @@
 use super::prompt::{Framing, Tail, check_text_count, prompts_bytes};
 use super::{Prompt, Result, ServedModel, ServiceError, Ticket};
 use crate::engine::{MailboxReader, Operation, Pooling, Request, Task};
+use crate::params::SpecialTokens;
 use crate::params::values::{Count, count_or};
 
 /// A float's usual length in JSON.
@@ -73,4 +74,36 @@ impl ServedModel {
         let request = Request { operation: Operation::Embed(pooling), tasks };
         Ok(Embeddings { reader: self.run_whole(request, ticket).await?, prompt_tokens })
     }
+}
+
+/// Texts that are each read whole, for their hidden states.
+pub struct Texts {
+    /// The name of the request field, for errors.
+    pub field: &'static str,
+    pub prompts: Vec<Prompt>,
+    pub special_tokens: SpecialTokens,
+    /// The most tokens to keep of a text, where -1 means as many as fit. `None` refuses one that is too long.
+    pub truncation: Option<i128>,
+    /// Whether truncation keeps the first tokens, as transformers' tokenizers do, or the last.
+    pub keeps_start: bool,
+}
+
+impl Texts {
+    pub(super) fn framing(&self, model: &ServedModel) -> Result<Framing> {
+        Ok(Framing::new(self.special_tokens, self.truncation, model.context())?.keeping_start(self.keeps_start))
+    }
+}
+
+pub struct Embedding {
+    pub texts: Texts,
+    pub pooling: Pooling,
+    /// The length that the client expects of each vector.
+    pub dimensions: Option<Count>,
+}
+
+pub async fn embed(model: &ServedModel, ticket: Ticket, embedding: Embedding) -> Result<Embeddings> {
+    let Embedding { texts, pooling, dimensions } = embedding;
+    model.check_dimensions(dimensions)?;
+    let framing = texts.framing(model)?;
+    model.embed(ticket, texts.field, texts.prompts, pooling, framing).await
 }

@@ -203,3 +203,7 @@ impl ServedModel {
         Ok(Request { tasks, operation: Operation::Decode(params) })
     }
 }
+
+pub async fn generate(model: &ServedModel, ticket: Ticket, generation: Generation) -> Result<Reply> {
+    model.generate(ticket, generation).await
+}

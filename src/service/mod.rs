@@ -1,5 +1,6 @@
 //! One model's requests: validation, tokenising, fan-out into sequences, and detokenising.
 
+mod call;
 mod chat;
 mod classification;
 mod decoding;
@@ -20,9 +21,10 @@ mod tokens;
 
 use std::sync::Arc;
 
+pub use self::call::{Answer, Call, Question};
 pub use self::chat::Conversation;
-pub use self::classification::Classifier;
-pub use self::embedding::normalize;
+pub use self::classification::{Classified, Classifier, Classifying};
+pub use self::embedding::{Embedding, Embeddings, Texts, normalize};
 pub use self::error::{Result, ServiceError};
 pub use self::generation::{Generation, Input, MAX_SEQUENCES};
 pub use self::grammar::{Constraint, MAX_GRAMMAR_BYTES};
@@ -31,9 +33,9 @@ pub use self::prompt::{Framing, Prompt};
 pub use self::reply::{Delta, FinishReason, Reply, ScoredToken, Usage};
 pub use self::scoring::{Piece, Scoring, Surprisals, TextScore, Uncertainty, bits};
 pub use self::stated::Stated;
-pub use self::suggestions::{Suggesting, Suggestion};
+pub use self::suggestions::{Suggesting, Suggestion, Suggestions};
 pub use self::ticket::{RequestProgress, Ticket};
-pub use self::tokens::TokenSpan;
+pub use self::tokens::{Detokenizing, Located, Locating, TokenSpan, Tokenizing};
 pub use crate::engine::Pooling;
 
 use self::grammar::Grammars;

@@ -75,3 +75,37 @@ impl ServedModel {
         Ok(vocabulary.decode(&ids))
     }
 }
+
+pub enum Tokenizing {
+    Text(String, SpecialTokens),
+    /// A whole conversation, as its template writes it.
+    Chat(Conversation, SpecialTokens),
+}
+
+pub struct Locating(pub String, pub SpecialTokens);
+
+pub struct Located {
+    pub characters: Vec<char>,
+    pub spans: Vec<TokenSpan>,
+}
+
+pub struct Detokenizing(pub Vec<u32>);
+
+pub async fn tokenize(model: &ServedModel, ticket: Ticket, tokenizing: Tokenizing) -> Result<Vec<u32>> {
+    match tokenizing {
+        Tokenizing::Text(text, special_tokens) => model.tokenize(ticket, text, special_tokens).await,
+        Tokenizing::Chat(chat, special_tokens) => model.tokenize_chat(ticket, chat, special_tokens).await,
+    }
+}
+
+pub async fn locate(model: &ServedModel, ticket: Ticket, Locating(text, special_tokens): Locating) -> Result<Located> {
+    ticket.memory.set_parsed(text.capacity() + text.len() * size_of::<char>())?;
+    let spans = model.token_spans(&ticket, &text, special_tokens).await?;
+    let mut characters = Vec::with_capacity(text.len());
+    characters.extend(text.chars());
+    Ok(Located { characters, spans })
+}
+
+pub async fn detokenize(model: &ServedModel, ticket: Ticket, Detokenizing(ids): Detokenizing) -> Result<String> {
+    model.detokenize(&ticket, ids)
+}

@@ -150,6 +150,10 @@ impl Surprisals {
     }
 }
 
+pub async fn score(model: &ServedModel, ticket: Ticket, scoring: Scoring) -> Result<Surprisals> {
+    model.score(ticket, scoring).await
+}
+
 impl ServedModel {
     pub async fn score(&self, ticket: Ticket, scoring: Scoring) -> Result<Surprisals> {
         check_text_count("input", scoring.texts.len())?;

@@ -118,3 +118,13 @@ fn label(typed: &str, text: &str) -> String {
     let extends_word = !typed.is_empty() && Phrase::of(&whole, 1).bytes() > typed.len();
     if extends_word { whole } else { text.trim_start().to_owned() }
 }
+
+pub struct Suggestions {
+    /// The likeliest first. The search may find fewer than were asked for.
+    pub found: Vec<Suggestion>,
+    pub usage: Usage,
+}
+
+pub async fn suggest(model: &ServedModel, ticket: Ticket, suggesting: Suggesting) -> Result<Suggestions> {
+    model.suggest(ticket, suggesting).await.map(|(found, usage)| Suggestions { found, usage })
+}
