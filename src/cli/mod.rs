@@ -13,18 +13,12 @@ mod serve;
 mod reload;
 
 mod config_file;
-mod digests;
 mod export;
-mod files;
 mod flags;
+mod job;
 mod logging;
 mod name_flags;
 mod owner;
-mod pipeline;
-mod progress;
-mod protected;
-mod recent;
-mod records;
 mod reply;
 mod sampling;
 
@@ -42,6 +36,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use self::config_file::ConfigFile;
 use self::flags::{LogFormat, ServeFlags, with_port_variable, without_empty_model_variable};
 use self::status::{Error, Status};
+use crate::jobs::records;
 
 const NAME: &str = "gpt2-server";
 

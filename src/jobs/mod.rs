@@ -1,1 +1,27 @@
-//! Jobs over files: records in, results out in order, and one way to resume.
+//! Commands that work through files: records in, results out in order, and one way to resume.
+//!
+//! A [`Job`] says what its items are and how their results are written. [`Run`] does the rest for every job.
+
+pub mod batch;
+pub mod score;
+
+mod run;
+
+mod job;
+mod window;
+
+mod destination;
+mod digests;
+mod error;
+mod recent;
+pub mod records;
+mod results;
+mod sink;
+
+pub use self::destination::Destination;
+pub use self::digests::Served;
+pub use self::job::{Job, Observer};
+#[cfg(fuzzing)]
+pub use self::records::fuzz_table;
+pub use self::results::hold_off_drafts;
+pub use self::run::Run;

@@ -1,0 +1,14 @@
+//! `batch` answers a file of requests in OpenAI's batch format.
+
+mod job;
+
+mod history;
+mod version1;
+
+mod request;
+mod stored;
+
+mod call;
+mod earlier_defaults;
+
+pub use self::job::{Batch, Survey};

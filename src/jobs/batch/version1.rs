@@ -1,0 +1,147 @@
+//! Recognises and checks results of version 1.
+//!
+//! Their ids cover only the first row of each tensor, and not the model's config. Later results of that version also
+//! carry a `system_fingerprint`, which covers both. Earlier ones do not, so a few of their requests are run again.
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::request::Request;
+use super::stored::{LINE_START, StoredLine};
+use crate::host::Host;
+use crate::jobs::digests::figures_agree;
+use crate::jobs::records::unpacked;
+use crate::jobs::window::Item;
+use crate::service::{ServedModel, digest};
+
+const FINGERPRINT_START: &[u8] = br#""system_fingerprint":"fp_"#;
+/// A fingerprint also covers the release and the instruction set, neither of which may stop a run from resuming.
+const RELEASE: &str = "0.1.0";
+const INSTRUCTION_SETS: [&str; 7] =
+    ["AVX-512 with AMX", "AVX-512", "AVX2 with VNNI", "AVX2", "NEON with sdot", "NEON", "portable kernels"];
+const REPLAYED_REQUESTS: usize = 8;
+const MAX_REPLAYED_BYTES: usize = 64 * 1024;
+
+pub struct Audit<'a> {
+    host: &'a Arc<Host>,
+    /// The model and the fingerprint that matched last, which most results repeat.
+    matched: Option<(Arc<ServedModel>, Vec<u8>)>,
+    /// For each request that was run again, its stored answer and how the fresh one compares.
+    replays: Vec<(Answer, Replay)>,
+}
+
+#[derive(PartialEq)]
+enum Replay {
+    Alike,
+    OtherTexts,
+    OtherFigures,
+}
+
+impl<'a> Audit<'a> {
+    pub fn new(host: &'a Arc<Host>) -> Self {
+        Self { host, matched: None, replays: Vec::new() }
+    }
+
+    /// Whether `stored` has this request's id, and no other model's fingerprint.
+    pub async fn accepts(&mut self, request: &Request, stored: &StoredLine) -> bool {
+        if !request.version_1_id.as_ref().is_some_and(|id| stored.has_id(id)) {
+            return false;
+        }
+        if let Some(fingerprint) = fingerprint_in(&stored.start).or_else(|| fingerprint_in(&stored.end)) {
+            return self.is_fingerprint_of(&request.model, fingerprint);
+        }
+        if self.replays.len() < REPLAYED_REQUESTS
+            && stored.is_success()
+            && is_replayable(request)
+            && let Ok(result) = serde_json::from_slice::<Value>(&stored.start)
+        {
+            let stored = Answer::new(&result["response"]["body"]);
+            let replay = self.replay(request, &stored).await;
+            self.replays.push((stored, replay));
+        }
+        true
+    }
+
+    fn is_fingerprint_of(&mut self, model: &Arc<ServedModel>, stored: &[u8]) -> bool {
+        if self.matched.as_ref().is_some_and(|(known, matched)| Arc::ptr_eq(known, model) && matched == stored) {
+            return true;
+        }
+        let mut arithmetics = INSTRUCTION_SETS.into_iter().chain([&*model.identity.arithmetic]);
+        let matches = arithmetics.any(|arithmetic| fingerprint(model, arithmetic).as_bytes() == stored);
+        self.matched = matches.then(|| (Arc::clone(model), stored.to_vec()));
+        matches
+    }
+
+    async fn replay(&self, request: &Request, stored: &Answer) -> Replay {
+        // A request that is refused now says nothing about the model.
+        let (Ok((json, _memory)), mut bytes) = (request.run(self.host).await, Vec::new()) else { return Replay::Alike };
+        let fresh = json.copy_to(&mut bytes).ok().and_then(|()| serde_json::from_slice(&bytes).ok());
+        let fresh = Answer::new(&fresh.unwrap_or_default());
+        if stored.texts != fresh.texts {
+            Replay::OtherTexts
+        } else if figures_agree(stored.figures.iter().copied().zip(fresh.figures), request.model.identity.precision) {
+            Replay::Alike
+        } else {
+            Replay::OtherFigures
+        }
+    }
+
+    /// Whether the replays got their stored figures, and at least half of them their stored texts. On another machine
+    /// a few texts may differ.
+    pub fn replayed_alike(&self) -> bool {
+        let count = |wanted| self.replays.iter().filter(|(_, replay)| *replay == wanted).count();
+        let with_texts = self.replays.iter().filter(|(stored, _)| !stored.texts.is_empty()).count();
+        count(Replay::OtherFigures) == 0 && 2 * count(Replay::OtherTexts) <= with_texts
+    }
+}
+
+/// Whether the file starts with an id of this version. Its user may have compressed it since.
+pub fn began(path: &Path) -> bool {
+    let mut start = [0; LINE_START.len() + 1];
+    File::open(path).and_then(|file| unpacked(BufReader::new(file))?.read_exact(&mut start)).is_ok()
+        && start.strip_prefix(LINE_START.as_bytes()).is_some_and(|id| id[0].is_ascii_hexdigit())
+}
+
+fn fingerprint_in(bytes: &[u8]) -> Option<&[u8]> {
+    let start = bytes.windows(FINGERPRINT_START.len()).position(|window| window == FINGERPRINT_START)?;
+    bytes[start + FINGERPRINT_START.len()..].get(..16)
+}
+
+/// The model's `system_fingerprint` as that release defined it, without its prefix.
+fn fingerprint(model: &ServedModel, arithmetic: &str) -> String {
+    let (identity, tokenizer) = (&model.identity, &model.tokenizer);
+    let head = model.classifier.as_ref().map(|classifier| classifier.fingerprint());
+    let bounds = (tokenizer.start_token, &tokenizer.named_end_tokens, tokenizer.spelled_end, &tokenizer.frame);
+    let rest = format!("{:?}", (identity.loaded_weights, identity.architecture, head, bounds, arithmetic, RELEASE));
+    let whole = digest([&identity.stored_fingerprint[..], rest.as_bytes()]);
+    format!("{:016x}", u64::from_be_bytes(std::array::from_fn(|index| whole[index])))
+}
+
+/// Whether the request is small, and gets the same answer each time.
+fn is_replayable(request: &Request) -> bool {
+    let Some(call) = request.call.as_ref().ok().filter(|_| request.bytes() <= MAX_REPLAYED_BYTES) else { return false };
+    let body: Value = serde_json::from_str(call.body.get()).unwrap_or_default();
+    !call.route.ends_with("completions") || body["temperature"].as_f64() == Some(0.0) || body["seed"].is_u64()
+}
+
+/// The parts of a reply that depend only on the model and the request.
+struct Answer {
+    texts: Vec<String>,
+    figures: Vec<f64>,
+}
+
+impl Answer {
+    fn new(body: &Value) -> Self {
+        let items = |name: &str| body[name].as_array().into_iter().flatten();
+        let texts =
+            items("choices").filter_map(|choice| choice["text"].as_str().or(choice["message"]["content"].as_str()));
+        let logprobs = items("choices").filter_map(|choice| choice["logprobs"]["token_logprobs"].as_array());
+        let vectors = items("data").filter_map(|item| item["embedding"].as_array());
+        let figures = logprobs.chain(vectors).flatten().chain(items("data").map(|item| &item["logprob"]));
+        Self { texts: texts.map(str::to_owned).collect(), figures: figures.filter_map(Value::as_f64).collect() }
+    }
+}

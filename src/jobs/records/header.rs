@@ -1,0 +1,125 @@
+//! Finds a table's header below any titles, and its delimiter.
+
+use super::columns::WantedColumns;
+use super::lines::{Lines, MAX_RECORD_BYTES};
+use super::record::InputError;
+use super::splitter::{Cells, Splitter, filled};
+
+pub const DELIMITERS: &[u8] = b"|;,\t";
+/// The header must be among this many rows.
+pub const MAX_HEADER_ROWS: usize = 32;
+/// A row may span this many lines, because a header's cells may hold line breaks.
+const MAX_LINES_IN_ROW: usize = 16;
+
+pub struct Row {
+    pub line: u64,
+    /// A one-column row gets a tab, because a spreadsheet may leave the commas in a single column unquoted.
+    pub delimiter: u8,
+    /// The cells, without trailing empty ones.
+    pub cells: Vec<String>,
+    /// The index, among the lines ahead, of the line after it.
+    end: usize,
+}
+
+impl Row {
+    /// Whether the row has several columns. A space after the first delimiter suggests prose instead.
+    fn has_columns(&self) -> bool {
+        self.cells.len() > 1 && (self.delimiter == b'\t' || !self.cells[1].starts_with(' '))
+    }
+
+    /// The rows of one table share a style, which tells them from a title that holds a comma.
+    fn style(&self) -> (u8, bool) {
+        (self.delimiter, self.has_columns())
+    }
+}
+
+pub enum SearchResult {
+    Header(Row),
+    /// No header was found. Holds the cells of the likeliest row.
+    Missing(Vec<String>),
+}
+
+pub struct Search<'a> {
+    lines: &'a mut Lines,
+    splitters: Vec<Splitter>,
+    wanted: &'a WantedColumns,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(lines: &'a mut Lines, delimiters: &[u8], quoting: bool, wanted: &'a WantedColumns) -> Self {
+        let splitters = delimiters.iter().map(|&delimiter| Splitter::new(delimiter, quoting)).collect();
+        Self { lines, splitters, wanted }
+    }
+
+    pub fn at_line(mut self, number: u64) -> Result<SearchResult, InputError> {
+        while self.lines.peek(0)?.is_some_and(|line| line.number < number) {
+            self.lines.skip(1);
+        }
+        Ok(self.row_at(0)?.map_or(SearchResult::Missing(Vec::new()), |row| self.take(row)))
+    }
+
+    /// Finds the first of `most_rows` rows that names the text's column. If the file `may_be_prose`, the row must also
+    /// have several columns. If there is none, no line is consumed.
+    pub fn among(mut self, most_rows: usize, may_be_prose: bool) -> Result<SearchResult, InputError> {
+        let mut above: Vec<Row> = Vec::new();
+        while above.len() < most_rows
+            && let Some(row) = self.row_at(above.last().map_or(0, |row| row.end))?
+        {
+            if self.wanted.is_among(&row.cells) && (row.has_columns() || !may_be_prose) && self.confirm(&row, &above)? {
+                return Ok(self.take(row));
+            }
+            above.push(row);
+        }
+        Ok(SearchResult::Missing(above.into_iter().rev().map(|row| row.cells).max_by_key(Vec::len).unwrap_or_default()))
+    }
+
+    fn take(self, header: Row) -> SearchResult {
+        self.lines.skip(header.end);
+        SearchResult::Header(header)
+    }
+
+    /// Checks a candidate, since a title or a data row can also hold the column's name. An ambiguity is an error.
+    fn confirm(&mut self, row: &Row, above: &[Row]) -> Result<bool, InputError> {
+        let is_rival = |other: &&Row| match row.cells.len() {
+            1 => other.cells.len() > 1 || other.cells.len() == 1 && other.line + 1 == row.line,
+            width => other.cells.len() >= width && other.style() == row.style(),
+        };
+        if let Some(rival) = above.iter().find(is_rival) {
+            let missing = self.wanted.find(&rival.cells).err().unwrap_or_default();
+            let problem = format!("{missing}; or if the header is line {0}, add --header-line {0}", row.line);
+            return Err(self.lines.error_at(rival.line, problem));
+        }
+        match self.row_at(row.end)?.filter(|next| next.has_columns() && self.wanted.is_among(&next.cells)) {
+            Some(_) if row.cells.len() == 1 => Ok(false),
+            Some(next) if next.cells != row.cells => Err(self
+                .lines
+                .error_at(row.line, "this line or the next could be the header; say which with --header-line")),
+            _ => Ok(true),
+        }
+    }
+
+    /// The row that starts `index` lines ahead, split at the delimiter that suits it best.
+    fn row_at(&mut self, index: usize) -> Result<Option<Row>, InputError> {
+        let has_room = index == 0 || self.lines.bytes_ahead() < MAX_RECORD_BYTES;
+        let Some(first) = has_room.then(|| self.lines.peek(index)).transpose()?.flatten() else { return Ok(None) };
+        let (line, text, mut rows) = (first.number, first.text.clone(), Vec::new());
+        for splitter in &mut self.splitters {
+            let row = splitter.row(text.clone(), self.lines, index + 1..index + MAX_LINES_IN_ROW)?;
+            let (mut cells, end) =
+                if let Cells::Whole(cells) = row.cells { (cells, row.end) } else { (Vec::new(), index + 1) };
+            let delimiter = if cells.len() > 1 { splitter.delimiter } else { b'\t' };
+            cells.truncate(filled(&cells));
+            rows.push(Row { line, delimiter, cells, end });
+        }
+        // Splitting at tabs ranks first, because a column's name may hold a comma but hardly a tab.
+        let merit = |row: &Row| {
+            (
+                row.delimiter == b'\t' && row.cells.len() > 1,
+                self.wanted.is_among(&row.cells),
+                row.cells.len(),
+                row.delimiter != b'\t',
+            )
+        };
+        Ok(rows.into_iter().max_by_key(merit))
+    }
+}

@@ -1,0 +1,243 @@
+//! Detects a file's format, and reads its records.
+
+use std::path::Path;
+
+use encoding_rs::Encoding;
+
+use super::columns::{Places, WantedColumns};
+use super::compression::Compression;
+use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search, SearchResult};
+use super::json_lines;
+use super::lines::{Line, Lines, MAX_RECORD_BYTES};
+use super::record::{Cell, Doubt, InputError, Record};
+use super::source::Source;
+use super::table::Table;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Csv,
+    Tsv,
+    Jsonl,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Option<Self> {
+        match &*Compression::of_name(path).1.extension()?.to_string_lossy().to_lowercase() {
+            "csv" => Some(Self::Csv),
+            "tsv" | "tab" => Some(Self::Tsv),
+            "jsonl" | "ndjson" | "json" => Some(Self::Jsonl),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Split {
+    Lines,
+    Paragraphs,
+    /// The file is one text.
+    None,
+}
+
+/// How to read a file. Each field is the flag of that name, and what is left out is detected.
+#[derive(Clone, Default)]
+pub struct InputOptions {
+    pub format: Option<Format>,
+    pub columns: WantedColumns,
+    pub header_line: Option<u64>,
+    pub split: Option<Split>,
+    pub encoding: Option<&'static Encoding>,
+    pub skip_bad_lines: bool,
+    pub no_quoting: bool,
+    pub no_trim: bool,
+}
+
+enum Reading {
+    Text(Split),
+    /// Plain text, assumed because no other format was detected.
+    GuessedLines,
+    Table(Box<Table>),
+    JsonLines,
+}
+
+pub struct Input {
+    lines: Lines,
+    reading: Reading,
+    wanted: WantedColumns,
+    trims: bool,
+}
+
+impl Input {
+    pub fn open(source: &Source, options: &InputOptions) -> Result<Self, InputError> {
+        let lines = Lines::read(source, options.encoding)?;
+        Self::new(lines, Format::of(&source.path), source.is_rereadable(), options)
+    }
+
+    fn new(mut lines: Lines, named: Option<Format>, is_file: bool, options: &InputOptions) -> Result<Self, InputError> {
+        lines.is_lenient = options.skip_bad_lines;
+        let reading = match options.format.or(named).or(options.split.map(|_| Format::Text)) {
+            Some(Format::Text) => Reading::Text(options.split.unwrap_or(Split::Lines)),
+            Some(Format::Jsonl) => Reading::JsonLines,
+            Some(Format::Csv | Format::Tsv) => options.find_table(&mut lines, MAX_HEADER_ROWS, false)?,
+            None => options.guess(&mut lines, is_file)?,
+        };
+        if let Some(problem) = options.misfit(&reading) {
+            return Err(lines.error(problem));
+        }
+        // JSON is written by programs, so its white space is deliberate.
+        let trims = !options.no_trim && !matches!(reading, Reading::JsonLines);
+        Ok(Self { lines, reading, wanted: options.columns.clone(), trims })
+    }
+
+    pub fn name(&self) -> &str {
+        self.lines.name()
+    }
+
+    /// Describes how the file is being read, so that the user can spot a wrong guess.
+    pub fn description(&self) -> String {
+        match &self.reading {
+            Reading::Text(Split::Lines) | Reading::GuessedLines => "plain text, a text on each line".to_owned(),
+            Reading::Text(Split::Paragraphs) => "plain text, a text in each paragraph".to_owned(),
+            Reading::Text(Split::None) => "one text".to_owned(),
+            Reading::Table(table) => table.describe(),
+            Reading::JsonLines => "JSON Lines".to_owned(),
+        }
+    }
+
+    /// For a table, an empty record, which gives its columns even if it has no rows.
+    pub fn blank(&self) -> Option<Record> {
+        if let Reading::Table(table) = &self.reading { Some(table.blank()) } else { None }
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>, InputError> {
+        let mut record = self.read()?;
+        record.iter_mut().filter(|_| self.trims).for_each(Record::trim);
+        Ok(record)
+    }
+
+    fn read(&mut self) -> Result<Option<Record>, InputError> {
+        let lines = &mut self.lines;
+        if let Reading::Table(table) = &mut self.reading {
+            return table.next(lines);
+        }
+        let Some(line) = lines.skip_blank()?.next_text()? else { return Ok(None) };
+        Ok(Some(match self.reading {
+            Reading::Text(split) => plain(line, lines, split)?,
+            Reading::JsonLines => json_lines::parse(line.number, &line.text, &self.wanted)
+                .map_err(|problem| lines.error_at(line.number, problem))?,
+            _ => {
+                let doubt = looks_like_a_row(&line.text).then_some(Doubt::LikeARow);
+                Record { doubt, ..plain(line, lines, Split::Lines)? }
+            }
+        }))
+    }
+}
+
+/// Reads every record of `bytes`. The first byte chooses the format and the options.
+#[cfg(fuzzing)]
+pub fn fuzz_table(bytes: &[u8]) {
+    let Some((&choice, bytes)) = bytes.split_first() else { return };
+    let named = [None, Some(Format::Csv), Some(Format::Text), Some(Format::Jsonl)][usize::from(choice & 3)];
+    let [skip_bad_lines, no_quoting, is_tsv, has_paragraphs] = [4, 8, 16, 32].map(|bit| choice & bit != 0);
+    let (format, split) = (is_tsv.then_some(Format::Tsv), has_paragraphs.then_some(Split::Paragraphs));
+    let options = InputOptions { format, split, skip_bad_lines, no_quoting, ..InputOptions::default() };
+    let lines = Lines::new("table".to_owned(), std::io::Cursor::new(bytes.to_vec()), None);
+    let Ok(mut input) = Input::new(lines, named, true, &options) else { return };
+    while let Some(record) = input.next_record().transpose() {
+        match record {
+            Ok(record) => assert_eq!(record.names.len(), record.cells.len()),
+            Err(error) if error.can_skip && skip_bad_lines => {}
+            Err(_) => return,
+        }
+    }
+}
+
+impl InputOptions {
+    fn guess(&self, lines: &mut Lines, is_file: bool) -> Result<Reading, InputError> {
+        // A line that cannot be read says nothing about the format, so it is not skipped here.
+        let first = lines.skip_blank()?.peek(0)?.map(|line| (line.number, line.text.clone(), line.problem.clone()));
+        let (number, text, problem) = first.unwrap_or_default();
+        problem.map_or(Ok(()), |problem| Err(lines.error_at(number, problem)))?;
+        let opening: String = text.split_whitespace().flat_map(str::chars).take(2).collect();
+        if ["{\"", "[{"].contains(&&*opening) {
+            return Ok(Reading::JsonLines);
+        }
+        let may_be_prose = !self.columns.names_any() && self.header_line.is_none();
+        // A pipe is judged by its first line, so that a slow writer gets its first result at once.
+        let most_rows = if is_file || !may_be_prose { MAX_HEADER_ROWS } else { 1 };
+        match self.find_table(lines, most_rows, may_be_prose)? {
+            Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.error_at(
+                number,
+                "this looks like a table with no column named `text`; name one with --column, or add --format text",
+            )),
+            reading => Ok(reading),
+        }
+    }
+
+    fn find_table(&self, lines: &mut Lines, most_rows: usize, may_be_prose: bool) -> Result<Reading, InputError> {
+        let delimiters = if self.format == Some(Format::Tsv) { b"\t" } else { DELIMITERS };
+        let search = Search::new(lines, delimiters, !self.no_quoting, &self.columns);
+        let outcome = match self.header_line {
+            Some(number) => search.at_line(number)?,
+            None => search.among(most_rows, may_be_prose)?,
+        };
+        let problem = match outcome {
+            SearchResult::Header(header) => match Table::new(header, !self.no_quoting, &self.columns) {
+                Ok(table) => return Ok(Reading::Table(Box::new(table))),
+                Err(problem) => problem,
+            },
+            SearchResult::Missing(_) if may_be_prose => return Ok(Reading::GuessedLines),
+            SearchResult::Missing(names) if names.is_empty() => "there is no header".to_owned(),
+            SearchResult::Missing(names) => {
+                self.columns.find(&names).err().unwrap_or_else(|| "the header is unclear; see --header-line".to_owned())
+            }
+        };
+        Err(lines.error(problem))
+    }
+
+    /// Describes any flag that does not apply to the file's format.
+    fn misfit(&self, reading: &Reading) -> Option<&'static str> {
+        let is_plain = matches!(reading, Reading::Text(_) | Reading::GuessedLines);
+        if is_plain && self.columns.names_any() {
+            Some("plain text has no columns; leave out the flags that name one")
+        } else if !is_plain && self.split.is_some() {
+            Some("--split is for plain text; to read the file as that, add --format text")
+        } else if !matches!(reading, Reading::Table(_)) && self.header_line.is_some() {
+            Some("--header-line is for CSV and TSV")
+        } else {
+            None
+        }
+    }
+}
+
+/// Tells a table's row from prose, which has no tabs, and has a space after each comma outside a number.
+fn looks_like_a_row(line: &str) -> bool {
+    let is_delimiter = |three: &[u8]| {
+        let starts_cell = three[2].is_ascii_alphabetic() || three[2].is_ascii_digit() && !three[0].is_ascii_digit();
+        b",;|".contains(&three[1]) && starts_cell
+    };
+    let has_quoted_names =
+        line.split('"').skip(1).step_by(2).filter(|name| name.ends_with(char::is_alphanumeric)).count() > 1
+            && line.split('"').step_by(2).all(|between| between.len() <= 1);
+    line.trim().contains('\t')
+        || has_quoted_names
+        || line.as_bytes().windows(3).any(is_delimiter) && !line.contains(", ")
+}
+
+fn plain(Line { number, mut text, .. }: Line, lines: &mut Lines, split: Split) -> Result<Record, InputError> {
+    while split != Split::Lines
+        // What follows a bad line is not a text of its own, so reading cannot go on there.
+        && let Some(line) = lines.next_text().map_err(InputError::fatal)?.filter(|line| split == Split::None || !line.text.trim().is_empty())
+    {
+        text.extend(["\n", &line.text]);
+        if text.len() > MAX_RECORD_BYTES {
+            return Err(lines
+                .error_at(number, format!("this text is longer than the {MAX_RECORD_BYTES} bytes allowed"))
+                .fatal());
+        }
+    }
+    text.truncate(text.trim_end_matches('\n').len());
+    let (names, places) = (["text".to_owned()].into(), Places { texts: vec![0], ..Places::default() }.into());
+    Ok(Record { line: number, names, cells: vec![Cell::Text(text)], places, doubt: None })
+}

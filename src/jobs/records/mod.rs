@@ -1,0 +1,29 @@
+//! Reads and writes data files (plain text, CSV, TSV and JSON Lines) one record at a time.
+
+mod input;
+mod output;
+mod written;
+
+mod header;
+mod json_lines;
+mod table;
+
+mod lines;
+mod splitter;
+
+mod columns;
+mod compression;
+mod record;
+mod source;
+
+pub use columns::WantedColumns;
+pub use compression::{Compression, unpacked};
+pub use header::MAX_HEADER_ROWS;
+#[cfg(fuzzing)]
+pub use input::fuzz_table;
+pub use input::{Format, Input, InputOptions, Split};
+pub use lines::{Line, Lines, MAX_RECORD_BYTES};
+pub use output::{Field, OutputFormat};
+pub use record::{Cell, Doubt, InputError, MAX_COLUMNS, Record};
+pub use source::Source;
+pub use written::Written;

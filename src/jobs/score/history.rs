@@ -1,0 +1,107 @@
+//! Decides from its checkpoint whether an existing output can be resumed or replaced.
+
+use std::sync::Arc;
+
+use super::checkpoint::{Checkpoint, Journal, Position};
+use super::recognition::{begins_as_results, is_whole_results};
+use super::sheet::Sheet;
+use super::units::Unit;
+use super::version1::Audit;
+use crate::host::Host;
+use crate::jobs::error::Error;
+use crate::jobs::job::{History, Reached};
+use crate::jobs::results::ResultsFile;
+
+const OTHER_INPUT: &str = "the input is not the one that it was begun with";
+const EDITED: &str = "it has been changed since";
+
+/// Refuses all but the results of a finished run.
+pub fn check_replaceable(results: &ResultsFile, saved: Option<Checkpoint>) -> Result<(), Error> {
+    let is_own = match saved {
+        Some(saved) if saved.is_finished => saved.verify(results)?.is_some(),
+        // A run that has written only its header has nothing to lose.
+        Some(saved) if (saved.position.units, saved.result_bytes) != (0, results.length()?) => {
+            return Err(results.error(
+                "a run into it is not known to have finished; add --resume to go on with that, or --overwrite to start again",
+            ));
+        }
+        _ => is_whole_results(results)?,
+    };
+    let problem = "it exists, and is not results as `score` left them; choose another --output, or add --overwrite";
+    if is_own { Ok(()) } else { Err(results.error(problem)) }
+}
+
+pub struct EarlierRun<'a> {
+    results: &'a ResultsFile,
+    saved: Checkpoint,
+    /// The job's own position, which catches up with the saved one.
+    position: &'a mut Position,
+    version_1: Option<Audit<'a>>,
+}
+
+impl<'a> EarlierRun<'a> {
+    /// Checks all but the input. Returns `None` if the earlier run finished no unit.
+    pub fn open(
+        results: &'a ResultsFile,
+        saved: Option<Checkpoint>,
+        journal: &mut Journal,
+        position: &'a mut Position,
+        (sheet, host): (&'a Sheet, &'a Arc<Host>),
+    ) -> Result<Option<Self>, Error> {
+        let refuse = |problem: &str| refusal(results, problem);
+        let saved = saved.ok_or_else(|| refuse(&format!("its checkpoint, {}, is missing", journal.path.display())))?;
+        // With a filter, a checkpoint may come after some units and still before any row.
+        if (saved.position.units == 0 || saved.result_bytes == 0) && !begins_as_results(results)? {
+            return Err(refuse(EDITED));
+        }
+        let mut version_1 = None;
+        if saved.position.units == 0 {
+            return Ok(None);
+        } else if saved.version == 1 {
+            let audit = Audit::open(results, &saved, sheet, host)?;
+            if !audit.has_same_settings {
+                return Err(refuse("it was begun with another model, precision, columns or flags"));
+            }
+            version_1 = Some(audit.has_same_results.then_some(audit).ok_or_else(|| refuse(EDITED))?);
+        } else {
+            let flags = (saved.flags != journal.latest.flags).then(|| "other flags or columns".to_owned());
+            if let Some(part) = saved.model.difference(&journal.latest.model).or(flags) {
+                return Err(refuse(&format!("it was begun with {part}")));
+            }
+            journal.hash = saved.verify(results)?.ok_or_else(|| refuse(EDITED))?;
+        }
+        Ok(Some(Self { results, saved, position, version_1 }))
+    }
+}
+
+impl History<Unit> for EarlierRun<'_> {
+    fn advance(&mut self) -> Result<Option<Reached>, Error> {
+        Ok((self.position.units < self.saved.position.units).then_some(Reached::Finished))
+    }
+
+    async fn check(&mut self, unit: Option<&Unit>) -> Result<(), Error> {
+        let unit = unit.ok_or_else(|| refusal(self.results, OTHER_INPUT))?;
+        self.position.units += 1;
+        self.position.input = unit.digest(self.position.input);
+        if let Some(audit) = &mut self.version_1 {
+            audit.add(unit).await;
+        }
+        Ok(())
+    }
+
+    fn close(self) -> Result<u64, Error> {
+        if self.version_1.as_ref().map_or(self.position.input, |audit| audit.input) != self.saved.position.input {
+            return Err(refusal(self.results, OTHER_INPUT));
+        }
+        if self.version_1.is_some_and(|audit| !audit.rescored_alike()) {
+            let problem = "it was begun with another model, since its first rows now get other figures";
+            return Err(refusal(self.results, problem));
+        }
+        self.position.tally = self.saved.position.tally;
+        Ok(self.saved.result_bytes)
+    }
+}
+
+fn refusal(results: &ResultsFile, problem: &str) -> Error {
+    results.error(format_args!("cannot be resumed: {problem}; to start again, give --overwrite in place of --resume"))
+}

@@ -1,0 +1,133 @@
+//! Lays out `score`'s results. Each row has its text's file and number, the input's own columns, and the measures.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::measures::Measures;
+use super::options::{Level, Options};
+use super::units::Row;
+use crate::jobs::error::Error;
+use crate::jobs::records::{Field, MAX_COLUMNS, Record};
+use crate::service::TextScore;
+use crate::text::Vocabulary;
+
+/// The limit on the total length of the input's column names.
+const MAX_NAME_BYTES: usize = 256 * 1024;
+
+/// The results' columns. Those of the input are the union of all records', which in JSON Lines may differ by line.
+pub struct Sheet {
+    pub options: Arc<Options>,
+    /// `row`, after `file` if there are several.
+    leading: &'static [&'static str],
+    pub measures: Measures,
+    names: Vec<String>,
+    places: HashMap<String, usize>,
+    bytes: usize,
+    /// The latest record's column names, and [`Self::kept`] for them. A table's records all have the same.
+    latest: (Arc<[String]>, Vec<(usize, String)>),
+}
+
+impl Sheet {
+    pub fn new(options: Arc<Options>) -> Self {
+        let (leading, measures) = (&["file", "row"][usize::from(!options.shows_files())..], Measures::new(&options));
+        let (names, places, latest) = Default::default();
+        Self { options, leading, measures, names, places, bytes: 0, latest }
+    }
+
+    /// The index and a unique output name for each input column that the results keep. Only totals keep the text:
+    /// repeating it for each word would make the output quadratic in its length.
+    fn kept(&self, record: &Record) -> Vec<(usize, String)> {
+        let mut taken: HashSet<String> =
+            self.leading.iter().map(|&name| name.to_owned()).chain(self.measures.names.clone()).collect();
+        // Numbering a repeated name resumes from its last number, which keeps this linear.
+        let (mut kept, mut last_numbers) = (Vec::new(), HashMap::new());
+        for (column, name) in record.names.iter().enumerate() {
+            if self.options.level == Level::Totals || column != record.text_column() {
+                let prefixed = std::iter::once_with(|| format!("input_{name}"));
+                let numbered = std::iter::repeat_with(|| {
+                    let number = last_numbers.entry(name).or_insert(column);
+                    *number = column.max(*number) + 1;
+                    format!("input_{name}_{number}")
+                });
+                let mut names = [name.clone()].into_iter().chain(prefixed).chain(numbered);
+                kept.extend(names.find(|name| taken.insert(name.clone())).map(|name| (column, name)));
+            }
+        }
+        kept
+    }
+
+    fn visit(&mut self, record: &Record) {
+        if self.latest.0 != record.names {
+            self.latest = (Arc::clone(&record.names), self.kept(record));
+        }
+    }
+
+    /// Gives a table a column for each of the record's cells.
+    pub fn add(&mut self, record: &Record) -> Result<(), Error> {
+        self.visit(record);
+        for (_, name) in &self.latest.1 {
+            if !self.places.contains_key(name) {
+                self.bytes += name.len();
+                self.places.insert(name.clone(), self.names.len());
+                self.names.push(name.clone());
+            }
+        }
+        if self.names.len() > MAX_COLUMNS || self.bytes > MAX_NAME_BYTES {
+            return Err(format!("line {}: too many columns for a table; use --to jsonl", record.line).into());
+        }
+        Ok(())
+    }
+
+    fn header(&self) -> impl Iterator<Item = &str> {
+        self.leading.iter().copied().chain(self.names.iter().chain(&self.measures.names).map(String::as_str))
+    }
+
+    /// The columns, and the flags that change the results in both versions of the checkpoint, whose digests cover this.
+    pub fn describe(&self, stride: Option<usize>) -> Value {
+        let (Options { input, scoring, filter, .. }, header) = (&*self.options, Vec::from_iter(self.header()));
+        json!({
+            "columns": header,
+            "input": [input.columns.texts, input.columns.context, input.columns.group_by, input.columns.accuracy_by],
+            "method": [scoring.start_token, scoring.correct_word_boundaries, stride, scoring.separator],
+            "filter": filter,
+        })
+    }
+
+    pub fn write_header(&self, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(if self.options.bom { "\u{feff}" } else { "" }.as_bytes())?;
+        let (format, names) = (self.options.format, self.header().map(|name| (name, Field::Text(name.into()))));
+        if format.is_table() { format.write_row(out, names) } else { Ok(()) }
+    }
+
+    pub fn write(
+        &mut self,
+        out: &mut impl Write,
+        file: &str,
+        Row { number, record }: &Row,
+        scores: &[TextScore],
+        vocabulary: &Vocabulary,
+    ) -> Result<(), Error> {
+        self.visit(record);
+        let Self { options, leading, measures, names, places, latest: (_, kept), .. } = &*self;
+        let mut kept: Vec<_> = kept.iter().map(|(at, name)| (&**name, Field::Kept(&record.cells[*at]))).collect();
+        if options.format.is_table() {
+            let mut placed: Vec<_> = names.iter().map(|name| (&**name, Field::Number(None))).collect();
+            for (name, field) in kept {
+                let late = || {
+                    format!("line {}: the first line has no {name:?}; use --to jsonl, or a file for input", record.line)
+                };
+                placed[*places.get(name).ok_or_else(late)?].1 = field;
+            }
+            kept = placed;
+        }
+        let place = [Field::Text(file.into()), Field::Count(*number)];
+        let place = leading.iter().copied().zip(place[place.len() - leading.len()..].iter().cloned());
+        for values in measures.rows(scores, vocabulary) {
+            options.format.write_row(out, place.clone().chain(kept.iter().cloned()).chain(values))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Checks a checkpoint of version 1.
+//!
+//! Its digest covers only the first row of each tensor, and not the model's config. So the first rows of the results
+//! are also scored again, and must come out as they did.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use super::checkpoint::Checkpoint;
+use super::sheet::Sheet;
+use super::units::{Row, Unit};
+use crate::host::Host;
+use crate::jobs::digests::{figures_agree, short_digest};
+use crate::jobs::records::{Field, Written};
+use crate::jobs::results::ResultsFile;
+use crate::jobs::window::Item;
+
+/// The digest of the results covers this much of their end.
+const END_BYTES: u64 = 4096;
+const RESCORED_ROWS: usize = 64;
+
+pub struct Audit<'a> {
+    sheet: &'a Sheet,
+    host: &'a Arc<Host>,
+    pub has_same_settings: bool,
+    pub has_same_results: bool,
+    /// The digest of the units so far, as version 1 defined it.
+    pub input: u128,
+    stored: Vec<StoredRow>,
+    /// Stored log-probabilities, each with the one that it has now.
+    pairs: Vec<(f64, f64)>,
+}
+
+impl<'a> Audit<'a> {
+    pub fn open(results: &ResultsFile, saved: &Checkpoint, sheet: &'a Sheet, host: &'a Arc<Host>) -> io::Result<Self> {
+        let (mut flags, mut end) = (sheet.describe(sheet.options.scoring.stride), Vec::new());
+        flags["format"] = serde_json::json!(sheet.options.format);
+        let settings =
+            short_digest([&host.default_model().identity.stored_fingerprint[..], flags.to_string().as_bytes()]);
+        results.read(saved.result_bytes.saturating_sub(END_BYTES)..saved.result_bytes)?.read_to_end(&mut end)?;
+        let (text, _) = Written::read(results.read(0..saved.result_bytes)?);
+        Ok(Self {
+            sheet,
+            host,
+            has_same_settings: settings == saved.settings,
+            has_same_results: short_digest([&end[..]]) == saved.result_end,
+            input: 0,
+            stored: text.rows().take(RESCORED_ROWS).filter_map(|row| StoredRow::new(&row, sheet)).collect(),
+            pairs: Vec::new(),
+        })
+    }
+
+    /// Adds a finished unit to the digest, and scores it again if some of the first rows are its own.
+    pub async fn add(&mut self, unit: &Unit) {
+        let before = self.input.to_le_bytes();
+        let cells = unit.rows().iter().flat_map(|row| row.record.names.iter().zip(&row.record.cells));
+        let parts = cells.flat_map(|(name, cell)| [name.as_bytes(), cell.text().as_bytes()]);
+        self.input = short_digest([&before[..]].into_iter().chain(parts));
+        let stored_for = |row: &Row| {
+            let own = self.stored.iter().filter(|stored| stored.is_of(&unit.file, row));
+            Vec::from_iter(own.flat_map(|stored| stored.logprobs.iter().copied()))
+        };
+        if unit.rows().iter().all(|row| stored_for(row).is_empty()) {
+            return;
+        }
+        // A text that no longer fits in the memory says nothing about the model.
+        let Ok(Some(surprisals)) = unit.run(self.host).await else { return };
+        let vocabulary = &self.host.default_model().tokenizer.vocabulary;
+        for (row, scores) in unit.scored_rows(&surprisals, vocabulary) {
+            let fresh =
+                self.sheet.measures.rows(&scores, vocabulary).flatten().filter_map(|(name, field)| match field {
+                    Field::Number(logprob) if name.ends_with("logprob") => logprob,
+                    _ => None,
+                });
+            self.pairs.extend(stored_for(row).into_iter().zip(fresh));
+        }
+    }
+
+    pub fn rescored_alike(self) -> bool {
+        figures_agree(self.pairs, self.host.default_model().identity.precision)
+    }
+}
+
+/// A row of the stored results.
+struct StoredRow {
+    file: Option<String>,
+    number: usize,
+    logprobs: Vec<f64>,
+}
+
+impl StoredRow {
+    fn new(cells: &[(String, String)], sheet: &Sheet) -> Option<Self> {
+        let cell = |wanted: &str| cells.iter().find(|(name, _)| name == wanted).map(|(_, cell)| cell);
+        let names = sheet.measures.names.iter().filter(|name| name.ends_with("logprob"));
+        Some(Self {
+            file: cell("file").filter(|_| sheet.options.shows_files()).cloned(),
+            number: cell("row")?.parse().ok()?,
+            logprobs: names.filter_map(|name| cell(name)?.parse().ok()).collect(),
+        })
+    }
+
+    fn is_of(&self, file: &str, row: &Row) -> bool {
+        self.number == row.number && self.file.as_ref().is_none_or(|own| own == file)
+    }
+}
