@@ -3,8 +3,8 @@ ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /source
-COPY Cargo.toml Cargo.lock ./
-COPY src src
+# .dockerignore lists what this copies.
+COPY . .
 RUN cargo build --release --locked && cp target/release/gpt2-server /usr/local/bin/
 ENV HF_HUB_CACHE=/baked
 

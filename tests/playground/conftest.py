@@ -27,7 +27,9 @@ def engine():
 
 def launch(playwright, engine):
     if engine == "chromium":
-        return playwright.chromium.launch(executable_path=installed("chromium"))
+        # The headless shell is the same engine without the browser's own interface, and takes a third less CPU time.
+        path = shutil.which("chromium-headless-shell") or installed("chromium")
+        return playwright.chromium.launch(executable_path=path)
     # This channel drives an ordinary Firefox through WebDriver BiDi, but loses a page that Back takes from the cache.
     uncached = {"browser.sessionhistory.max_total_viewers": 0}
     return playwright.firefox.launch(

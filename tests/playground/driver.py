@@ -18,7 +18,7 @@ SAMPLING = {"max_tokens": 24, "temperature": 0.7, "top_p": 0.9, "top_k": 30, "re
 # A false clock is a whole window's, and any option of a window asks for a new one.
 WITH_CLOCK = {"before": lambda page: page.clock.install(), "offline": False}
 
-in_each_browser = pytest.mark.parametrize("engine", ["chromium", "firefox"])
+in_each_browser = pytest.mark.parametrize("engine", ["chromium", pytest.param("firefox", marks=pytest.mark.extended)])
 
 REPORT_VIOLATIONS = """
 addEventListener("securitypolicyviolation", (event) => console.error("violation", event.violatedDirective))

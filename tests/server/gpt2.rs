@@ -52,6 +52,7 @@ fn assert_greedy_text(server: &Server, expected: &Value, tokens: usize) {
 /// The token table is larger than the software device's bindings. A token takes that device seconds.
 #[cfg(feature = "gpu")]
 #[test]
+#[ignore = "it takes minutes on the software device, so .ci/extended runs it"]
 fn f32_on_the_gpu_gives_transformers_text_within_both_limits() {
     let flags = ["--precision", "f32", "--device", "gpu", "--gpu-memory-limit", "700MiB", "--memory-limit", "1100MiB"];
     let ((server, _turn), expected) = (gpt2(&flags), expected("gpt2.json"));
