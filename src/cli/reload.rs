@@ -16,6 +16,8 @@ use crate::text_file;
 
 /// How often the server looks whether a replaced model's last request has ended.
 const SETTLING_TIME: Duration = Duration::from_millis(20);
+/// A reload waits for open requests for as long as `--drain-timeout` says, but at least this many seconds.
+const LEAST_PATIENCE_SECONDS: u64 = 5;
 
 pub type Reread = fn() -> Result<ServeFlags, String>;
 
@@ -135,7 +137,8 @@ impl Reloader {
         let began = Instant::now();
         let changes = match reading {
             Ok((flags, about_keys)) => {
-                let mut changes = self.loader.reload(&flags.names.settings(&flags.host));
+                let patience = Duration::from_secs(self.flags.drain_timeout.max(LEAST_PATIENCE_SECONDS));
+                let mut changes = self.loader.reload(&flags.names.settings(&flags.host), patience);
                 let settings = fixed_settings(&self.flags).into_iter().zip(fixed_settings(&flags));
                 changes.needs_restart = settings.filter(|(old, new)| old != new).map(|((key, _), _)| key).collect();
                 changes.errors.extend(about_keys);

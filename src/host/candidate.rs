@@ -1,52 +1,49 @@
-//! A model that has been found and opened, but whose tokenizer and weights have not been read.
+//! A model that has been found and opened, but whose weights have not been read.
 
-use super::Result;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::base::Base;
 use super::name_bytes::unusual_bytes;
-use super::roster::{Key, Roster, Wanted};
+use super::parts::Parts;
+use super::planner::{Adapter, Version};
+use super::result::Result;
+use super::roster::{Key, Listed, Roster, Source};
 use crate::backend::{BackendChoice, Lora};
-use crate::checkpoint::{
-    Architecture, Assumption, Checkpoint, Freshness, Stamp, TextFiles, Unmerged, is_same_model, quoted, stamp,
-};
+use crate::checkpoint::{Assumption, Checkpoint, Freshness, Stamp, TextFiles, Unmerged, is_same_model, quoted, stamp};
 use crate::memory::ModelNeeds;
 use crate::service::Classifier;
 use crate::settings::{ModelSettings, NamedModel};
 use crate::text_file;
 
+static NEXT_VERSION_ID: AtomicU64 = AtomicU64::new(0);
+
 /// What is kept of a candidate once it is served: enough to tell whether it has changed, and to lay adapters over it.
-#[derive(Clone)]
 pub struct Record {
-    pub key: Key,
-    /// Its name, and then its aliases.
-    pub names: Vec<String>,
+    pub version: Version,
     pub settings: ModelSettings,
-    pub architecture: Architecture,
-    pub backend: BackendChoice,
-    pub kind: Kind,
-    /// Covers every file and setting, so an equal stamp means that there is nothing to reload.
-    pub stamp: Stamp,
-    pub tokenizer_stamp: Stamp,
-    /// Covers all that decides the loaded weights. For an adapter, this is its base's.
-    pub weights_stamp: Stamp,
+    /// Covers all that its tokenizer is built from.
+    pub tokenizer_files: Stamp,
+    /// What a whole model hands down to its adapters.
+    text: Option<TextFiles>,
+    /// How an adapter found its base.
+    base: Option<Base>,
     /// Whether it is an adapter that is merged into its base.
     is_merged: bool,
-    pub classifier_bytes: usize,
-    /// What an unusually long template and generation settings take.
-    pub settings_bytes: usize,
-    /// What merging or reading an adapter takes for a moment.
-    pub loading_bytes: usize,
 }
 
-#[derive(Clone)]
-pub enum Kind {
-    Whole(Box<TextFiles>),
-    Lora { base: Base, stamp: Stamp, bytes: usize },
-}
+pub type Records = HashMap<Key, Arc<Record>>;
 
 pub struct Candidate {
-    pub record: Record,
+    pub record: Arc<Record>,
     pub checkpoint: Checkpoint,
     pub draft: Option<Checkpoint>,
+    /// What its tokenizer takes, once that has been measured.
+    pub tokenizer_bytes: usize,
+    /// `None` until its tokenizer has been built.
+    pub parts: Option<Parts>,
 }
 
 pub fn about_draft(problem: impl std::fmt::Display) -> String {
@@ -55,61 +52,86 @@ pub fn about_draft(problem: impl std::fmt::Display) -> String {
 
 impl Candidate {
     /// Blocks while it downloads. `served` are the models that are loaded, or will be before this one.
-    pub fn open(wanted: &Wanted, roster: &Roster, device: BackendChoice, served: &[&Record]) -> Result<Self> {
-        let (key, settings) = match wanted {
-            Wanted::Whole(key, settings) => (key, settings),
-            Wanted::Lora(named) => return Self::open_lora(named, roster, served),
+    pub fn open(listed: &Listed, roster: &Roster, device: BackendChoice, served: &Records) -> Result<Self> {
+        let (record, checkpoint, draft) = match &listed.source {
+            Source::Whole(settings) => open_whole(&listed.key, settings, roster, device)?,
+            Source::Lora(named) => open_lora(named, roster, served)?,
         };
-        let checkpoint = settings.open(Freshness::Cached)?;
-        checkpoint.check_filled_to_the_end()?;
-        if key.is_none() {
-            roster.check_name(&checkpoint.name)?;
-        }
-        let draft = settings.of_draft().map(|draft| draft.open(Freshness::Cached)).transpose().map_err(about_draft)?;
-        let (backend, kind) = (settings.backend(device), Kind::Whole(Box::new(checkpoint.text.clone())));
-        let mut record = Record::new(key.clone(), settings.clone(), &checkpoint, backend, kind)?;
-        // The tokenizer gives the sample that the weights are rounded for, and the count of tokens that can be drawn.
-        let draft_stamp = draft.as_ref().map(Checkpoint::weights_stamp);
-        record.weights_stamp = stamp((record.weights_stamp, record.tokenizer_stamp, backend.precision(), draft_stamp));
-        record.stamp = stamp((record.stamp, record.weights_stamp));
-        Ok(Self { record, checkpoint, draft })
-    }
-
-    fn open_lora(named: &NamedModel, roster: &Roster, served: &[&Record]) -> Result<Self> {
-        let adapter = Unmerged::open(&named.source, Freshness::Cached)?;
-        let (choice, base, text) = choose_base(named, &adapter, roster, served)?;
-        let settings = named.over(ModelSettings {
-            chat_template: base.settings.chat_template.clone().filter(|_| !adapter.has_template()),
-            defaults: base.settings.defaults.clone(),
-            assumed: base.settings.assumed.clone(),
-            generation_defaults: base.settings.generation_defaults,
-            ..ModelSettings::default()
-        })?;
-        let checkpoint =
-            adapter.assuming(&settings.assumed).over(base.architecture, text.clone(), settings.tokenizer.as_deref())?;
-        let (own, bytes) = (checkpoint.weights_stamp(), Lora::bytes_for(&checkpoint));
-        let kind = Kind::Lora { base: choice, stamp: own, bytes };
-        let record = Record::new(Some(named.name.clone()), settings, &checkpoint, base.backend, kind)?;
-        let stamp = stamp((record.stamp, own, base.stamp));
-        Ok(Self { record: Record { stamp, weights_stamp: base.weights_stamp, ..record }, checkpoint, draft: None })
-    }
-
-    /// `None` for an adapter, which needs no weights but its base's.
-    pub fn needs(&self) -> Option<ModelNeeds> {
-        let Record { architecture, backend, .. } = self.record;
-        let draft = self.draft.as_ref().map(|draft| draft.architecture);
-        self.record.base().is_none().then_some(ModelNeeds { architecture, backend, draft, has_adapters: false })
+        Ok(Self { record: Arc::new(record), checkpoint, draft, tokenizer_bytes: 0, parts: None })
     }
 }
 
+type Opened = (Record, Checkpoint, Option<Checkpoint>);
+
+fn open_whole(key: &Key, settings: &ModelSettings, roster: &Roster, device: BackendChoice) -> Result<Opened> {
+    let checkpoint = settings.open(Freshness::Cached)?;
+    checkpoint.check_filled_to_the_end()?;
+    if key.is_none() {
+        roster.check_name(&checkpoint.name)?;
+    }
+    let draft = settings.of_draft().map(|draft| draft.open(Freshness::Cached)).transpose().map_err(about_draft)?;
+    let needs = ModelNeeds {
+        architecture: checkpoint.architecture,
+        backend: settings.backend(device),
+        draft: draft.as_ref().map(|draft| draft.architecture),
+        has_adapters: false,
+    };
+    let mut record = Record::new(key.clone(), settings.clone(), &checkpoint, needs)?;
+    let (version, draft_stamp) = (&mut record.version, draft.as_ref().map(Checkpoint::weights_stamp));
+    // The tokenizer gives the sample that the weights are rounded for, and the count of tokens that can be drawn.
+    version.weights = stamp((version.weights, record.tokenizer_files, needs.backend.precision(), draft_stamp));
+    version.stamp = stamp((version.stamp, version.weights));
+    record.text = Some(checkpoint.text.clone());
+    Ok((record, checkpoint, draft))
+}
+
+fn open_lora(named: &NamedModel, roster: &Roster, served: &Records) -> Result<Opened> {
+    let adapter = Unmerged::open(&named.source, Freshness::Cached)?;
+    let choice = choose_base(named, &adapter, roster, served)?;
+    if roster.get(&choice.key).is_some_and(|listed| listed.whole().is_none()) {
+        return Err("base_model: that is an adapter too, and a base must be a whole model".into());
+    }
+    let base = served.get(&choice.key).filter(|_| roster.position(&choice.key).is_some());
+    let Some((base, text)) = base.and_then(|base| Some((base, base.text.clone()?))) else {
+        let name = choice.key.as_deref().map_or("--model".into(), quoted);
+        return Err(format!("its base, {name}, is not being served").into());
+    };
+    let settings = named.over(ModelSettings {
+        chat_template: base.settings.chat_template.clone().filter(|_| !adapter.has_template()),
+        defaults: base.settings.defaults.clone(),
+        assumed: base.settings.assumed.clone(),
+        generation_defaults: base.settings.generation_defaults,
+        ..ModelSettings::default()
+    })?;
+    let needs = base.version.needs;
+    let checkpoint =
+        adapter.assuming(&settings.assumed).over(needs.architecture, text, settings.tokenizer.as_deref())?;
+    let mut record = Record::new(Some(named.name.clone()), settings, &checkpoint, needs)?;
+    let version = &mut record.version;
+    let factors = std::mem::replace(&mut version.weights, base.version.weights);
+    version.adapter = Some(Adapter { base: choice.key.clone(), stamp: factors, bytes: Lora::bytes_for(&checkpoint) });
+    version.stamp = stamp((version.stamp, factors, base.version.stamp));
+    record.base = Some(choice);
+    Ok((record, checkpoint, None))
+}
+
+fn choose_base(named: &NamedModel, adapter: &Unmerged, roster: &Roster, served: &Records) -> Result<Base> {
+    let is_default_plain = served.get(roster.default_key()).is_some_and(|default| !default.is_merged);
+    let shared = roster.whole_models().next().filter(|(_, own)| own.is_base_shared && is_default_plain);
+    let Some(name) = named.over(ModelSettings::default())?.base.or(shared.and_then(|(_, own)| own.base.clone())) else {
+        let before = served.get(&Some(named.name.clone())).and_then(|record| record.base.as_ref());
+        return Ok(Base::find(adapter.named_base(), roster, before)?);
+    };
+    // The model from `--model` gets its name from its files, so the roster does not know it.
+    let by_files = || served.get(&None).map(|record| &record.version).filter(|version| version.names[0] == name);
+    let by_source = || Some(roster.whole_models().find(|(_, own)| is_same_model(&name, &own.source))?.0);
+    let key = roster.owner(&name).or_else(|| Some(&by_files()?.key)).or_else(by_source);
+    Ok(Base::chosen(key.ok_or_else(|| format!("base_model: no model is served as {}", quoted(&name)))?.clone()))
+}
+
 impl Record {
-    fn new(
-        key: Key,
-        settings: ModelSettings,
-        checkpoint: &Checkpoint,
-        backend: BackendChoice,
-        kind: Kind,
-    ) -> Result<Self> {
+    /// The stamps cover only this checkpoint and these settings. The caller adds a base or a draft model.
+    fn new(key: Key, settings: ModelSettings, checkpoint: &Checkpoint, needs: ModelNeeds) -> Result<Self> {
         let mut names = vec![key.clone().unwrap_or_else(|| checkpoint.name.clone())];
         for alias in &settings.aliases {
             if !alias.is_empty() && !names.contains(alias) {
@@ -118,67 +140,23 @@ impl Record {
         }
         // A tokenizer that was built on a guess is not handed to a model that does not accept the guess.
         let guesses = [Assumption::PlainTokenizer, Assumption::PaddedTable].map(|one| settings.assumed.contains(&one));
-        let is_class_stated = checkpoint.tokenizer_files()?.is_class_stated;
-        let tokenizer_stamp = stamp((checkpoint.tokenizer_stamp()?, guesses, is_class_stated));
+        let files = checkpoint.tokenizer_files()?;
+        let tokenizer_files = stamp((checkpoint.tokenizer_stamp()?, guesses, files.is_class_stated));
         let template = settings.chat_template.as_deref().map(text_file::read);
-        let own_template = checkpoint.tokenizer_files()?.chat_template.as_deref();
-        let source = template.as_ref().and_then(|read| read.as_deref().ok()).or(own_template);
-        let settings_bytes = unusual_bytes(checkpoint, &settings, source.unwrap_or_default());
-        let files = (tokenizer_stamp, checkpoint.settings_stamp(), template, &checkpoint.revision);
-        Ok(Self {
-            stamp: stamp((files, &names, format!("{settings:?}"))),
-            tokenizer_stamp,
-            weights_stamp: checkpoint.weights_stamp(),
-            is_merged: checkpoint.adapter.is_some(),
-            classifier_bytes: Classifier::bytes(checkpoint),
-            settings_bytes,
+        let source = template.as_ref().and_then(|read| read.as_deref().ok()).or(files.chat_template.as_deref());
+        let small_files = (tokenizer_files, checkpoint.settings_stamp(), &template, &checkpoint.revision);
+        let version = Version {
+            id: NEXT_VERSION_ID.fetch_add(1, Relaxed),
+            stamp: stamp((small_files, &names, format!("{settings:?}"))),
+            weights: checkpoint.weights_stamp(),
+            own_bytes: Classifier::bytes(checkpoint) + unusual_bytes(checkpoint, &settings, source.unwrap_or_default()),
             loading_bytes: checkpoint.merging_bytes(),
-            architecture: checkpoint.architecture,
+            adapter: None,
+            tokenizer: None,
             key,
             names,
-            settings,
-            backend,
-            kind,
-        })
-    }
-
-    /// The key of the model whose weights it shares, if it is an adapter.
-    pub fn base(&self) -> Option<&Key> {
-        if let Kind::Lora { base, .. } = &self.kind { Some(&base.key) } else { None }
-    }
-}
-
-fn choose_base<'a>(
-    named: &NamedModel,
-    adapter: &Unmerged,
-    roster: &Roster,
-    served: &[&'a Record],
-) -> Result<(Base, &'a Record, &'a TextFiles)> {
-    let default = served.iter().find(|record| roster.position(&record.key) == Some(0) && !record.is_merged);
-    let shared = roster.whole_models().next().filter(|(_, own)| own.is_base_shared && default.is_some());
-    let base = match named.over(ModelSettings::default())?.base.or(shared.and_then(|(_, own)| own.base.clone())) {
-        Some(name) => {
-            let by_name = || Some(served.iter().find(|record| record.names[0] == name)?.key.clone());
-            let by_source =
-                || Some(roster.whole_models().find(|(_, own)| is_same_model(&name, &own.source))?.0.clone());
-            let key = roster.owner(&name).or_else(by_name).or_else(by_source);
-            Base::chosen(key.ok_or_else(|| format!("base_model: no model is served as {}", quoted(&name)))?)
-        }
-        None => {
-            let before = served.iter().find_map(|record| match &record.kind {
-                Kind::Lora { base, .. } if record.key.as_ref() == Some(&named.name) => Some(base),
-                _ => None,
-            });
-            Base::find(adapter.named_base(), roster, before)?
-        }
-    };
-    let record = served.iter().find(|record| record.key == base.key && roster.position(&base.key).is_some());
-    match record.map(|&record| (record, &record.kind)) {
-        Some((record, Kind::Whole(text))) => Ok((base, record, text)),
-        Some(_) => Err("base_model: that is an adapter too, and a base must be a whole model".into()),
-        None => {
-            Err(format!("its base, {}, is not being served", base.key.as_deref().map_or("--model".into(), quoted))
-                .into())
-        }
+            needs,
+        };
+        Ok(Self { version, settings, tokenizer_files, text: None, base: None, is_merged: checkpoint.adapter.is_some() })
     }
 }

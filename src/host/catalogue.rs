@@ -1,9 +1,9 @@
-//! The served models, by the names that requests give them. A reload publishes a new catalogue for each change.
+//! The served models, by the names that requests give them.
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::roster::{Key, Roster};
+use super::roster::Key;
 use crate::engine::VariantStats;
 use crate::service::{Identity, ServedModel};
 
@@ -21,7 +21,7 @@ pub struct Entry {
     pub(super) key: Key,
     /// The model's name, and then its aliases.
     pub names: Vec<String>,
-    /// That of the version that was loaded last.
+    /// The identity of the version that was loaded last.
     pub identity: Arc<Identity>,
     pub loaded_at: SystemTime,
     pub stats: Arc<VariantStats>,
@@ -29,10 +29,6 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn is_replacing(&self) -> bool {
-        matches!(self.state, State::Replacing)
-    }
-
     pub fn model(&self) -> Option<&Arc<ServedModel>> {
         if let State::Ready(model) = &self.state { Some(model) } else { None }
     }
@@ -60,9 +56,12 @@ impl Catalogue {
         self.0.iter().find(|entry| entry.key == *key)
     }
 
-    /// The model that is to answer to this name, if it does not yet. Until it does, the name stays where it was.
-    pub(super) fn heir(&self, name: &str, roster: &Roster) -> Option<Key> {
-        roster.owner(name).filter(|key| self.get(key).is_none_or(|entry| entry.names.iter().all(|own| own != name)))
+    /// Replaces the entry that has this key, or adds one at the end.
+    pub(super) fn put(&mut self, entry: Entry) {
+        match self.0.iter_mut().find(|old| old.key == entry.key) {
+            Some(old) => *old = Arc::new(entry),
+            None => self.0.push(Arc::new(entry)),
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = (&str, &Entry)> {

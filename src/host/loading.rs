@@ -22,6 +22,16 @@ pub(super) fn likely_tokenizer_bytes(checkpoint: &Checkpoint) -> usize {
     tokenizer_bytes(checkpoint).unwrap_or(memory::tokenizer_bytes(checkpoint.architecture.vocab, Tries::default()))
 }
 
+/// What measuring a tokenizer takes for a moment.
+pub(super) fn measuring_bytes(checkpoint: &Checkpoint) -> Result<usize, CheckpointError> {
+    Ok(memory::tokenizer_measuring_bytes(checkpoint.architecture.vocab, checkpoint.tokenizer_files()?.text_bytes()))
+}
+
+/// What building a tokenizer takes for a moment, beyond what it keeps.
+pub(super) fn parsing_bytes(checkpoint: &Checkpoint) -> Result<usize, CheckpointError> {
+    Ok(memory::tokenizer_parsing_bytes(checkpoint.architecture.vocab, checkpoint.tokenizer_files()?.text_bytes()))
+}
+
 /// The memory that a model needs beyond what its shape implies.
 pub fn extra_bytes(checkpoint: &Checkpoint) -> usize {
     likely_tokenizer_bytes(checkpoint) + Classifier::bytes(checkpoint) + checkpoint.merging_bytes()

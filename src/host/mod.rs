@@ -1,41 +1,43 @@
 //! The process: one memory plan, one request budget, one worker, and the catalogue of served models.
 
+#[cfg(test)]
+mod tests;
+
 mod admission;
-mod reload;
 mod startup;
 mod supervision;
 
-mod preflight;
-
-mod room;
-
 mod loader;
 
+mod live;
+
+mod identify;
 mod inventory;
-mod name_bytes;
-mod parts;
+mod room;
+mod state;
 
 mod candidate;
 mod catalogue;
-mod loading;
 
 mod base;
+mod loading;
+mod parts;
+mod planner;
 
+mod name_bytes;
+mod result;
 mod roster;
-mod state;
 
 use std::time::Duration;
 
 pub use self::catalogue::{Catalogue, Entry, State};
 pub use self::loader::Loader;
 pub use self::loading::{OpenCheckpoint, extra_bytes};
-pub use self::reload::Changes;
+pub use self::planner::Changes;
 pub use self::startup::Caller;
 pub use self::state::Host;
 #[cfg(test)]
 pub use self::supervision::WorkerThread;
-
-type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
 
 /// One thread loads models, one rereads the keys meanwhile, and one waits for the worker. On Windows, the others wait
 /// for the sandbox's pipes.

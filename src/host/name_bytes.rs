@@ -7,9 +7,9 @@ use crate::settings::ModelSettings;
 
 /// A name's settings, template, counters and part of each copy of the metrics page. Measured, with a margin.
 pub const USUAL_NAME_BYTES: usize = 24 * 1024;
-/// The part of that which is for generation settings and a template.
+/// The part of those bytes that is for generation settings and a template.
 const USUAL_SETTINGS_BYTES: usize = 8 * 1024;
-/// A name has this many copies of them during a reload: as read, as chosen and as served, before and after.
+/// A name has this many copies of its settings during a reload: as read, as chosen and as served, before and after.
 const COPIES: usize = 8;
 const ALLOCATION_BYTES: usize = 32;
 

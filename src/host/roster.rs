@@ -1,6 +1,6 @@
 //! The list of what the settings ask to be served.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -17,42 +17,47 @@ const MAX_NAME_BYTES: usize = 256;
 /// What identifies a model from one reload to the next: its name, or `None` for `--model`, which its files name.
 pub type Key = Option<String>;
 
+/// One model of the roster.
+pub struct Listed {
+    pub key: Key,
+    pub source: Source,
+}
+
 #[expect(clippy::large_enum_variant, reason = "the list is short")]
-pub enum Wanted {
-    Whole(Key, ModelSettings),
-    /// Its settings depend on its base, which its files name.
+pub enum Source {
+    Whole(ModelSettings),
+    /// An adapter's settings depend on its base, which its files name.
     Lora(NamedModel),
 }
 
-impl Wanted {
-    pub fn name(&self) -> Option<&String> {
-        match self {
-            Self::Whole(key, _) => key.as_ref(),
-            Self::Lora(named) => Some(&named.name),
-        }
-    }
-
+impl Listed {
     fn names(&self) -> impl Iterator<Item = &String> {
-        self.name().into_iter().chain(match self {
-            Self::Whole(_, settings) => &settings.aliases,
-            Self::Lora(named) => &named.aliases,
+        self.key.iter().chain(match &self.source {
+            Source::Whole(settings) => &settings.aliases,
+            Source::Lora(named) => &named.aliases,
         })
     }
 
-    /// While this is held, each line of the log names the model. That of `--model` stays as it is.
+    pub fn whole(&self) -> Option<&ModelSettings> {
+        if let Source::Whole(settings) = &self.source { Some(settings) } else { None }
+    }
+
+    /// While this is held, each line of the log names the model. The lines about `--model` name none.
     pub fn log_span(&self) -> EnteredSpan {
-        self.name().map_or(Span::none(), |name| tracing::error_span!("model", name)).entered()
+        self.key.as_ref().map_or(Span::none(), |name| tracing::error_span!("model", name)).entered()
     }
 
     pub fn blame(&self, problem: impl Display) -> String {
-        self.name().map_or_else(|| problem.to_string(), |name| format!("model {}: {problem}", quoted(name)))
+        self.key.as_ref().map_or_else(|| problem.to_string(), |name| format!("model {}: {problem}", quoted(name)))
     }
 }
 
 pub struct Roster {
     /// The default model, then the other whole ones, and then the adapters.
-    pub wanted: Vec<Wanted>,
+    pub listed: Vec<Listed>,
     positions: HashMap<Key, usize>,
+    /// The position of the model that is to answer to each name or alias.
+    owners: HashMap<String, usize>,
     /// Many adapters name one base, and comparing it with a model may read them both.
     kinships: Mutex<HashMap<(String, Key), Kinship>>,
 }
@@ -79,8 +84,9 @@ impl Roster {
         }
         let has_adapters = !settings.lora_dirs.is_empty() || named.iter().any(|named| named.is_lora);
         let is_base_shared = has_adapters && settings.model.base.is_some();
-        let (default, mut wanted) = (&ModelSettings { is_base_shared, ..settings.model.clone() }, Vec::new());
-        wanted.extend((!default.source.is_empty()).then(|| Wanted::Whole(None, default.clone())));
+        let (default, mut listed) = (&ModelSettings { is_base_shared, ..settings.model.clone() }, Vec::new());
+        listed
+            .extend((!default.source.is_empty()).then(|| Listed { key: None, source: Source::Whole(default.clone()) }));
         let (adapters, models): (Vec<_>, Vec<_>) = named.into_iter().partition(|named| named.is_lora);
         for model in models {
             let ModelSettings { precision, generation_defaults, .. } = *default;
@@ -91,58 +97,71 @@ impl Roster {
                 assumed: default.assumed.clone(),
                 ..Default::default()
             };
-            let mut own = model.over(if wanted.is_empty() { default.clone() } else { common })?;
+            let mut own = model.over(if listed.is_empty() { default.clone() } else { common })?;
             own.is_base_shared &= own.base == default.base;
-            wanted.push(Wanted::Whole(Some(model.name), own));
+            listed.push(Listed { key: Some(model.name), source: Source::Whole(own) });
         }
         if settings.backend == BackendName::Candle && !adapters.is_empty() {
             return Err("the candle backend cannot keep an adapter unmerged; serve it with --serve".to_owned());
         }
-        wanted.extend(adapters.into_iter().map(Wanted::Lora));
-        let mut taken = HashSet::new();
-        for model in &wanted {
-            if let Wanted::Whole(_, own) = model {
-                settings.check(own)?;
-            }
-            let own = HashSet::<&String>::from_iter(model.names().filter(|name| !name.is_empty()));
-            if let Some(name) = own.into_iter().find(|&name| !taken.insert(name)) {
-                return Err(named_twice(name));
+        listed.iter().filter_map(Listed::whole).try_for_each(|own| settings.check(own))?;
+        listed.extend(
+            adapters.into_iter().map(|lora| Listed { key: Some(lora.name.clone()), source: Source::Lora(lora) }),
+        );
+        Self::of(listed)
+    }
+
+    pub fn of(listed: Vec<Listed>) -> Result<Self, String> {
+        let mut owners = HashMap::new();
+        for (position, model) in listed.iter().enumerate() {
+            for name in model.names().filter(|name| !name.is_empty()) {
+                if owners.insert(name.clone(), position).is_some_and(|other| other != position) {
+                    return Err(named_twice(name));
+                }
             }
         }
-        let positions = wanted.iter().map(|model| model.name().cloned()).zip(0..).collect();
-        Ok(Self { wanted, positions, kinships: Mutex::default() })
+        let positions = listed.iter().map(|model| model.key.clone()).zip(0..).collect();
+        Ok(Self { listed, positions, owners, kinships: Mutex::default() })
+    }
+
+    pub fn default_key(&self) -> &Key {
+        &self.listed[0].key
     }
 
     pub fn position(&self, key: &Key) -> Option<usize> {
         self.positions.get(key).copied()
     }
 
-    /// The model that is to answer to a name or an alias.
-    pub fn owner(&self, name: &str) -> Option<Key> {
-        self.wanted.iter().find(|wanted| wanted.names().any(|own| own == name)).map(|wanted| wanted.name().cloned())
+    pub fn get(&self, key: &Key) -> Option<&Listed> {
+        self.position(key).map(|position| &self.listed[position])
     }
 
-    /// Each one's key and settings, the default first.
+    /// The model that is to answer to a name or an alias.
+    pub fn owner(&self, name: &str) -> Option<&Key> {
+        self.owners.get(name).map(|&position| &self.listed[position].key)
+    }
+
+    /// The key and settings of each whole model, the default first.
     pub fn whole_models(&self) -> impl Iterator<Item = (&Key, &ModelSettings)> {
-        self.wanted.iter().filter_map(|wanted| match wanted {
-            Wanted::Whole(key, settings) => Some((key, settings)),
-            Wanted::Lora(_) => None,
-        })
+        self.listed.iter().map_while(|listed| Some((&listed.key, listed.whole()?)))
+    }
+
+    /// Whether both are whole models that come from the same files, at the same precision.
+    pub fn have_same_source(&self, first: &Key, second: &Key) -> bool {
+        let source = |key| self.get(key)?.whole().map(|settings| (&settings.source, settings.precision));
+        source(first).is_some() && source(first) == source(second)
     }
 
     /// How a whole model is related to the base that an adapter names.
     pub fn kinship(&self, base: &str, key: &Key) -> Kinship {
-        let compare = || match self.position(key).map(|index| &self.wanted[index]) {
-            Some(Wanted::Whole(_, settings)) => Kinship::of(base, settings.sources()),
-            _ => Kinship::Unknown,
-        };
+        let settings = self.get(key).and_then(Listed::whole);
+        let compare = || settings.map_or(Kinship::Unknown, |settings| Kinship::of(base, settings.sources()));
         *self.kinships.lock().entry((base.to_owned(), key.clone())).or_insert_with(compare)
     }
 
     /// Refuses the name that `--model` got from its files if another model has it.
     pub fn check_name(&self, name: &str) -> Result<(), String> {
-        let is_taken = self.wanted[1..].iter().flat_map(Wanted::names).any(|other| other == name);
-        if is_taken { Err(named_twice(name)) } else { Ok(()) }
+        if self.owner(name).is_some_and(Option::is_some) { Err(named_twice(name)) } else { Ok(()) }
     }
 }
 

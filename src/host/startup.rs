@@ -1,22 +1,25 @@
-//! From settings to a running host: find the models, plan the memory, load the weights, and start the worker.
+//! Start-up is a reload from nothing. It differs in that all the models are opened and planned for first, so that a
+//! limit that is too small is refused at once, and in that any failure ends it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::candidate::{Candidate, about_draft};
-use super::inventory::{Incoming, Inventory};
-use super::loader::{Loader, Wrap};
-use super::parts::{Parts, check_template};
+use super::candidate::{Candidate, Records};
+use super::inventory::Inventory;
+use super::live::{LiveExecutor, Wrap};
+use super::loader::Loader;
+use super::loading;
+use super::parts::Chooser;
+use super::planner::{Executor, Ledger, Piece, Reload, Running};
+use super::result::Result;
+use super::room::Room;
 use super::roster::Roster;
+use super::state::Host;
 use super::supervision::WorkerThread;
-use super::{Host, Result, loading};
 use crate::backend::{BackendChoice, BackendError, Runtime};
 use crate::engine::{Engine, EngineConfig};
-use crate::memory::{Budget, Limit, MIB, Mebibytes, PROCESS_BYTES, Plan, PlanInputs, Reservation};
+use crate::memory::{Limit, MIB, Mebibytes, PROCESS_BYTES, Plan, PlanInputs};
 use crate::platform;
-use crate::service::Shared;
 use crate::settings::HostSettings;
 
 /// Until a model is loaded, its weights' file and its tokenizer's are open.
@@ -34,10 +37,10 @@ fn show(plan: &Plan) {
 }
 
 /// A card does not say how much it holds, so the default pool is halved until it fits. A limit that was chosen is kept.
-fn after_refusal(refusal: &str, inputs: &PlanInputs, plan: &Plan, limit: Limit, chosen: bool) -> Result<Plan> {
+fn after_refusal(refusal: &str, inputs: &PlanInputs, plan: &Plan, is_chosen: bool) -> Result<Plan> {
     let least = inputs.least_gpu_bytes();
     let (total, pool) = plan.gpu.map_or((least, 0), |gpu| (gpu.total_bytes(), gpu.parts()[1]));
-    if chosen || total == least {
+    if is_chosen || total == least {
         let problem = format!(
             "{refusal}. This plan needs {}MiB of GPU memory, and the smallest, with one context, \
              --gpu-memory-limit {}MiB. To need less, use a lower --precision or a smaller model.",
@@ -47,7 +50,7 @@ fn after_refusal(refusal: &str, inputs: &PlanInputs, plan: &Plan, limit: Limit, 
         return Err(problem.into());
     }
     tracing::warn!("{refusal}; trying with half the KV pool");
-    Ok(inputs.plan(limit, Some(least.max(total - pool / 2)))?)
+    Ok(inputs.plan(plan.limit, Some(least.max(total - pool / 2)))?)
 }
 
 /// A graphics driver's memory can only be estimated, so the estimate is checked once the driver has done its work.
@@ -67,58 +70,27 @@ fn check_driver(plan: &Plan, callers_bytes: usize) -> Result<()> {
     Err(problem.into())
 }
 
-fn open_all(roster: &Roster, device: BackendChoice, threads: usize) -> Result<Vec<Candidate>> {
-    let mut candidates: Vec<Candidate> = Vec::new();
-    for wanted in &roster.wanted {
-        let (_span, earlier) =
-            (wanted.log_span(), Vec::from_iter(candidates.iter().map(|candidate| &candidate.record)));
-        let candidate = Candidate::open(wanted, roster, device, &earlier).map_err(|error| wanted.blame(error))?;
-        if let Some(needs) = candidate.needs() {
-            let (name, parameters) = (&candidate.checkpoint.name, needs.architecture.parameters() as f64 / 1e6);
-            tracing::info!("loading {name} ({parameters:.0}M parameters) as {}, {threads} threads", needs.backend);
+fn open_all(roster: &Roster, device: BackendChoice, threads: usize) -> Result<(Vec<Candidate>, Records)> {
+    if roster.listed.len() > 1 {
+        platform::allow_open_files(platform::USUAL_OPEN_FILES + roster.listed.len() * OPEN_FILES_PER_MODEL);
+    }
+    let (mut candidates, mut records, mut tokenizers) = (Vec::new(), Records::new(), HashSet::new());
+    for listed in &roster.listed {
+        let _span = listed.log_span();
+        let mut candidate = Candidate::open(listed, roster, device, &records).map_err(|error| listed.blame(error))?;
+        let Candidate { record, checkpoint, tokenizer_bytes, .. } = &mut candidate;
+        if listed.whole().is_some() {
+            let (name, backend) = (&checkpoint.name, record.version.needs.backend);
+            let parameters = checkpoint.architecture.parameters() as f64 / 1e6;
+            tracing::info!("loading {name} ({parameters:.0}M parameters) as {backend}, {threads} threads");
         }
+        if tokenizers.insert(record.tokenizer_files) {
+            *tokenizer_bytes = loading::likely_tokenizer_bytes(checkpoint);
+        }
+        records.insert(listed.key.clone(), Arc::clone(record));
         candidates.push(candidate);
     }
-    Ok(candidates)
-}
-
-/// Builds the tokenizers before the plan is final, because only then is it known which are equal. They have the
-/// weights' room meanwhile.
-fn read_parts(
-    (roster, candidates): (&Roster, &[Candidate]),
-    inventory: &mut Inventory,
-    plan_with: impl Fn(&Inventory, usize) -> Result<Plan, String>,
-    caller: Caller,
-) -> Result<Vec<Parts>> {
-    let (mut stamps, mut said, mut all) = (HashSet::new(), HashSet::new(), Vec::<Parts>::new());
-    let sizes = Vec::from_iter(candidates.iter().map(|Candidate { record, checkpoint, .. }| {
-        if stamps.insert(record.tokenizer_stamp) { loading::likely_tokenizer_bytes(checkpoint) } else { 0 }
-    }));
-    let mut request_bytes = 0;
-    for (index, (wanted, candidate)) in roster.wanted.iter().zip(candidates).enumerate() {
-        if sizes[index] > 0 {
-            // A refusal counts all the tokenizers that are left, so that the limit which it names will work.
-            let plan = plan_with(inventory, if index == 0 { sizes[0] } else { 0 });
-            request_bytes = plan.or_else(|_| plan_with(inventory, sizes[index..].iter().sum()))?.request_bytes;
-        }
-        let _span = wanted.log_span();
-        let check = |source: &str| {
-            let is_known = all.iter().any(|parts| parts.template.source() == source);
-            let memory = Reservation::new(&Budget::new(request_bytes));
-            if is_known || caller == Caller::Library { Ok(()) } else { check_template(source, memory) }
-        };
-        let parts = inventory.read_tokenizer(candidate, sizes[index]).and_then(|tokenizer| {
-            if let Some(draft) = &candidate.draft {
-                loading::check_draft(draft, &tokenizer.0.tokenizer).map_err(about_draft)?;
-                platform::release_freed_memory();
-            }
-            Parts::choose(candidate, tokenizer, check)
-        });
-        let mut parts = parts.map_err(|error| wanted.blame(error))?;
-        parts.log_remarks(&candidate.record, &mut said);
-        all.push(parts);
-    }
-    Ok(all)
+    Ok((candidates, records))
 }
 
 impl Host {
@@ -133,68 +105,83 @@ impl Loader {
     pub fn start(settings: &HostSettings, caller: Caller, wrap: Option<Wrap>) -> Result<(Self, WorkerThread)> {
         // A program that embeds the library has memory of its own.
         let callers_bytes = platform::resident_bytes().unwrap_or(0).saturating_sub(PROCESS_BYTES);
+        let &HostSettings { threads, max_batch, max_queue, speculation, gpu_memory_limit, .. } = settings;
         let roster = Roster::new(settings)?;
         let (device, limit) = (settings.choose_device()?, Limit::find(settings.memory_limit));
-        if roster.wanted.len() > 1 {
-            platform::allow_open_files(platform::USUAL_OPEN_FILES + roster.wanted.len() * OPEN_FILES_PER_MODEL);
+        let (mut candidates, records) = open_all(&roster, device, threads)?;
+        let mut ledger = Ledger::new(PlanInputs { threads, max_batch, max_queue, ..PlanInputs::default() });
+        let mut reserved = Vec::from_iter(candidates.iter().flat_map(|candidate| candidate.record.version.pieces()));
+        ledger.hold(&reserved);
+
+        // The tokenizers are built before the plan is final, because only then is it known which are equal. They have
+        // the weights' room meanwhile.
+        let mut inventory = Inventory::default();
+        let mut chooser = Chooser { lacks_sandbox: caller == Caller::Library, ..Chooser::default() };
+        let mut unread_bytes = candidates.iter().map(|candidate| candidate.tokenizer_bytes).sum();
+        for (listed, candidate) in roster.listed.iter().zip(&mut candidates) {
+            if candidate.tokenizer_bytes > 0 {
+                let plan_with = |bytes| ledger.inputs(&[], &[Piece::scratch(bytes)]).plan(limit, gpu_memory_limit);
+                // Only the first is certain to equal no other. A refusal counts all, so that the limit it names works.
+                let certain_bytes = if inventory.tokenizers.is_empty() { candidate.tokenizer_bytes } else { 0 };
+                plan_with(certain_bytes).or_else(|_| plan_with(unread_bytes))?;
+                unread_bytes -= candidate.tokenizer_bytes;
+            }
+            let _span = listed.log_span();
+            let tokenizer = inventory.read_text(candidate, &records, &mut chooser, &mut |_| Ok(Vec::new()));
+            reserved.push(tokenizer.map_err(|error| listed.blame(error))?);
+            ledger.hold(&reserved[reserved.len() - 1..]);
         }
-        let (candidates, mut inventory) = (open_all(&roster, device, settings.threads)?, Inventory::default());
-        let inputs_with = |inventory: &Inventory, extra_bytes| {
-            inventory.plan_inputs(settings, &[], |_| true, Incoming { candidates: &candidates, extra_bytes })
-        };
-        let plan_with =
-            |inventory: &Inventory, bytes| inputs_with(inventory, bytes).plan(limit, settings.gpu_memory_limit);
-        let parts = read_parts((&roster, &candidates), &mut inventory, plan_with, caller)?;
-        let (inputs, plan) = (inputs_with(&inventory, 0), plan_with(&inventory, 0)?);
+        let inputs = ledger.inputs(&[], &[]);
+        let plan = inputs.plan(limit, gpu_memory_limit)?;
         show(&plan);
         if device == BackendChoice::Candle {
             tracing::warn!("the candle backend allocates as it runs, so it may not keep to this plan");
         }
 
-        let &HostSettings { threads, max_batch, max_queue, speculation, gpu_memory_limit: gpu_limit, .. } = settings;
+        let runtime = Runtime::new(device, threads)?;
         let config = EngineConfig { context: inputs.longest_context(), max_batch, max_queue, speculation };
-        let (runtime, budget) = (Runtime::new(device, threads)?, Budget::new(plan.request_bytes));
         let (engine, worker) = Engine::start(config).map_err(BackendError::from)?;
-        let host = Arc::new(Host {
-            plan: Mutex::new(plan),
-            shared: Arc::new(Shared::new(engine, Arc::clone(&budget))),
-            budget,
-            catalogue: Default::default(),
-            eviction: Default::default(),
-            gpu_gauge: runtime.gpu_gauge(),
-        });
-        let (settings, lora_slots, records) = (settings.clone(), inputs.lora_slots(), Vec::new());
-        let mut this = Self { host, settings, device, runtime, limit, gpu_limit, lora_slots, inventory, records, wrap };
-        for ((wanted, mut candidate), parts) in roster.wanted.iter().zip(candidates).zip(parts) {
-            let _span = wanted.log_span();
-            let loaded = this.until_the_gpu_accepts(&inputs, |this| this.install(&mut candidate, &parts, &roster));
-            loaded.map_err(|error| wanted.blame(error))?;
-        }
-        // The scheduler learns here whether there are several models.
-        this.arrange(this.host.plan(), lora_slots)?;
+        let host = Arc::new(Host::new(plan, engine, runtime.gpu_gauge()));
+        let executor = LiveExecutor {
+            settings: settings.clone(),
+            room: Room::new(Arc::clone(&host), runtime),
+            chooser: Chooser::default(),
+            prepared: roster.listed.iter().map(|listed| listed.key.clone()).zip(candidates).collect(),
+            loaded: HashMap::new(),
+            candidate: None,
+            device,
+            inventory,
+            records,
+            wrap,
+        };
+        let mut this = Self { host, running: Running::nothing(ledger, plan), executor };
+        this.load_all(&roster, &inputs)?;
+        this.running.ledger.release(&reserved);
         if plan.gpu.is_some() {
-            check_driver(&this.host.plan(), callers_bytes)?;
+            check_driver(&this.running.plan, callers_bytes)?;
         }
-        if !inputs.adapters.is_empty() {
-            let count = this.records.iter().filter(|record| record.base().is_some()).count();
-            tracing::info!("adapters that share their base's weights: {count}");
+        let adapters = roster.listed.len() - roster.whole_models().count();
+        if adapters > 0 {
+            tracing::info!("adapters that share their base's weights: {adapters}");
         }
         Ok((this, worker))
     }
 
-    /// Allocates the plan's shared memory and then runs `load`, with a smaller KV pool each time that the GPU refuses.
-    fn until_the_gpu_accepts(
-        &mut self,
-        inputs: &PlanInputs,
-        mut load: impl FnMut(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        let mut plan = self.host.plan();
-        loop {
-            let Err(error) = self.arrange(plan, self.lora_slots).and_then(|()| load(self)) else { return Ok(()) };
-            let Some(BackendError::GpuRefused(refusal)) = error.downcast_ref() else { return Err(error) };
-            plan = after_refusal(refusal, inputs, &plan, self.limit, self.settings.gpu_memory_limit.is_some())?;
-            self.gpu_limit = plan.gpu.and_then(|gpu| gpu.limit);
-            show(&plan);
+    /// Tries again with a smaller KV pool each time that a GPU refuses.
+    fn load_all(&mut self, roster: &Roster, inputs: &PlanInputs) -> Result<()> {
+        let Self { running, executor, .. } = self;
+        while let Err((listed, error)) = Reload::new(running, roster, executor).run() {
+            let Some(BackendError::GpuRefused(refusal)) = error.downcast_ref() else {
+                return Err(listed.blame(error).into());
+            };
+            let is_chosen = executor.settings.gpu_memory_limit.is_some();
+            running.plan =
+                after_refusal(refusal, inputs, &running.plan, is_chosen).map_err(|error| listed.blame(error))?;
+            show(&running.plan);
+            executor.prepared.extend(executor.candidate.take().map(|candidate| (listed.key.clone(), candidate)));
         }
+        executor.prepared.shrink_to_fit();
+        // The scheduler learns here whether there are several models.
+        executor.arrange(&running.plan)
     }
 }

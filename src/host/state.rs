@@ -7,6 +7,7 @@ use tokio::sync::{Notify, watch};
 
 use super::catalogue::Catalogue;
 use crate::backend::GpuGauge;
+use crate::engine::Engine;
 use crate::memory::{Budget, Plan};
 use crate::service::{ServedModel, Shared};
 
@@ -21,6 +22,13 @@ pub struct Host {
 }
 
 impl Host {
+    /// A host that serves nothing yet.
+    pub(super) fn new(plan: Plan, engine: Engine, gpu_gauge: Option<GpuGauge>) -> Self {
+        let (budget, (catalogue, eviction)) = (Budget::new(plan.request_bytes), Default::default());
+        let shared = Arc::new(Shared::new(engine, Arc::clone(&budget)));
+        Self { plan: Mutex::new(plan), budget, catalogue, eviction, gpu_gauge, shared }
+    }
+
     pub fn plan(&self) -> Plan {
         *self.plan.lock()
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::MissedTickBehavior;
 
-use super::Host;
+use super::state::Host;
 use crate::backend::BackendError;
 
 pub type WorkerThread = JoinHandle<Result<(), BackendError>>;

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use super::planning::DEFAULT_CONTEXTS;
-use super::{MIB, Mebibytes, PlanInputs, write_rows};
-use crate::backend::{BLOCK_TOKENS, GpuFootprint, KvLayout};
+use super::units::{MIB, Mebibytes, write_rows};
+use crate::backend::{BLOCK_TOKENS, GpuFootprint, KvLayout, LoraSlots};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct GpuPlan {
@@ -16,15 +15,22 @@ pub struct GpuPlan {
     pub limit: Option<usize>,
 }
 
-impl PlanInputs {
-    fn gpu_footprints(&self) -> impl Iterator<Item = GpuFootprint> {
-        self.models.iter().filter_map(|model| model.backend.gpu_footprint(&model.architecture, self.capacity()))
-    }
+/// What the models need of a GPU.
+pub(super) struct GpuNeeds {
+    pub footprints: Vec<GpuFootprint>,
+    pub lora_slots: LoraSlots,
+    /// How many of the models have adapters.
+    pub adapted: usize,
+    pub longest_context: usize,
+}
 
-    fn smallest_gpu_plan(&self) -> GpuPlan {
-        let adapted = self.models.iter().filter(|model| model.has_adapters).count();
-        let (weight_bytes, kv_blocks) = (adapted * self.lora_slots().bytes(), self.context_blocks());
-        self.gpu_footprints().fold(GpuPlan { weight_bytes, kv_blocks, ..GpuPlan::default() }, |plan, model| GpuPlan {
+impl GpuNeeds {
+    /// The plan with one full context.
+    pub fn smallest_plan(&self) -> GpuPlan {
+        let weight_bytes = self.adapted * self.lora_slots.bytes();
+        let empty =
+            GpuPlan { weight_bytes, kv_blocks: self.longest_context.div_ceil(BLOCK_TOKENS), ..GpuPlan::default() };
+        self.footprints.iter().fold(empty, |plan, model| GpuPlan {
             weight_bytes: plan.weight_bytes + model.weight_bytes,
             scratch_bytes: plan.scratch_bytes + model.scratch_bytes,
             kv: plan.kv.union(model.kv),
@@ -32,43 +38,34 @@ impl PlanInputs {
         })
     }
 
-    /// The smallest `--gpu-memory-limit` that works.
-    pub fn least_gpu_bytes(&self) -> usize {
-        self.smallest_gpu_plan().total_bytes()
-    }
-
-    /// `None` for a backend that has no GPU.
-    pub(super) fn gpu_plan(&self, limit: Option<usize>) -> Result<Option<GpuPlan>, String> {
-        let Some(GpuFootprint { binding_bytes, .. }) = self.gpu_footprints().next() else { return Ok(None) };
-        if let Some(buffer) = self.gpu_footprints().find_map(|footprint| footprint.oversized) {
+    /// Gives the pool as many of `contexts` as fit. `None` if even one is above the limit.
+    pub fn plan(&self, limit: Option<usize>, contexts: usize) -> Result<Option<GpuPlan>, String> {
+        let binding_bytes = self.footprints[0].binding_bytes;
+        if let Some(buffer) = self.footprints.iter().find_map(|footprint| footprint.oversized) {
             return Err(format!(
                 "this model's buffer `{buffer}` is larger than this adapter's kernels can reach. Use another --device."
             ));
         }
-        if self.lora_slots().bytes() > binding_bytes {
+        if self.lora_slots.bytes() > binding_bytes {
             return Err(format!(
                 "one step's LoRA adapters may take {}MiB, but this GPU's kernels can reach only {}MiB. Lower --max-batch.",
-                self.lora_slots().bytes().div_ceil(MIB),
+                self.lora_slots.bytes().div_ceil(MIB),
                 binding_bytes / MIB
             ));
         }
-        let smallest = self.smallest_gpu_plan();
-        let (kv_block_bytes, most_kv_blocks) = (smallest.kv.block_bytes(), binding_bytes / smallest.kv.page_bytes);
-        if most_kv_blocks < smallest.kv_blocks {
+        let smallest = self.smallest_plan();
+        let reachable_blocks = binding_bytes / smallest.kv.page_bytes;
+        if reachable_blocks < smallest.kv_blocks {
             return Err(format!(
                 "this adapter's kernels can reach the keys and values of only {} tokens, but one context has {}. Use \
                  another --device.",
-                most_kv_blocks * BLOCK_TOKENS,
-                self.longest_context()
+                reachable_blocks * BLOCK_TOKENS,
+                self.longest_context
             ));
         }
-        let bytes = limit.unwrap_or(usize::MAX);
-        let spare = bytes
-            .checked_sub(smallest.total_bytes())
-            .ok_or_else(|| self.too_small("a GPU memory limit", bytes, Self::least_gpu_bytes))?;
-        let contexts = if limit.is_some() { self.max_batch } else { self.max_batch.min(DEFAULT_CONTEXTS) };
-        let kv_blocks =
-            (smallest.kv_blocks + spare / kv_block_bytes).min(contexts * smallest.kv_blocks).min(most_kv_blocks);
+        let Some(spare) = limit.unwrap_or(usize::MAX).checked_sub(smallest.total_bytes()) else { return Ok(None) };
+        let affordable_blocks = smallest.kv_blocks + spare / smallest.kv.block_bytes();
+        let kv_blocks = affordable_blocks.min(contexts * smallest.kv_blocks).min(reachable_blocks);
         Ok(Some(GpuPlan { kv_blocks, limit, ..smallest }))
     }
 }

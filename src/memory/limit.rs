@@ -1,6 +1,6 @@
 //! Finds the limit that the memory plan must fit.
 
-use super::Mebibytes;
+use super::units::Mebibytes;
 use crate::platform;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,6 +18,13 @@ impl Limit {
     /// `chosen` is `--memory-limit`.
     pub fn find(chosen: Option<usize>) -> Self {
         tightest(chosen, platform::cgroup_memory_limit(), platform::machine_memory_bytes())
+    }
+
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::None => usize::MAX,
+            Self::Chosen(bytes) | Self::Cgroup(bytes) | Self::Machine(bytes) => bytes,
+        }
     }
 }
 

@@ -1,17 +1,21 @@
 //! Divides a limit among the models' weights, the KV pool and the requests.
 
 use super::budget::UNTRIMMED_SLACK_BYTES;
-use super::{
-    ACCEPTOR_BYTES, CONNECTION_BYTES, KERNEL_THREAD_BYTES, Limit, MIB, Mebibytes, PROCESS_BYTES, Plan, SANDBOX_BYTES,
-    SPARE_CONNECTIONS, TOKENIZER_SCRATCH_BYTES,
+use super::gpu::{GpuNeeds, GpuPlan};
+use super::limit::Limit;
+use super::plan::Plan;
+use super::sizes::{
+    ACCEPTOR_BYTES, CONNECTION_BYTES, KERNEL_THREAD_BYTES, PROCESS_BYTES, SANDBOX_BYTES, SPARE_CONNECTIONS,
+    TOKENIZER_SCRATCH_BYTES,
 };
+use super::units::{MIB, Mebibytes};
 use crate::backend::{BLOCK_TOKENS, BackendChoice, Capacity, KvLayout, LoraSlots, Precision, draft_footprint};
 use crate::checkpoint::Architecture;
 use crate::engine::{self, DraftModel, SamplerSets};
 use crate::settings::{DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE};
 
 /// Full contexts that the KV pool holds when no limit is given.
-pub(super) const DEFAULT_CONTEXTS: usize = 8;
+const DEFAULT_CONTEXTS: usize = 8;
 
 const MIN_REQUEST_BYTES: usize = 16 * MIB;
 const MAX_REQUEST_BYTES: usize = 128 * MIB;
@@ -24,7 +28,7 @@ const SAMPLER_SHARE: usize = 4;
 const SYSTEM_SHARE: usize = 8;
 
 /// One set of weights.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ModelNeeds {
     pub architecture: Architecture,
     pub backend: BackendChoice,
@@ -32,13 +36,20 @@ pub struct ModelNeeds {
     pub has_adapters: bool,
 }
 
+/// All the adapters that are not merged.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct AdapterNeeds {
+    pub count: usize,
+    pub total_bytes: usize,
+    pub largest_bytes: usize,
+}
+
 /// Everything that a plan depends on, apart from the limit.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct PlanInputs {
     /// There is at least one, and all are on one device.
     pub models: Vec<ModelNeeds>,
-    /// The size of each adapter that is not merged.
-    pub adapters: Vec<usize>,
+    pub adapters: AdapterNeeds,
     /// What the models need beyond what their shapes imply: tokenizers, classifiers' heads, and room to load in.
     pub extra_bytes: usize,
     /// It is chosen by the first plan, and then stays.
@@ -53,12 +64,11 @@ impl PlanInputs {
     pub fn new(architecture: Architecture, backend: BackendChoice, extra_bytes: usize, threads: usize) -> Self {
         Self {
             models: vec![ModelNeeds { architecture, backend, draft: None, has_adapters: false }],
-            adapters: Vec::new(),
             extra_bytes,
-            sampler_sets: None,
             threads,
             max_batch: DEFAULT_MAX_BATCH,
             max_queue: DEFAULT_MAX_QUEUE,
+            ..Self::default()
         }
     }
 
@@ -78,10 +88,8 @@ impl PlanInputs {
         self.longest_context().div_ceil(BLOCK_TOKENS)
     }
 
-    /// What each model that has adapters sets aside for them on a GPU.
-    pub fn lora_slots(&self) -> LoraSlots {
-        let bytes_each = self.adapters.iter().copied().max().unwrap_or(0);
-        LoraSlots { count: self.adapters.len().min(self.max_batch), bytes_each }
+    fn lora_slots(&self) -> LoraSlots {
+        LoraSlots { count: self.adapters.count.min(self.max_batch), bytes_each: self.adapters.largest_bytes }
     }
 
     fn draft_bytes(&self, draft: Architecture) -> usize {
@@ -102,7 +110,8 @@ impl PlanInputs {
         let sampler_sets = self.sampler_sets.unwrap_or(1);
         let mut plan = Plan {
             weight_bytes: 0,
-            adapter_bytes: self.adapters.iter().sum(),
+            adapter_bytes: self.adapters.total_bytes,
+            lora_slots: self.lora_slots(),
             draft_bytes: self.models.iter().filter_map(|model| model.draft).map(|draft| self.draft_bytes(draft)).sum(),
             sampler_sets,
             kv_blocks: self.context_blocks(),
@@ -129,22 +138,51 @@ impl PlanInputs {
             plan.shared_bytes = plan.shared_bytes.max(footprint.shared_bytes);
             plan.kv = plan.kv.union(footprint.kv);
             if model.has_adapters && model.backend.is_gpu_in_host_memory() {
-                plan.adapter_bytes += self.lora_slots().bytes();
+                plan.adapter_bytes += plan.lora_slots.bytes();
             }
         }
         plan.scratch_bytes += plan.shared_bytes;
         plan
     }
 
+    fn wanted_contexts(&self, is_limit_chosen: bool) -> usize {
+        if is_limit_chosen { self.max_batch } else { self.max_batch.min(DEFAULT_CONTEXTS) }
+    }
+
+    fn gpu_needs(&self) -> GpuNeeds {
+        let footprint = |model: &ModelNeeds| model.backend.gpu_footprint(&model.architecture, self.capacity());
+        GpuNeeds {
+            footprints: self.models.iter().filter_map(footprint).collect(),
+            lora_slots: self.lora_slots(),
+            adapted: self.models.iter().filter(|model| model.has_adapters).count(),
+            longest_context: self.longest_context(),
+        }
+    }
+
+    /// The smallest `--gpu-memory-limit` that works.
+    pub fn least_gpu_bytes(&self) -> usize {
+        self.gpu_needs().smallest_plan().total_bytes()
+    }
+
+    /// `None` for a backend that has no GPU.
+    fn gpu_plan(&self, limit: Option<usize>) -> Result<Option<GpuPlan>, String> {
+        let needs = self.gpu_needs();
+        if needs.footprints.is_empty() {
+            return Ok(None);
+        }
+        let too_small = || self.too_small("a GPU memory limit", limit.unwrap_or_default(), Self::least_gpu_bytes);
+        needs.plan(limit, self.wanted_contexts(limit.is_some()))?.ok_or_else(too_small).map(Some)
+    }
+
     /// The smallest plan under these limits, and the bytes that it leaves to spend.
     fn start_plan(&self, limit: Limit, gpu_limit: Option<usize>) -> Result<(Plan, usize), String> {
         let plan = Plan { limit, gpu: self.gpu_plan(gpu_limit)?, ..self.smallest_plan() };
-        let (bytes, source) = match limit {
-            Limit::None => (usize::MAX, "no limit"),
-            Limit::Chosen(bytes) => (bytes, "a memory limit"),
-            Limit::Cgroup(bytes) => (bytes, "this container's memory limit"),
-            Limit::Machine(bytes) => (bytes, "this machine's memory"),
+        let source = match limit {
+            Limit::None | Limit::Chosen(_) => "a memory limit",
+            Limit::Cgroup(_) => "this container's memory limit",
+            Limit::Machine(_) => "this machine's memory",
         };
+        let bytes = limit.bytes();
         let too_small = || self.too_small(source, bytes, |inputs| inputs.smallest_plan().total_bytes());
         let spare = bytes.checked_sub(plan.total_bytes()).ok_or_else(too_small)?;
         Ok((plan, if matches!(limit, Limit::Chosen(_)) { spare } else { spare.saturating_sub(bytes / SYSTEM_SHARE) }))
@@ -169,8 +207,7 @@ impl PlanInputs {
             plan.scratch_bytes += more_sets * set_bytes;
             spare -= more_sets * set_bytes;
         }
-        let contexts =
-            if matches!(limit, Limit::Chosen(_)) { self.max_batch } else { self.max_batch.min(DEFAULT_CONTEXTS) };
+        let contexts = self.wanted_contexts(matches!(limit, Limit::Chosen(_)));
         let wanted_blocks = plan.gpu.map_or(contexts * self.context_blocks(), |gpu| gpu.kv_blocks);
         let most_for_requests = MAX_REQUEST_BYTES - MIN_REQUEST_BYTES;
         spare -= Self::grow_pool(&mut plan, wanted_blocks, spare - (spare / REQUEST_SHARE).min(most_for_requests));
@@ -181,7 +218,7 @@ impl PlanInputs {
     /// A plan for the middle of a reload, which refuses no request that `current` takes: it keeps the request budget,
     /// and at least `least_blocks` of the pool.
     pub fn plan_beside(&self, current: &Plan, least_blocks: usize) -> Option<Plan> {
-        let (mut plan, spare) = self.start_plan(current.limit, current.gpu.and_then(|gpu| gpu.limit)).ok()?;
+        let (mut plan, spare) = self.start_plan(current.limit, current.gpu_limit_bytes()).ok()?;
         let spare = spare.checked_sub(current.request_bytes - plan.request_bytes)?;
         plan.request_bytes = current.request_bytes;
         let wanted_blocks = plan.gpu.map_or(usize::MAX, |gpu| gpu.kv_blocks).min(current.kv_blocks);
@@ -189,7 +226,7 @@ impl PlanInputs {
         (plan.kv_blocks >= least_blocks.min(current.kv_blocks)).then_some(plan)
     }
 
-    pub(super) fn too_small(&self, source: &str, bytes: usize, least_bytes: impl Fn(&Self) -> usize) -> String {
+    fn too_small(&self, source: &str, bytes: usize, least_bytes: impl Fn(&Self) -> usize) -> String {
         let needed = |inputs: &Self| least_bytes(inputs).div_ceil(MIB);
         let with = |change: &dyn Fn(ModelNeeds) -> ModelNeeds| {
             needed(&Self { models: self.models.iter().copied().map(change).collect(), ..self.clone() })
@@ -210,7 +247,7 @@ impl PlanInputs {
         if self.models.iter().any(|model| model.draft.is_some()) {
             ways.push(format!("no --draft-model ({}MiB)", with(&|model| ModelNeeds { draft: None, ..model })));
         }
-        let is_alone = self.models.len() + self.adapters.len() == 1;
+        let is_alone = self.models.len() + self.adapters.count == 1;
         ways.push(if is_alone { "a smaller model" } else { "fewer or smaller models" }.to_owned());
         format!(
             "{source} of {} cannot hold {} and one context of {} tokens. The smallest that works is {}MiB. \

@@ -50,12 +50,16 @@ impl Site {
         Server::start(self.command(flags))
     }
 
-    /// The limit holds one version of the model, and not two.
     pub fn start_tight(&self) -> Server {
+        self.start_tight_with(&[])
+    }
+
+    /// The limit holds one version of the model, and not two.
+    fn start_tight_with(&self, flags: &[&str]) -> Server {
         let models = |index| format!("[models.m{index}]\nmodel = {:?}\n", fixture("wide"));
         self.configure(&String::from_iter((0..2).map(models)));
-        let limit = least_limit(self.command(&[])) << 20;
-        let roomy = self.start(&[&format!("--memory-limit={limit}")]);
+        let limit = least_limit(self.command(flags)) << 20;
+        let roomy = self.start(&[flags, &[&format!("--memory-limit={limit}")]].concat());
         let page = roomy.get("/metrics").body;
         let parts = page.lines().filter(|line| line.starts_with("gpt2_memory_planned_bytes{"));
         let fixed = parts.filter(|line| !line.contains("kv_pool") && !line.contains("requests"));
@@ -63,7 +67,8 @@ impl Site {
         let blocks: f64 = page.split("num_gpu_blocks=\"").nth(1).unwrap().split('"').next().unwrap().parse().unwrap();
         let context = roomy.get("/v1/models/m0").json(200)["max_model_len"].as_f64().unwrap().max(64.0);
         let pool = roomy.metric("gpt2_memory_planned_bytes{part=\"kv_pool\"}") / blocks * (context / 16.0).ceil();
-        self.start(&[&format!("--memory-limit={}", (fixed + pool) as usize + (16 << 20) + 4096)])
+        let limit = (fixed + pool) as usize + (16 << 20) + 4096;
+        self.start(&[flags, &[&format!("--memory-limit={limit}")]].concat())
     }
 
     fn set_version(&self, version: usize) {
@@ -398,5 +403,56 @@ fn while_a_replacement_waits_keys_are_revoked_and_a_crowd_that_fills_the_budget_
         drop(stream);
         assert_eq!(reloading.join().unwrap()["replaced"], json!(["bot", "a"]));
         crowd.into_iter().for_each(|client| assert_eq!(client.join().unwrap(), 200));
+    });
+}
+
+#[test]
+fn a_replacement_that_waits_for_an_endless_request_gives_up_and_the_old_version_serves_on() {
+    let site = Site::new();
+    let server = &site.start_tight_with(&["--drain-timeout=0"]);
+    let before = ["bot", "a"].map(|model| answer(server, model));
+    let stream = server.open(&merged(endless(true), json!({"n": 2})));
+    eventually("it runs", || server.metric("vllm:num_requests_running") > 0.0);
+    site.set_version(3);
+    std::thread::scope(|scope| {
+        let reloading = scope.spawn(|| reload(server, 422));
+        eventually("it has begun", || server.get("/v1/models/bot").json(200)["status"] == "replacing");
+        assert_eq!(["bot", "a"].map(|model| answer(server, model)), before);
+        let reply = reloading.join().unwrap();
+        assert!(text(&reply["error"]["message"]).contains("open requests still hold"), "{reply}");
+    });
+    drop(stream);
+    assert_eq!(reload(server, 200)["replaced"], json!(["bot", "a"]));
+}
+
+/// The limit leaves nothing outside the plan, so measuring the tokenizer and compiling the template need the budget.
+#[test]
+fn a_crowd_that_keeps_the_budget_full_does_not_hold_up_a_new_model() {
+    let site = Site::new();
+    let server = &site.start_tight_with(&["--max-batch=1"]);
+    let (is_done, is_full) = (AtomicBool::new(false), AtomicBool::new(false));
+    let body = json!({"prompt": "a", "max_tokens": 4, "ignore_eos": true, "n": 100, "logprobs": 20});
+    std::fs::write(site.path("bot/chat_template.jinja"), "{{ messages[0].content }}").unwrap();
+    let config = std::fs::read_to_string(site.path("server.toml")).unwrap();
+    let kept = config.split("[models").next().unwrap();
+    std::fs::write(site.path("server.toml"), format!("{kept}[models.odd]\nmodel = {:?}\n", fixture("odd"))).unwrap();
+    std::thread::scope(|scope| {
+        for _ in 0..32 {
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    if server.try_post(COMPLETIONS, &body).status == 429 {
+                        is_full.store(true, Relaxed);
+                        std::thread::sleep(std::time::Duration::from_millis(10));
+                    }
+                }
+            });
+        }
+        let reloading = scope.spawn(|| {
+            eventually("the budget is full", || is_full.load(Relaxed));
+            reload(server, 200)
+        });
+        let reply = reloading.join();
+        is_done.store(true, Relaxed);
+        assert_eq!(changes(&reply.unwrap()), json!([["odd"], ["bot", "a"], ["m0", "m1"]]));
     });
 }
