@@ -1,6 +1,5 @@
 //! The engine as a Rust library. Calls block and may come from any number of threads; concurrent ones are batched.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -49,17 +48,7 @@ impl Model {
     /// Loads a folder, a file or a hub id, as `--model` does. `settings` are the command line's model and engine flags
     /// without their dashes, such as `("precision", "int8")` or `("no-draft", "true")`. No `GPT2_*` variable is read.
     pub fn load(model: &str, settings: &[(&str, &str)]) -> Result<Self, Error> {
-        let (mut chosen, mut flags) = (HostSettings::new(model), HashSet::new());
-        for (name, value) in settings {
-            let flag = name.replace('_', "-");
-            chosen.set(&flag, value).map_err(|problem| Error::new(format_args!("--{flag}={value}: {problem}")))?;
-            if let Some(flag) = flags.replace(flag) {
-                return Err(Error::new(format_args!("--{flag} is given twice")));
-            }
-        }
-        if model.is_empty() {
-            return Err(Error::new("the model's name is empty"));
-        }
+        let chosen = HostSettings::with(model, settings).map_err(Error::new)?;
         let (host, _worker) = Host::start(&chosen, Caller::Library).map_err(Error::new)?;
         Ok(Self { host, runtime: Some(host::runtime(1).map_err(Error::new)?) })
     }

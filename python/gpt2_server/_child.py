@@ -24,13 +24,12 @@ from ._errors import ModelWarning, StartError, UnreachableError
 NAME = "gpt2-server"
 LOG = logging.getLogger("gpt2_server")
 LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING}
-READY = re.compile(r"ready after .* at (http://127\.0\.0\.1:\d+)/v1")
 DOWNLOAD = re.compile(r"(waiting for another process that is )?downloading ")
 # Any other GPT2_* variable is meant for some other server, and could change this one's answers.
 INHERITED = {"GPT2_MEMORY_LIMIT", "GPT2_GPU_MEMORY_LIMIT", "GPT2_THREADS"}
-FIXED = {"host", "port", "api_key", "api_key_file", "admin_key", "cors_origin", "log_format", "private"}
+FIXED = {"host", "port", "api_key", "api_key_file", "admin_key", "cors_origin", "log_format"}
 # A stream may be left unread for as long as a person stays in a debugger.
-USUAL = {"client_timeout": 86_400}
+DEFAULTS = {"client_timeout": 86_400}
 MAX_KEPT_LINES = 20
 EXIT_SECONDS = 5
 
@@ -81,18 +80,21 @@ def flags(settings: Mapping[str, Any]) -> list[str]:
     return spelled
 
 
-def _entry(line: bytes) -> tuple[int, str]:
-    """A log line's level and text. A mistake in the flags is reported before the log has begun, as plain text."""
-    try:
-        entry = json.loads(line)
-        return LEVELS.get(entry["level"], logging.INFO), entry["message"]
-    except ValueError:
-        return logging.ERROR, line.decode(errors="replace").rstrip()
+def _message(line: bytes) -> dict[str, str]:
+    """A line of the log, or the server's answer. Plain text, such as a panic's message, counts as an error."""
+    with contextlib.suppress(ValueError):
+        if isinstance(message := json.loads(line), dict):
+            return message
+    return {"level": "ERROR", "message": line.decode(errors="replace").rstrip()}
+
+
+def _entry(message: Mapping[str, str]) -> tuple[int, str]:
+    return LEVELS.get(message.get("level", ""), logging.INFO), message.get("message", "")
 
 
 def _relay(log: IO[bytes], errors: deque[str]) -> None:
     with log:
-        for level, text in map(_entry, log):
+        for level, text in map(_entry, map(_message, log)):
             LOG.log(level, "%s", text)
             if level == logging.ERROR:
                 errors.append(text)
@@ -126,7 +128,7 @@ class Child:
     """A server that answers only to `key`, and ends when this object or this process does."""
 
     def __init__(self, settings: Mapping[str, Any], variables: Mapping[str, str]) -> None:
-        command = [binary(), "--private", "--log-format=json", *flags({**USUAL, **settings})]
+        command = [binary(), "--for-owner", "--log-format=json", *flags({**DEFAULTS, **settings})]
         self.key, self._owner = secrets.token_urlsafe(32), os.getpid()
         self._errors: deque[str] = deque(maxlen=MAX_KEPT_LINES)
         try:
@@ -134,8 +136,9 @@ class Child:
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
+                # One pipe keeps the log's warnings ahead of the answer.
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 env={**environment(), **variables},
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -144,7 +147,7 @@ class Child:
             raise StartError(f"cannot run {command[0]}: {error}") from error
         _running.add(self._process)
         self.stop = weakref.finalize(self, _stop, self._process, self._owner)
-        log = cast(IO[bytes], self._process.stderr)
+        log = cast(IO[bytes], self._process.stdout)
         try:
             self.url = self._wait_until_ready(log)
         except BaseException:
@@ -155,22 +158,25 @@ class Child:
         self._relay.start()
 
     def _wait_until_ready(self, log: IO[bytes]) -> str:
-        # A server that refuses its flags may have gone already, and then its log says why.
+        # A server that refuses its flags may have gone already, and then its answer says why.
         with contextlib.suppress(OSError):
             os.write(cast(IO[bytes], self._process.stdin).fileno(), f"{self.key}\n".encode())
-        for level, text in map(_entry, log):
+        for message in map(_message, log):
+            if message.keys() == {"url"}:
+                return message["url"]
+            if message.keys() == {"error"}:
+                raise StartError(message["error"])
+            level, text = _entry(message)
             if level == logging.ERROR:
                 self._errors.append(text)
             elif level == logging.WARNING:
                 warnings.warn(text, ModelWarning, stacklevel=4)
-            elif ready := READY.match(text):
-                return ready[1]
             elif DOWNLOAD.match(text):
                 print(text, file=sys.stderr)
             else:
                 LOG.info("%s", text)
-        reason = "\n".join(self._errors).split("\nUsage:")[0].removeprefix("error: ").strip()
-        raise StartError(reason or f"{NAME} ended with status {self._process.wait()} before it was ready")
+        ending = f"{NAME} ended with status {self._process.wait()} before it was ready"
+        raise StartError("\n".join([ending, *self._errors]))
 
     def check(self) -> None:
         """Raises unless the server is running. Once it has ended, anyone may be listening on its port."""

@@ -9,10 +9,11 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Value, json};
 
 use crate::checkpoint::{
-    CHAT_TEMPLATE, CLASSIFIER_HEAD, CONFIG, Checkpoint, CheckpointError, GENERATION_CONFIG, SAFETENSORS,
+    CHAT_TEMPLATE, CLASSIFIER_HEAD, CONFIG, Checkpoint, CheckpointError, Freshness, GENERATION_CONFIG, SAFETENSORS,
     TOKENIZER_CONFIG, TOKENIZER_JSON, UNTIED_HEAD, config_json,
 };
 use crate::params::ModelDefaults;
+use crate::settings::ModelSettings;
 use crate::text::Tokenizer;
 
 /// Embedding tables are copied in pieces of this many rows.
@@ -26,21 +27,20 @@ enum ExportError {
     Writing(#[from] io::Error),
 }
 
-pub fn check_vacant(folder: &Path) -> Result<(), CheckpointError> {
+/// Writes the model to a new or empty folder, which appears whole or not at all. Returns the model's name.
+pub fn export(model: &ModelSettings, folder: &Path) -> Result<String, CheckpointError> {
     let is_empty_folder = folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    if is_empty_folder || folder.symlink_metadata().is_err() {
-        return Ok(());
+    if !is_empty_folder && folder.symlink_metadata().is_ok() {
+        let problem = "already exists, and nothing is ever overwritten; name a new or empty folder";
+        return Err(CheckpointError::new(folder, problem));
     }
-    Err(CheckpointError::new(folder, "already exists, and nothing is ever overwritten; name a new or empty folder"))
-}
-
-/// Writes the export atomically: the folder appears whole or not at all.
-pub fn write(checkpoint: &mut Checkpoint, folder: &Path) -> Result<(), CheckpointError> {
-    let tokenizer = Tokenizer::load(checkpoint)?;
-    write_and_rename(checkpoint, &tokenizer, folder).map_err(|error| match error {
-        ExportError::Reading(error) => error,
-        ExportError::Writing(error) => CheckpointError::new(folder, format!("cannot be written: {error}")),
-    })
+    let mut checkpoint = model.open(Freshness::Cached)?;
+    let tokenizer = Tokenizer::load(&checkpoint)?;
+    match write_and_rename(&mut checkpoint, &tokenizer, folder) {
+        Ok(()) => Ok(checkpoint.name),
+        Err(ExportError::Reading(error)) => Err(error),
+        Err(ExportError::Writing(error)) => Err(CheckpointError::new(folder, format!("cannot be written: {error}"))),
+    }
 }
 
 fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: &Path) -> Result<(), ExportError> {

@@ -1,43 +1,35 @@
 //! `gpt2-server health`, for an image that has no other HTTP client.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Error;
-use super::flags::Address;
+use super::status::Error;
+use crate::settings::{Config, LoadedConfig, flags};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
+#[command(args = flags(&["host", "port", "config"]))]
 pub struct Health {
     #[command(flatten)]
-    address: Address,
-
-    /// A TOML file of settings
-    #[arg(long, env = "GPT2_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
+    settings: LoadedConfig,
 }
 
 impl Health {
     pub fn run(self) -> Result<(), Error> {
-        let Address { host, port } = &self.address;
+        let Config { host, port, .. } = &self.settings.config;
         let host = match host.trim_matches(['[', ']']) {
             "0.0.0.0" => "127.0.0.1",
-            "::" => "::1",
+            "::" => "[::1]",
+            ipv6 if ipv6.contains(':') => &format!("[{ipv6}]"),
             host => host,
         };
-        let status = status(host, *port).map_err(|error| format!("no answer from {host} port {port}: {error}"))?;
-        if status == "200" { Ok(()) } else { Err(format!("not ready: /health answers {status}").into()) }
+        // A server on loopback may refuse any other name.
+        let request = ureq::get(format!("http://{host}:{port}/health")).header("host", "localhost");
+        let request = request.config().proxy(None).max_redirects(0).http_status_as_error(false);
+        match request.timeout_global(Some(TIMEOUT)).build().call().map(|reply| reply.status().as_u16()) {
+            Ok(200) => Ok(()),
+            Ok(status) => Err(format!("not ready: /health answers {status}").into()),
+            Err(error) => Err(format!("no answer from {host} port {port}: {error}").into()),
+        }
     }
-}
-
-fn status(host: &str, port: u16) -> std::io::Result<String> {
-    let mut stream = TcpStream::connect((host, port))?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    stream.write_all(b"GET /health HTTP/1.0\r\n\r\n")?;
-    let mut reply = String::new();
-    stream.take(4096).read_to_string(&mut reply)?;
-    Ok(reply.split(' ').nth(1).unwrap_or("nothing").escape_debug().to_string())
 }

@@ -4,8 +4,10 @@ use std::io::{IsTerminal, Write};
 
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 
-use super::flags::LogFormat;
+use super::owner;
+use crate::settings::LogFormat;
 
 /// The most lines buffered for a slow reader. Further ones are dropped, so that logging never stalls a request.
 const MAX_WAITING_LINES: usize = 2048;
@@ -33,7 +35,9 @@ pub fn start(format: LogFormat, brief: bool) -> Log {
     let filter = filter.add_directive("tokenizers=warn".parse().expect("the directive is valid"));
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING_LINES).finish(std::io::stderr());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(writer.clone());
+    // A waiting owner is reading, and must have every warning before its answer, so its lines skip the buffer.
+    let output = std::io::stderr.with_filter(|_| owner::is_waiting()).or_else(writer.clone());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(output);
     match format {
         LogFormat::Text if brief => log.without_time().with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),

@@ -12,7 +12,6 @@ mod serve;
 
 mod reload;
 
-mod config_file;
 mod export;
 mod flags;
 mod job;
@@ -28,15 +27,15 @@ mod terminal;
 mod status;
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::config_file::ConfigFile;
-use self::flags::{LogFormat, ServeFlags, with_port_variable, without_empty_model_variable};
+use self::serve::Serve;
 use self::status::{Error, Status};
 use crate::jobs::records;
+use crate::settings::{self, LogFormat, section};
 
 const NAME: &str = "gpt2-server";
 
@@ -60,22 +59,17 @@ Examples:
 
 /// Serves any GPT-2 checkpoint over an OpenAI-compatible API.
 #[derive(Parser)]
-#[command(name = NAME, version, args_conflicts_with_subcommands = true)]
+#[command(name = NAME, version, args = settings::flags(&section::ALL), args_conflicts_with_subcommands = true)]
 #[command(after_help = format!("{EXAMPLES}\n\n{}", status::HELP))]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
-    #[command(flatten)]
-    serve: ServeFlags,
-    /// Serve only the program that started this one, and end with it
-    #[arg(long, hide = true)]
-    private: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Serve the API (the default)
-    Serve(ServeFlags),
+    Serve(Serve),
     /// Continue a text
     Generate(generate::Generate),
     /// Talk with the model in the terminal
@@ -101,45 +95,11 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Parses twice: once to find the config file, and once with that file's values as the defaults. `read` is given each
-/// command to match the arguments with.
-fn parse(read: impl Fn(clap::Command) -> Result<ArgMatches, String>) -> Result<Command, String> {
-    let with_variables = |command| without_empty_model_variable(with_port_variable(command));
-    let mut command = with_variables(Cli::command()).mut_subcommands(with_variables);
-    let (matches, mut tables, mut is_configured) = (read(command.clone())?, Vec::new(), false);
-    if let Ok(Some(path)) = own_matches(&matches).try_get_one::<PathBuf>("config") {
-        let file = ConfigFile::read(path)?;
-        command = file.apply(command).mut_subcommands(|subcommand| file.apply(subcommand));
-        (is_configured, tables) = (!file.is_empty(), file.models);
-    }
-    let matches = read(command)?;
-    let cli = Cli::from_arg_matches(&matches).map_err(|error| error.to_string())?;
-    let mut command = cli.command.unwrap_or(Command::Serve(ServeFlags { is_private: cli.private, ..cli.serve }));
-    let own = own_matches(&matches);
-    let names_none = matches!(own.try_get_one::<String>("model"), Ok(None))
-        && !matches!(own.try_get_one::<String>("named"), Ok(Some(_)));
-    match &mut command {
-        Command::Serve(flags) => (flags.names.tables, flags.is_configured) = (tables, is_configured),
-        Command::Batch(batch) => batch.names.tables = tables,
-        _ if names_none && !tables.is_empty() => {
-            return Err(
-                "only `serve` and `batch` read the config file's [models]; name one model with --model".to_owned()
-            );
-        }
-        _ => {}
-    }
-    Ok(command)
-}
-
-fn own_matches(matches: &ArgMatches) -> &ArgMatches {
-    matches.subcommand().map_or(matches, |(_, matches)| matches)
-}
-
-/// The running server's flags, with the config file as it is now.
-fn reread_serve_flags() -> Result<ServeFlags, String> {
-    match parse(|command| command.try_get_matches().map_err(|error| error.to_string()))? {
-        Command::Serve(flags) => Ok(flags),
-        _ => unreachable!("the arguments have not changed"),
+fn parse() -> Result<Command, clap::Error> {
+    let matches = Cli::command().try_get_matches_from(owner::take_flag())?;
+    match Cli::from_arg_matches(&matches)?.command {
+        Some(command) => Ok(command),
+        None => Serve::from_arg_matches(&matches).map(Command::Serve),
     }
 }
 
@@ -153,17 +113,22 @@ fn write_completions(shell: clap_complete::Shell) -> Result<(), Error> {
 }
 
 pub fn run() -> ExitCode {
-    let command = match parse(|command| Ok(command.get_matches())) {
+    let command = match parse() {
         Ok(command) => command,
-        Err(problem) => {
-            terminal::remark(&format!("error: {problem}\n"));
+        Err(error) => {
+            match (error.kind(), settings::problem(&error)) {
+                (_, problem) if owner::is_waiting() => owner::answer(Err(&problem)),
+                // This message quotes the config file, which may hold control characters.
+                (ErrorKind::Io, problem) => terminal::remark(&format!("error: {problem}\n")),
+                _ => error.exit(),
+            }
             return ExitCode::from(Status::Usage as u8);
         }
     };
-    let format = if let Command::Serve(flags) = &command { flags.log_format } else { LogFormat::Text };
+    let format = if let Command::Serve(serve) = &command { serve.settings.config.log_format } else { LogFormat::Text };
     let log = logging::start(format, !matches!(command, Command::Serve(_)));
     let result = match command {
-        Command::Serve(flags) => serve::run(flags, reread_serve_flags),
+        Command::Serve(serve) => serve.run(),
         Command::Generate(generate) => generate.run(),
         Command::Chat(chat) => chat.run(),
         Command::Score(score) => score.run(),
@@ -180,6 +145,7 @@ pub fn run() -> ExitCode {
     let status = Status::of(&error);
     match format {
         _ if status == Status::Success => {}
+        _ if owner::is_waiting() => owner::answer(Err(&error.to_string())),
         LogFormat::Json => tracing::error!("{error}"),
         LogFormat::Text => log.end_with(&terminal::harmless(&format!("error: {error}\n"))),
     }

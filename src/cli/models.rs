@@ -3,29 +3,33 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::flags::SourceFlags;
-use super::{Error, export};
+use super::export::export;
+use super::status::{Error, Status};
 use crate::backend::{BackendChoice, Precision};
 use crate::checkpoint::{Adapted, Architecture, Checkpoint, Freshness, quoted};
 use crate::memory::{MIB, PlanInputs};
 use crate::params::ModelDefaults;
-use crate::settings::ModelSettings;
+use crate::settings::{LoadedConfig, ModelSettings, flags, section};
 use crate::text::Tokenizer;
 use crate::{host, platform};
 
 #[derive(clap::Args)]
+#[command(args = flags(&[section::MODEL]))]
 pub struct Subject {
     /// The same as --model
     #[arg(value_name = "MODEL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     named: Option<String>,
 
     #[command(flatten)]
-    source: SourceFlags,
+    settings: LoadedConfig,
 }
 
 impl Subject {
-    fn settings(self) -> ModelSettings {
-        SourceFlags { model: self.named.or(self.source.model), ..self.source }.settings()
+    fn settings(self) -> Result<ModelSettings, Error> {
+        match self.named {
+            Some(source) => Ok(ModelSettings { source, ..self.settings.config.engine.model }),
+            None => Ok(self.settings.one_model().map_err(|problem| Status::Usage.error(problem))?.model),
+        }
     }
 }
 
@@ -53,7 +57,7 @@ fn text_rows(
 }
 
 pub fn inspect(subject: Subject) -> Result<(), Error> {
-    let settings = subject.settings();
+    let settings = subject.settings()?;
     let checkpoint = settings.open(Freshness::Cached)?;
     let model = checkpoint.architecture;
     let Architecture { vocab, context, width, mlp_width, layers, heads, .. } = model;
@@ -89,7 +93,7 @@ pub fn inspect(subject: Subject) -> Result<(), Error> {
             [plan.weight_bytes, plan.kv_bytes(), plan.total_bytes()].map(|bytes| bytes.div_ceil(MIB));
         writeln!(out, "{precision:<9}  {weights:>6}MiB  {kv:>8}MiB  {total:>17}MiB")?;
     }
-    // Last, because the rest is what helps to find the right tokenizer.
+    // A tokenizer's error comes last, because the rows above help to find the right tokenizer.
     Ok(tokenizer.map(drop)?)
 }
 
@@ -105,27 +109,22 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<(), Error> {
-        export::check_vacant(&self.output)?;
-        let mut checkpoint = self.subject.settings().open(Freshness::Cached)?;
-        export::write(&mut checkpoint, &self.output)?;
-        tracing::info!("wrote {} to {}", checkpoint.name, self.output.display());
+        let name = export(&self.subject.settings()?, &self.output)?;
+        tracing::info!("wrote {name} to {}", self.output.display());
         Ok(())
     }
 }
 
 #[derive(clap::Args)]
+#[command(args = flags(&["draft_model"]))]
 pub struct Pull {
-    /// A draft model to download too
-    #[arg(long, env = "GPT2_DRAFT_MODEL", value_name = "MODEL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    draft_model: Option<String>,
-
     #[command(flatten)]
     subject: Subject,
 }
 
 impl Pull {
     pub fn run(self) -> Result<(), Error> {
-        let model = ModelSettings { draft: self.draft_model, ..self.subject.settings() };
+        let model = self.subject.settings()?;
         for settings in [Some(model.clone()), model.of_draft()].into_iter().flatten() {
             let checkpoint = settings.open(Freshness::Latest)?;
             // What is missing or damaged should show now, while there is a network.

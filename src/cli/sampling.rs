@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::Value;
 
-use super::status::{flag_error, refusal};
-use super::{Error, Status};
+use super::status::{Error, Status, flag_error, refusal};
 use crate::params::{Field, Kind, Overrides, ProtocolDefaults, SETTINGS};
 use crate::service::{Constraint, Generation, Input};
 use crate::text_file;

@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use super::flags::{Address, ServeFlags};
-use super::reload::{self, Reloader, Reread};
-use super::{Error, owner};
+use super::flags::ServeFlags;
+use super::owner;
+use super::reload::{self, Reloader};
+use super::status::Error;
 use crate::host::{self, Caller, Loader};
 use crate::http::{self, Access, App, Limits, Origins};
 use crate::memory::{MAX_SILENT_CONNECTIONS, MAX_WAITING_CONNECTIONS, PlanInputs};
 use crate::platform;
-use crate::settings::HostSettings;
+use crate::settings::{LoadedConfig, flags, section};
 
 /// One I/O thread keeps up with this many model threads, whose cores it shares.
 const MODEL_THREADS_PER_IO_THREAD: usize = 8;
@@ -24,28 +25,38 @@ const HANDLER_THREADS: usize = 2;
 /// File descriptors other than connections: the model's files, downloads, and the runtime's own.
 const OTHER_OPEN_FILES: usize = 128;
 
-pub fn run(flags: ServeFlags, reread: Reread) -> Result<(), Error> {
-    let settings = flags.names.settings(&flags.host);
-    let io_threads = settings.threads.div_ceil(MODEL_THREADS_PER_IO_THREAD).min(MAX_IO_THREADS);
-    let (runtime, handlers) = (host::runtime(io_threads)?, host::runtime(HANDLER_THREADS)?);
-    let result = runtime.block_on(serve(flags, settings, reread, handlers.handle().clone()));
-    // A download or the worker may still be running, but neither has anything to save.
-    runtime.shutdown_background();
-    handlers.shutdown_background();
-    result
+#[derive(clap::Args)]
+#[command(args = flags(&section::ALL))]
+pub struct Serve {
+    #[command(flatten)]
+    pub settings: LoadedConfig,
 }
 
-async fn serve(flags: ServeFlags, settings: HostSettings, reread: Reread, handlers: Handle) -> Result<(), Error> {
+impl Serve {
+    pub fn run(self) -> Result<(), Error> {
+        let io_threads = self.settings.config.engine.threads.div_ceil(MODEL_THREADS_PER_IO_THREAD).min(MAX_IO_THREADS);
+        let (runtime, handlers) = (host::runtime(io_threads)?, host::runtime(HANDLER_THREADS)?);
+        let result = runtime.block_on(serve(self.settings, handlers.handle().clone()));
+        // A download or the worker may still be running, but neither has anything to save.
+        runtime.shutdown_background();
+        handlers.shutdown_background();
+        result
+    }
+}
+
+async fn serve(loaded: LoadedConfig, handlers: Handle) -> Result<(), Error> {
+    let (config, settings) = (&loaded.config, loaded.all_models());
+    let (flags, reread) = (ServeFlags::new(loaded.clone()), ServeFlags::reread);
     let (stop, hangups) = (platform::stop_requests()?, platform::reload_requests()?);
-    let (access, Address { host, port }) = match flags.is_private {
-        true => owner::attach()?,
-        false => (Access::new(reload::keys(&flags)?), flags.address.clone()),
+    let (access, host, port) = match owner::is_waiting() {
+        true => (owner::attach()?, "127.0.0.1", 0),
+        false => (Access::new(reload::keys(&flags)?), &*config.host, config.port),
     };
     let listener =
-        http::listen(&host, port).await.map_err(|error| format!("cannot listen on {host} port {port}: {error}"))?;
+        http::listen(host, port).await.map_err(|error| format!("cannot listen on {host} port {port}: {error}"))?;
     let address = listener.local_addr()?;
     let is_loopback = address.ip().to_canonical().is_loopback();
-    let origins = Origins::new(&flags.cors_origin, &flags.allow_host, is_loopback.then_some(&host))?;
+    let origins = Origins::new(&config.cors_origin, &config.allow_host, is_loopback.then_some(host))?;
     let url = format!("http://{address}");
     tracing::info!("listening on {url}");
     if !is_loopback && !access.needs_key() {
@@ -53,9 +64,9 @@ async fn serve(flags: ServeFlags, settings: HostSettings, reread: Reread, handle
     }
     let limits = Limits {
         connections: PlanInputs::max_connections(settings.max_queue, settings.max_batch),
-        client_timeout: Duration::from_secs(flags.client_timeout),
-        queue_timeout: Duration::from_secs(flags.queue_timeout),
-        drain_timeout: Duration::from_secs(flags.drain_timeout),
+        client_timeout: Duration::from_secs(config.client_timeout),
+        queue_timeout: Duration::from_secs(config.queue_timeout),
+        drain_timeout: Duration::from_secs(config.drain_timeout),
     };
     platform::allow_open_files(
         limits.connections + MAX_WAITING_CONNECTIONS + MAX_SILENT_CONNECTIONS + OTHER_OPEN_FILES,
@@ -65,15 +76,15 @@ async fn serve(flags: ServeFlags, settings: HostSettings, reread: Reread, handle
     let models = async {
         let started = Instant::now();
         let (loader, worker) = spawn_blocking(move || Loader::start(&settings, Caller::Program, None)).await??;
-        let (host, step_seconds) = (Arc::clone(&loader.host), flags.step_timeout.seconds);
+        let host = Arc::clone(&loader.host);
         app.set_ready(Arc::clone(&host));
-        // The Python package waits for this line, and reads the URL from it.
         tracing::info!(
             "ready after {:.2} s at {url}/v1, with the playground at {url}/",
             started.elapsed().as_secs_f64()
         );
+        owner::answer(Ok(&url));
         tokio::select! {
-            fault = host.supervise(worker, step_seconds) => Err(fault.into()),
+            fault = host.supervise(worker, config.step_timeout) => Err(fault.into()),
             ended = Reloader { app: Arc::clone(&app), loader, flags, reread }.run(hangups, reload_requests) => ended,
         }
     };

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
-use super::Error;
+use super::status::{Error, Status};
 
 const HISTORY_LINES: usize = 200;
 
@@ -76,7 +76,7 @@ pub async fn interruptible(reply: impl Future<Output = Result<(), Error>>) -> Re
         result = reply => result,
     };
     match result {
-        Err(error) if !error.is::<io::Error>() && super::Status::of(&error) == super::Status::Failure => {
+        Err(error) if !error.is::<io::Error>() && Status::of(&error) == Status::Failure => {
             remark(&format!("error: {error}\n"));
             Ok(())
         }

@@ -15,6 +15,7 @@ from pathlib import Path
 import gpt2_server
 import pytest
 from gpt2_server import Model
+from gpt2_server._child import Child
 from server import ROOT
 
 PLAIN = ROOT / "tests/fixtures/plain"
@@ -150,6 +151,17 @@ def test_no_route_answers_without_the_key_whatever_the_settings(monkeypatch, tmp
 def test_a_start_that_fails_says_why(settings, message):
     with pytest.raises(gpt2_server.StartError, match=message):
         Model(**{"model": PLAIN, **settings})
+
+
+def test_the_address_and_a_failure_come_without_the_log():
+    silent = {"RUST_LOG": "off"}
+    child = Child({"model": PLAIN}, silent)
+    assert metric(child.url, child.key, "gpt2_memory_planned_bytes") > 0
+    child.stop()
+    with pytest.raises(gpt2_server.StartError, match=r"^\./absent: no such folder"):
+        Child({"model": "./absent"}, silent)
+    with pytest.raises(gpt2_server.StartError, match=r"^absent\.toml: "):
+        Child({"config": "absent.toml"}, silent)
 
 
 def test_the_servers_warnings_reach_the_caller(tmp_path):

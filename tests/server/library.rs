@@ -44,6 +44,9 @@ fn mistakes_are_errors_that_name_the_cause() {
     let refusal = |settings| model(settings).err().unwrap().to_string();
     assert!(refusal(&[("precision", "f8")]).contains("f32, f16, int8"));
     assert!(refusal(&[("port", "1")]).contains("--port"));
+    assert!(refusal(&[("alias", "a")]).contains("--alias is not"));
+    assert!(refusal(&[("max_batch", "0")]).contains("1..=1024"));
+    assert!(refusal(&[("max_batch", "1"), ("max-batch", "2")]).contains("--max-batch is given twice"));
     assert!(refusal(&[("memory-limit", "1MiB")]).contains("smallest that works"));
     let error = model(&[]).unwrap().generate(Request::new("a", 1).top_p(f32::NAN)).err().unwrap();
     assert!(error.to_string().starts_with("top_p") && !error.is_busy());

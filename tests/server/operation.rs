@@ -120,7 +120,10 @@ fn port_is_honoured_and_the_health_command_follows_it() {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
     // As Kubernetes sets it for a Service named gpt2.
     let variables = [("PORT", port.as_str()), ("GPT2_PORT", "tcp://10.0.0.1:80")];
-    let is_healthy = || binary().arg("health").envs(variables).output().unwrap().status.success();
+    // A container's proxy is for other hosts. This one never answers.
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy = [("ALL_PROXY", format!("http://{}", proxy.local_addr().unwrap())), ("NO_PROXY", "none.test".into())];
+    let is_healthy = || binary().arg("health").envs(variables).envs(proxy.clone()).output().unwrap().status.success();
     assert!(!is_healthy());
     let mut process = Server::tiny_command("plain", &[]).envs(variables).spawn().unwrap();
     let became_healthy = (0..300).any(|_| {

@@ -11,6 +11,7 @@ use crate::backend::{BLOCK_TOKENS, Backend, BackendChoice, Batch, RowOutput, Wan
 use crate::host::{OpenCheckpoint, extra_bytes};
 use crate::memory::PlanInputs;
 use crate::sampling::{Draw, Extras, Sampler, Sampling, Scorer};
+use crate::text::{SAMPLE_TEXT, Tokenizer};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -18,6 +19,9 @@ const PROMPT_TOKENS: usize = 16;
 const GREEDY_TOKENS: usize = 48;
 /// Keeps greedy text out of loops, in which every precision would agree.
 const REPETITION_PENALTY: f32 = 1.2;
+/// A precision is safe at this agreement or more, and this error or less. GPT-2 124M is safe at every precision.
+pub const SAFE_AGREEMENT: f64 = 0.97;
+pub const SAFE_ERROR: f64 = 0.05;
 
 pub struct Measurement {
     /// The share of positions with the reference's most likely token.
@@ -32,7 +36,27 @@ pub struct Measurement {
     pub written_per_second: f64,
 }
 
-/// At one position: the most likely token, and the true one's log-probability.
+impl Measurement {
+    pub fn is_safe(&self) -> bool {
+        self.agreement >= SAFE_AGREEMENT && self.mean_error <= SAFE_ERROR
+    }
+
+    /// The product weighs a gain in scoring and the same gain in writing alike.
+    pub fn speed(&self) -> f64 {
+        self.scored_per_second * self.written_per_second
+    }
+}
+
+/// The first tokens of `text`, or else of the built-in prose.
+pub fn token_ids(tokenizer: &Tokenizer, text: Option<String>, most: usize) -> Result<Vec<u32>> {
+    // Rounded precisions are conditioned on the first part of that prose, which would flatter them.
+    let unseen = SAMPLE_TEXT.splitn(3, "\n\n").last().unwrap_or_default();
+    let mut ids = tokenizer.encode_until(&text.unwrap_or_else(|| tokenizer.known_part(unseen)), most)?;
+    ids.truncate(most);
+    if ids.len() < 2 { Err("the text needs at least two tokens".into()) } else { Ok(ids) }
+}
+
+/// At one position: the most likely token, and the true token's log-probability.
 type Score = (u32, f32);
 
 pub struct Comparison {
@@ -127,7 +151,7 @@ impl Runner {
         results.into_iter().collect()
     }
 
-    /// A context at a time.
+    /// Scores `ids`, one context at a time.
     fn score(&mut self, ids: &[u32], mut score: impl FnMut(&[f32], u32) -> Result<Score>) -> Result<Vec<Score>> {
         let mut scores = Vec::new();
         for passage in ids.chunks(self.inputs.longest_context()) {
