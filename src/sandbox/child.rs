@@ -6,9 +6,9 @@ use std::io::{self, Read, Write};
 use bytemuck::Zeroable;
 use cap::Cap;
 
-use super::CPU_TIME_LIMIT;
 use super::grammars::Grammars;
-use super::protocol::{Call, CallHeader, READY, ReplyHeader};
+use super::limits::CPU_TIME_LIMIT;
+use super::protocol::{CallHeader, Command, READY, ReplyHeader};
 use crate::memory::{SANDBOX_FREE_BYTES, SANDBOX_STACK_BYTES};
 use crate::platform;
 
@@ -63,7 +63,7 @@ fn serve(heap: &'static Cap<System>) -> io::Result<()> {
         let mut payload = vec![0; header.length];
         io::stdin().read_exact(&mut payload)?;
         match postcard::from_bytes(&payload).map_err(io::Error::other)? {
-            Call::LoadVocabulary { id, words, special, end_token, is_exact } => {
+            Command::LoadVocabulary { id, words, special, end_token, is_exact } => {
                 // The memory that is in use afterwards counts as idle, so it must hold no parser.
                 grammars.forget_all();
                 platform::release_freed_memory();
@@ -73,21 +73,21 @@ fn serve(heap: &'static Cap<System>) -> io::Result<()> {
                 limits = Limits::while_idle(heap);
                 reply(loaded.map(|()| []))?;
             }
-            Call::Mask(call) => {
+            Command::Mask(call) => {
                 grammar_bytes = header.allowance;
                 limits.set(grammar_bytes, grammar_bytes)?;
                 let mask = grammars.mask(call);
                 grammars.evict(|| limits.used() as f64 / grammar_bytes as f64);
                 reply(mask.as_ref().map(|mask| bytemuck::cast_slice(mask.as_slice())))?;
             }
-            Call::Forget { grammar, sequence } => {
+            Command::Forget { grammar, sequence } => {
                 if grammars.forget(grammar, sequence) {
                     grammar_bytes = 0;
                     platform::release_freed_memory();
                 }
                 reply(Ok::<_, String>([]))?;
             }
-            Call::Render(rendering) => {
+            Command::Render(rendering) => {
                 let bytes = header.length + header.allowance;
                 limits.set(cached_bytes + bytes, grammar_bytes + bytes)?;
                 let text = rendering.render();

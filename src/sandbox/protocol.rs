@@ -23,7 +23,7 @@ pub struct CallHeader {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Call<'a> {
+pub enum Command<'a> {
     /// Sends each token's bytes, once, before the first mask call for that vocabulary.
     LoadVocabulary {
         id: u32,
@@ -43,7 +43,7 @@ pub enum Call<'a> {
     Render(#[serde(borrow)] Rendering<'a>),
 }
 
-impl Call<'_> {
+impl Command<'_> {
     pub fn length(&self) -> io::Result<usize> {
         postcard::serialize_with_flavor(self, postcard::ser_flavors::Size::default()).map_err(io::Error::other)
     }

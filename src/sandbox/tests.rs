@@ -1,4 +1,6 @@
+use super::limits::CPU_TIME_LIMIT;
 use super::*;
+use crate::memory::{Budget, MIB};
 use crate::testing;
 use crate::text::{ChatTemplate, Ending, Turn};
 

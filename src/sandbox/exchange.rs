@@ -5,9 +5,9 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::limits::{GrammarMemory, Result, SandboxError};
 use super::process::Process;
-use super::protocol::{Call, ReplyHeader};
-use super::{GrammarMemory, Result, SandboxError};
+use super::protocol::{Command, ReplyHeader};
 use crate::memory::{Loan, Reservation, SANDBOX_FREE_BYTES, sandbox_trie_bytes};
 use crate::platform;
 use crate::text::{Encoder, Unread, Vocabulary, trie_nodes};
@@ -24,13 +24,13 @@ pub enum Purpose {
     Render(Arc<Reservation>, Loan),
 }
 
-pub struct PendingCall {
+pub struct Exchange {
     payload: Vec<u8>,
     allowance: usize,
     purpose: Purpose,
 }
 
-pub struct Answer {
+pub struct Outcome {
     pub bytes: Vec<u8>,
     pub loan: Option<Loan>,
     pub needed_restart: bool,
@@ -40,23 +40,23 @@ pub async fn stop(process: &mut Option<Process>) -> Option<ExitStatus> {
     process.take()?.stop().await.ok()
 }
 
-impl PendingCall {
-    pub fn new(call: &Call, allowance: usize, purpose: Purpose) -> io::Result<Self> {
+impl Exchange {
+    pub fn new(call: &Command, allowance: usize, purpose: Purpose) -> io::Result<Self> {
         Ok(Self { payload: call.encode()?, allowance, purpose })
     }
 
     /// Runs the call. A used child may fail because of cached parsers or fragmentation, so a fresh one gets a retry.
-    pub async fn run(&self, process: &mut Option<Process>) -> Result<Answer> {
+    pub async fn run(&self, process: &mut Option<Process>) -> Result<Outcome> {
         let may_restart = process.is_some() && !matches!(self.purpose, Purpose::Forget(_));
         match self.attempt(process).await {
             Err(SandboxError::OutOfMemory(_) | SandboxError::Broken(_)) if may_restart => {
-                Ok(Answer { needed_restart: true, ..self.attempt(process).await? })
+                Ok(Outcome { needed_restart: true, ..self.attempt(process).await? })
             }
             result => result,
         }
     }
 
-    async fn attempt(&self, slot: &mut Option<Process>) -> Result<Answer> {
+    async fn attempt(&self, slot: &mut Option<Process>) -> Result<Outcome> {
         let result = tokio::time::timeout(WALL_TIME_LIMIT, async {
             let process = match slot {
                 Some(process) => process,
@@ -78,7 +78,7 @@ impl PendingCall {
         })
     }
 
-    async fn converse(&self, process: &mut Process) -> Result<Answer> {
+    async fn converse(&self, process: &mut Process) -> Result<Outcome> {
         if let Purpose::Mask(_, encoder) = &self.purpose
             && !process.vocabularies.contains(&encoder.id)
         {
@@ -92,7 +92,7 @@ impl PendingCall {
         self.read_answer(process).await
     }
 
-    async fn read_answer(&self, process: &mut Process) -> Result<Answer> {
+    async fn read_answer(&self, process: &mut Process) -> Result<Outcome> {
         loop {
             let header = process.read_header().await?;
             let loan = match &self.purpose {
@@ -104,7 +104,7 @@ impl PendingCall {
             }
             let (loan, bytes) = (loan?, process.read_payload(header).await?);
             match (header.kind, &self.purpose) {
-                (ReplyHeader::ANSWER, _) => return Ok(Answer { bytes, loan, needed_restart: false }),
+                (ReplyHeader::ANSWER, _) => return Ok(Outcome { bytes, loan, needed_restart: false }),
                 (ReplyHeader::TOKENIZE, Purpose::Mask(_, encoder)) => {
                     process.send_ids(&ordinary_ids(encoder, &bytes).await.unwrap_or_default()).await?;
                 }
@@ -123,7 +123,7 @@ fn trie_bytes(vocabulary: &Vocabulary) -> usize {
 fn vocabulary_call(encoder: &Encoder) -> Result<Vec<u8>> {
     let (vocabulary, end_tokens) = (&encoder.tokenizer.vocabulary, encoder.tokenizer.closing_tokens());
     let no_end = || SandboxError::Refused("this model has no end token, so its output cannot be constrained".into());
-    let call = Call::LoadVocabulary {
+    let call = Command::LoadVocabulary {
         id: encoder.id,
         words: (0..vocabulary.len() as u32).map(|id| vocabulary.bytes(id)).collect(),
         special: vocabulary
