@@ -2,15 +2,19 @@
 
 mod beams;
 mod blocks;
+mod config;
+mod goal;
 mod mailbox;
 mod model;
+mod operation;
+mod output;
 mod queue;
-mod request;
 mod samplers;
 mod scheduler;
 mod sequence;
 mod speculation;
 mod stats;
+mod submission;
 #[cfg(test)]
 mod tests;
 mod waiting;
@@ -20,39 +24,29 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle, Thread};
 
-pub use self::beams::{BeamParams, EarlyStopping, Goal, PhraseRule, Ranking, Reading, StopRule};
-pub use self::mailbox::{Failure, Finish, Mailbox, MailboxReader, SequenceOutput, TokenRecord};
-pub use self::model::{Model, ModelConfig, Variant};
+pub use self::config::{EngineConfig, ModelConfig};
+pub use self::goal::{EarlyStopping, Goal, PhraseRule, PhraseState, ReplyGoal, StopRule};
+pub use self::mailbox::{Mailbox, MailboxReader};
+pub use self::model::{Model, Variant};
+pub use self::operation::{GenerateParams, Operation, Pooling, ScoreParams, SearchParams, SequenceInput};
+pub use self::output::{Failure, Finish, SequenceOutput, TokenRecord};
 pub use self::queue::{Queue, QueueSlot};
-pub use self::request::{DecodeParams, LogprobParams, Operation, Pooling, Request, Task};
 pub use self::samplers::SamplerSets;
 pub use self::scheduler::Room;
 pub use self::speculation::DraftModel;
 pub use self::stats::{Counter, Stats, VariantStats};
+pub use self::submission::Submission;
 
+use self::config::step_rows;
 use self::waiting::WaitingRequest;
 use self::worker::{Message, Worker};
 use crate::backend::{BLOCK_TOKENS, BackendError, Capacity};
 use crate::cache_scope::CacheScope;
 
-#[derive(Debug, Clone, Copy)]
-pub struct EngineConfig {
-    /// The longest context of the first models. A later model with a longer one makes a list grow once.
-    pub context: usize,
-    pub max_batch: usize,
-    pub max_queue: usize,
-    pub speculation: bool,
-}
-
 pub fn capacity(max_batch: usize, threads: usize) -> Capacity {
     // Only the GPU reads this, and it has no draft model.
     let draws = max_batch + speculation::MAX_NGRAM_TOKENS;
     Capacity { step_rows: step_rows(max_batch), draws, threads }
-}
-
-/// The most rows in one step.
-fn step_rows(max_batch: usize) -> usize {
-    max_batch + scheduler::PREFILL_ROWS
 }
 
 /// What the engine itself allocates, beside backends and samplers, with the largest pool that its batch could use.
@@ -102,18 +96,18 @@ impl Engine {
         until_done.recv().map_err(|_| Failure::WorkerGone)
     }
 
-    /// Allocates the request's buffers and queues it. `keep_alive` is dropped when those buffers are.
+    /// Allocates the submission's buffers and queues it. `keep_alive` is dropped when those buffers are.
     pub fn submit(
         &self,
         variant: &Arc<Variant>,
         scope: CacheScope,
-        request: Request,
+        submission: Submission,
         slot: QueueSlot,
         keep_alive: impl Send + Sync + 'static,
     ) -> MailboxReader {
-        let (request, reader) =
-            WaitingRequest::new(request, variant, scope, &self.stats, slot, self.worker.clone(), Box::new(keep_alive));
-        self.send(Message::Request(request));
+        let opened = submission.open(&variant.model.config, self.worker.clone(), Box::new(keep_alive));
+        let (request, reader) = WaitingRequest::new(opened, variant, scope, &self.stats, slot);
+        self.send(Message::Enqueue(request));
         reader
     }
 

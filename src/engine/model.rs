@@ -7,23 +7,10 @@ use parking_lot::{FairMutex, FairMutexGuard};
 use super::blocks::PrefixId;
 use super::samplers::SamplerSets;
 use super::stats::VariantStats;
-use super::{Counter, DraftModel};
+use super::{Counter, DraftModel, ModelConfig};
 use crate::backend::{Backend, BackendError, Lora, LoraSlots};
 use crate::cache_scope::CacheScope;
 use crate::platform;
-
-#[derive(Debug, Clone, Copy)]
-pub struct ModelConfig {
-    pub context: usize,
-    pub width: usize,
-    /// Logits in a row.
-    pub vocab: usize,
-    /// Ids below this are tokens; the rest of the vocabulary is padding and is never drawn.
-    pub tokens: usize,
-    pub prefix_cache: bool,
-    pub samples_on_device: bool,
-    pub sampler_sets: usize,
-}
 
 pub(super) struct Runner {
     pub backend: Box<dyn Backend>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::blocks::BlockPool;
+use super::config::PREFILL_ROWS;
 use super::samplers::Samplers;
 use super::sequence::Sequence;
 use super::speculation::{DraftModel, MAX_NGRAM_TOKENS};
@@ -12,14 +13,11 @@ use super::waiting::WaitingRequest;
 use super::{EngineConfig, Model, Stats};
 use crate::backend::{Batch, RowOutput};
 
-/// A step prefills up to this many prompt tokens, or half as many while other sequences are decoding.
-pub const PREFILL_ROWS: usize = 144;
 /// Up to this many rows, a step's time goes on reading the weights, so draft rows are nearly free.
 const CHEAP_ROWS: usize = 1 + MAX_NGRAM_TOKENS;
 /// How many sequences may start ahead of the oldest waiting one while it does not fit.
 pub const MAX_OVERTAKES: usize = 8;
-/// A request or a variant that has a sequence running leaves this fraction of the KV pool to others, and one slot in
-/// the batch.
+/// A request or a variant with a running sequence leaves one batch slot and this fraction of the KV pool for others.
 const SPARED_SHARE: usize = 8;
 
 /// What the scheduler has to share out.

@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread::Thread;
 
 use super::blocks::BlockPool;
 use super::mailbox::{Mailbox, MailboxReader};
 use super::sequence::Sequence;
-use super::{Counter, QueueSlot, Request, Stats, Task, Variant};
+use super::{Counter, QueueSlot, SequenceInput, Stats, Variant};
 use crate::cache_scope::CacheScope;
 
 pub struct WaitingRequest {
@@ -22,19 +21,15 @@ pub struct WaitingRequest {
 
 impl WaitingRequest {
     pub fn new(
-        request: Request,
+        (mailbox, inputs): (Mailbox, Vec<SequenceInput>),
         variant: &Arc<Variant>,
         scope: CacheScope,
         stats: &Arc<Stats>,
         slot: QueueSlot,
-        worker: Thread,
-        keep_alive: Box<dyn Send + Sync>,
     ) -> (Self, MailboxReader) {
-        let mailbox = Arc::new(Mailbox::new(&request, &variant.model.config, worker, keep_alive));
-        let sequence = |(index, task): (usize, &Task)| {
-            Sequence::new(Arc::clone(&mailbox), index, request.results(), task.clone(), Arc::clone(variant), scope)
-        };
-        let sequences: VecDeque<Sequence> = request.sequences().map(sequence).collect();
+        let mailbox = Arc::new(mailbox);
+        let sequence = |(index, input)| Sequence::new(&mailbox, index, input, Arc::clone(variant), scope);
+        let sequences: VecDeque<Sequence> = inputs.into_iter().enumerate().map(sequence).collect();
         stats.most_blocks.raise_to(sequences.iter().map(Sequence::blocks).max().unwrap_or(0) as u64);
         let (reader, variant, stats) = (MailboxReader(Arc::clone(&mailbox)), Arc::clone(variant), Arc::clone(stats));
         let request = Self { mailbox, variant, sequences, overtaken: 0, stats, slot };

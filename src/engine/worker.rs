@@ -4,6 +4,7 @@ use std::sync::mpsc::{Receiver, SyncSender, TryRecvError};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use super::config::step_rows;
 use super::model::Runner;
 use super::scheduler::Scheduler;
 use super::waiting::WaitingRequest;
@@ -11,7 +12,7 @@ use super::{DraftModel, EngineConfig, Model, Room};
 use crate::backend::{Backend, BackendError, Batch};
 
 pub enum Message {
-    Request(WaitingRequest),
+    Enqueue(WaitingRequest),
     /// The sender is told when the blocks that are no longer usable are free.
     Room(Room, SyncSender<()>),
 }
@@ -33,7 +34,7 @@ impl Worker {
     pub fn new(config: EngineConfig) -> Self {
         Self {
             scheduler: Scheduler::new(config),
-            batch: Batch::new(super::step_rows(config.max_batch), config.max_batch, config.context),
+            batch: Batch::new(step_rows(config.max_batch), config.max_batch, config.context),
             last_model: Weak::new(),
             awaiting_room: None,
             parallel_time: Duration::ZERO,
@@ -45,7 +46,7 @@ impl Worker {
         let mut woken = Instant::now();
         loop {
             match inbox.try_recv() {
-                Ok(Message::Request(request)) => self.scheduler.enqueue(request),
+                Ok(Message::Enqueue(request)) => self.scheduler.enqueue(request),
                 Ok(Message::Room(room, done)) => {
                     self.scheduler.set_room(room);
                     self.awaiting_room = Some(done);

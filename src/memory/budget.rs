@@ -158,18 +158,6 @@ impl Reservation {
         Ok(())
     }
 
-    /// Appends to a list, first charging for any capacity that it must gain.
-    pub fn extend<T: Clone>(&self, list: &mut Vec<T>, items: &[T]) -> Result<()> {
-        let needed = list.len() + items.len();
-        if needed > list.capacity() {
-            let capacity = needed + list.len() / 4;
-            self.grow((capacity - list.capacity()) * size_of::<T>())?;
-            list.reserve_exact(capacity - list.len());
-        }
-        list.extend_from_slice(items);
-        Ok(())
-    }
-
     /// Charges for temporary memory, which is returned when the `Loan` is dropped.
     pub fn borrow(self: &Arc<Self>, bytes: usize) -> Result<Loan> {
         self.grow(bytes)?;

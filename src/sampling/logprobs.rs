@@ -1,8 +1,10 @@
 //! The model's own log-probabilities, before any sampling setting.
 
-use super::spans::{Candidate, Spans, by_rank};
-use super::{MAX_TOP_LOGPROBS, SamplingError};
+use super::spans::{Candidate, SamplingError, Spans, by_rank};
 use crate::backend::vector;
+
+/// The most alternatives that can be reported for one position.
+pub const MAX_TOP_LOGPROBS: usize = crate::backend::MAX_DEVICE_TOP_LOGPROBS;
 
 /// What to report beside a token's own log-probability.
 #[derive(Clone, Copy, Default)]

@@ -1,12 +1,12 @@
-//! Picks the next token: penalties, then temperature, top-k, top-p, min-p and typical-p, then one draw.
+//! Picks the next token: the settings turn the logits into weights, and one draw picks among them.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::spans::{Candidate, Spans, by_rank};
-use super::{LogSoftmax, Sampling, SamplingError, penalties};
+use super::spans::{Candidate, Spans};
+use super::{LogSoftmax, Sampling, SamplingError};
 
 /// Everything but the logits that decides one token.
 #[derive(Clone, Copy)]
@@ -59,7 +59,7 @@ impl Sampler {
         if settings.is_greedy() {
             return Ok(self.row.best(1)[0].0);
         }
-        self.weigh(largest, settings);
+        settings.weigh(&mut self.row, largest);
         Ok(self.row.locate(draw.uniform()))
     }
 
@@ -93,13 +93,13 @@ impl Sampler {
     pub fn distribution(&mut self, logits: &[f32], draw: Draw) -> Vec<f64> {
         self.row.load(logits).unwrap();
         let largest = self.adjust(draw).unwrap();
-        self.weigh(largest, draw.settings);
+        draw.settings.weigh(&mut self.row, largest);
         self.row.values.iter().map(|&weight| f64::from(weight) / self.row.total()).collect()
     }
 
     /// Applies the penalties, bans and masks to the row, and returns its largest value.
     fn adjust(&mut self, draw: Draw) -> Result<f32, SamplingError> {
-        penalties::for_each_change(draw.settings, draw.history, draw.generated, &mut self.counts, |token, change| {
+        draw.settings.for_each_change(draw.history, draw.generated, &mut self.counts, |token, change| {
             change.apply(&mut self.row.values[token as usize])
         });
         self.row.mask(draw.settings.bans.allowed.iter().copied());
@@ -107,69 +107,4 @@ impl Sampler {
         draw.among.inspect(|tokens| self.row.keep_only(tokens));
         self.row.survey()
     }
-
-    /// Turns logits into weights, of which the largest is 1. Each filter is a floor, so it keeps ties whole.
-    fn weigh(&mut self, largest: f32, settings: &Sampling) {
-        if (1..self.row.values.len()).contains(&settings.top_k) {
-            let floor = self.row.best(settings.top_k)[settings.top_k - 1].1;
-            self.row.replace_below(floor, f32::NEG_INFINITY);
-        }
-        let sharpness = settings.temperature.recip();
-        let total = self.row.exponentiate(largest, if settings.filters_first() { 1.0 } else { sharpness });
-        let mut floor = settings.min_p;
-        if settings.top_p < 1.0 {
-            // All the weights below this one together cannot make up the part that is cut, so they need no sorting.
-            let negligible = (1.0 - f64::from(settings.top_p)) * total / self.row.values.len() as f64;
-            self.row.gather(negligible as f32 * 0.999);
-            let mass = f64::from(settings.top_p) * total;
-            floor = floor.max(nucleus_floor(&mut self.row.candidates, mass, |(_, weight)| weight.into()));
-        }
-        if floor > 0.0 {
-            self.row.drop_weights_below(floor);
-        }
-        if settings.typical_p < 1.0 {
-            self.keep_typical(settings.typical_p);
-        }
-        if settings.filters_first() {
-            // The filters have dropped tokens by their weights, so those that are left become logits again.
-            self.row
-                .values
-                .iter_mut()
-                .for_each(|weight| *weight = if *weight > 0.0 { weight.ln() } else { f32::NEG_INFINITY });
-            let largest = self.row.values.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            self.row.exponentiate(largest, sharpness);
-        }
-    }
-
-    /// Keeps the tokens whose surprisal is nearest the entropy (Meister et al. 2022, "Locally Typical Sampling").
-    fn keep_typical(&mut self, mass: f32) {
-        let total = self.row.total();
-        self.row.gather(f32::MIN_POSITIVE);
-        let Spans { values, candidates, .. } = &mut self.row;
-        candidates.iter_mut().for_each(|(_, weight)| *weight = weight.ln());
-        let weight = |id: u32| f64::from(values[id as usize]);
-        let mean_log = (candidates.iter().map(|&(id, log)| weight(id) * f64::from(log)).sum::<f64>() / total) as f32;
-        let closeness = |log: f32| -(log - mean_log).abs();
-        candidates.iter_mut().for_each(|(_, log)| *log = closeness(*log));
-        let floor = nucleus_floor(candidates, f64::from(mass) * total, |(id, _)| weight(id));
-        candidates.iter().filter(|&&(_, closeness)| closeness < floor).for_each(|&(id, _)| values[id as usize] = 0.0);
-        self.row.drop_weights_below(f32::MIN_POSITIVE);
-    }
-}
-
-/// The least value among the fewest best candidates whose weights add up to `mass`, found by halving in linear time.
-fn nucleus_floor(mut candidates: &mut [Candidate], mut mass: f64, weight: impl Fn(Candidate) -> f64) -> f32 {
-    while candidates.len() > 1 {
-        let half = candidates.len() / 2;
-        candidates.select_nth_unstable_by(half, by_rank);
-        let (better, worse) = candidates.split_at_mut(half);
-        let better_mass: f64 = better.iter().copied().map(&weight).sum();
-        if better_mass >= mass {
-            candidates = better;
-        } else {
-            mass -= better_mass;
-            candidates = worse;
-        }
-    }
-    candidates.first().map_or(0.0, |&(_, value)| value)
 }

@@ -1,9 +1,16 @@
 //! A row of values with one summary for each span of them, so that searches skip most of the row.
 
-use super::SamplingError;
 use crate::backend::vector;
 
 const SPAN: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum SamplingError {
+    #[error("the model's output is not a number; if the checkpoint is sound, try --precision f32")]
+    NotFinite,
+    #[error("the request's settings rule out every token")]
+    NothingAllowed,
+}
 
 /// An id and its value.
 pub type Candidate = (u32, f32);
@@ -111,6 +118,29 @@ impl Spans {
         vector::zero_below(&mut self.values, floor, SPAN, &mut self.sums);
     }
 
+    /// The least weight among the fewest best tokens that hold this share of the `total` weight.
+    pub fn nucleus_floor(&mut self, share: f32, total: f64) -> f32 {
+        // All the weights below this one together cannot make up the part that is cut, so they need no sorting.
+        let negligible = (1.0 - f64::from(share)) * total / self.values.len() as f64;
+        self.gather(negligible as f32 * 0.999);
+        floor_of_best(&mut self.candidates, f64::from(share) * total, |(_, weight)| weight.into())
+    }
+
+    /// Keeps the tokens whose surprisal is nearest the entropy (Meister et al. 2022, "Locally Typical Sampling").
+    pub fn keep_typical(&mut self, mass: f32) {
+        let total = self.total();
+        self.gather(f32::MIN_POSITIVE);
+        let Self { values, candidates, .. } = self;
+        candidates.iter_mut().for_each(|(_, weight)| *weight = weight.ln());
+        let weight = |id: u32| f64::from(values[id as usize]);
+        let mean_log = (candidates.iter().map(|&(id, log)| weight(id) * f64::from(log)).sum::<f64>() / total) as f32;
+        let closeness = |log: f32| -(log - mean_log).abs();
+        candidates.iter_mut().for_each(|(_, log)| *log = closeness(*log));
+        let floor = floor_of_best(candidates, f64::from(mass) * total, |(id, _)| weight(id));
+        candidates.iter().filter(|&&(_, closeness)| closeness < floor).for_each(|&(id, _)| values[id as usize] = 0.0);
+        self.drop_weights_below(f32::MIN_POSITIVE);
+    }
+
     pub fn total(&self) -> f64 {
         self.sums.iter().map(|&sum| f64::from(sum)).sum()
     }
@@ -135,4 +165,21 @@ fn pass(weights: &[f32], mut target: f64) -> (usize, f64) {
         }
     }
     found
+}
+
+/// The least value among the fewest best candidates whose weights add up to `mass`, found by halving in linear time.
+fn floor_of_best(mut candidates: &mut [Candidate], mut mass: f64, weight: impl Fn(Candidate) -> f64) -> f32 {
+    while candidates.len() > 1 {
+        let half = candidates.len() / 2;
+        candidates.select_nth_unstable_by(half, by_rank);
+        let (better, worse) = candidates.split_at_mut(half);
+        let better_mass: f64 = better.iter().copied().map(&weight).sum();
+        if better_mass >= mass {
+            candidates = better;
+        } else {
+            mass -= better_mass;
+            candidates = worse;
+        }
+    }
+    candidates.first().map_or(0.0, |&(_, value)| value)
 }

@@ -1,7 +1,6 @@
 //! What a model can be asked, and the one way to ask it.
 
-use super::classification::{Classified, Classifying, classify};
-use super::embedding::{Embedding, Embeddings, embed};
+use super::embedding::{Classified, Classifying, Embedding, Embeddings, classify, embed};
 use super::generation::{Generation, generate};
 use super::scoring::{Scoring, Surprisals, score};
 use super::suggestions::{Suggesting, Suggestions, suggest};

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::prompt::Tail;
+use super::tail::Tail;
 use super::{Result, ServedModel, ServiceError};
-use crate::memory::{Loan, Reservation, heap_bytes};
+use crate::memory::{HeapSize, Loan, Metered, Reservation};
 use crate::sandbox::SandboxError;
 use crate::text::{Ending, Message, Turn, Unread, defuse_special_tokens};
 
@@ -19,14 +19,15 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    /// One that the assistant is to answer.
+    /// A conversation that the assistant is to answer.
     pub fn new(field: &'static str, messages: Vec<Message>) -> Self {
         Self { field, messages, ending: Ending::NewTurn, drops_turns: true }
     }
+}
 
-    pub(super) fn bytes(&self) -> usize {
-        let texts = self.messages.iter().flat_map(|message| message.name.iter().chain([&message.content]));
-        self.messages.capacity() * size_of::<Message>() + texts.map(|text| heap_bytes(text.capacity())).sum::<usize>()
+impl HeapSize for Message {
+    fn heap_size(&self) -> usize {
+        self.name.heap_size() + self.content.heap_size()
     }
 }
 
@@ -38,63 +39,57 @@ struct Renderer<'a> {
     memory: &'a Arc<Reservation>,
 }
 
-impl ServedModel {
-    /// Fills `tail` with the prompt. If that has more than `whole_room` tokens, as few of the oldest turns are dropped
-    /// as will fit it in `room`. System messages and the last turn always stay, so it can still be longer. Returns how
-    /// many messages were dropped.
-    pub(super) async fn fit_chat(
-        &self,
-        mut chat: Conversation,
-        [whole_room, room]: [usize; 2],
-        tail: &mut Tail,
-        memory: &Arc<Reservation>,
-    ) -> Result<usize> {
-        let separator = defuse_special_tokens(&mut chat.messages, &self.tokenizer, |bytes| memory.grow(bytes))?
-            .ok_or_else(|| {
-                ServiceError::invalid(
-                    chat.field,
-                    "the messages use every one of the reserved characters U+FDD0 to U+FDEF",
-                )
-            })?;
-        let renderer = Renderer { model: self, chat, separator, memory };
-        if !renderer.chat.drops_turns {
-            return renderer.encode_from(0, usize::MAX, tail).await.map(|()| 0);
-        }
-        renderer.encode_from(0, whole_room, tail).await?;
-        if tail.count <= whole_room {
-            return Ok(0);
-        }
-        // A turn starts with a user's message, because many templates insist that roles alternate from one.
-        let messages = &renderer.chat.messages;
-        let _starts_loan = memory.borrow(2 * messages.len() * size_of::<usize>())?;
-        let mut starts: Vec<usize> = (0..messages.len()).filter(|&index| messages[index].role == "user").collect();
-        if starts.is_empty() {
-            starts.extend(0..messages.len());
-        }
-        let mut candidates = 0..starts.len() - 1;
-        while !candidates.is_empty() {
-            let middle = candidates.start.midpoint(candidates.end);
-            match renderer.encode_from(starts[middle], room, tail).await {
-                Ok(()) if tail.count > room => candidates.start = middle + 1,
-                // If the template refuses the turns that the search settles on, the final rendering reports the error.
-                Ok(()) | Err(ServiceError::Invalid { .. }) => candidates.end = middle,
-                Err(error) => return Err(error),
-            }
-        }
-        let first = starts[candidates.start];
-        renderer.encode_from(first, usize::MAX, tail).await?;
-        Ok(messages[..first].iter().filter(|message| message.role != "system").count())
+/// Fills `tail` with the prompt. If that has more than `whole_room` tokens, as few of the oldest turns are dropped
+/// as will fit it in `room`. System messages and the last turn always stay, so it can still be longer. Returns how
+/// many messages were dropped.
+pub async fn fit_chat(
+    model: &ServedModel,
+    mut chat: Conversation,
+    [whole_room, room]: [usize; 2],
+    tail: &mut Tail<'_>,
+    memory: &Arc<Reservation>,
+) -> Result<usize> {
+    let problem = "the messages use every one of the reserved characters U+FDD0 to U+FDEF";
+    let separator = defuse_special_tokens(&mut chat.messages, &model.tokenizer, |bytes| memory.grow(bytes))?;
+    let separator = separator.ok_or_else(|| ServiceError::invalid(chat.field, problem))?;
+    let renderer = Renderer { model, chat, separator, memory };
+    if !renderer.chat.drops_turns {
+        return renderer.encode_from(0, usize::MAX, tail).await.map(|()| 0);
     }
+    renderer.encode_from(0, whole_room, tail).await?;
+    if tail.count <= whole_room {
+        return Ok(0);
+    }
+    // A turn starts with a user's message, because many templates insist that roles alternate from one.
+    let messages = &renderer.chat.messages;
+    let mut starts = Metered::with_capacity(messages.len(), memory)?;
+    starts.extend((0..messages.len()).filter(|&index| messages[index].role == "user"))?;
+    if starts.is_empty() {
+        starts.extend(0..messages.len())?;
+    }
+    let mut candidates = 0..starts.len() - 1;
+    while !candidates.is_empty() {
+        let middle = candidates.start.midpoint(candidates.end);
+        match renderer.encode_from(starts[middle], room, tail).await {
+            Ok(()) if tail.count > room => candidates.start = middle + 1,
+            // If the template refuses the turns that the search settles on, the final rendering reports the error.
+            Ok(()) | Err(ServiceError::Invalid { .. }) => candidates.end = middle,
+            Err(error) => return Err(error),
+        }
+    }
+    let first = starts[candidates.start];
+    renderer.encode_from(first, usize::MAX, tail).await?;
+    Ok(messages[..first].iter().filter(|message| message.role != "system").count())
 }
 
 impl Renderer<'_> {
     /// Tokenises the system messages and all messages from `first`. Stops early after more than `enough` tokens.
-    async fn encode_from(&self, first: usize, enough: usize, tail: &mut Tail) -> Result<()> {
+    async fn encode_from(&self, first: usize, enough: usize, tail: &mut Tail<'_>) -> Result<()> {
         let (text, _loan) = self.render_from(first).await?;
         tail.clear();
         for (index, part) in text.split(self.separator).enumerate() {
             let part = if index == 0 { Unread::new(part) } else { Unread::continuing(part) };
-            self.model.encode_onto(tail, self.chat.field, part, enough, self.memory).await?;
+            tail.encode_until(part, enough).await?;
         }
         Ok(())
     }
@@ -102,12 +97,8 @@ impl Renderer<'_> {
     async fn render_from(&self, first: usize) -> Result<(String, Option<Loan>)> {
         let ServedModel { template, shared, .. } = self.model;
         let _turns_loan = self.memory.borrow(2 * self.chat.messages.len() * size_of::<Turn>())?;
-        let kept = self
-            .chat
-            .messages
-            .iter()
-            .enumerate()
-            .filter(|(index, message)| *index >= first || message.role == "system");
+        let messages = self.chat.messages.iter().enumerate();
+        let kept = messages.filter(|(index, message)| *index >= first || message.role == "system");
         let rendering = template.rendering(Some(kept.map(|(_, message)| message.turn()).collect()), self.chat.ending);
         // The built-in template's cost is known, so it needs no sandbox.
         let rendered = if template.is_built_in() {

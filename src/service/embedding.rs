@@ -1,13 +1,39 @@
-//! Pooled last hidden states.
+//! Pooled last hidden states, as embeddings or for a classifier's head.
 
-use super::prompt::{Framing, Tail, check_text_count, prompts_bytes};
-use super::{Prompt, Result, ServedModel, ServiceError, Ticket};
-use crate::engine::{MailboxReader, Operation, Pooling, Request, Task};
+use std::sync::Arc;
+
+use super::framing::Framing;
+use super::prompt::PromptReader;
+use super::submit::{check_text_count, run_whole};
+use super::{Classifier, Prompt, Result, ServedModel, ServiceError, Ticket};
+use crate::engine::{MailboxReader, Operation, Pooling, SequenceInput, Submission};
+use crate::memory::{HeapSize, Metered, Reservation};
 use crate::params::SpecialTokens;
 use crate::params::values::{Count, count_or};
 
 /// A float's usual length in JSON.
-pub(super) const FLOAT_TEXT_BYTES: usize = 14;
+const FLOAT_TEXT_BYTES: usize = 14;
+/// A classification's usual length in JSON, apart from its scores.
+const RESULT_TEXT_BYTES: usize = 128;
+
+/// Texts that are each read whole, for their hidden states.
+pub struct Texts {
+    /// The name of the request field, for errors.
+    pub field: &'static str,
+    pub prompts: Vec<Prompt>,
+    pub special_tokens: SpecialTokens,
+    /// The most tokens to keep of a text, where -1 means as many as fit. `None` refuses one that is too long.
+    pub truncation: Option<i128>,
+    /// Whether truncation keeps the first tokens, as transformers' tokenizers do, or the last.
+    pub keeps_start: bool,
+}
+
+pub struct Embedding {
+    pub texts: Texts,
+    pub pooling: Pooling,
+    /// The length that the client expects of each vector.
+    pub dimensions: Option<Count>,
+}
 
 pub struct Embeddings {
     reader: MailboxReader,
@@ -27,83 +53,58 @@ pub fn normalize(mut vector: Vec<f32>) -> Vec<f32> {
     vector
 }
 
-impl ServedModel {
-    pub fn check_dimensions(&self, wanted: Option<Count>) -> Result<()> {
-        if count_or(wanted, self.width()) == self.width() {
-            return Ok(());
-        }
-        Err(ServiceError::invalid("dimensions", format!("this model's embeddings always have {}", self.width())))
-    }
+pub struct Classifying(pub Texts);
 
-    /// `field` is the name of the request field that holds the inputs, for errors.
-    pub async fn embed(
-        &self,
-        ticket: Ticket,
-        field: &'static str,
-        inputs: Vec<Prompt>,
-        pooling: Pooling,
-        framing: Framing,
-    ) -> Result<Embeddings> {
-        let tasks = self.pooling_tasks(field, inputs, framing, &ticket).await?;
-        ticket.memory.prepay(tasks.len() * self.width() * FLOAT_TEXT_BYTES)?;
-        self.pool(tasks, pooling, ticket).await
-    }
-
-    pub(super) async fn pooling_tasks(
-        &self,
-        field: &'static str,
-        inputs: Vec<Prompt>,
-        framing: Framing,
-        ticket: &Ticket,
-    ) -> Result<Vec<Task>> {
-        check_text_count(field, inputs.len())?;
-        ticket.memory.set_parsed(prompts_bytes(&inputs) + inputs.len() * size_of::<Task>())?;
-        let (mut tasks, mut tail) = (Vec::with_capacity(inputs.len()), Tail::new(self.context()));
-        for input in inputs {
-            let prompt = self.read_prompt(&mut tail, field, input, framing, &ticket.memory).await?.ids;
-            if prompt.is_empty() {
-                return Err(ServiceError::invalid(field, "an empty text has no hidden states to pool"));
-            }
-            tasks.push(Task::new(prompt, 0));
-        }
-        Ok(tasks)
-    }
-
-    pub(super) async fn pool(&self, tasks: Vec<Task>, pooling: Pooling, ticket: Ticket) -> Result<Embeddings> {
-        let prompt_tokens = tasks.iter().map(|task| task.prompt.len()).sum();
-        let request = Request { operation: Operation::Embed(pooling), tasks };
-        Ok(Embeddings { reader: self.run_whole(request, ticket).await?, prompt_tokens })
-    }
-}
-
-/// Texts that are each read whole, for their hidden states.
-pub struct Texts {
-    /// The name of the request field, for errors.
-    pub field: &'static str,
-    pub prompts: Vec<Prompt>,
-    pub special_tokens: SpecialTokens,
-    /// The most tokens to keep of a text, where -1 means as many as fit. `None` refuses one that is too long.
-    pub truncation: Option<i128>,
-    /// Whether truncation keeps the first tokens, as transformers' tokenizers do, or the last.
-    pub keeps_start: bool,
-}
-
-impl Texts {
-    pub(super) fn framing(&self, model: &ServedModel) -> Result<Framing> {
-        Ok(Framing::new(self.special_tokens, self.truncation, model.context())?.keeping_start(self.keeps_start))
-    }
-}
-
-pub struct Embedding {
-    pub texts: Texts,
-    pub pooling: Pooling,
-    /// The length that the client expects of each vector.
-    pub dimensions: Option<Count>,
+pub struct Classified {
+    pub classifier: Arc<Classifier>,
+    /// The hidden state that the head is to read for each text.
+    pub states: Embeddings,
 }
 
 pub async fn embed(model: &ServedModel, ticket: Ticket, embedding: Embedding) -> Result<Embeddings> {
-    let Embedding { texts, pooling, dimensions } = embedding;
-    model.check_dimensions(dimensions)?;
-    let framing = texts.framing(model)?;
-    model.embed(ticket, texts.field, texts.prompts, pooling, framing).await
+    let (Embedding { texts, pooling, dimensions }, width) = (embedding, model.width());
+    if count_or(dimensions, width) != width {
+        return Err(ServiceError::invalid("dimensions", format!("this model's embeddings always have {width}")));
+    }
+    let inputs = read(model, texts, &ticket.memory).await?;
+    ticket.memory.prepay(inputs.len() * width * FLOAT_TEXT_BYTES)?;
+    pool(model, inputs, pooling, ticket).await
+}
+
+pub async fn classify(model: &ServedModel, ticket: Ticket, Classifying(texts): Classifying) -> Result<Classified> {
+    let no_head = "is not a GPT2ForSequenceClassification, so it has no labels to give";
+    let classifier = model.classifier.clone().ok_or_else(|| ServiceError::invalid("model", no_head))?;
+    let mut inputs = read(model, texts, &ticket.memory).await?;
+    for input in &mut inputs {
+        // No token sees those after it, so the padding that the head skips need not be run.
+        let last = input.prompt.iter().rposition(|&id| Some(id) != classifier.pad_token).unwrap_or(0);
+        *input = SequenceInput::new(input.prompt[..=last].into(), 0);
+    }
+    let labels = classifier.labels.len();
+    ticket.memory.grow(labels * (size_of::<f64>() + size_of::<f32>()))?;
+    ticket.memory.prepay(inputs.len() * (RESULT_TEXT_BYTES + labels * FLOAT_TEXT_BYTES))?;
+    Ok(Classified { classifier, states: pool(model, inputs, Pooling::Last, ticket).await? })
+}
+
+async fn read(model: &ServedModel, texts: Texts, memory: &Arc<Reservation>) -> Result<Vec<SequenceInput>> {
+    let Texts { field, prompts, special_tokens, truncation, keeps_start } = texts;
+    let framing = Framing { keeps_start, ..Framing::new(special_tokens, truncation, model.context())? };
+    check_text_count(field, prompts.len())?;
+    memory.set_parsed(prompts.heap_size())?;
+    let mut reader = PromptReader::new(model, field, framing, memory);
+    let mut inputs = Metered::with_capacity(prompts.len(), memory)?;
+    for prompt in prompts {
+        let ids = reader.read(prompt).await?.ids;
+        if ids.is_empty() {
+            return Err(ServiceError::invalid(field, "an empty text has no hidden states to pool"));
+        }
+        inputs.push(SequenceInput::new(ids, 0))?;
+    }
+    Ok(inputs.into_inner())
+}
+
+async fn pool(model: &ServedModel, inputs: Vec<SequenceInput>, pooling: Pooling, ticket: Ticket) -> Result<Embeddings> {
+    let prompt_tokens = inputs.iter().map(|input| input.prompt.len()).sum();
+    let submission = Submission { operation: Operation::Embed(pooling), inputs };
+    Ok(Embeddings { reader: run_whole(model, submission, ticket).await?, prompt_tokens })
 }

@@ -1,21 +1,20 @@
-//! Fans a generation request out into one sequence for each prompt and choice.
+//! Continues prompts or a conversation, with one sequence for each prompt and choice.
 
 use std::sync::Arc;
 
-use super::decoding::{beam_params, params_bytes};
-use super::healing::ends_with_space;
-use super::prompt::{FramedPrompt, Framing, Tail, prompts_bytes};
-use super::reply::{Reply, Style};
-use super::stops::BeamStops;
+use super::bans::add_bans;
+use super::framing::{FramedPrompt, Framing};
+use super::healing::choose_forks;
+use super::prompt::PromptReader;
+use super::reply::{Reply, Running, Style};
+use super::stops::{BeamStops, stops};
+use super::submit::{MAX_SEQUENCES, check_search_fits, submit};
 use super::{Constraint, Conversation, Prompt, Result, ServedModel, ServiceError, Ticket};
-use crate::engine::{DecodeParams, LogprobParams, Operation, Request, Task};
-use crate::memory::Reservation;
-use crate::params::{Occasion, Overrides, Params, ProtocolDefaults, check_range, resolve};
-use crate::sampling::{MAX_TOP_LOGPROBS, Sampling};
+use crate::engine::{GenerateParams, Goal, Operation, ReplyGoal, SearchParams, SequenceInput, StopRule, Submission};
+use crate::memory::{HeapSize, Metered, Reservation};
+use crate::params::{self, Decoding, Occasion, Overrides, Params, ProtocolDefaults, check_range};
+use crate::sampling::{Bans, MAX_TOP_LOGPROBS, Sampling};
 use crate::text::Ending;
-
-/// The most sequences in one request: prompts times choices, or scoring windows.
-pub const MAX_SEQUENCES: usize = 4096;
 
 #[derive(Debug, Clone)]
 pub enum Input {
@@ -27,8 +26,8 @@ pub enum Input {
 impl Input {
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Prompts(_, prompts) => prompts_bytes(prompts),
-            Self::Chat(chat) => chat.bytes(),
+            Self::Prompts(_, prompts) => prompts.heap_size(),
+            Self::Chat(chat) => chat.messages.heap_size(),
         }
     }
 
@@ -64,146 +63,162 @@ impl Generation {
     }
 }
 
-impl ServedModel {
-    pub async fn generate(&self, ticket: Ticket, mut generation: Generation) -> Result<Reply> {
-        let mut params = self.resolve(&mut generation)?;
-        let (memory, progress) = (Arc::clone(&ticket.memory), Arc::clone(&ticket.progress));
-        let constraint_bytes = generation.constraint.as_ref().map_or(0, Constraint::bytes);
-        memory.set_parsed(generation.input.bytes() + params_bytes(&params) + constraint_bytes)?;
-        if params.is_constrained {
-            memory.count_shared(self.shared.grammars.shared_bytes());
-        }
-        let mut style = self.style(&generation, &params, &memory).await?;
-        let mut prompts = self.read_input(generation.input, &params, &ticket).await?;
-        let sampling = self.take_sampling(&mut params, &memory).await?;
-        self.choose_forks(&mut prompts, &params, &sampling, &ticket).await?;
-        let request = self.fan_out(&params, sampling, &prompts, &style, generation.streamed, &memory)?;
-        memory.prepay(style.likely_reply_bytes(&request.tasks[..request.results()]))?;
-        let grammar = match generation.constraint {
-            Some(constraint) => Some(self.compile(constraint, &request, &memory).await?),
-            None => None,
-        };
-        style.grammar_adds_space = grammar.as_ref().map(|grammar| grammar.adds_space());
-        let reader = self.submit(request, ticket)?;
-        let grammar_error = grammar.map(|grammar| grammar.drive(reader.share()));
-        Ok(Reply::new(reader, memory, progress, prompts, style, grammar_error))
-    }
-
-    /// Takes the settings out of `generation`.
-    fn resolve(&self, generation: &mut Generation) -> Result<Params> {
-        let occasion = Occasion {
-            inherited: &self.defaults,
-            protocol: generation.protocol,
-            tokenizer: &self.tokenizer,
-            is_constrained: generation.constraint.is_some(),
-            is_templated: matches!(generation.input, Input::Chat(..)) && !self.template.is_built_in(),
-        };
-        let params = resolve(std::mem::take(&mut generation.overrides), occasion)?;
-        check_range("logprobs", generation.top_logprobs.unwrap_or(0), 0, MAX_TOP_LOGPROBS)?;
-        generation.input.check(params.choices.max(params.beams())).map(|()| params)
-    }
-
-    async fn style(&self, generation: &Generation, params: &Params, memory: &Reservation) -> Result<Style> {
-        let is_chat = matches!(generation.input, Input::Chat(..));
-        Ok(Style {
-            tokenizer: Arc::clone(&self.tokenizer),
-            choices: params.choices,
-            stops: Arc::new(self.stops(params, is_chat, memory).await?),
-            min_tokens: params.min_tokens,
-            shows_stop_tokens: params.keeps_stop,
-            starts_text: matches!(&generation.input, Input::Chat(chat) if chat.ending != Ending::Open),
-            grammar_adds_space: None,
-            echo: generation.echo,
-            top_logprobs: generation.top_logprobs,
-            skip_special_tokens: params.skips_special_tokens,
-            lists_bytes: is_chat && !generation.streamed,
-        })
-    }
-
-    async fn read_input(
-        &self,
-        input: Input,
-        params: &Params,
-        Ticket { memory, cache_scope, .. }: &Ticket,
-    ) -> Result<Vec<FramedPrompt>> {
-        let room = params.prompt_room(self.context());
-        let framing = Framing {
-            needs_room: params.generates() && !params.slides,
-            heals: params.heals && params.generates(),
-            ..Framing::new(params.special_tokens, params.truncation, room)?
-        };
-        let framing = if params.reads_window { framing.windowed(room, *cache_scope) } else { framing };
-        let open = |field, prompt| self.open_prompt(field, prompt, params.start_token, framing, memory);
-        let mut tail = Tail::new(self.context());
-        match input {
-            Input::Prompts(field, prompts) => {
-                memory.grow(prompts.len() * size_of::<FramedPrompt>())?;
-                let mut finished = Vec::with_capacity(prompts.len());
-                for prompt in prompts {
-                    finished.push(open(field, self.read_prompt(&mut tail, field, prompt, framing, memory).await?)?);
-                }
-                Ok(finished)
-            }
-            Input::Chat(chat) => {
-                let field = chat.field;
-                let added = self.frame(framing.special_tokens).concat().len();
-                let rooms = [params.whole_chat_room(self.context()), room].map(|room| room.saturating_sub(added));
-                let open_message = chat.messages.last().filter(|_| chat.ending == Ending::Open);
-                let has_space = open_message.is_some_and(|message| ends_with_space(message.content.as_bytes()));
-                let dropped_messages = self.fit_chat(chat, rooms, &mut tail, memory).await?;
-                let mut prompt = self.finish_prompt(&tail, field, framing, memory)?;
-                if framing.heals && has_space {
-                    self.restore_space(&mut prompt, memory)?;
-                }
-                Ok(vec![FramedPrompt { dropped_messages, ..open(field, prompt)? }])
-            }
-        }
-    }
-
-    fn fan_out(
-        &self,
-        params: &Params,
-        sampling: Sampling,
-        prompts: &[FramedPrompt],
-        style: &Style,
-        streamed: bool,
-        memory: &Reservation,
-    ) -> Result<Request> {
-        let Params { choices, slides: slide, is_constrained: constrained, .. } = *params;
-        let masked_beams = if constrained && params.searches() { params.beams() } else { 0 };
-        let count = prompts.len() * (choices + masked_beams);
-        memory.grow(count * size_of::<Task>() + prompts.len() * size_of::<usize>())?;
-        let top = style.top_logprobs.map(|top| top.min(self.tokenizer.vocabulary.len()));
-        let logprobs = top.map(|top| LogprobParams { top, ..LogprobParams::default() });
-        let mut tasks = Vec::with_capacity(count);
-        for prompt in prompts {
-            let max_tokens = params.reply_room(prompt.ids.len(), self.context())?;
-            memory.grow(choices * style.choice_bytes(max_tokens))?;
-            for choice in 0..choices {
-                let task = prompt.task(choice, max_tokens, memory)?;
-                tasks.push(if style.echo && logprobs.is_some() { Task { score_from: 1, ..task } } else { task });
-            }
-        }
-        for first in (0..tasks.len()).step_by(choices) {
-            let unscored = Task { score_from: tasks[first].prompt.len(), ..tasks[first].clone() };
-            tasks.extend((choices..).take(masked_beams).map(|choice| Task { choice, ..unscored.clone() }));
-        }
-        let beams = beam_params(
-            params,
-            Arc::new(BeamStops {
-                stops: Arc::clone(&style.stops),
-                tokenizer: Arc::clone(&self.tokenizer),
-                min_tokens: style.min_tokens,
-                respelled: prompts.iter().map(|prompt| prompt.fork(0).map_or(0, |fork| fork.respelled.len())).collect(),
-            }),
-        );
-        beams.as_ref().map_or(Ok(()), |beams| self.check_beams_fit(beams, &tasks, ["num_beams", "max_tokens"]))?;
-        let incremental = streamed || constrained || !style.stops.strings.is_empty();
-        let params = DecodeParams { sampling, logprobs, slide, constrained, incremental, beams };
-        Ok(Request { tasks, operation: Operation::Decode(params) })
-    }
+/// A generation whose settings are all decided.
+struct Resolved {
+    params: Params,
+    style: Style,
+    constraint: Option<Constraint>,
+    streamed: bool,
 }
 
 pub async fn generate(model: &ServedModel, ticket: Ticket, generation: Generation) -> Result<Reply> {
-    model.generate(ticket, generation).await
+    let (input, mut resolved) = resolve(model, generation, &ticket.memory).await?;
+    let prompts = read_prompts(model, input, &resolved.params, &ticket).await?;
+    let submission = fan_out(model, &mut resolved, &prompts, &ticket.memory)?;
+    let running = start(model, submission, resolved.constraint, ticket).await?;
+    Ok(Reply::new(running, prompts, resolved.style))
+}
+
+impl HeapSize for Params {
+    fn heap_size(&self) -> usize {
+        let Sampling { stop_tokens, logit_bias, bans: Bans { always, at_start, phrases, .. }, .. } = &self.sampling;
+        let ids = [always, at_start, stop_tokens, &self.allowed_tokens].map(HeapSize::heap_size);
+        let texts = self.stops.heap_size() + self.bad_words.heap_size();
+        ids.iter().sum::<usize>() + texts + phrases.heap_size() + logit_bias.heap_size()
+    }
+}
+
+async fn resolve(model: &ServedModel, generation: Generation, memory: &Arc<Reservation>) -> Result<(Input, Resolved)> {
+    let Generation { input, overrides, protocol, echo, top_logprobs, constraint, streamed } = generation;
+    let (is_chat, is_constrained) = (matches!(input, Input::Chat(..)), constraint.is_some());
+    let (inherited, tokenizer, is_templated) =
+        (&model.defaults, &*model.tokenizer, is_chat && !model.template.is_built_in());
+    let mut params =
+        params::resolve(overrides, Occasion { inherited, protocol, tokenizer, is_constrained, is_templated })?;
+    check_range("logprobs", top_logprobs.unwrap_or(0), 0, MAX_TOP_LOGPROBS)?;
+    input.check(params.choices.max(params.beams()))?;
+    memory.set_parsed(input.bytes() + params.heap_size() + constraint.heap_size())?;
+    if is_constrained {
+        memory.count_shared(model.shared.grammars.shared_bytes());
+    }
+    add_bans(model, &mut params, memory).await?;
+    let style = Style {
+        tokenizer: Arc::clone(&model.tokenizer),
+        choices: params.choices,
+        stops: Arc::new(stops(model, &params, is_chat, memory).await?),
+        min_tokens: params.min_tokens,
+        shows_stop_tokens: params.keeps_stop,
+        starts_text: matches!(&input, Input::Chat(chat) if chat.ending != Ending::Open),
+        grammar_adds_space: None,
+        echo,
+        top_logprobs,
+        skip_special_tokens: params.skips_special_tokens,
+        lists_bytes: is_chat && !streamed,
+    };
+    Ok((input, Resolved { params, style, constraint, streamed }))
+}
+
+async fn read_prompts(
+    model: &ServedModel,
+    input: Input,
+    params: &Params,
+    ticket: &Ticket,
+) -> Result<Vec<FramedPrompt>> {
+    let (room, memory) = (params.prompt_room(model.context()), &ticket.memory);
+    let framing = Framing {
+        needs_room: params.generates() && !params.slides,
+        heals: params.heals && params.generates(),
+        ..Framing::new(params.special_tokens, params.truncation, room)?
+    };
+    let framing = if params.reads_window { framing.windowed(room, ticket.cache_scope) } else { framing };
+    let mut framed = Metered::<Vec<_>>::new(memory);
+    match input {
+        Input::Prompts(field, prompts) => {
+            let mut reader = PromptReader::new(model, field, framing, memory);
+            for prompt in prompts {
+                let prompt = reader.read(prompt).await?;
+                framed.push(reader.open(prompt, params.start_token)?)?;
+            }
+        }
+        Input::Chat(chat) => {
+            let mut reader = PromptReader::new(model, chat.field, framing, memory);
+            let prompt = reader.read_chat(chat, [params.whole_chat_room(model.context()), room]).await?;
+            framed.push(reader.open(prompt, params.start_token)?)?;
+        }
+    }
+    let mut framed = framed.into_inner();
+    choose_forks(model, &mut framed, params.choices, &params.sampling, ticket).await.map(|()| framed)
+}
+
+/// Makes a sequence of each choice, or a search of each prompt, and sets the reply's likely memory aside.
+fn fan_out(
+    model: &ServedModel,
+    resolved: &mut Resolved,
+    prompts: &[FramedPrompt],
+    memory: &Arc<Reservation>,
+) -> Result<Submission> {
+    let operation = operation(resolved, prompts);
+    let Resolved { params, style, .. } = resolved;
+    let sequences_each = if params.searches() { 1 } else { style.choices };
+    let mut inputs = Metered::with_capacity(prompts.len() * sequences_each, memory)?;
+    for prompt in prompts {
+        let max_tokens = params.reply_room(prompt.ids.len(), model.context())?;
+        memory.grow(style.choices * style.choice_bytes(max_tokens))?;
+        for input in (0..sequences_each).map(|choice| prompt.input(choice, max_tokens)) {
+            let scores_prompt = style.echo && style.top_logprobs.is_some();
+            inputs.push(if scores_prompt { SequenceInput { score_from: 1, ..input } } else { input })?;
+        }
+    }
+    if let Operation::Search(search) = &operation {
+        check_search_fits(model, search, &inputs, ["num_beams", "max_tokens"])?;
+    }
+    let submission = Submission { operation, inputs: inputs.into_inner() };
+    memory.prepay(style.likely_reply_bytes(&submission))?;
+    Ok(submission)
+}
+
+/// Moves the worker's settings out of `params`.
+fn operation(Resolved { params, style, streamed, .. }: &mut Resolved, prompts: &[FramedPrompt]) -> Operation {
+    let (sampling, constrained) = (std::mem::take(&mut params.sampling), params.is_constrained);
+    let top_logprobs = style.top_logprobs.map(|top| top.min(style.tokenizer.vocabulary.len()));
+    match params.decoding {
+        Decoding::Beams { width, length_penalty, early_stopping } if params.searches() => {
+            let stop_rule: Option<Box<dyn StopRule>> = Some(Box::new(BeamStops {
+                stops: Arc::clone(&style.stops),
+                tokenizer: Arc::clone(&style.tokenizer),
+                min_tokens: style.min_tokens,
+                respelled: prompts.iter().map(|prompt| prompt.fork(0).map_or(0, |fork| fork.respelled.len())).collect(),
+            }));
+            let goal = ReplyGoal { sampling, top_logprobs, constrained, length_penalty, early_stopping, stop_rule };
+            Operation::Search(Arc::new(SearchParams { width, results: style.choices, goal: Goal::Replies(goal) }))
+        }
+        _ => {
+            let incremental = *streamed || constrained || !style.stops.strings.is_empty();
+            Operation::Generate(GenerateParams {
+                sampling,
+                top_logprobs,
+                slide: params.slides,
+                constrained,
+                incremental,
+            })
+        }
+    }
+}
+
+/// Compiles any grammar, so that a bad one fails before the model runs, and submits the sequences.
+async fn start(
+    model: &ServedModel,
+    submission: Submission,
+    constraint: Option<Constraint>,
+    ticket: Ticket,
+) -> Result<Running> {
+    let (memory, progress) = (Arc::clone(&ticket.memory), Arc::clone(&ticket.progress));
+    let grammar = match constraint {
+        Some(constraint) => {
+            Some(model.shared.grammars.compile(constraint, &model.encoder, &submission, &memory).await?)
+        }
+        None => None,
+    };
+    let reader = submit(model, submission, ticket)?;
+    Ok(Running { grammar: grammar.map(|grammar| grammar.drive(reader.share())), reader, memory, progress })
 }

@@ -31,6 +31,11 @@ impl RequestProgress {
         noted.extend(names.iter().take(room).map(start));
     }
 
+    /// Marks a request that never waits for the model as started, so that the queue timeout does not apply.
+    pub(super) fn skip_queue(&self) {
+        self.mailbox.get_or_init(Weak::new);
+    }
+
     pub fn has_started(&self) -> bool {
         self.mailbox.get().is_some_and(|mailbox| mailbox.upgrade().is_none_or(|mailbox| mailbox.has_started()))
     }
@@ -42,12 +47,4 @@ pub struct Ticket {
     pub memory: Arc<Reservation>,
     pub progress: Arc<RequestProgress>,
     pub cache_scope: CacheScope,
-}
-
-impl Ticket {
-    /// A ticket for work that the request needs before its own.
-    pub(super) fn another(&self) -> Self {
-        let (memory, progress) = (Arc::clone(&self.memory), Arc::clone(&self.progress));
-        Self { slot: self.slot.another(), memory, progress, cache_scope: self.cache_scope }
-    }
 }

@@ -1,80 +1,17 @@
 //! Tokenises and detokenises text of any length, without running the model.
 
 use std::ops::Range;
-use std::sync::Weak;
 
-use super::prompt::Tail;
+use super::chat::fit_chat;
+use super::framing::frame;
+use super::tail::Tail;
 use super::{Conversation, Result, ServedModel, ServiceError, Ticket};
+use crate::memory::{HeapSize, Metered};
 use crate::params::{SpecialTokens, check_ids};
 use crate::text::Unread;
 
 /// A token's id, and its place in the text in characters. One that was added has an empty place at 0.
 pub type TokenSpan = (u32, Range<usize>);
-
-impl ServedModel {
-    pub async fn tokenize(&self, ticket: Ticket, text: String, special_tokens: SpecialTokens) -> Result<Vec<u32>> {
-        ticket.memory.set_parsed(text.capacity())?;
-        // Mark the request as started. It never waits for the model, so the queue timeout does not apply.
-        ticket.progress.mailbox.get_or_init(Weak::new);
-        let ([before, after], mut ids, mut rest) = (self.frame(special_tokens), Vec::new(), Unread::new(&text));
-        ticket.memory.extend(&mut ids, before)?;
-        while !rest.is_empty() {
-            let piece =
-                self.encoder.next_ids(&mut rest).await.map_err(|error| ServiceError::invalid("prompt", error))?;
-            ticket.memory.extend(&mut ids, &piece)?;
-        }
-        ticket.memory.extend(&mut ids, after)?;
-        Ok(ids)
-    }
-
-    /// The tokens of a whole conversation, as its template writes it.
-    pub async fn tokenize_chat(
-        &self,
-        ticket: Ticket,
-        chat: Conversation,
-        special_tokens: SpecialTokens,
-    ) -> Result<Vec<u32>> {
-        ticket.memory.set_parsed(chat.bytes())?;
-        ticket.progress.mailbox.get_or_init(Weak::new);
-        let ([before, after], mut tail) = (self.frame(special_tokens), Tail::new(usize::MAX));
-        self.fit_chat(Conversation { drops_turns: false, ..chat }, [usize::MAX; 2], &mut tail, &ticket.memory).await?;
-        let mut ids = Vec::new();
-        for part in [before, &tail.ids, after] {
-            ticket.memory.extend(&mut ids, part)?;
-        }
-        Ok(ids)
-    }
-
-    /// As `tokenize`, with each token's place.
-    pub async fn token_spans(
-        &self,
-        ticket: &Ticket,
-        text: &str,
-        special_tokens: SpecialTokens,
-    ) -> Result<Vec<TokenSpan>> {
-        ticket.progress.mailbox.get_or_init(Weak::new);
-        let [before, after] = self.frame(special_tokens).map(|ids| Vec::from_iter(ids.iter().map(|&id| (id, 0..0))));
-        let (mut tokens, mut rest, mut start) = (before, Unread::new(text), 0);
-        let refuse = |error| ServiceError::invalid("inputs", error);
-        while !rest.is_empty() {
-            let mut same = rest;
-            let ids = self.encoder.next_ids(&mut same).await.map_err(refuse)?;
-            let (characters, spans) = self.encoder.next_spans(&mut rest).await.map_err(refuse)?;
-            let spans = spans.into_iter().map(|span| start + span.start..start + span.end);
-            ticket.memory.extend(&mut tokens, &Vec::from_iter(ids.into_iter().zip(spans)))?;
-            start += characters;
-        }
-        ticket.memory.extend(&mut tokens, &after)?;
-        Ok(tokens)
-    }
-
-    pub fn detokenize(&self, ticket: &Ticket, ids: Vec<u32>) -> Result<String> {
-        let vocabulary = &self.tokenizer.vocabulary;
-        check_ids("tokens", ids.iter().copied(), vocabulary.tokenizer_len())?;
-        ticket.memory.set_parsed(ids.capacity() * size_of::<u32>() + vocabulary.decoding_bytes(&ids))?;
-        Ok(vocabulary.decode(&ids))
-    }
-}
 
 pub enum Tokenizing {
     Text(String, SpecialTokens),
@@ -92,20 +29,54 @@ pub struct Located {
 pub struct Detokenizing(pub Vec<u32>);
 
 pub async fn tokenize(model: &ServedModel, ticket: Ticket, tokenizing: Tokenizing) -> Result<Vec<u32>> {
+    ticket.progress.skip_queue();
+    let (Tokenizing::Text(_, special_tokens) | Tokenizing::Chat(_, special_tokens)) = tokenizing;
+    let ([before, after], memory) = (frame(&model.tokenizer, special_tokens), &ticket.memory);
+    let mut ids = Metered::<Vec<_>>::new(memory);
+    ids.extend_from_slice(before)?;
     match tokenizing {
-        Tokenizing::Text(text, special_tokens) => model.tokenize(ticket, text, special_tokens).await,
-        Tokenizing::Chat(chat, special_tokens) => model.tokenize_chat(ticket, chat, special_tokens).await,
+        Tokenizing::Text(text, _) => {
+            memory.set_parsed(text.heap_size())?;
+            let mut rest = Unread::new(&text);
+            while !rest.is_empty() {
+                let piece = model.encoder.next_ids(&mut rest).await;
+                ids.extend_from_slice(&piece.map_err(|error| ServiceError::invalid("prompt", error))?)?;
+            }
+        }
+        Tokenizing::Chat(chat, _) => {
+            memory.set_parsed(chat.messages.heap_size())?;
+            let mut tail = Tail::new(model, chat.field, usize::MAX, memory);
+            fit_chat(model, Conversation { drops_turns: false, ..chat }, [usize::MAX; 2], &mut tail, memory).await?;
+            ids.extend_from_slice(&tail.ids)?;
+        }
     }
+    ids.extend_from_slice(after)?;
+    Ok(ids.into_inner())
 }
 
 pub async fn locate(model: &ServedModel, ticket: Ticket, Locating(text, special_tokens): Locating) -> Result<Located> {
-    ticket.memory.set_parsed(text.capacity() + text.len() * size_of::<char>())?;
-    let spans = model.token_spans(&ticket, &text, special_tokens).await?;
-    let mut characters = Vec::with_capacity(text.len());
+    ticket.progress.skip_queue();
+    ticket.memory.set_parsed(text.heap_size())?;
+    let [before, after] = frame(&model.tokenizer, special_tokens).map(|ids| ids.iter().map(|&id| (id, 0..0)));
+    let (mut tokens, mut rest, mut start) = (Metered::<Vec<_>>::new(&ticket.memory), Unread::new(&text), 0);
+    let refuse = |error| ServiceError::invalid("inputs", error);
+    tokens.extend(before)?;
+    while !rest.is_empty() {
+        let mut same = rest;
+        let ids = model.encoder.next_ids(&mut same).await.map_err(refuse)?;
+        let (characters, spans) = model.encoder.next_spans(&mut rest).await.map_err(refuse)?;
+        tokens.extend(ids.into_iter().zip(spans.into_iter().map(|span| start + span.start..start + span.end)))?;
+        start += characters;
+    }
+    tokens.extend(after)?;
+    let mut characters = Metered::with_capacity(text.chars().count(), &ticket.memory)?.into_inner();
     characters.extend(text.chars());
-    Ok(Located { characters, spans })
+    Ok(Located { characters, spans: tokens.into_inner() })
 }
 
 pub async fn detokenize(model: &ServedModel, ticket: Ticket, Detokenizing(ids): Detokenizing) -> Result<String> {
-    model.detokenize(&ticket, ids)
+    let vocabulary = &model.tokenizer.vocabulary;
+    check_ids("tokens", ids.iter().copied(), vocabulary.tokenizer_len())?;
+    ticket.memory.set_parsed(ids.heap_size() + vocabulary.decoding_bytes(&ids))?;
+    Ok(vocabulary.decode(&ids))
 }

@@ -6,6 +6,9 @@
 #[allow(dead_code, reason = "only a part of the server is compiled here")]
 #[path = "../../src/engine/mailbox.rs"]
 mod mailbox;
+#[allow(dead_code, reason = "only a part of the server is compiled here")]
+#[path = "../../src/engine/output.rs"]
+mod output;
 #[path = "../../crates/backend/src/cpu/pool.rs"]
 mod pool;
 
@@ -13,9 +16,12 @@ mod mailbox_tests;
 mod pool_tests;
 
 mod modelled;
-mod request;
+mod sampling;
 
-use request::{self as sampling, ModelConfig, Operation, Request, Task};
+use output::SequenceOutput;
+
+/// The mailbox carries an operation, and never reads it.
+type Operation = ();
 
 /// Runs `test` in every schedule that has at most this many preemptions.
 fn explore(preemptions: usize, test: impl Fn() + Send + Sync + 'static) {

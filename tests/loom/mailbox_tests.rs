@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::explore;
-use crate::mailbox::{Finish, Mailbox, MailboxReader, SequenceOutput};
+use crate::mailbox::{Mailbox, MailboxReader};
 use crate::modelled::{block_on, thread};
-use crate::request::{Logprobs, ModelConfig, Operation, Request, Task};
+use crate::output::{Finish, OutputShape, SequenceOutput, TokenRecord};
+use crate::sampling::Logprobs;
 
 const TOKENS: [u32; 2] = [7, 9];
 
 fn converse(top: Option<usize>, worker: impl FnOnce(&Mailbox), reader: fn(MailboxReader)) {
-    let task = Task { prompt: vec![0], score_from: 1, max_tokens: TOKENS.len() };
-    let request = Request { operation: Operation { top }, tasks: vec![task] };
-    let mailbox = Arc::new(Mailbox::new(&request, &ModelConfig, thread::current(), Box::new(())));
+    let record_words = TokenRecord::words(top);
+    let output = OutputShape { prompt_records: 0, new_records: TOKENS.len(), record_words, mask_words: 1 }.allocate();
+    let mailbox = Arc::new(Mailbox::new((), [output].into(), [].into(), thread::current(), Box::new(())));
     let held = MailboxReader(Arc::clone(&mailbox));
     let reading = loom::thread::spawn(move || reader(held));
     worker(&mailbox);
@@ -112,8 +113,7 @@ fn a_reader_that_waits_for_the_finish_gets_every_token() {
     };
     let reader = |reader: MailboxReader| {
         block_on(reader.until_finished());
-        let output = &reader.outputs[0];
-        assert_eq!(Vec::from_iter((0..output.len()).map(|index| output.record(index).token())), TOKENS);
+        assert_eq!(Vec::from_iter(reader.outputs[0].reply()), TOKENS);
     };
     explore(3, move || converse(None, worker, reader));
 }

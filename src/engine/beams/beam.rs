@@ -4,11 +4,12 @@
 //! ancestor share it, and a fork copies at most the one block that is partly filled.
 
 use std::cmp::Ordering;
-use std::sync::{Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 use crate::backend::{BLOCK_TOKENS, Batch, BlockCopy, Want};
 use crate::engine::samplers::Samplers;
-use crate::engine::{Task, TokenRecord};
+use crate::engine::{SequenceInput, TokenRecord};
 use crate::sampling::{Candidate, Draw, Logprobs, MAX_TOP_LOGPROBS, SamplingError};
 
 /// A way to extend a beam.
@@ -45,6 +46,7 @@ pub struct Beam {
     pub tokens: Vec<u32>,
     /// The reply in the mailbox's form.
     pub records: Vec<u32>,
+    has_logprobs: bool,
     pub table: Vec<u32>,
     pub sum: f32,
     /// The parent's partly filled block, which the next step copies.
@@ -53,15 +55,20 @@ pub struct Beam {
 }
 
 impl Beam {
-    pub fn new(task: &Task, record_words: usize, proposals: usize, is_live: bool) -> Self {
-        let mut tokens = Vec::with_capacity(task.prompt.len() + task.max_tokens);
-        tokens.extend_from_slice(&task.prompt);
+    pub fn new(
+        input: &SequenceInput,
+        record_words: usize,
+        has_logprobs: bool,
+        proposals: usize,
+        is_live: bool,
+    ) -> Self {
         let (steps, top) = (Vec::with_capacity(proposals), Vec::with_capacity(MAX_TOP_LOGPROBS));
         Self {
             is_live,
             records: Vec::with_capacity(record_words),
-            table: Vec::with_capacity(tokens.capacity().div_ceil(BLOCK_TOKENS)),
-            tokens,
+            table: Vec::with_capacity(input.length().div_ceil(BLOCK_TOKENS)),
+            tokens: input.token_buffer(),
+            has_logprobs,
             sum: 0.0,
             inherited: None,
             proposal: Mutex::new(Proposal { steps, top, of_set: 0.0, failure: None }),
@@ -75,7 +82,7 @@ impl Beam {
     }
 
     pub fn propose(&self, index: usize, logits: &[f32], draw: Draw, [count, top]: [usize; 2], samplers: &mut Samplers) {
-        let proposal = &mut *self.proposal.lock().unwrap_or_else(PoisonError::into_inner);
+        let proposal = &mut *self.proposal.lock();
         let outcome = samplers.scorer.normalise(logits, top).and_then(|(softmax, top)| {
             top.clone_into(&mut proposal.top);
             let step = |(token, gain): Candidate| Step {
@@ -99,8 +106,7 @@ impl Beam {
         count: usize,
         samplers: &mut Samplers,
     ) {
-        let Proposal { steps, of_set, failure, .. } =
-            &mut *self.proposal.lock().unwrap_or_else(PoisonError::into_inner);
+        let Proposal { steps, of_set, failure, .. } = &mut *self.proposal.lock();
         let softmax = match samplers.scorer.normalise(logits, 0) {
             Ok((softmax, _)) => softmax,
             Err(error) => return *failure = Some(error),
@@ -117,64 +123,43 @@ impl Beam {
     }
 
     pub fn set_probability(&mut self) -> f64 {
-        self.proposal.get_mut().unwrap_or_else(PoisonError::into_inner).of_set
+        self.proposal.get_mut().of_set
     }
 
     /// Moves the proposed steps to `steps`.
     pub fn take_steps(&mut self, steps: &mut Vec<Step>) -> Result<(), SamplingError> {
-        let proposal = self.proposal.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let proposal = self.proposal.get_mut();
         steps.append(&mut proposal.steps);
         proposal.failure.take().map_or(Ok(()), Err)
     }
 
     /// The reply's records, followed by one for the step.
-    pub fn records_with(&mut self, step: &Step, has_logprobs: bool) -> impl Iterator<Item = u32> {
-        self.records.iter().copied().chain(record(&mut self.proposal, step, has_logprobs))
+    pub fn records_with(&mut self, step: &Step) -> impl Iterator<Item = u32> {
+        self.records.iter().copied().chain(self.proposal.get_mut().record(step, self.has_logprobs))
     }
 
-    fn extend(&mut self, step: &Step, has_logprobs: bool) {
-        self.records.extend(record(&mut self.proposal, step, has_logprobs));
+    pub fn extend(&mut self, step: &Step) {
+        self.records.extend(self.proposal.get_mut().record(step, self.has_logprobs));
         self.tokens.push(step.token);
         (self.sum, self.inherited) = (step.sum, None);
     }
 
     /// Becomes a copy of `parent` that has taken the step.
-    fn fork(&mut self, parent: &mut Self, step: &Step, has_logprobs: bool) {
+    pub fn fork(&mut self, parent: &mut Self, step: &Step) {
         let (full, filled) = (parent.tokens.len() / BLOCK_TOKENS, parent.tokens.len() % BLOCK_TOKENS);
         self.table[..full].copy_from_slice(&parent.table[..full]);
         self.inherited = (filled > 0).then(|| BlockCopy { from: parent.table[full], to: self.table[full] });
         self.tokens.clear();
         self.tokens.extend(parent.tokens.iter().chain([&step.token]));
         self.records.clear();
-        self.records.extend(parent.records_with(step, has_logprobs));
+        self.records.extend(parent.records_with(step));
         (self.sum, self.is_live) = (step.sum, true);
     }
 }
 
-fn record<'a>(
-    proposal: &'a mut Mutex<Proposal>,
-    step: &Step,
-    has_logprobs: bool,
-) -> impl Iterator<Item = u32> + use<'a> {
-    let top = &proposal.get_mut().unwrap_or_else(PoisonError::into_inner).top;
-    TokenRecord::encode(
-        step.token,
-        has_logprobs.then_some(Logprobs { of_token: step.logprob, top, ..Logprobs::default() }),
-    )
-}
-
-/// A beam takes its own best step, so that nothing of it is copied. Its other steps replace beams that have none.
-pub fn take_steps(beams: &mut [Beam], steps: &[Step], has_logprobs: bool) {
-    let is_parents_best = |rank: usize| steps[..rank].iter().all(|better| better.parent != steps[rank].parent);
-    for (index, beam) in beams.iter_mut().enumerate() {
-        beam.is_live = steps.iter().any(|step| step.parent == index);
-    }
-    for step in (0..steps.len()).filter(|&rank| !is_parents_best(rank)).map(|rank| &steps[rank]) {
-        let idle = beams.iter().position(|beam| !beam.is_live).expect("there are no more steps than beams");
-        let [child, parent] = beams.get_disjoint_mut([idle, step.parent]).expect("a parent is live");
-        child.fork(parent, step, has_logprobs);
-    }
-    for step in (0..steps.len()).filter(|&rank| is_parents_best(rank)).map(|rank| &steps[rank]) {
-        beams[step.parent].extend(step, has_logprobs);
+impl Proposal {
+    fn record(&self, step: &Step, has_logprobs: bool) -> impl Iterator<Item = u32> + use<'_> {
+        let logprobs = Logprobs { of_token: step.logprob, top: &self.top, ..Logprobs::default() };
+        TokenRecord::encode(step.token, has_logprobs.then_some(logprobs))
     }
 }

@@ -1,6 +1,8 @@
-//! Beam search, for replies or for phrases to suggest. One sequence holds all of a prompt's beams, and each runs one row a step.
+//! Beam search, for replies or for phrases to suggest. One sequence holds all of a prompt's beams, and each runs one
+//! row a step.
 
 mod beam;
+mod frontier;
 mod phrases;
 mod replies;
 mod results;
@@ -8,121 +10,98 @@ mod results;
 use std::sync::Arc;
 
 use self::beam::{Beam, Step};
-pub use self::phrases::{PhraseRule, Reading};
-pub use self::replies::{EarlyStopping, Ranking, StopRule};
+use self::frontier::Frontier;
 use self::results::Results;
 use super::samplers::Samplers;
-use super::{DecodeParams, Finish, Mailbox, ModelConfig, Operation, SequenceOutput, Task};
+use super::{Finish, Goal, Mailbox, ModelConfig, SearchParams, SequenceInput, SequenceOutput};
 use crate::backend::{BLOCK_TOKENS, Batch};
 use crate::sampling::{Draw, MAX_TOP_LOGPROBS, SamplingError};
 
 /// What a beam or a result costs beside its lists' contents: its struct, its alternatives and the allocator's headers.
 const BEAM_OVERHEAD_BYTES: usize = 512 + 8 * MAX_TOP_LOGPROBS;
 
-#[derive(Debug, Clone)]
-pub enum Goal {
-    Replies(Ranking),
-    /// Each result's score is the log-probability of its phrase, however that is tokenised.
-    Phrases(Arc<dyn PhraseRule>),
-}
-
-#[derive(Debug, Clone)]
-pub struct BeamParams {
-    pub width: usize,
-    /// How many of the best replies are returned, at most `width`.
-    pub results: usize,
-    pub goal: Goal,
-}
-
-impl BeamParams {
-    /// The KV blocks that a search holds: the prompt's full blocks once, and the rest for each beam.
-    pub fn blocks(&self, task: &Task) -> usize {
-        task.prompt.len() / BLOCK_TOKENS + self.width * own_blocks(task)
-    }
-
-    /// How many steps are compared. It leaves `width` that go on even if every beam's best steps are stop tokens.
-    fn contenders(&self, params: &DecodeParams) -> usize {
-        (1 + params.sampling.stop_tokens.len()).max(2) * self.width
-    }
-
-    /// What a search allocates.
-    pub(super) fn bytes(&self, operation: &Operation, task: &Task, config: &ModelConfig) -> usize {
-        let steps = operation.decoding().map_or(0, |params| self.contenders(params).min(config.tokens));
-        let tokens = task.prompt.len() + task.max_tokens;
-        let words = tokens + 2 * tokens.div_ceil(BLOCK_TOKENS) + 2 * task.max_tokens * operation.record_words();
-        self.width * (words * size_of::<u32>() + (2 * steps + 1) * size_of::<Step>() + 2 * BEAM_OVERHEAD_BYTES)
-    }
-}
-
-fn own_blocks(task: &Task) -> usize {
-    (task.prompt.len() + task.max_tokens - 1).div_ceil(BLOCK_TOKENS) - task.prompt.len() / BLOCK_TOKENS
-}
-
 pub struct Search {
     mailbox: Arc<Mailbox>,
-    task: Task,
-    /// The indices of its first outputs in the mailbox: for results, and for beams if it is constrained.
-    first_result: usize,
-    first_beam: Option<usize>,
-    beams: Vec<Beam>,
+    params: Arc<SearchParams>,
+    /// The index of its input in the submission.
+    index: usize,
     /// How many steps each beam proposes.
     proposals: usize,
-    /// Scratch for comparing the beams' steps.
-    steps: Vec<Step>,
-    results: Results,
-    /// The length of every beam's reply.
-    pub generated: usize,
-    /// In a search for phrases, the probability of the prompt's end that they spell again, as far as it is known.
-    evidence: f64,
+    record_words: usize,
+    frontier: Frontier,
 }
 
-fn params_of(mailbox: &Mailbox) -> (&DecodeParams, &BeamParams) {
-    mailbox.operation.decoding().zip(mailbox.operation.beams()).expect("only a request with beams has a search")
+fn proposals(params: &SearchParams, config: &ModelConfig) -> usize {
+    params.goal.contenders(params.width).min(config.tokens)
 }
 
 impl Search {
-    /// `results` is the number of outputs that are results, for all prompts.
-    pub fn new(mailbox: Arc<Mailbox>, first_result: usize, results: usize, task: Task, config: &ModelConfig) -> Self {
-        let (params, search) = params_of(&mailbox);
-        let (proposals, words) =
-            (search.contenders(params).min(config.tokens), task.max_tokens * mailbox.operation.record_words());
-        Self {
-            first_result,
-            first_beam: params.constrained.then_some(results + first_result / search.results * search.width),
-            beams: (0..search.width).map(|index| Beam::new(&task, words, proposals, index == 0)).collect(),
-            proposals,
-            steps: Vec::with_capacity(search.width * proposals),
-            results: Results::new(search.width, words),
-            generated: 0,
-            evidence: 0.0,
-            task,
-            mailbox,
-        }
+    /// What `new` allocates.
+    pub fn bytes(params: &SearchParams, input: &SequenceInput, record_words: usize, config: &ModelConfig) -> usize {
+        let words = input.length() + 2 * input.length().div_ceil(BLOCK_TOKENS) + 2 * input.max_tokens * record_words;
+        let steps = 2 * proposals(params, config) + 1;
+        params.width * (words * size_of::<u32>() + steps * size_of::<Step>() + 2 * BEAM_OVERHEAD_BYTES)
+    }
+
+    pub fn new(
+        mailbox: &Arc<Mailbox>,
+        params: &Arc<SearchParams>,
+        index: usize,
+        input: SequenceInput,
+        config: &ModelConfig,
+    ) -> Self {
+        let (proposals, record_words) = (proposals(params, config), mailbox.operation.record_words(config));
+        let (words, has_logprobs) = (input.max_tokens * record_words, params.goal.top_logprobs().is_some());
+        let beams =
+            (0..params.width).map(|beam| Beam::new(&input, words, has_logprobs, proposals, beam == 0)).collect();
+        let (steps, results) = (Vec::with_capacity(params.width * proposals), Results::new(params.width, words));
+        let frontier = Frontier { input, beams, steps, results, generated: 0, evidence: 0.0 };
+        Self { mailbox: Arc::clone(mailbox), params: Arc::clone(params), index, proposals, record_words, frontier }
     }
 
     pub fn width(&self) -> usize {
-        self.beams.len()
+        self.params.width
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.params.blocks(&self.frontier.input)
+    }
+
+    /// The length of every beam's reply.
+    pub fn generated(&self) -> usize {
+        self.frontier.generated
+    }
+
+    /// The index of its best result among the mailbox's outputs.
+    pub fn first_result(&self) -> usize {
+        self.index * self.params.results
+    }
+
+    fn result_outputs(&self) -> &[SequenceOutput] {
+        &self.mailbox.outputs[self.first_result()..][..self.params.results]
+    }
+
+    /// There are none unless the search is constrained.
+    fn beam_outputs(&self) -> &[SequenceOutput] {
+        self.mailbox.beams.chunks(self.width()).nth(self.index).unwrap_or_default()
     }
 
     /// Divides the sequence's blocks among the beams. The first beam's table is the one that the prompt is run in.
     pub fn share_out(&mut self, blocks: &[u32]) {
-        let ((shared, own), each) = (blocks.split_at(self.task.prompt.len() / BLOCK_TOKENS), own_blocks(&self.task));
-        for (index, beam) in self.beams.iter_mut().enumerate() {
+        let (shared, own) = blocks.split_at(self.frontier.input.prompt.len() / BLOCK_TOKENS);
+        let each = own.len() / self.width();
+        for (index, beam) in self.frontier.beams.iter_mut().enumerate() {
             beam.table.extend(shared.iter().chain(&own[index * each..][..each]));
         }
     }
 
-    fn beam_outputs(&self) -> &[SequenceOutput] {
-        self.first_beam.map_or(&[], |first| &self.mailbox.outputs[first..][..self.width()])
-    }
-
     pub fn awaits_masks(&self) -> bool {
-        self.beam_outputs().iter().any(|output| output.mask(self.generated).is_none())
+        self.beam_outputs().iter().any(|output| output.awaits_mask(self.generated()))
     }
 
     /// Adds a segment for each live beam, and tells `added` the beam's index.
     pub fn push_rows(&self, batch: &mut Batch, mut added: impl FnMut(usize)) {
-        for (index, beam) in self.beams.iter().enumerate().filter(|(_, beam)| beam.is_live) {
+        for (index, beam) in self.frontier.beams.iter().enumerate().filter(|(_, beam)| beam.is_live) {
             beam.push_row(batch);
             added(index);
         }
@@ -130,56 +109,66 @@ impl Search {
 
     /// Finds a beam's best steps. Beams are evaluated on any thread, and are compared in `advance`.
     pub fn evaluate(&self, index: usize, logits: &[f32], samplers: &mut Samplers) {
-        let ((params, search), beam, generated) = (params_of(&self.mailbox), &self.beams[index], self.generated);
-        if let Goal::Phrases(rule) = &search.goal {
-            let reading = rule.read(&beam.tokens[self.task.prompt.len()..], None);
-            return beam.propose_among(index, logits, reading.next_tokens(), self.proposals, samplers);
+        let (input, beam, generated) = (&self.frontier.input, &self.frontier.beams[index], self.generated());
+        match &self.params.goal {
+            Goal::Replies(goal) => {
+                let allowed = self.beam_outputs().get(index).and_then(|output| output.mask(generated));
+                let among = input.set_at(beam.tokens.len());
+                let draw = Draw { allowed, among, ..Draw::new(&goal.sampling, 0, &beam.tokens, generated) };
+                beam.propose(index, logits, draw, [self.proposals, goal.top_logprobs.unwrap_or(0)], samplers);
+            }
+            Goal::Phrases(rule) => {
+                let next = phrases::next_tokens(&**rule, &beam.tokens[input.prompt.len()..]);
+                beam.propose_among(index, logits, next, self.proposals, samplers);
+            }
         }
-        let allowed = self.beam_outputs().get(index).and_then(|output| output.mask(generated));
-        let among = self.task.set_at(beam.tokens.len());
-        let draw = Draw { allowed, among, ..Draw::new(&params.sampling, 0, &beam.tokens, generated) };
-        let top = params.logprobs.as_ref().map_or(0, |logprobs| logprobs.top);
-        beam.propose(index, logits, draw, [self.proposals, top], samplers);
     }
 
-    /// Extends the beams by one token. Says whether the search is over.
-    pub fn advance(&mut self) -> Result<bool, SamplingError> {
-        let mailbox = Arc::clone(&self.mailbox);
-        let (params, search) = params_of(&mailbox);
-        self.steps.clear();
-        self.beams.iter_mut().try_for_each(|beam| beam.take_steps(&mut self.steps))?;
-        self.steps.sort_unstable_by(Step::by_rank);
-        self.generated += 1;
-        let is_over = match &search.goal {
-            Goal::Replies(ranking) => self.settle_replies(params, search, ranking)?,
-            Goal::Phrases(rule) => self.settle_phrases(search, &**rule),
-        };
-        if is_over {
-            return Ok(true);
+    /// Extends the beams by one token, or ends the search.
+    pub fn advance(&mut self) {
+        match self.settle() {
+            Ok(false) => {
+                self.frontier.take_steps();
+                self.ask_for_masks();
+            }
+            Ok(true) => self.deliver(),
+            Err(error) => self.end(Finish::Failed(error.into())),
         }
-        beam::take_steps(&mut self.beams, &self.steps, params.logprobs.is_some());
-        self.ask_for_masks();
-        Ok(false)
+    }
+
+    /// Says whether the search is over.
+    fn settle(&mut self) -> Result<bool, SamplingError> {
+        let (frontier, SearchParams { width, results, goal }) = (&mut self.frontier, &*self.params);
+        frontier.rank_steps()?;
+        match goal {
+            Goal::Replies(replies) => {
+                frontier.steps.truncate(goal.contenders(*width));
+                replies::settle(frontier, replies, self.index)
+            }
+            Goal::Phrases(rule) => Ok(phrases::settle(frontier, &**rule, *results)),
+        }
     }
 
     /// Shows the grammar each beam's reply. Every beam needs a mask at every step, so an idle one shows a live one's.
     fn ask_for_masks(&self) {
-        let live = self.beams.iter().find(|beam| beam.is_live);
-        for (output, beam) in self.beam_outputs().iter().zip(&self.beams) {
+        let live = self.frontier.beams.iter().find(|beam| beam.is_live);
+        for (output, beam) in self.beam_outputs().iter().zip(&self.frontier.beams) {
             output.write_words(0, live.filter(|_| !beam.is_live).unwrap_or(beam).records.iter().copied());
-            output.publish(self.generated);
+            output.publish(self.generated());
+        }
+        if self.params.goal.is_constrained() {
+            self.mailbox.wake_readers();
         }
     }
 
     /// Writes out the results, best first. The first result's output already has the prompt's records.
-    pub fn deliver(&self) {
-        let outputs = &self.mailbox.outputs[self.first_result..][..params_of(&self.mailbox).1.results];
-        let record_words = self.mailbox.operation.record_words();
-        for (output, result) in outputs.iter().zip(self.results.best_first()) {
+    fn deliver(&self) {
+        let outputs = self.result_outputs();
+        for (output, result) in outputs.iter().zip(self.frontier.results.best_first()) {
             output.write_words(0, outputs[0].prompt_words());
             output.write_words(output.prompt_records(), result.records.iter().copied());
             output.set_score(result.score);
-            output.publish(output.prompt_records() + result.records.len() / record_words);
+            output.publish(output.prompt_records() + result.records.len() / self.record_words);
             output.end(result.finish);
         }
         self.end(Finish::Absent);
@@ -187,8 +176,7 @@ impl Search {
 
     /// Ends each of its outputs that is still open.
     pub fn end(&self, finish: Finish) {
-        let results = &self.mailbox.outputs[self.first_result..][..params_of(&self.mailbox).1.results];
-        for output in results.iter().chain(self.beam_outputs()) {
+        for output in self.result_outputs().iter().chain(self.beam_outputs()) {
             output.end(finish);
         }
         self.mailbox.wake_readers();

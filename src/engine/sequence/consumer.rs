@@ -1,17 +1,19 @@
 //! What a sequence asks of each row, and what it makes of the row's output: a token, a score or a pooled vector.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::backend::{Batch, RowOutput, Want};
 use crate::engine::samplers::Samplers;
-use crate::engine::{DecodeParams, Finish, Mailbox, ModelConfig, Operation, Pooling, SequenceOutput, Task};
-use crate::sampling::{DeviceSampler, Draw, Extras, SamplingError};
+use crate::engine::{Finish, Mailbox, ModelConfig, Operation, Pooling, SequenceInput, SequenceOutput};
+use crate::sampling::{Draw, Extras, Logprobs, SamplingError};
 
 pub struct Consumer {
     pub mailbox: Arc<Mailbox>,
     /// The sequence's index among the mailbox's outputs.
     index: usize,
-    pub task: Task,
+    pub input: SequenceInput,
     /// The prompt and the reply so far, with room for the whole reply. During a step, `drafted` draft tokens follow.
     pub tokens: Vec<u32>,
     pub drafted: usize,
@@ -24,32 +26,20 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(mailbox: Arc<Mailbox>, index: usize, task: Task, config: &ModelConfig) -> Self {
-        let mut tokens = Vec::with_capacity(task.prompt.len() + task.max_tokens);
-        tokens.extend_from_slice(&task.prompt);
+    pub fn new(mailbox: Arc<Mailbox>, index: usize, input: SequenceInput, config: &ModelConfig) -> Self {
         let next_wanted = match mailbox.operation {
-            Operation::Decode(_) => task.score_from - 1,
             Operation::Embed(Pooling::Mean) => 0,
-            Operation::Embed(Pooling::Last) => tokens.len() - 1,
+            _ => input.score_from - 1,
         };
-        let fits_a_query = |params: &DecodeParams| {
-            !params.constrained
-                && params.beams.is_none()
-                && task.sets.is_none()
-                && params.logprobs.as_ref().is_none_or(|logprobs| logprobs.set.is_none() && !logprobs.uncertainty)
-                && DeviceSampler::can_draw(&params.sampling, task.prompt.len() + task.max_tokens)
+        let fits_a_query = match &mailbox.operation {
+            Operation::Generate(params) => !params.constrained && params.sampling.fits_a_query(input.length()),
+            Operation::Score(params) => params.set.is_none() && !params.uncertainty,
+            Operation::Search(_) | Operation::Embed(_) => false,
         };
-        let samples_on_device = config.samples_on_device && mailbox.operation.decoding().is_some_and(fits_a_query);
-        let consumer = Self {
-            mailbox,
-            index,
-            task,
-            tokens,
-            drafted: 0,
-            next_wanted,
-            samples_on_device,
-            first_failure: Mutex::default(),
-        };
+        let samples_on_device = config.samples_on_device && fits_a_query && input.sets.is_none();
+        let (tokens, first_failure) = (input.token_buffer(), Mutex::default());
+        let consumer =
+            Self { mailbox, index, input, tokens, drafted: 0, next_wanted, samples_on_device, first_failure };
         consumer.finish_if_complete();
         consumer
     }
@@ -64,11 +54,16 @@ impl Consumer {
     }
 
     pub fn generated(&self) -> usize {
-        self.known() - self.task.prompt.len()
+        self.known() - self.input.prompt.len()
     }
 
+    fn pools(&self) -> bool {
+        matches!(self.mailbox.operation, Operation::Embed(_))
+    }
+
+    /// How many rows the sequence runs. Its last token is run only for its hidden state.
     pub fn positions(&self) -> usize {
-        self.mailbox.operation.positions(&self.task)
+        self.input.length() - usize::from(!self.pools())
     }
 
     pub fn finish(&self, finish: Finish) {
@@ -86,44 +81,54 @@ impl Consumer {
 
     /// What the row of the token at `index` must return.
     pub fn want(&self, index: usize, batch: &mut Batch, samplers: &mut Samplers) -> Want {
-        match &self.mailbox.operation {
-            _ if index < self.next_wanted => Want::Nothing,
-            Operation::Embed(_) => Want::Hidden,
-            Operation::Decode(_) if !self.samples_on_device => Want::Logits,
-            Operation::Decode(params) if index + 1 < self.task.prompt.len() => {
-                batch.add_query(samplers.device.score(self.tokens[index + 1], top_logprobs(params)), &[])
-            }
-            Operation::Decode(params) => {
-                let (query, edits) = samplers.device.draw(self.draw(params, index + 1), top_logprobs(params));
-                batch.add_query(query, edits)
-            }
+        if index < self.next_wanted {
+            Want::Nothing
+        } else if self.pools() {
+            Want::Hidden
+        } else if !self.samples_on_device {
+            Want::Logits
+        } else if let Some(draw) = self.draw(index + 1) {
+            let (query, edits) = samplers.device.draw(draw, self.top_logprobs());
+            batch.add_query(query, edits)
+        } else {
+            batch.add_query(samplers.device.score(self.tokens[index + 1], self.top_logprobs()), &[])
         }
     }
 
-    /// What decides the draw of the token at `index`.
-    fn draw<'a>(&'a self, params: &'a DecodeParams, index: usize) -> Draw<'a> {
-        let (generated, history) = (index - self.task.prompt.len(), &self.tokens[..index]);
-        let (allowed, among) = (self.output().mask(generated), self.task.set_at(index));
-        Draw { allowed, among, ..Draw::new(&params.sampling, self.task.choice, history, generated) }
+    fn top_logprobs(&self) -> Option<usize> {
+        self.mailbox.operation.logprobs().map(|extras| extras.top)
+    }
+
+    /// What decides the token at `index`, or `None` if it is one of the prompt's.
+    fn draw(&self, index: usize) -> Option<Draw<'_>> {
+        let Operation::Generate(params) = &self.mailbox.operation else { return None };
+        let generated = index.checked_sub(self.input.prompt.len())?;
+        let (allowed, among) = (self.output().mask(generated), self.input.set_at(index));
+        Some(Draw {
+            allowed,
+            among,
+            ..Draw::new(&params.sampling, self.input.choice, &self.tokens[..index], generated)
+        })
     }
 
     /// Turns the output of the row at `index` into its record. Rows are evaluated on any thread, and nobody sees the
     /// results until `commit`.
     pub fn evaluate(&self, index: usize, output: RowOutput, samplers: &mut Samplers) {
-        let result = match (&self.mailbox.operation, output) {
-            (&Operation::Embed(pooling), RowOutput::Hidden(hidden)) => self.pool(pooling, hidden),
-            (Operation::Decode(params), output) => self.predict(params, index + 1, output, samplers),
-            (Operation::Embed(_), _) => unreachable!("a backend returns the output that the row wanted"),
+        let record = |(token, logprobs)| self.output().write(index + 1 - self.input.score_from, token, logprobs);
+        let result = match output {
+            RowOutput::Hidden(hidden) => self.pool(hidden),
+            RowOutput::Logits(logits) => self.predict(index + 1, logits, samplers).map(record),
+            RowOutput::Sample(sample) => samplers.device.read(sample, self.top_logprobs()).map(record),
         };
         if let Err(error) = result {
-            let mut first = self.first_failure.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut first = self.first_failure.lock();
             *first = first.filter(|&(earlier, _)| earlier < index).or(Some((index, error)));
         }
     }
 
     /// Publishes the results of the rows before `end`, up to the first draft token that is not the one drawn.
     pub fn commit(&mut self, end: usize) {
-        let failure = self.first_failure.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        let failure = self.first_failure.get_mut().take();
         let (known, mut finish) = (self.known(), None);
         while self.next_wanted < end && finish.is_none() {
             if let Some((_, error)) = failure.filter(|&(index, _)| index == self.next_wanted) {
@@ -132,9 +137,9 @@ impl Consumer {
             }
             self.next_wanted += 1;
             let index = self.next_wanted;
-            if index >= known && self.mailbox.operation.decoding().is_some() {
-                let token = self.output().record(index - self.task.score_from).token();
-                finish = self.mailbox.operation.stops_at(token).then_some(Finish::StopToken);
+            if index >= known && !self.pools() {
+                let token = self.output().record(index - self.input.score_from).token();
+                finish = self.mailbox.operation.stop_tokens().contains(&token).then_some(Finish::StopToken);
                 if self.tokens.get(index) != Some(&token) {
                     self.tokens.truncate(index);
                     self.tokens.push(token);
@@ -144,45 +149,32 @@ impl Consumer {
         }
         self.tokens.truncate(known.max(self.next_wanted + 1));
         self.drafted = 0;
-        if self.mailbox.operation.decoding().is_some() {
-            self.output().publish(self.next_wanted + 1 - self.task.score_from);
+        if !self.pools() {
+            self.output().publish(self.next_wanted + 1 - self.input.score_from);
         }
         finish.map_or_else(|| self.finish_if_complete(), |finish| self.finish(finish));
     }
 
-    fn pool(&self, pooling: Pooling, hidden: &[f32]) -> Result<(), SamplingError> {
-        let rows = if pooling == Pooling::Mean { self.tokens.len() } else { 1 };
+    fn pool(&self, hidden: &[f32]) -> Result<(), SamplingError> {
+        let rows =
+            if matches!(self.mailbox.operation, Operation::Embed(Pooling::Mean)) { self.tokens.len() } else { 1 };
         self.output().add_to_vector(hidden, (rows as f32).recip());
         if hidden.iter().all(|value| value.is_finite()) { Ok(()) } else { Err(SamplingError::NotFinite) }
     }
 
-    /// Records the token at `index` with its log-probabilities, first drawing it if it is past the prompt.
-    fn predict(
+    /// The token at `index`, which is drawn if it is past the prompt, and its log-probabilities if they are wanted.
+    fn predict<'a>(
         &self,
-        params: &DecodeParams,
         index: usize,
-        output: RowOutput,
-        samplers: &mut Samplers,
-    ) -> Result<(), SamplingError> {
-        let known = self.task.prompt.get(index).copied();
-        let (token, logprobs) = match output {
-            RowOutput::Sample(sample) => samplers.device.read(sample, top_logprobs(params))?,
-            RowOutput::Logits(logits) => {
-                let token = known.map_or_else(|| samplers.host.sample(logits, self.draw(params, index)), Ok)?;
-                let logprobs = params.logprobs.as_ref().map(|wanted| {
-                    let set = self.task.set_at(index).or(wanted.set.as_deref());
-                    let extras = Extras { top: wanted.top, set, uncertainty: wanted.uncertainty };
-                    samplers.scorer.score(logits, token, extras)
-                });
-                (token, logprobs.transpose()?)
-            }
-            RowOutput::Hidden(_) => unreachable!("a backend returns the output that the row wanted"),
+        logits: &[f32],
+        samplers: &'a mut Samplers,
+    ) -> Result<(u32, Option<Logprobs<'a>>), SamplingError> {
+        let token = match self.draw(index) {
+            Some(draw) => samplers.host.sample(logits, draw)?,
+            None => self.input.prompt[index],
         };
-        self.output().write(index - self.task.score_from, token, logprobs);
-        Ok(())
+        let Some(extras) = self.mailbox.operation.logprobs() else { return Ok((token, None)) };
+        let extras = Extras { set: self.input.set_at(index).or(extras.set), ..extras };
+        Ok((token, Some(samplers.scorer.score(logits, token, extras)?)))
     }
-}
-
-fn top_logprobs(params: &DecodeParams) -> Option<usize> {
-    params.logprobs.as_ref().map(|logprobs| logprobs.top)
 }

@@ -13,7 +13,7 @@ use super::blocks::{BlockPool, Text};
 use super::samplers::Samplers;
 use super::speculation::{DraftModel, MAX_NGRAM_TOKENS, NgramDrafter};
 use super::stats::TokenClock;
-use super::{Failure, Finish, Mailbox, Stats, Task, Variant};
+use super::{Failure, Finish, GenerateParams, Mailbox, Operation, SequenceInput, Stats, Variant};
 use crate::backend::{BLOCK_TOKENS, Batch, RowOutput};
 use crate::cache_scope::CacheScope;
 
@@ -32,23 +32,25 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    /// `index` is the task's among the mailbox's outputs, of which the first `results` are results.
+    /// `index` is the input's in its submission.
     pub fn new(
-        mailbox: Arc<Mailbox>,
+        mailbox: &Arc<Mailbox>,
         index: usize,
-        results: usize,
-        task: Task,
+        input: SequenceInput,
         variant: Arc<Variant>,
         scope: CacheScope,
     ) -> Self {
-        let config = &variant.model.config;
-        let (positions, context, beams) =
-            (mailbox.operation.positions(&task), config.context, mailbox.operation.beams());
-        let blocks = beams.map_or(positions.min(context).div_ceil(BLOCK_TOKENS), |beams| beams.blocks(&task));
+        let (config, context) = (&variant.model.config, variant.model.config.context);
+        let search = match &mailbox.operation {
+            Operation::Search(params) => Some(Box::new(Search::new(mailbox, params, index, input.clone(), config))),
+            _ => None,
+        };
+        let output = search.as_ref().map_or(index, |search| search.first_result());
+        let consumer = Consumer::new(Arc::clone(mailbox), output, input, config);
+        let positions = consumer.positions();
+        let blocks = search.as_ref().map_or(positions.min(context).div_ceil(BLOCK_TOKENS), |search| search.blocks());
         let kv = KvState::new(variant.prefix_root(scope), blocks, config.prefix_cache && positions <= context);
-        let search = beams.map(|_| Box::new(Search::new(Arc::clone(&mailbox), index, results, task.clone(), config)));
         let (drafter, clock) = (NgramDrafter::default(), TokenClock::start());
-        let consumer = Consumer::new(mailbox, index, task, config);
         Self { variant, consumer, search, kv, drafter, clock, context, rows: 0 }
     }
 
@@ -69,7 +71,7 @@ impl Sequence {
 
     /// The search, once its beams have a token each.
     fn begun_search(&self) -> Option<&Search> {
-        self.search.as_deref().filter(|search| search.generated > 0)
+        self.search.as_deref().filter(|search| search.generated() > 0)
     }
 
     /// Whether the sequence has finished or been cancelled.
@@ -112,7 +114,7 @@ impl Sequence {
             search.iter_mut().for_each(|search| search.share_out(&kv.table));
             consumer.mailbox.mark_started();
             consumer.output().set_cached_tokens(kv.computed);
-            stats.count_start(&variant.stats, clock, consumer.task.prompt.len(), kv.computed);
+            stats.count_start(&variant.stats, clock, consumer.input.prompt.len(), kv.computed);
         }
         true
     }
@@ -127,9 +129,7 @@ impl Sequence {
         let consumer = &self.consumer;
         let awaits_mask = match &self.search {
             Some(search) => search.awaits_masks(),
-            None => {
-                consumer.mailbox.operation.is_constrained() && consumer.output().mask(consumer.generated()).is_none()
-            }
+            None => consumer.output().awaits_mask(consumer.generated()),
         };
         if self.begun_search().is_some() {
             return usize::from(!awaits_mask);
@@ -140,16 +140,17 @@ impl Sequence {
     /// Adds draft rows after the one that draws the next token, and returns how many. N-grams may add up to `most`.
     pub fn draft(&mut self, most: usize, model: Option<&mut DraftModel>, samplers: &mut Samplers) -> usize {
         let Self { consumer, kv, drafter, .. } = self;
-        let (known, Some(params)) = (consumer.tokens.len(), consumer.mailbox.operation.decoding()) else { return 0 };
+        let Operation::Generate(params) = &consumer.mailbox.operation else { return 0 };
+        let known = consumer.tokens.len();
         let room = consumer.positions().min(kv.window_start + self.context).saturating_sub(known);
-        if room.min(most) == 0 || params.constrained || params.beams.is_some() || kv.computed + self.rows < known {
+        if room.min(most) == 0 || params.constrained || kv.computed + self.rows < known {
             return 0;
         }
         let from_ngrams = drafter.propose(&consumer.tokens);
         // N-grams cost nothing, so the draft model gives way while they mostly hit.
         if let Some(model) = model.filter(|_| self.rows == 1 && from_ngrams < MAX_NGRAM_TOKENS) {
             model.switch_to(kv.root);
-            model.extend(&mut consumer.tokens, room, &params.sampling, &consumer.task, samplers);
+            model.extend(&mut consumer.tokens, room, &params.sampling, &consumer.input, samplers);
         }
         if consumer.tokens.len() == known {
             consumer.tokens.extend_from_slice(&drafter.draft()[..from_ngrams.min(room).min(most)]);
@@ -175,7 +176,7 @@ impl Sequence {
 
     pub fn receive(&self, beam: usize, position: usize, output: RowOutput, samplers: &mut Samplers) {
         match (&self.search, output) {
-            (Some(search), RowOutput::Logits(logits)) if position + 1 >= self.consumer.task.prompt.len() => {
+            (Some(search), RowOutput::Logits(logits)) if position + 1 >= self.consumer.input.prompt.len() => {
                 search.evaluate(beam, logits, samplers);
             }
             _ => self.consumer.evaluate(self.kv.window_start + position, output, samplers),
@@ -187,13 +188,13 @@ impl Sequence {
         let Self { variant, consumer, kv, clock, .. } = self;
         let (known, drafted, rows) = (consumer.known(), consumer.drafted, std::mem::take(&mut self.rows));
         if let Some(search) = &mut self.search {
-            if search.generated == 0 {
+            if search.generated() == 0 {
                 consumer.commit((kv.computed + rows).min(known - 1));
                 kv.advance(rows, &consumer.tokens, pool);
             }
             if kv.computed == known && consumer.output().finish().is_none() {
-                advance_search(search, consumer);
-                stats.count_tokens(&variant.stats, clock, search.generated, now);
+                search.advance();
+                stats.count_tokens(&variant.stats, clock, search.generated(), now);
             }
             return 0;
         }
@@ -207,19 +208,10 @@ impl Sequence {
         if consumer.mailbox.operation.slides() {
             kv.slide_if_full(consumer.tokens.len(), self.context);
         }
-        if consumer.mailbox.operation.decoding().is_some_and(|params| params.incremental) {
+        if matches!(consumer.mailbox.operation, Operation::Generate(GenerateParams { incremental: true, .. })) {
             consumer.mailbox.wake_readers();
         }
         accepted
-    }
-}
-
-fn advance_search(search: &mut Search, consumer: &Consumer) {
-    match search.advance() {
-        Ok(true) => search.deliver(),
-        Ok(false) if consumer.mailbox.operation.is_constrained() => consumer.mailbox.wake_readers(),
-        Ok(false) => {}
-        Err(error) => search.end(Finish::Failed(error.into())),
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::ledger::{Ledger, learn};
 use crate::backend::{BLOCK_TOKENS, Backend, Batch, Capacity, RowOutput, Want};
-use crate::engine::Task;
+use crate::engine::SequenceInput;
 use crate::engine::blocks::PrefixId;
 use crate::engine::samplers::Samplers;
 use crate::sampling::{Draw, Sampling};
@@ -76,7 +76,7 @@ impl DraftModel {
         tokens: &mut Vec<u32>,
         room: usize,
         settings: &Sampling,
-        task: &Task,
+        input: &SequenceInput,
         samplers: &mut Samplers,
     ) {
         if !self.choose_window(tokens, room) {
@@ -85,8 +85,8 @@ impl DraftModel {
         // The chance that every token so far is accepted.
         let mut survival = 1.0;
         for _ in 0..room.min(MAX_MODEL_TOKENS).min(self.context + 1 + self.window_start - tokens.len()) {
-            let generated = tokens.len() - task.prompt.len();
-            let draw = Draw::new(settings, task.choice, tokens, generated);
+            let generated = tokens.len() - input.prompt.len();
+            let draw = Draw::new(settings, input.choice, tokens, generated);
             let Some((token, probability)) = self.draw(draw, samplers) else { return };
             let level = ((probability * CONFIDENCE_LEVELS as f32) as usize).min(CONFIDENCE_LEVELS - 1);
             tokens.push(token);

@@ -11,7 +11,7 @@ use crate::testing;
 use crate::testing::heap::{self, ALLOCATIONS};
 
 /// Between them: every sampling setting, scoring, pooling, masks, sliding, beams, drafts and shared prefixes.
-fn requests(round: u32) -> Vec<(Operation, Vec<Task>)> {
+fn requests(round: u32) -> Vec<(Operation, Vec<SequenceInput>)> {
     let prompt: Vec<u32> = (0..180).map(|index| 1 + (index * round) % 383).collect();
     let everything = Sampling {
         temperature: 0.9,
@@ -33,39 +33,35 @@ fn requests(round: u32) -> Vec<(Operation, Vec<Task>)> {
         seed: round.into(),
     };
     let looping = Sampling { logit_bias: vec![(5, 100.0)], temperature: 0.0, ..Sampling::default() };
-    let sliding = DecodeParams { sampling: looping, slide: true, ..DecodeParams::default() };
-    let logprobs = Some(LogprobParams { top: 20, set: Some((0..384).collect()), uncertainty: false });
-    let scoring = DecodeParams { logprobs, ..DecodeParams::default() };
-    let streaming = DecodeParams { sampling: everything, incremental: true, ..scoring.clone() };
-    let beams = three_beams();
-    let searching = DecodeParams { beams: Some(beams), ..streaming.clone() };
-    let phrases = BeamParams { goal: Goal::Phrases(Arc::new(ThreeTokens((0..300).collect()))), ..three_beams() };
-    let suggesting = DecodeParams { beams: Some(phrases), ..DecodeParams::default() };
+    let sliding = GenerateParams { sampling: looping, slide: true, ..GenerateParams::default() };
+    let scoring = ScoreParams { set: Some((0..384).collect()), uncertainty: true };
+    let streaming =
+        GenerateParams { sampling: everything, top_logprobs: Some(20), incremental: true, ..GenerateParams::default() };
+    let constrained = GenerateParams { constrained: true, ..GenerateParams::default() };
     let sets = Some([(prompt.len(), (9..99).collect())].into());
     vec![
-        (Operation::Decode(streaming), vec![task(&prompt, 20); 3]),
-        (Operation::Decode(scoring), vec![Task { score_from: 1, ..task(&prompt, 0) }]),
-        (Operation::Embed(Pooling::Mean), vec![task(&prompt[9..], 0)]),
-        (Operation::Decode(DecodeParams { constrained: true, ..DecodeParams::default() }), vec![task(&prompt[..9], 1)]),
-        (Operation::Decode(sliding.clone()), vec![task(&prompt, 120)]),
-        (Operation::Decode(searching), vec![task(&prompt, 20); 2]),
-        (Operation::Decode(suggesting), vec![task(&prompt, 6); 2]),
-        (Operation::Decode(DecodeParams::default()), vec![Task { sets, ..task(&prompt, 2) }]),
+        (Operation::Generate(streaming.clone()), vec![input(&prompt, 20); 3]),
+        (Operation::Score(scoring), vec![SequenceInput { score_from: 1, ..input(&prompt, 0) }]),
+        (Operation::Embed(Pooling::Mean), vec![input(&prompt[9..], 0)]),
+        (Operation::Generate(constrained), vec![input(&prompt[..9], 1)]),
+        (Operation::Generate(sliding.clone()), vec![input(&prompt, 120)]),
+        (three_beams(replies(streaming)), vec![input(&prompt, 20)]),
+        (three_beams(Goal::Phrases(Box::new(ThreeTokens((0..300).collect())))), vec![input(&prompt, 6)]),
+        (Operation::Generate(GenerateParams::default()), vec![SequenceInput { sets, ..input(&prompt, 2) }]),
         // These fill the pool, so that sliding sequences have someone to yield to.
-        (Operation::Decode(sliding.clone()), vec![task(&prompt, 90); 2]),
-        (Operation::Decode(sliding), vec![task(&prompt, 90); 2]),
+        (Operation::Generate(sliding.clone()), vec![input(&prompt, 90); 2]),
+        (Operation::Generate(sliding), vec![input(&prompt, 90); 2]),
     ]
 }
 
 /// Phrases of up to three of these tokens, which are the same if they have the same length.
-#[derive(Debug)]
 struct ThreeTokens(Vec<u32>);
 
 impl PhraseRule for ThreeTokens {
-    fn read(&self, reply: &[u32], token: Option<u32>) -> Reading<'_> {
+    fn read(&self, reply: &[u32], token: Option<u32>) -> PhraseState<'_> {
         match reply.iter().chain(&token).count() as u64 {
-            key @ ..3 => Reading::Open { next: &self.0, key: Some(key) },
-            key => Reading::Whole { key },
+            key @ ..3 => PhraseState::Open { next: &self.0, key: Some(key) },
+            key => PhraseState::Whole { key },
         }
     }
 }
@@ -84,12 +80,14 @@ fn count_allocations_in_steps(precision: Precision) -> usize {
     let (mut count, mut drafted) = (0, 0);
     // Enough rounds for the prefix cache to turn over many times.
     for round in 0..30 {
-        let (requests, readers): (Vec<_>, Vec<_>) =
-            requests(round + 1).into_iter().map(|(operation, tasks)| bench.request(operation, tasks).unwrap()).unzip();
+        let (requests, readers): (Vec<_>, Vec<_>) = requests(round + 1)
+            .into_iter()
+            .map(|(operation, inputs)| bench.request(operation, inputs).unwrap())
+            .unzip();
         readers[3].allow(0, &[u32::MAX; 12]);
         let sampling = Sampling { no_repeat_ngram_size: 1, ..Sampling::default() };
-        let operation = Operation::Decode(DecodeParams { sampling, ..DecodeParams::default() });
-        let (alone, _reader) = bench.request(operation, vec![task(&[1], 40)]).unwrap();
+        let operation = Operation::Generate(GenerateParams { sampling, ..GenerateParams::default() });
+        let (alone, _reader) = bench.request(operation, vec![input(&[1], 40)]).unwrap();
         let before = ALLOCATIONS.load(Ordering::Relaxed);
         requests.into_iter().for_each(|request| bench.worker.scheduler.enqueue(request));
         bench.drain();
@@ -137,7 +135,7 @@ fn steps_with_several_models_and_adapters_allocate_nothing() {
         let variants = [&adapted[..], &[Arc::clone(&bench.variant), variant(config.model, second, None)]].concat();
         let readers = Vec::from_iter(variants.iter().map(|variant| {
             bench.variant = Arc::clone(variant);
-            bench.submit(DecodeParams::default(), vec![task(&[3; 20], 30)]).unwrap()
+            bench.generate(&[3; 20], 30).unwrap()
         }));
         let before = ALLOCATIONS.load(Ordering::Relaxed);
         bench.drain();

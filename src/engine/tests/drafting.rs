@@ -41,10 +41,10 @@ fn toy_draft(context: usize) -> Toy {
 }
 
 /// Checks every sequence's tokens, and returns how many steps they took.
-fn run(bench: &mut Bench, params: &DecodeParams, tasks: &[Task]) -> usize {
-    let reader = bench.submit(params.clone(), tasks.to_vec()).unwrap();
+fn run(bench: &mut Bench, params: &GenerateParams, inputs: &[SequenceInput]) -> usize {
+    let reader = bench.submit(params.clone(), inputs.to_vec()).unwrap();
     let steps = bench.drain();
-    assert!(reader.outputs.iter().map(tokens).eq(tasks.iter().map(|task| expected(0, task, params))));
+    assert!(reader.outputs.iter().map(tokens).eq(inputs.iter().map(|input| expected(0, input, params))));
     steps
 }
 
@@ -52,18 +52,18 @@ fn run(bench: &mut Bench, params: &DecodeParams, tasks: &[Task]) -> usize {
 fn a_good_draft_saves_more_steps_than_ngrams() {
     let ngrams_only = Bench::new(config(CONTEXT_BLOCKS, 1), Box::new(Toy::new(CONTEXT_BLOCKS, step_rows(1))), None);
     let [without, with] = [ngrams_only, bench(toy_draft(CONTEXT), CONTEXT).0]
-        .map(|mut bench| run(&mut bench, &DecodeParams::default(), &[task(&[1], 300)]));
+        .map(|mut bench| run(&mut bench, &GenerateParams::default(), &[input(&[1], 300)]));
     assert!(with < without, "{with} steps against {without}");
 }
 
 #[test]
 fn the_draft_model_does_not_run_beside_a_second_sequence() {
     let (mut bench, draft_steps) = bench(toy_draft(CONTEXT), CONTEXT);
-    let _first = bench.submit(DecodeParams::default(), vec![task(&[1], 300)]);
+    let _first = bench.generate(&[1], 300);
     while draft_steps.get() == 0 {
         assert!(bench.step(), "it never ran for a lone sequence");
     }
-    let (_second, alone) = (bench.submit(DecodeParams::default(), vec![task(&[2], 300)]), draft_steps.get());
+    let (_second, alone) = (bench.generate(&[2], 300), draft_steps.get());
     assert!((0..60).all(|_| bench.step()));
     assert_eq!(draft_steps.get(), alone);
 }
@@ -80,10 +80,10 @@ fn no_draft_model_changes_the_output() {
     ];
     for (index, (mut bench, draft_steps)) in benches.into_iter().enumerate() {
         let sampling = Sampling { stop_tokens: vec![9], ..Sampling::default() };
-        run(&mut bench, &DecodeParams { slide: true, ..DecodeParams::default() }, &[task(&[1; 200], 400)]);
+        run(&mut bench, &GenerateParams { slide: true, ..GenerateParams::default() }, &[input(&[1; 200], 400)]);
         for length in [1, 90, 3, CONTEXT - 4] {
-            let task = Task { score_from: 1, ..task(&vec![2; length], 60.min(CONTEXT - length)) };
-            run(&mut bench, &DecodeParams { sampling: sampling.clone(), ..DecodeParams::default() }, &[task]);
+            let input = SequenceInput { score_from: 1, ..input(&vec![2; length], 60.min(CONTEXT - length)) };
+            run(&mut bench, &GenerateParams { sampling: sampling.clone(), ..GenerateParams::default() }, &[input]);
         }
         assert_eq!(bench.worker.scheduler.blocks.free(), 3 * CONTEXT_BLOCKS, "draft {index}");
         assert!(draft_steps.get() > 0, "draft {index} never ran");

@@ -41,23 +41,22 @@ impl Bench {
     }
 
     /// `None` when the queue is full.
-    fn request(&self, operation: Operation, tasks: Vec<Task>) -> Option<(WaitingRequest, MailboxReader)> {
-        let (request, stats) = (Request { operation, tasks }, &self.worker.scheduler.stats);
-        Some(WaitingRequest::new(
-            request,
-            &self.variant,
-            CacheScope::default(),
-            stats,
-            self.queue.join()?,
-            thread::current(),
-            Box::new(()),
-        ))
+    fn request(&self, operation: Operation, inputs: Vec<SequenceInput>) -> Option<(WaitingRequest, MailboxReader)> {
+        let submission = Submission { operation, inputs };
+        let opened = submission.open(&self.variant.model.config, thread::current(), Box::new(()));
+        let stats = &self.worker.scheduler.stats;
+        Some(WaitingRequest::new(opened, &self.variant, CacheScope::default(), stats, self.queue.join()?))
     }
 
-    fn submit(&mut self, params: DecodeParams, tasks: Vec<Task>) -> Option<MailboxReader> {
-        let (request, reader) = self.request(Operation::Decode(params), tasks)?;
+    fn submit(&mut self, params: GenerateParams, inputs: Vec<SequenceInput>) -> Option<MailboxReader> {
+        let (request, reader) = self.request(Operation::Generate(params), inputs)?;
         self.worker.scheduler.enqueue(request);
         Some(reader)
+    }
+
+    /// Submits one sequence with the default settings.
+    fn generate(&mut self, prompt: &[u32], max_tokens: usize) -> Option<MailboxReader> {
+        self.submit(GenerateParams::default(), vec![input(prompt, max_tokens)])
     }
 
     fn step(&mut self) -> bool {
@@ -70,15 +69,19 @@ impl Bench {
     }
 }
 
-fn task(prompt: &[u32], max_tokens: usize) -> Task {
-    Task::new(prompt.into(), max_tokens)
+fn input(prompt: &[u32], max_tokens: usize) -> SequenceInput {
+    SequenceInput::new(prompt.into(), max_tokens)
 }
 
 fn tokens(output: &SequenceOutput) -> Vec<u32> {
     (0..output.len()).map(|index| output.record(index).token()).collect()
 }
 
-fn three_beams() -> BeamParams {
-    let ranking = Ranking { length_penalty: 1.0, early_stopping: EarlyStopping::Never, stop_rule: None };
-    BeamParams { width: 3, results: 2, goal: Goal::Replies(ranking) }
+fn three_beams(goal: Goal) -> Operation {
+    Operation::Search(Arc::new(SearchParams { width: 3, results: 2, goal }))
+}
+
+fn replies(GenerateParams { sampling, top_logprobs, constrained, .. }: GenerateParams) -> Goal {
+    let (length_penalty, early_stopping) = (1.0, EarlyStopping::Never);
+    Goal::Replies(ReplyGoal { sampling, top_logprobs, constrained, length_penalty, early_stopping, stop_rule: None })
 }

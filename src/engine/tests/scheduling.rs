@@ -32,10 +32,10 @@ fn forced_token(choice: usize, generated: usize) -> u32 {
     ((choice + 5 * generated) % 9) as u32
 }
 
-/// A task's records, worked out with no engine.
-pub fn expected(index: usize, task: &Task, params: &DecodeParams) -> Vec<u32> {
-    let (mut window, mut records) = (task.prompt.to_vec(), task.prompt[task.score_from..].to_vec());
-    for generated in 0..task.max_tokens {
+/// A input's records, worked out with no engine.
+pub fn expected(index: usize, input: &SequenceInput, params: &GenerateParams) -> Vec<u32> {
+    let (mut window, mut records) = (input.prompt.to_vec(), input.prompt[input.score_from..].to_vec());
+    for generated in 0..input.max_tokens {
         let token = if params.constrained { forced_token(index, generated) } else { toy::next_token(&window) };
         window.push(token);
         records.push(token);
@@ -58,17 +58,17 @@ struct Client {
     arrived: usize,
 }
 
-fn random_request(generator: &mut ChaCha8Rng) -> (DecodeParams, Vec<Task>) {
-    let params = DecodeParams {
+fn random_request(generator: &mut ChaCha8Rng) -> (GenerateParams, Vec<SequenceInput>) {
+    let params = GenerateParams {
         sampling: Sampling {
             stop_tokens: if generator.random() { vec![9] } else { Vec::new() },
             ..Sampling::default()
         },
         slide: generator.random_ratio(1, 8),
         constrained: generator.random_ratio(1, 8),
-        ..DecodeParams::default()
+        ..GenerateParams::default()
     };
-    let tasks = (0..generator.random_range(1..5)).map(|_| {
+    let inputs = (0..generator.random_range(1..5)).map(|_| {
         // Few openings, so that prompts often share blocks.
         let length = if generator.random_ratio(1, 5) {
             generator.random_range(1..CONTEXT)
@@ -80,10 +80,10 @@ fn random_request(generator: &mut ChaCha8Rng) -> (DecodeParams, Vec<Task>) {
         let max_tokens = generator.random_range(0..60);
         let max_tokens = if params.slide { 3 * max_tokens } else { max_tokens.min(CONTEXT - length) };
         let score_from = if generator.random_ratio(1, 4) { generator.random_range(1..=length) } else { length };
-        Task { score_from, ..task(&prompt, max_tokens) }
+        SequenceInput { score_from, ..input(&prompt, max_tokens) }
     });
-    let tasks = tasks.collect();
-    (params, tasks)
+    let inputs = inputs.collect();
+    (params, inputs)
 }
 
 #[test]
@@ -99,11 +99,11 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
         let (mut bench, mut clients, mut completed) = (bench(config), Vec::<Client>::new(), 0);
         for step in 0.. {
             if step < BUSY_STEPS && generator.random_ratio(1, 3) {
-                let (params, tasks) = random_request(&mut generator);
+                let (params, inputs) = random_request(&mut generator);
                 let expected: Vec<_> =
-                    tasks.iter().enumerate().map(|(index, task)| expected(index, task, &params)).collect();
-                let (masks_given, ended) = (vec![0; tasks.len()], vec![None; tasks.len()]);
-                clients.extend(bench.submit(params, tasks).map(|reader| Client {
+                    inputs.iter().enumerate().map(|(index, input)| expected(index, input, &params)).collect();
+                let (masks_given, ended) = (vec![0; inputs.len()], vec![None; inputs.len()]);
+                clients.extend(bench.submit(params, inputs).map(|reader| Client {
                     reader,
                     expected,
                     masks_given,
@@ -118,8 +118,7 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
             assert!(bench.queue.len() <= config.max_queue + config.max_batch, "seed {seed}");
             clients.retain_mut(|client| {
                 for (index, output) in client.reader.outputs.iter().enumerate() {
-                    let due = client.masks_given[index] <= output.len().saturating_sub(output.prompt_records());
-                    if client.reader.operation.is_constrained() && due && generator.random() {
+                    if output.awaits_mask(output.reply().len()) && generator.random() {
                         client.reader.allow(index, &[1 << forced_token(index, client.masks_given[index])]);
                         client.masks_given[index] += 1;
                     }
@@ -156,8 +155,8 @@ fn a_seeded_simulation_conserves_blocks_ends_each_request_once_and_starves_none(
 #[test]
 fn a_client_that_leaves_frees_its_place_within_a_step() {
     let mut bench = bench(config(CONTEXT_BLOCKS, 1));
-    let running = bench.submit(DecodeParams::default(), vec![task(&[1], 300)]);
-    let queued = bench.submit(DecodeParams::default(), vec![task(&[2], 300)]);
+    let running = bench.generate(&[1], 300);
+    let queued = bench.generate(&[2], 300);
     bench.step();
     assert_eq!(bench.queue.len(), 1);
     drop(queued);
@@ -171,9 +170,9 @@ fn a_client_that_leaves_frees_its_place_within_a_step() {
 #[test]
 fn a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt() {
     let mut bench = bench(Config { speculation: false, ..config(3 * CONTEXT_BLOCKS, 4) });
-    let stream = bench.submit(DecodeParams::default(), vec![task(&[1], 50)]).unwrap();
-    let long = bench.submit(DecodeParams::default(), vec![task(&[2; 300], 1)]).unwrap();
-    let short = bench.submit(DecodeParams::default(), vec![task(&[3; 20], 1)]).unwrap();
+    let stream = bench.generate(&[1], 50).unwrap();
+    let long = bench.generate(&[2; 300], 1).unwrap();
+    let short = bench.generate(&[3; 20], 1).unwrap();
     for step in 1..=3 {
         bench.step();
         assert_eq!([&stream, &long, &short].map(|reader| reader.outputs[0].len()), [step, 0, 1]);
@@ -187,11 +186,11 @@ fn a_short_request_starts_at_once_beside_a_large_batch() {
         [(100 * CONTEXT_BLOCKS, 4, 40), (100 * CONTEXT_BLOCKS, 4, 4), (2 * CONTEXT_BLOCKS, 8, 2)]
     {
         let mut bench = bench(config(kv_blocks, max_batch));
-        let tasks = (0..sequences).map(|first| task(&[first % 4], CONTEXT - 1)).collect();
-        let batch = bench.submit(DecodeParams::default(), tasks).unwrap();
+        let inputs = (0..sequences).map(|first| input(&[first % 4], CONTEXT - 1)).collect();
+        let batch = bench.submit(GenerateParams::default(), inputs).unwrap();
         for _ in 0..3 * MAX_OVERTAKES {
             bench.step();
-            let short = bench.submit(DecodeParams::default(), vec![task(&[7], 1)]).unwrap();
+            let short = bench.generate(&[7], 1).unwrap();
             bench.step();
             assert_eq!(short.outputs[0].finish(), Some(Finish::Length));
         }
@@ -203,10 +202,10 @@ fn a_short_request_starts_at_once_beside_a_large_batch() {
 #[test]
 fn a_request_that_needs_the_whole_pool_is_overtaken_only_so_often() {
     let mut bench = bench(config(CONTEXT_BLOCKS, 4));
-    let mut small = vec![bench.submit(DecodeParams::default(), vec![task(&[1], 9)]).unwrap()];
-    let large = bench.submit(DecodeParams::default(), vec![task(&[2; CONTEXT - 1], 1)]).unwrap();
+    let mut small = vec![bench.generate(&[1], 9).unwrap()];
+    let large = bench.generate(&[2; CONTEXT - 1], 1).unwrap();
     for _ in 0..200 {
-        small.extend(bench.submit(DecodeParams::default(), vec![task(&[1], 9)]));
+        small.extend(bench.generate(&[1], 9));
         bench.step();
         if large.outputs[0].finish().is_some() {
             break;
@@ -218,21 +217,21 @@ fn a_request_that_needs_the_whole_pool_is_overtaken_only_so_often() {
 #[test]
 fn choices_and_later_turns_reuse_full_blocks_unless_they_are_scored() {
     let (mut bench, prompt) = (bench(config(2 * CONTEXT_BLOCKS, 4)), [5; 70]);
-    let mut cached = |tasks: Vec<Task>| {
-        let reader = bench.submit(DecodeParams::default(), tasks).unwrap();
+    let mut cached = |inputs: Vec<SequenceInput>| {
+        let reader = bench.submit(GenerateParams::default(), inputs).unwrap();
         bench.drain();
         reader.outputs.iter().map(SequenceOutput::cached_tokens).collect::<Vec<_>>()
     };
-    assert_eq!(cached(vec![task(&prompt, 2); 3]), [0, 64, 64]);
-    assert_eq!(cached(vec![task(&prompt[..64], 2)]), [48]);
-    assert_eq!(cached(vec![Task { score_from: 20, ..task(&prompt, 0) }]), [16]);
+    assert_eq!(cached(vec![input(&prompt, 2); 3]), [0, 64, 64]);
+    assert_eq!(cached(vec![input(&prompt[..64], 2)]), [48]);
+    assert_eq!(cached(vec![SequenceInput { score_from: 20, ..input(&prompt, 0) }]), [16]);
 }
 
 #[test]
 fn drafting_saves_steps_on_repetitive_text() {
     let steps = |speculation| {
         let mut bench = bench(Config { speculation, ..config(CONTEXT_BLOCKS, 1) });
-        let _reader = bench.submit(DecodeParams::default(), vec![task(&[1], 200)]);
+        let _reader = bench.generate(&[1], 200);
         bench.drain()
     };
     assert_eq!(steps(false), 200);
@@ -242,7 +241,7 @@ fn drafting_saves_steps_on_repetitive_text() {
 #[test]
 fn broken_logits_fail_their_own_sequence_alone() {
     let mut bench = bench(config(CONTEXT_BLOCKS, 4));
-    let reader = bench.submit(DecodeParams::default(), vec![task(&[toy::POISON], 5), task(&[1], 5)]).unwrap();
+    let reader = bench.submit(GenerateParams::default(), vec![input(&[toy::POISON], 5), input(&[1], 5)]).unwrap();
     bench.drain();
     let finishes: Vec<_> = reader.outputs.iter().filter_map(SequenceOutput::finish).collect();
     assert_eq!(finishes, [Finish::Failed(SamplingError::NotFinite.into()), Finish::Length]);
@@ -254,7 +253,7 @@ fn a_failed_sequence_leaves_nothing_in_the_prefix_cache() {
     // It takes three steps, so blocks are published before the failure is known.
     let sound = [5; 300];
     let mut run = |prompt: &[u32]| {
-        let reader = bench.submit(DecodeParams::default(), vec![task(prompt, 1)]).unwrap();
+        let reader = bench.generate(prompt, 1).unwrap();
         bench.drain();
         (reader.outputs[0].finish().unwrap(), reader.outputs[0].cached_tokens())
     };
@@ -269,11 +268,11 @@ fn a_sliding_sequence_lets_others_run_at_its_next_slide() {
     // The others lack blocks in the first case, and a slot in the batch in the second.
     for (kv_blocks, max_batch) in [(CONTEXT_BLOCKS, 4), (4 * CONTEXT_BLOCKS, 1)] {
         let mut bench = bench(Config { speculation: false, ..config(kv_blocks, max_batch) });
-        let (params, long) = (DecodeParams { slide: true, ..DecodeParams::default() }, task(&[1], 10 * CONTEXT));
+        let (params, long) = (GenerateParams { slide: true, ..GenerateParams::default() }, input(&[1], 10 * CONTEXT));
         let sliding = bench.submit(params.clone(), vec![long.clone()]).unwrap();
         for _ in 0..3 {
             bench.step();
-            let short = bench.submit(DecodeParams::default(), vec![task(&[2; 40], 1)]).unwrap();
+            let short = bench.generate(&[2; 40], 1).unwrap();
             assert!(!short.has_started());
             (0..=CONTEXT).find(|_| bench.step() && short.has_started()).expect("it waited past a slide");
         }
@@ -286,7 +285,7 @@ fn a_sliding_sequence_lets_others_run_at_its_next_slide() {
 #[test]
 fn readers_hear_of_a_worker_that_is_gone() {
     let mut bench = bench(config(CONTEXT_BLOCKS, 1));
-    let reader = bench.submit(DecodeParams::default(), vec![task(&[1], 50); 2]).unwrap();
+    let reader = bench.submit(GenerateParams::default(), vec![input(&[1], 50); 2]).unwrap();
     bench.step();
     drop(bench);
     assert!(reader.outputs.iter().all(|output| output.finish() == Some(Finish::Failed(Failure::WorkerGone))));

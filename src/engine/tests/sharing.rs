@@ -29,12 +29,11 @@ fn a_short_request_starts_at_once_beside_a_crowd_at_another_model() {
         let config = Config { max_queue: 40, ..config(kv_blocks, max_batch) };
         let mut bench = bench(config);
         give_room(&mut bench, kv_blocks, kv_blocks);
-        let crowd =
-            Vec::from_iter((0..30).flat_map(|_| bench.submit(DecodeParams::default(), vec![task(&[1], CONTEXT - 1)])));
+        let crowd = Vec::from_iter((0..30).flat_map(|_| bench.generate(&[1], CONTEXT - 1)));
         bench.step();
         bench.variant = another(config, Duration::ZERO);
         for _ in 0..20 {
-            let short = bench.submit(DecodeParams::default(), vec![task(&[7], 1)]).unwrap();
+            let short = bench.generate(&[7], 1).unwrap();
             while short.outputs[0].finish().is_none() {
                 assert!(bench.step() && short.has_started());
             }
@@ -49,9 +48,9 @@ fn a_short_request_starts_at_once_beside_a_crowd_at_another_model() {
 fn models_share_time_and_not_steps() {
     let config = Config { speculation: false, ..config(3 * CONTEXT_BLOCKS, 4) };
     let mut bench = bench(config);
-    let quick = bench.submit(DecodeParams::default(), vec![task(&[1], 100)]).unwrap();
+    let quick = bench.generate(&[1], 100).unwrap();
     bench.variant = another(config, Duration::from_millis(50));
-    let slow = bench.submit(DecodeParams::default(), vec![task(&[1], 100)]).unwrap();
+    let slow = bench.generate(&[1], 100).unwrap();
     while quick.outputs[0].finish().is_none() {
         bench.step();
     }
@@ -65,7 +64,7 @@ fn a_prefix_is_reused_only_by_the_model_that_computed_it() {
     let models = [Arc::clone(&bench.variant), another(config, Duration::ZERO)];
     let cached = [0, 1, 0, 1].map(|index| {
         bench.variant = Arc::clone(&models[index]);
-        let reader = bench.submit(DecodeParams::default(), vec![task(&prompt, 2)]).unwrap();
+        let reader = bench.generate(&prompt, 2).unwrap();
         bench.drain();
         reader.outputs[0].cached_tokens()
     });
@@ -74,10 +73,10 @@ fn a_prefix_is_reused_only_by_the_model_that_computed_it() {
 
 #[test]
 fn the_pool_shrinks_once_its_end_is_free_and_no_answer_changes() {
-    let (all, params) = (3 * CONTEXT_BLOCKS, DecodeParams { slide: true, ..DecodeParams::default() });
+    let (all, params) = (3 * CONTEXT_BLOCKS, GenerateParams { slide: true, ..GenerateParams::default() });
     let mut bench = bench(config(all, 4));
-    let tasks = [task(&[1; 40], 3 * CONTEXT), task(&[2; 90], 200), task(&[2; 90], 210)];
-    let readers = tasks.clone().map(|task| bench.submit(params.clone(), vec![task]).unwrap());
+    let inputs = [input(&[1; 40], 3 * CONTEXT), input(&[2; 90], 200), input(&[2; 90], 210)];
+    let readers = inputs.clone().map(|input| bench.submit(params.clone(), vec![input]).unwrap());
     for usable in [CONTEXT_BLOCKS, all, 0, 2 * CONTEXT_BLOCKS] {
         (0..5).for_each(|_| _ = bench.step());
         let held = bench.worker.scheduler.blocks.held();
@@ -87,8 +86,8 @@ fn the_pool_shrinks_once_its_end_is_free_and_no_answer_changes() {
         assert!(bench.worker.scheduler.blocks.has_shrunk());
     }
     bench.drain();
-    for (reader, task) in readers.iter().zip(&tasks) {
-        assert_eq!(tokens(&reader.outputs[0]), expected(0, task, &params));
+    for (reader, input) in readers.iter().zip(&inputs) {
+        assert_eq!(tokens(&reader.outputs[0]), expected(0, input, &params));
     }
     assert_eq!(bench.worker.scheduler.blocks.free(), 2 * CONTEXT_BLOCKS);
 }
@@ -96,9 +95,9 @@ fn the_pool_shrinks_once_its_end_is_free_and_no_answer_changes() {
 #[test]
 fn a_search_that_no_longer_fits_the_pool_is_told_so() {
     let mut bench = bench(config(3 * CONTEXT_BLOCKS, 4));
-    let beams = three_beams();
-    let params = DecodeParams { beams: Some(beams), ..DecodeParams::default() };
-    let reader = bench.submit(params, vec![task(&[1], CONTEXT - 1); 2]).unwrap();
+    let search = three_beams(replies(GenerateParams::default()));
+    let (request, reader) = bench.request(search, vec![input(&[1], CONTEXT - 1)]).unwrap();
+    bench.worker.scheduler.enqueue(request);
     give_room(&mut bench, CONTEXT_BLOCKS, CONTEXT_BLOCKS);
     assert_eq!(bench.drain(), 0);
     assert!(reader.outputs.iter().all(|output| output.finish() == Some(Finish::Failed(Failure::PoolShrank))));

@@ -1,6 +1,6 @@
 //! A request's constraint on its output, before it is compiled.
 
-use crate::memory::heap_bytes;
+use crate::memory::HeapSize;
 use crate::sandbox::Source;
 use crate::service::{Result, ServiceError};
 
@@ -34,15 +34,17 @@ impl Constraint {
         text
     }
 
-    pub fn bytes(&self) -> usize {
-        heap_bytes(self.text().capacity())
-    }
-
     pub(super) fn source(&self) -> Source<'_> {
         match self {
             Self::JsonSchema(_, text) => Source::JsonSchema(text),
             Self::Regex(_, text) => Source::Regex(text),
         }
+    }
+}
+
+impl HeapSize for Constraint {
+    fn heap_size(&self) -> usize {
+        self.text().heap_size()
     }
 }
 

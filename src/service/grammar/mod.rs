@@ -4,15 +4,16 @@ mod constraint;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use self::constraint::check_length;
 pub use self::constraint::{Constraint, MAX_GRAMMAR_BYTES};
-use super::{Result, ServedModel, ServiceError};
-use crate::engine::{Mailbox, Request};
+use super::{Result, ServiceError};
+use crate::engine::{Mailbox, Submission};
 use crate::memory::{Budget, Reservation};
 use crate::sandbox::{GrammarMemory, MaskCall, Sandbox, SandboxError, Sharing};
 use crate::text::Encoder;
@@ -22,17 +23,18 @@ const SLOW_CALL: Duration = Duration::from_millis(50);
 
 /// The state that the grammars of all models share.
 pub struct Grammars {
+    sandbox: Arc<Sandbox>,
     budget: Arc<Budget>,
     next_id: AtomicU64,
     memory: Mutex<Weak<GrammarMemory>>,
     /// New and slow grammars wait for the sandbox one at a time, so that many of them cannot stall the quick ones.
-    slow_lane: Arc<tokio::sync::Mutex<()>>,
+    slow_lane: tokio::sync::Mutex<()>,
 }
 
 impl Grammars {
-    pub fn new(budget: Arc<Budget>) -> Self {
+    pub fn new(sandbox: &Arc<Sandbox>, budget: Arc<Budget>) -> Arc<Self> {
         let (next_id, memory, slow_lane) = Default::default();
-        Self { budget, next_id, memory, slow_lane }
+        Arc::new(Self { sandbox: Arc::clone(sandbox), budget, next_id, memory, slow_lane })
     }
 
     pub fn shared_bytes(&self) -> usize {
@@ -40,74 +42,72 @@ impl Grammars {
     }
 
     fn memory(&self) -> Result<Arc<GrammarMemory>> {
-        let mut shared = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = self.memory.lock();
         let memory = shared.upgrade().map_or_else(|| GrammarMemory::reserve(&self.budget).map(Arc::new), Ok)?;
         *shared = Arc::downgrade(&memory);
         Ok(memory)
     }
-}
 
-/// One request's grammar. Dropping it frees its parsers.
-pub(super) struct Grammar {
-    id: u64,
-    constraint: Constraint,
-    /// The first output that takes masks. Any before it are the results of a beam search.
-    first_masked: usize,
-    adds_space: bool,
-    sharing: Sharing,
-    is_slow: bool,
-    slow_lane: Arc<tokio::sync::Mutex<()>>,
-    first_mask: Vec<u32>,
-    memory: Arc<GrammarMemory>,
-    sandbox: Arc<Sandbox>,
-    encoder: Arc<Encoder>,
-    runtime: Handle,
-}
-
-impl ServedModel {
-    pub(super) async fn compile(
-        &self,
+    pub async fn compile(
+        self: &Arc<Self>,
         constraint: Constraint,
-        request: &Request,
+        encoder: &Arc<Encoder>,
+        submission: &Submission,
         memory: &Reservation,
     ) -> Result<Grammar> {
         check_length(constraint.field(), constraint.text().len())?;
-        let first_masked = if request.operation.beams().is_some() { request.results() } else { 0 };
-        let tasks = &request.tasks[first_masked..];
+        let (vocabulary, sequences) = (&encoder.tokenizer.vocabulary, submission.masked_count());
         // Charge for two copies of a mask, one sequence's tokens, and each sequence's entry in `feed_masks`.
-        let longest = tasks.iter().map(|task| task.max_tokens).max().unwrap_or(0);
-        memory.grow(
-            self.tokenizer.vocabulary.len() / 4 + longest * size_of::<u32>() + tasks.len() * size_of::<OpenSequence>(),
-        )?;
+        let longest = submission.inputs.iter().map(|input| input.max_tokens).max().unwrap_or(0);
+        memory.grow(vocabulary.len() / 4 + longest * size_of::<u32>() + sequences * size_of::<OpenSequence>())?;
         let mut grammar = Grammar {
-            id: self.shared.grammars.next_id.fetch_add(1, Relaxed),
+            id: self.next_id.fetch_add(1, Relaxed),
             constraint,
-            first_masked,
             adds_space: false,
-            sharing: if tasks.len() > 1 { Sharing::Copied } else { Sharing::Moved },
+            sharing: if sequences > 1 { Sharing::Copied } else { Sharing::Moved },
             is_slow: true,
-            slow_lane: Arc::clone(&self.shared.grammars.slow_lane),
             first_mask: Vec::new(),
-            memory: self.shared.grammars.memory()?,
-            sandbox: Arc::clone(&self.shared.sandbox),
-            encoder: Arc::clone(&self.encoder),
+            memory: self.memory()?,
+            shared: Arc::clone(self),
+            encoder: Arc::clone(encoder),
             runtime: Handle::current(),
         };
         // Compute the first mask now, so that a grammar that allows nothing fails before the HTTP status is sent.
         let mut first_mask = grammar.mask(None, Vec::new()).await;
         // Where a space only marks the start of a word, a text that starts with none needs that mark all the same.
-        let vocabulary = &self.tokenizer.vocabulary;
         let starts_word = |mask: &Vec<u32>| {
             (0..vocabulary.len()).any(|id| mask[id / 32] >> (id % 32) & 1 == 1 && vocabulary.starts_word(id as u32))
         };
         if vocabulary.marks_words() && !first_mask.as_ref().is_ok_and(starts_word) {
-            grammar.sandbox.forget(grammar.id, None, &grammar.memory).await;
+            self.sandbox.forget(grammar.id, None, &grammar.memory).await;
             grammar.adds_space = true;
             first_mask = grammar.mask(None, Vec::new()).await;
         }
         grammar.first_mask = first_mask?;
         Ok(grammar)
     }
+}
+
+/// One request's grammar. Dropping it frees its parsers.
+pub struct Grammar {
+    id: u64,
+    constraint: Constraint,
+    adds_space: bool,
+    sharing: Sharing,
+    is_slow: bool,
+    first_mask: Vec<u32>,
+    memory: Arc<GrammarMemory>,
+    shared: Arc<Grammars>,
+    encoder: Arc<Encoder>,
+    runtime: Handle,
+}
+
+/// What a reply needs to know of its grammar.
+pub struct GrammarStatus {
+    /// Whether a reply may start with a space that is no part of the constraint.
+    pub adds_space: bool,
+    /// Why the grammar cancelled the sequences, if it did.
+    pub failure: OnceLock<ServiceError>,
 }
 
 struct OpenSequence {
@@ -117,23 +117,18 @@ struct OpenSequence {
 }
 
 impl Grammar {
-    /// Whether a reply may start with a space that is no part of the constraint.
-    pub fn adds_space(&self) -> bool {
-        self.adds_space
-    }
-
     /// Spawns a task that feeds masks to the sequences until they end, so that a stalled client cannot leave them
-    /// holding KV blocks. If the grammar fails, the sequences are cancelled and the returned cell holds the error.
-    pub fn drive(mut self, mailbox: Arc<Mailbox>) -> Arc<OnceLock<ServiceError>> {
-        let failure = Arc::new(OnceLock::new());
-        let result = Arc::clone(&failure);
+    /// holding KV blocks.
+    pub fn drive(mut self, mailbox: Arc<Mailbox>) -> Arc<GrammarStatus> {
+        let status = Arc::new(GrammarStatus { adds_space: self.adds_space, failure: OnceLock::new() });
+        let result = Arc::clone(&status);
         tokio::spawn(async move {
             tokio::select! {
                 biased;
                 () = mailbox.until_finished() => {}
                 Err(error) = self.feed_masks(&mailbox) => {
-                    failure.get_or_init(|| error);
-                    (0..mailbox.outputs.len()).for_each(|index| mailbox.cancel(index));
+                    status.failure.get_or_init(|| error);
+                    mailbox.cancel_all();
                 }
             }
         });
@@ -142,7 +137,7 @@ impl Grammar {
 
     async fn feed_masks(&mut self, mailbox: &Mailbox) -> Result<()> {
         let first_mask = std::mem::take(&mut self.first_mask);
-        let masked = self.first_masked..mailbox.outputs.len();
+        let masked = 0..mailbox.masked().len();
         masked.clone().for_each(|index| mailbox.allow(index, &first_mask));
         drop(first_mask);
         let mut open: Vec<OpenSequence> = masked.map(|index| OpenSequence { index, consumed: 0 }).collect();
@@ -151,12 +146,9 @@ impl Grammar {
             for sequence in &mut open {
                 self.advance(sequence, mailbox).await?;
             }
-            for OpenSequence { index, consumed } in
-                open.extract_if(.., |open| mailbox.outputs[open.index].finish().is_some())
-            {
-                if consumed > 0 {
-                    self.sandbox.forget(self.id, Some(index), &self.memory).await;
-                }
+            let ended = open.extract_if(.., |open| mailbox.masked()[open.index].finish().is_some());
+            for sequence in ended.filter(|sequence| sequence.consumed > 0) {
+                self.shared.sandbox.forget(self.id, Some(sequence.index), &self.memory).await;
             }
             changed.await;
         }
@@ -165,12 +157,11 @@ impl Grammar {
 
     /// Gives the sequence its next mask, if it has sampled a token since the previous one.
     async fn advance(&mut self, sequence: &mut OpenSequence, mailbox: &Mailbox) -> Result<()> {
-        let output = &mailbox.outputs[sequence.index];
-        let reply = output.prompt_records()..output.len();
-        let ends = |record| mailbox.operation.stops_at(output.record(record).token());
-        if reply.len() > sequence.consumed && output.finish().is_none() && !ends(reply.end - 1) {
-            sequence.consumed = reply.len();
-            let tokens = reply.map(|record| output.record(record).token()).collect();
+        let output = &mailbox.masked()[sequence.index];
+        let goes_on = |last| output.finish().is_none() && !mailbox.operation.stop_tokens().contains(&last);
+        if output.reply().len() > sequence.consumed && output.reply().next_back().is_some_and(goes_on) {
+            let tokens = Vec::from_iter(output.reply());
+            sequence.consumed = tokens.len();
             mailbox.allow(sequence.index, &self.mask(Some(sequence.index), tokens).await?);
         }
         Ok(())
@@ -186,8 +177,8 @@ impl Grammar {
             tokens,
             sharing: self.sharing,
         };
-        let turn = if self.is_slow { Some(self.slow_lane.lock().await) } else { None };
-        let mask = self.sandbox.mask(call, &self.memory, &self.encoder).await;
+        let turn = if self.is_slow { Some(self.shared.slow_lane.lock().await) } else { None };
+        let mask = self.shared.sandbox.mask(call, &self.memory, &self.encoder).await;
         let mask = mask.map_err(|error| ServiceError::of_sandbox(error, self.constraint.field(), explain))?;
         if mask.needed_restart {
             self.sharing = Sharing::Alone;
@@ -216,7 +207,7 @@ fn explain(error: SandboxError) -> String {
 
 impl Drop for Grammar {
     fn drop(&mut self) {
-        let (id, sandbox, memory) = (self.id, Arc::clone(&self.sandbox), Arc::clone(&self.memory));
+        let (id, sandbox, memory) = (self.id, Arc::clone(&self.shared.sandbox), Arc::clone(&self.memory));
         self.runtime.spawn(async move { sandbox.forget(id, None, &memory).await });
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::Scoring;
 use super::words::Placing;
-use crate::engine::Task;
-use crate::memory::{Reservation, heap_bytes};
+use crate::engine::SequenceInput;
+use crate::memory::{HeapSize, Metered, Reservation, heap_bytes};
 use crate::params::check_range;
-use crate::service::prompt::Tail;
+use crate::service::framing::start_token;
+use crate::service::tail::Tail;
 use crate::service::{MAX_SEQUENCES, Result, ServedModel, ServiceError};
 use crate::text::{Unread, Vocabulary};
 
@@ -31,10 +32,12 @@ pub struct Passage {
     pub next: Option<u32>,
 }
 
-#[derive(Default)]
+/// Its lists were charged as they grew.
+impl HeapSize for Passage {}
+
 pub struct Layout {
-    pub passages: Vec<Passage>,
-    pub tasks: Vec<Task>,
+    pub passages: Metered<Vec<Passage>>,
+    pub inputs: Metered<Vec<SequenceInput>>,
     /// With contexts.
     pub prompt_tokens: usize,
 }
@@ -90,100 +93,99 @@ impl<'a> Context<'a> {
     }
 }
 
-impl ServedModel {
-    pub(super) async fn lay_out(&self, scoring: &Scoring, memory: &Arc<Reservation>) -> Result<Layout> {
-        let stride = scoring.stride.unwrap_or(self.context() / 2);
-        check_range("stride", stride, 1, self.context() - 1)?;
-        let start = if scoring.start_token { Some(self.start_token("add_bos")?) } else { None };
-        memory.grow(scoring.texts.len() * size_of::<Passage>())?;
-        let mut layout = Layout { passages: Vec::with_capacity(scoring.texts.len()), ..Layout::default() };
-        let (mut before, mut run) = (Tail::new(self.context()), Vec::new());
-        let separator = scoring.separator.as_deref();
-        for (index, texts) in scoring.texts.chunks(if scoring.continues { usize::MAX } else { 1 }).enumerate() {
-            let context = scoring.contexts.get(index).or(scoring.contexts.first()).map_or("", String::as_str);
-            let mut context = Context::new(context, separator, &self.tokenizer.vocabulary);
-            // A context that all texts share is tokenised once.
-            if index == 0 || index < scoring.contexts.len() {
-                before.clear();
-                before.extend(start.as_slice(), memory)?;
-                self.encode_onto(&mut before, "context", Unread::new(context.head), usize::MAX, memory).await?;
-            }
-            run.clear();
-            let (first_passage, mut records) = (layout.passages.len(), 0);
-            for text in texts {
-                let mut passage = self.read_passage(context, text, separator, &mut run, before.count, memory).await?;
-                passage.earlier_records = records;
-                records += passage.ids.len().saturating_sub(passage.unprompted.into());
-                layout.passages.push(passage);
-                context = Context { head: if text.is_empty() { context.head } else { text }, gap: "", space: "" };
-            }
-            let first_window = layout.tasks.len();
-            self.add_windows(&mut layout, &before, &run, records, (stride, scoring.correct_word_boundaries), memory)?;
-            let mut next = None;
-            for passage in layout.passages[first_passage..].iter_mut().rev() {
-                (passage.windows, passage.next) = (first_window..layout.tasks.len(), next);
-                next = passage.ids.first().copied().or(next);
-            }
+pub async fn lay_out(model: &ServedModel, scoring: &Scoring, memory: &Arc<Reservation>) -> Result<Layout> {
+    let stride = scoring.stride.unwrap_or(model.context() / 2);
+    check_range("stride", stride, 1, model.context() - 1)?;
+    let start = if scoring.start_token { Some(start_token(&model.tokenizer, "add_bos")?) } else { None };
+    let passages = Metered::with_capacity(scoring.texts.len(), memory)?;
+    let mut layout = Layout { passages, inputs: Metered::new(memory), prompt_tokens: 0 };
+    let (mut before, mut run) = (Tail::new(model, "context", model.context(), memory), Metered::<Vec<_>>::new(memory));
+    let separator = scoring.separator.as_deref();
+    for (index, texts) in scoring.texts.chunks(if scoring.continues { usize::MAX } else { 1 }).enumerate() {
+        let context = scoring.contexts.get(index).or(scoring.contexts.first()).map_or("", String::as_str);
+        let mut context = Context::new(context, separator, &model.tokenizer.vocabulary);
+        // A context that all texts share is tokenised once.
+        if index == 0 || index < scoring.contexts.len() {
+            before.clear();
+            before.extend(start.as_slice())?;
+            before.encode(Unread::new(context.head)).await?;
         }
-        Ok(layout)
+        run.remove(..);
+        let (first_passage, mut records) = (layout.passages.len(), 0);
+        for text in texts {
+            let mut passage = read_passage(model, context, text, separator, &mut run, before.count, memory).await?;
+            passage.earlier_records = records;
+            records += passage.ids.len().saturating_sub(passage.unprompted.into());
+            layout.passages.push(passage)?;
+            context = Context { head: if text.is_empty() { context.head } else { text }, gap: "", space: "" };
+        }
+        let first_window = layout.inputs.len();
+        layout.add_windows(&before, &run, records, [model.context(), stride], scoring.correct_word_boundaries)?;
+        let mut next = None;
+        for passage in layout.passages.as_mut_slice()[first_passage..].iter_mut().rev() {
+            (passage.windows, passage.next) = (first_window..layout.inputs.len(), next);
+            next = passage.ids.first().copied().or(next);
+        }
     }
+    Ok(layout)
+}
 
-    /// Appends the tokens of the context's gap and of the text to `run`, which follows `before` other tokens.
-    async fn read_passage(
-        &self,
-        context: Context<'_>,
-        text: &str,
-        separator: Option<&str>,
-        run: &mut Vec<u32>,
-        before: usize,
-        memory: &Arc<Reservation>,
-    ) -> Result<Passage> {
-        let (vocabulary, lead) = (&self.tokenizer.vocabulary, context.lead(text, separator));
-        // The separator is tokenised again for each text. Keeping this charge bounds the time that takes.
-        memory.grow(heap_bytes(context.gap.len() + lead.len()))?;
-        let _joined_loan = memory.borrow(text.len())?;
-        let joined = [context.gap, lead, text].concat();
-        let (joined, mut whole) = (Unread::after(context.head, &joined), Tail::new(usize::MAX));
-        self.encode_onto(&mut whole, "input", joined, usize::MAX, memory).await?;
-        let mut ids = whole.ids;
-        let gap_tokens = if text.is_empty() { ids.len() } else { context.gap_tokens(&ids, vocabulary) };
-        let unprompted = before + run.len() + gap_tokens == 0;
-        memory.extend(run, &ids)?;
-        ids.drain(..gap_tokens);
-        let placing = Placing::new(&self.encoder, joined, text, gap_tokens, &ids, memory).await?;
-        let unscored = ids.first().filter(|_| unprompted).map_or(&[][..], |&first| vocabulary.bytes(first));
-        let unscored = if text.starts_with(char::is_whitespace) { unscored } else { unscored.trim_ascii() };
-        let scored_bytes = text.len().saturating_sub(unscored.len());
-        Ok(Passage { ids, placing, unprompted, scored_bytes, windows: 0..0, earlier_records: 0, next: None })
-    }
+/// Appends the tokens of the context's gap and of the text to `run`, which follows `before` other tokens.
+async fn read_passage(
+    model: &ServedModel,
+    context: Context<'_>,
+    text: &str,
+    separator: Option<&str>,
+    run: &mut Metered<Vec<u32>>,
+    before: usize,
+    memory: &Arc<Reservation>,
+) -> Result<Passage> {
+    let (vocabulary, lead) = (&model.tokenizer.vocabulary, context.lead(text, separator));
+    // The separator is tokenised again for each text. Keeping this charge bounds the time that takes.
+    memory.grow(heap_bytes(context.gap.len() + lead.len()))?;
+    let _joined_loan = memory.borrow(text.len())?;
+    let joined = [context.gap, lead, text].concat();
+    let (joined, mut whole) = (Unread::after(context.head, &joined), Tail::new(model, "input", usize::MAX, memory));
+    whole.encode(joined).await?;
+    let mut ids = whole.ids.into_inner();
+    let gap_tokens = if text.is_empty() { ids.len() } else { context.gap_tokens(&ids, vocabulary) };
+    let unprompted = before + run.len() + gap_tokens == 0;
+    run.extend_from_slice(&ids)?;
+    ids.drain(..gap_tokens);
+    let placing = Placing::new(&model.encoder, joined, text, gap_tokens, &ids, memory).await?;
+    let unscored = ids.first().filter(|_| unprompted).map_or(&[][..], |&first| vocabulary.bytes(first));
+    let unscored = if text.starts_with(char::is_whitespace) { unscored } else { unscored.trim_ascii() };
+    let scored_bytes = text.len().saturating_sub(unscored.len());
+    Ok(Passage { ids, placing, unprompted, scored_bytes, windows: 0..0, earlier_records: 0, next: None })
+}
 
-    /// Adds the tasks that score the last `scored` tokens of `run`.
+impl Layout {
+    /// Adds the sequences that score the last `scored` tokens of `run`.
     fn add_windows(
-        &self,
-        layout: &mut Layout,
+        &mut self,
         before: &Tail,
         run: &[u32],
         scored: usize,
-        (stride, corrected): (usize, bool),
-        memory: &Reservation,
+        [context, stride]: [usize; 2],
+        corrected: bool,
     ) -> Result<()> {
         let total = before.count + run.len();
         let token = |position: usize| match position.checked_sub(before.count) {
             Some(index) => run[index],
             None => before.ids[before.ids.len() - (before.count - position)],
         };
-        for (window, score_from) in windows(total, total - scored, self.context(), stride) {
-            if layout.tasks.len() == MAX_SEQUENCES {
+        for (window, score_from) in windows(total, total - scored, context, stride) {
+            if self.inputs.len() == MAX_SEQUENCES {
                 let problem = format!("needs more than {MAX_SEQUENCES} windows; send less at once or raise `stride`");
                 return Err(ServiceError::invalid("input", problem));
             }
-            memory.grow(heap_bytes(size_of::<u32>() * window.len()) + 3 * size_of::<Task>())?;
             // The correction needs the logits after the last token, so append a dummy token that is never run.
             let extra = (corrected && window.end == total).then_some(0);
             let prompt = window.clone().map(token).chain(extra).collect();
-            layout.tasks.push(Task { score_from: score_from - window.start, ..Task::new(prompt, 0) });
+            self.inputs
+                .push(SequenceInput { score_from: score_from - window.start, ..SequenceInput::new(prompt, 0) })?;
         }
-        layout.prompt_tokens += total;
+        self.prompt_tokens += total;
         Ok(())
     }
 }

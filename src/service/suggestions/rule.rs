@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use twox_hash::XxHash3_64;
 
-use crate::engine::{PhraseRule, Reading};
+use crate::engine::{PhraseRule, PhraseState};
 use crate::text::{Encoder, MAX_RESPELLED_BYTES, Phrase, TokenSet};
 
 /// The most text in a beam, with what it spells again.
@@ -32,28 +32,22 @@ impl Phrasing {
     }
 }
 
-impl std::fmt::Debug for Phrasing {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "phrases of {} words", self.words)
-    }
-}
-
 impl PhraseRule for Phrasing {
-    fn read(&self, reply: &[u32], token: Option<u32>) -> Reading<'_> {
+    fn read(&self, reply: &[u32], token: Option<u32>) -> PhraseState<'_> {
         let (lexicon, vocabulary) = (&self.encoder.lexicon, &self.encoder.tokenizer.vocabulary);
         let (mut buffer, mut length) = ([0; MAX_PHRASE_BYTES], 0);
         for bytes in reply.iter().chain(&token).map(|&id| vocabulary.bytes(id)) {
-            let Some(room) = buffer.get_mut(length..length + bytes.len()) else { return Reading::Useless };
+            let Some(room) = buffer.get_mut(length..length + bytes.len()) else { return PhraseState::Useless };
             room.copy_from_slice(bytes);
             length += bytes.len();
         }
         if let Some((covering, partial)) = self.respellings.get(length) {
-            return Reading::Respelling { covering, partial };
+            return PhraseState::Respelling { covering, partial };
         }
         let new = &buffer[self.respellings.len()..length];
         // The last character may still lack some of its bytes.
         if std::str::from_utf8(new).is_err_and(|error| error.error_len().is_some()) {
-            return Reading::Useless;
+            return PhraseState::Useless;
         }
         let text = new.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let phrase = Phrase::of(text, self.words);
@@ -61,10 +55,10 @@ impl PhraseRule for Phrasing {
         let is_apart = self.is_in_word && text.starts_with(char::is_whitespace);
         let key = XxHash3_64::oneshot_with_seed(is_apart.into(), text[..phrase.bytes()].trim_start().as_bytes());
         match phrase {
-            Phrase::Unbegun => Reading::Open { next: &lexicon.ordinary, key: None },
-            Phrase::Short(_) => Reading::Open { next: &lexicon.ordinary, key: Some(key) },
-            Phrase::InLastWord(_) => Reading::Open { next: &lexicon.within_words, key: Some(key) },
-            Phrase::Whole(_) => Reading::Whole { key },
+            Phrase::Unbegun => PhraseState::Open { next: &lexicon.ordinary, key: None },
+            Phrase::Short(_) => PhraseState::Open { next: &lexicon.ordinary, key: Some(key) },
+            Phrase::InLastWord(_) => PhraseState::Open { next: &lexicon.within_words, key: Some(key) },
+            Phrase::Whole(_) => PhraseState::Whole { key },
         }
     }
 }

@@ -1,0 +1,48 @@
+//! A model as the service sees it.
+
+use std::sync::Arc;
+
+use super::grammar::Grammars;
+use super::{Classifier, Identity};
+use crate::engine::{Engine, Variant};
+use crate::memory::Budget;
+use crate::params::Inherited;
+use crate::sandbox::Sandbox;
+use crate::text::{ChatTemplate, Encoder, Tokenizer};
+
+/// What all served models share.
+pub struct Shared {
+    pub engine: Engine,
+    pub sandbox: Arc<Sandbox>,
+    pub(super) grammars: Arc<Grammars>,
+}
+
+impl Shared {
+    pub fn new(engine: Engine, budget: Arc<Budget>) -> Self {
+        let sandbox = Arc::default();
+        Self { engine, grammars: Grammars::new(&sandbox, budget), sandbox }
+    }
+}
+
+/// One version of what a name serves. A request keeps the version that it began with.
+pub struct ServedModel {
+    pub identity: Arc<Identity>,
+    /// The encoder's own.
+    pub tokenizer: Arc<Tokenizer>,
+    pub encoder: Arc<Encoder>,
+    pub template: ChatTemplate,
+    pub defaults: Inherited,
+    pub classifier: Option<Arc<Classifier>>,
+    pub variant: Arc<Variant>,
+    pub shared: Arc<Shared>,
+}
+
+impl ServedModel {
+    pub fn context(&self) -> usize {
+        self.variant.model.config.context
+    }
+
+    pub fn width(&self) -> usize {
+        self.variant.model.config.width
+    }
+}
