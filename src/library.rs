@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 use crate::host::{self, Caller, Host};
 use crate::memory::BudgetError;
 use crate::params::{Overrides, ProtocolDefaults};
-use crate::service::{self, Generation, Input, Prompt, Reply, Scoring, ServedModel, ServiceError, Ticket};
+use crate::service::{self, Generation, Input, Prompt, Question, Reply, Scoring, ServedModel, ServiceError};
 use crate::settings::HostSettings;
 
 /// Why a model could not be loaded, or a request was refused or failed. Its text names the cause.
@@ -56,17 +56,16 @@ impl Model {
     /// Starts generating a continuation of the prompt. Dropping the stream cancels the request.
     pub fn generate(&self, request: Request) -> Result<Stream, Error> {
         let generation = request.generation()?;
-        let (model, ticket) = (self.host.default_model(), self.admit(generation.input.bytes())?);
-        let reply = self.wait(async move { model.generate(ticket, generation).await })?;
+        let bytes = generation.input.bytes();
+        let reply = self.run(generation, bytes)?;
         Ok(Stream { reply: Some(reply), _model: self.host.default_model() })
     }
 
     /// Each word's surprisal in a text of any length, as `/v1/surprisal` gives it by default.
     pub fn score(&self, text: &str) -> Result<Vec<Word>, Error> {
-        let (model, ticket) = (self.host.default_model(), self.admit(text.len())?);
-        let scoring = Scoring { start_token: model.tokenizer.start_token.is_some(), ..Scoring::of(text) };
-        let surprisals = self.wait(async move { model.score(ticket, scoring).await })?;
         let model = self.host.default_model();
+        let scoring = Scoring { start_token: model.tokenizer.start_token.is_some(), ..Scoring::of(text) };
+        let surprisals = self.run(scoring, text.len())?;
         let detail = surprisals.texts(&model.tokenizer.vocabulary).find_map(|score| score.detail);
         let (text, _, words) = detail.unwrap_or_default();
         let characters: Vec<char> = text.chars().collect();
@@ -75,17 +74,13 @@ impl Model {
         Ok(words.into_iter().map(word).collect())
     }
 
-    fn admit(&self, bytes: usize) -> Result<Ticket, Error> {
-        self.host.admit_text(bytes).map_err(Error::of_request)
-    }
-
-    /// Runs `work` on the model's runtime. On the caller's, it would yield to a scheduler that this call has blocked.
-    fn wait<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = service::Result<T>> + Send + 'static,
-    ) -> Result<T, Error> {
+    /// Makes the call on the model's runtime. On the caller's, it would yield to a scheduler that this has blocked.
+    fn run<Q: Question>(&self, call: Q, bytes: usize) -> Result<Q::Answer, Error> {
         let runtime = self.runtime.as_ref().expect("the runtime is there until the model is dropped");
-        block_on(runtime.spawn(work)).map_err(Error::new)?.map_err(Error::of_request)
+        let host = Arc::clone(&self.host);
+        block_on(runtime.spawn(async move { host.run(call, bytes).await }))
+            .map_err(Error::new)?
+            .map_err(Error::of_request)
     }
 }
 

@@ -1,10 +1,12 @@
-//! An error with its HTTP status. Each protocol encodes it in its own format.
+//! An error with its HTTP status, before a protocol gives it a shape.
 
 use std::fmt::Display;
 
 use crate::memory::BudgetError;
 use crate::params::{Fault, FieldError, shortened};
 use crate::service::ServiceError;
+
+pub type Result<T> = std::result::Result<T, ApiError>;
 
 const WORKER_GONE: &str = "worker_failed";
 

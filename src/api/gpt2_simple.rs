@@ -1,20 +1,25 @@
 //! `/generate`, for pages written against gpt-2-simple and gpt-2-cloud-run. Errors have OpenAI's shape.
 
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::api::openai::models::Names;
-use crate::api::{ApiError, Json, Result, fields, parse};
+use super::error::{ApiError, Result};
+use super::exchange::{Exchange, Request, Wording};
+use super::json;
+use super::routing::Names;
 use crate::host::Host;
 use crate::params::values::visited;
 use crate::params::{Entries, Overrides, ProtocolDefaults, Route, Screen};
-use crate::service::{Generation, Input, Prompt, ServedModel, ServiceError, Ticket};
+use crate::service::{Generation, Input, Prompt};
 
 const DEFAULTS: ProtocolDefaults = ProtocolDefaults { temperature: 0.7, ..ProtocolDefaults::new(1023) };
+const WORDING: Wording = Wording {
+    field_names: &[("n", "nsamples"), ("stop", "truncate"), ("max_tokens", "length")],
+    overflow_remedy: None,
+};
 /// A form's value that is longer than this is neither a number nor off, so only its start is screened.
 const SCREENED_BYTES: usize = 100;
 
@@ -83,22 +88,23 @@ fn is_json(body: &[u8]) -> bool {
 /// Parses JSON, a query string or a form, judging by the first byte and ignoring the content type.
 fn parse_any<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     if is_json(body) {
-        parse(body)
+        json::parse(body)
     } else {
         serde_urlencoded::from_bytes(body).map_err(|error| ApiError::new(400, None, error))
     }
 }
 
 impl GenerateRequest {
-    fn parse(body: &[u8], ticket: &Ticket) -> Result<Self> {
+    fn parse(request: &Request) -> Result<Self> {
+        let body = request.body;
         if is_json(body) {
-            return Ok(fields(body, Route::Gpt2Simple, ticket)?.read()?);
+            return Ok(request.fields(Route::Gpt2Simple)?.read()?);
         }
         let mut screen = Screen::new(Route::Gpt2Simple);
         for (name, text) in parse_any::<Entries<String>>(body)?.0 {
             screen.admit(&name, &serde_json::json!(text[..text.floor_char_boundary(SCREENED_BYTES)]).to_string())?;
         }
-        ticket.progress.note_unknown(&screen.unknown);
+        request.ticket.progress.note_unknown(&screen.unknown);
         parse_any(body)
     }
 
@@ -131,21 +137,18 @@ impl GenerateRequest {
 }
 
 /// Pages send all sorts of things as `model`, so it counts only where there is a choice.
-pub fn route(host: &Host, body: &[u8]) -> Result<Option<String>> {
+pub fn model(host: &Host, body: &[u8]) -> Result<Option<String>> {
     if host.catalogue().0.len() == 1 {
         return Ok(None);
     }
-    let Names { model, adapter_id } = parse_any(body)?;
-    Ok([adapter_id, model].into_iter().flatten().find(|name| !name.is_empty()))
+    Ok(parse_any::<Names>(body)?.given().next())
 }
 
-pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let generation = GenerateRequest::parse(body, &ticket)?.generation()?;
-    let names = [("n", "nsamples"), ("stop", "truncate"), ("max_tokens", "length")];
-    let explain =
-        |error| names.into_iter().fold(error, |error: ServiceError, (name, own)| error.with_field_name(name, own));
-    let mut reply = model.generate(ticket, generation).await.map_err(explain)?;
-    let samples = reply.collect().await?;
-    let texts = (samples.len() > 1).then(|| samples.iter().map(|sample| sample.text.as_str()).collect());
-    Json::write(&Generated { text: &samples[0].text, texts }, &reply.memory)
+pub fn parse(request: &Request) -> Result<Exchange> {
+    let generation = GenerateRequest::parse(request)?.generation()?;
+    Ok(Exchange::growing(generation, WORDING, false, async |mut reply, replier| {
+        let samples = reply.collect().await?;
+        let texts = (samples.len() > 1).then(|| samples.iter().map(|sample| sample.text.as_str()).collect());
+        replier.whole(&Generated { text: &samples[0].text, texts })
+    }))
 }

@@ -1,17 +1,17 @@
 //! Parses JSON with errors that name the field, and writes JSON within a request's memory reservation.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, Write};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_path_to_error::Segment;
 
-use super::{ApiError, Result};
-use crate::memory::Reservation;
-use crate::params::{Entries, Given, Route, shortened};
-use crate::service::{ServiceError, Ticket};
+use super::error::{ApiError, Result};
+use crate::memory::{BudgetError, Metered, Reservation};
+use crate::params::shortened;
 
 const CHUNK_BYTES: usize = 32 * 1024;
 
@@ -24,14 +24,12 @@ pub(super) fn without_mark(body: &[u8]) -> &[u8] {
     body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
-/// Screens a body's fields, and notes the unknown ones for the reply.
-pub fn fields<'a>(body: &'a [u8], route: Route, ticket: &Ticket) -> Result<Given<'a>> {
-    let given = Given::new(route, parse::<Entries<&RawValue>>(body)?.0)?;
-    ticket.progress.note_unknown(&given.unknown);
-    Ok(given)
+/// The text of a value that was sent either as JSON or as a string that holds JSON.
+pub(super) fn unquoted(json: &RawValue) -> String {
+    serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned())
 }
 
-/// Parses the members that `T` has, and passes over the rest. A route reads its own with [`fields`].
+/// Parses the members that `T` has, and passes over the rest.
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     let malformed = |problem: &dyn std::fmt::Display| {
         ApiError::new(400, Some("invalid_json"), format_args!("the body is not a valid JSON object: {problem}"))
@@ -57,43 +55,46 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     Ok(value)
 }
 
-/// A serialised reply, kept in chunks so that growing it never needs room for a second copy.
+/// A serialised reply. It is kept in chunks, so that growing it never needs room for a second copy, and each chunk
+/// stays charged until it has been sent.
 pub struct Json(pub Vec<Bytes>);
 
 impl Json {
-    pub fn write(value: &impl Serialize, memory: &Reservation) -> Result<Self> {
-        let mut writer = ChargedWriter { chunks: Vec::new(), current: Vec::new(), memory };
-        let written = serde_json::to_writer(&mut writer, value)
-            .map_err(io::Error::from)
-            .and_then(|()| io::Write::flush(&mut writer));
-        written.map_err(|error| error.downcast().unwrap_or_else(|other| ServiceError::Internal(other.to_string())))?;
+    pub fn write(value: &impl Serialize, memory: &Arc<Reservation>) -> Result<Self> {
+        let mut writer = ChunkWriter { chunks: Vec::new(), current: Vec::new(), memory };
+        let written = serde_json::to_writer(&mut writer, value).map_err(io::Error::from);
+        written.and_then(|()| writer.flush()).map_err(refusal)?;
         Ok(Self(writer.chunks))
     }
 
-    pub fn copy_to(&self, out: &mut impl io::Write) -> io::Result<()> {
+    pub fn copy_to(&self, out: &mut impl Write) -> io::Result<()> {
         self.0.iter().try_for_each(|chunk| out.write_all(chunk))
     }
 }
 
-struct ChargedWriter<'a> {
-    chunks: Vec<Bytes>,
-    current: Vec<u8>,
-    memory: &'a Reservation,
+/// The cause of a failed write to a metered buffer.
+pub(super) fn refusal(error: io::Error) -> ApiError {
+    error.downcast::<BudgetError>().map_or_else(|other| ApiError::new(500, None, other), ApiError::from)
 }
 
-impl io::Write for ChargedWriter<'_> {
+struct ChunkWriter<'a> {
+    chunks: Vec<Bytes>,
+    current: Vec<u8>,
+    memory: &'a Arc<Reservation>,
+}
+
+impl Write for ChunkWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.current.len() == CHUNK_BYTES {
             self.flush()?;
         }
-        let taken = bytes.len().min(CHUNK_BYTES - self.current.len());
-        self.current.extend_from_slice(&bytes[..taken]);
-        Ok(taken)
+        self.current.write(&bytes[..bytes.len().min(CHUNK_BYTES - self.current.len())])
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.memory.charge(self.current.len()).map_err(|error| io::Error::other(ServiceError::from(error)))?;
-        self.chunks.push(Bytes::copy_from_slice(&self.current));
+        let mut chunk = Metered::<Vec<u8>>::new(self.memory);
+        chunk.write_all(&self.current)?;
+        self.chunks.push(Bytes::from_owner(chunk));
         self.current.clear();
         Ok(())
     }

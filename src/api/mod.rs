@@ -1,22 +1,37 @@
-//! The protocols. Each parses bodies into the service's requests, and encodes its results, streams and errors.
+//! The endpoints. Each parses a body into a call to a model, and encodes the answer in its protocol.
 
-pub mod gpt2_simple;
-pub mod huggingface;
+pub mod endpoints;
+pub mod openapi;
+
+mod arrival;
+mod clients;
+
+mod gpt2_simple;
+mod huggingface;
 pub mod native;
 pub mod openai;
 
-pub mod schemas;
+mod endpoint;
+mod exchange;
+pub mod listing;
+mod routing;
 
-mod body;
+mod format;
+mod messages;
+mod prompts;
+mod usage;
+
 mod error;
+mod error_shapes;
 mod frame;
 mod json;
-mod prompts;
+mod schemas;
 
-pub use body::{MAX_BODY_BYTES, admit};
-pub use error::ApiError;
-pub use frame::{Answer, Frame, FrameStream};
+pub use arrival::{Arrival, MAX_BODY_BYTES, Outcome};
+pub use endpoint::{Endpoint, Method, UrlNames};
+pub use error::{ApiError, Result};
+pub use exchange::{Answer, Replier};
+pub use frame::FrameStream;
 pub use json::Json;
-use json::{fields, parse};
-
-pub type Result<T> = std::result::Result<T, ApiError>;
+pub use routing::ready_model;
+pub use schemas::{Describe, Schemas};

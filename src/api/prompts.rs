@@ -3,8 +3,9 @@
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserialize, Error, SeqAccess, Unexpected};
 
-use crate::params::values::{push_limited, visited};
-use crate::service::{MAX_SEQUENCES, Prompt};
+use crate::params::SpecialTokens;
+use crate::params::values::{Integer, push_limited, visited};
+use crate::service::{MAX_SEQUENCES, Prompt, Texts};
 
 enum PromptItem {
     Id(u32),
@@ -45,3 +46,23 @@ visited!(Prompts, "a string, a list of token ids, or a list of either", {
         Ok(Prompts(if ids.is_empty() { prompts } else { vec![Prompt::Ids(ids)] }))
     }
 });
+
+/// The fields that `/v1/embeddings` and `/classify` share.
+#[derive(serde::Deserialize)]
+pub struct InputFields {
+    input: Prompts,
+    add_special_tokens: Option<bool>,
+    truncate_prompt_tokens: Option<Integer>,
+}
+
+impl From<InputFields> for Texts {
+    fn from(fields: InputFields) -> Self {
+        Self {
+            field: "input",
+            prompts: fields.input.0,
+            special_tokens: SpecialTokens::stated_or(fields.add_special_tokens, SpecialTokens::All),
+            truncation: fields.truncate_prompt_tokens.map(|tokens| tokens.0),
+            keeps_start: false,
+        }
+    }
+}

@@ -7,8 +7,8 @@ use super::local::Local;
 use super::sampling::SamplingFlags;
 use super::terminal::{self, Keyboard};
 use super::{Error, reply};
-use crate::cli::records::Lines;
 use crate::host::Host;
+use crate::jobs::records::Lines;
 use crate::service::{self, Generation, Input};
 use crate::text::Message;
 

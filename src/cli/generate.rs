@@ -6,9 +6,9 @@ use super::local::{self, Local};
 use super::sampling::SamplingFlags;
 use super::terminal::{self, Keyboard};
 use super::{Error, reply};
-use crate::api::ApiError;
 use crate::api::openai::completions::Completions;
 use crate::api::openai::{Envelope, Presentation};
+use crate::api::{ApiError, Replier};
 use crate::host::Host;
 use crate::service::{Generation, Input, Prompt, Reply};
 use crate::text_file;
@@ -84,7 +84,8 @@ impl Generate {
 
     async fn write_json(&self, host: &Host, mut reply: Reply) -> Result<(), Error> {
         let presentation = Presentation { logprobs: self.logprobs.is_some(), ..Presentation::default() };
-        let json = Envelope::<Completions>::new(&host.default_model(), presentation).whole(&mut reply).await;
+        let envelope = Envelope::new::<Completions>(Replier::new(&host.default_model(), &reply.memory), presentation);
+        let json = envelope.whole(Completions, &mut reply).await;
         local::wait_if(json.as_ref().is_err_and(ApiError::is_worker_gone)).await;
         let mut out = std::io::stdout().lock();
         json?.copy_to(&mut out)?;

@@ -34,7 +34,6 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::serve::Serve;
 use self::status::{Error, Status};
-use crate::jobs::records;
 use crate::settings::{self, LogFormat, section};
 
 const NAME: &str = "gpt2-server";

@@ -8,8 +8,8 @@ use crate::service::{Delta, Generation, Reply, ServiceError};
 /// Submits a request, once the previous one, which may have been interrupted, has returned its memory.
 pub async fn start(host: &Host, generation: Generation) -> Result<Reply, Error> {
     host.until_idle().await;
-    let ticket = host.admit_text(generation.input.bytes())?;
-    host.default_model().generate(ticket, generation).await.map_err(refusal)
+    let bytes = generation.input.bytes();
+    host.run(generation, bytes).await.map_err(refusal)
 }
 
 /// Submits a trial request, so that a bad flag is reported before the user has typed anything.

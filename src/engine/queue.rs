@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::stats::VariantStats;
+
 pub struct Queue {
     length: AtomicUsize,
     max_length: usize,
@@ -12,6 +14,8 @@ pub struct Queue {
 /// A request's slot in the queue, held from when its body has been read until its last sequence starts.
 pub struct QueueSlot {
     queue: Arc<Queue>,
+    /// Those of the model that the request is for, which count its share of the queue.
+    stats: Arc<VariantStats>,
     held: bool,
 }
 
@@ -29,9 +33,10 @@ impl Queue {
     }
 
     /// `None` when the queue is full.
-    pub fn join(self: &Arc<Self>) -> Option<QueueSlot> {
+    pub fn join(self: &Arc<Self>, stats: &Arc<VariantStats>) -> Option<QueueSlot> {
         self.length.fetch_update(Relaxed, Relaxed, |length| (length < self.max_length).then_some(length + 1)).ok()?;
-        Some(QueueSlot { queue: Arc::clone(self), held: true })
+        stats.queued_requests.add(1);
+        Some(QueueSlot { queue: Arc::clone(self), stats: Arc::clone(stats), held: true })
     }
 }
 
@@ -39,7 +44,7 @@ impl QueueSlot {
     /// A slot for work that must come before this request's own. It is given even when the queue is full, since the
     /// request has been admitted and only one of the two is with the worker at a time.
     pub fn another(&self) -> Self {
-        let mut slot = Self { queue: Arc::clone(&self.queue), held: false };
+        let mut slot = Self { queue: Arc::clone(&self.queue), stats: Arc::clone(&self.stats), held: false };
         slot.set_held(true);
         slot
     }
@@ -48,8 +53,14 @@ impl QueueSlot {
     /// full, so the queue can pass its limit by the size of the batch.
     pub(super) fn set_held(&mut self, held: bool) {
         match (std::mem::replace(&mut self.held, held), held) {
-            (false, true) => drop(self.queue.length.fetch_add(1, Relaxed)),
-            (true, false) => drop(self.queue.length.fetch_sub(1, Relaxed)),
+            (false, true) => {
+                self.queue.length.fetch_add(1, Relaxed);
+                self.stats.queued_requests.add(1);
+            }
+            (true, false) => {
+                self.queue.length.fetch_sub(1, Relaxed);
+                self.stats.queued_requests.subtract(1);
+            }
             _ => {}
         }
     }

@@ -81,6 +81,8 @@ pub struct Stats {
 #[derive(Debug, Default)]
 pub struct VariantStats {
     pub requests: Counter,
+    /// The requests that hold a slot in the queue, where `waiting` counts sequences.
+    pub queued_requests: Counter,
     pub waiting: Counter,
     pub running: Counter,
     pub prompt_tokens: Counter,

@@ -30,6 +30,7 @@ mod roster;
 
 use std::time::Duration;
 
+pub use self::admission::Admitted;
 pub use self::catalogue::{Catalogue, Entry, State};
 pub use self::loader::Loader;
 pub use self::loading::{OpenCheckpoint, extra_bytes};

@@ -15,9 +15,10 @@ use hyper::body::{Frame, SizeHint};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::access::is_public;
+use super::app::App;
 use super::lifecycle::OpenRequest;
-use super::response::Outcome;
-use super::{App, playground};
+use super::{playground, response};
+use crate::api::Outcome;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 pub const UNKNOWN_FIELDS: HeaderName = HeaderName::from_static("x-unknown-fields");
@@ -53,7 +54,7 @@ impl Drop for Entry {
                     method,
                     route,
                     status,
-                    error = outcome.error.get().copied(),
+                    error = outcome.error_code.get().copied(),
                     complete,
                     ms = time.as_micros() as f64 / 1e3,
                     prompt_tokens = outcome.progress.prompt_tokens.get(),
@@ -101,7 +102,7 @@ pub async fn surround(State(app): State<Arc<App>>, mut request: Request, next: N
         response = next.run(request) => response,
         error = app.lifecycle.ended() => error.into_response(),
     };
-    let mut response = entry.outcome.conclude(response);
+    let mut response = response::conclude(response, &entry.outcome);
     entry.status = response.status().as_u16();
     response.headers_mut().extend(HeaderValue::from_str(&entry.id).map(|id| (REQUEST_ID, id)));
     response.headers_mut().extend(unknown_fields(&entry.outcome).map(|names| (UNKNOWN_FIELDS, names)));

@@ -64,9 +64,8 @@ impl Lifecycle {
     }
 
     /// Resolves when open requests must be interrupted, with the error to send them.
-    pub async fn ended(&self) -> ApiError {
-        // The wait cannot fail while `self` holds the sender.
-        let _ = self.phase.subscribe().wait_for(|&phase| phase > Phase::Draining).await;
-        self.phase().error()
+    pub fn ended(&self) -> impl Future<Output = ApiError> + use<> {
+        let mut phase = self.phase.subscribe();
+        async move { phase.wait_for(|&phase| phase > Phase::Draining).await.map_or(Phase::Stopped, |phase| *phase).error() }
     }
 }

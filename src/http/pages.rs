@@ -5,11 +5,9 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use axum::body::Bytes;
-use axum::response::Response;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::response;
 use crate::api::{Json, Result};
 use crate::host::{Catalogue, Host};
 use crate::memory::Reservation;
@@ -18,15 +16,22 @@ use crate::memory::Reservation;
 const MAX_SNAPSHOTS: usize = 4;
 
 /// Serialises a reply to a request that takes no place in the queue.
-pub fn charged(host: &Host, value: &impl Serialize) -> Result<Response> {
-    let memory = Reservation::new(&host.budget);
-    Ok(response::json(Json::write(value, &memory)?, Arc::new(memory)))
+pub fn charged(host: &Host, value: &impl Serialize) -> Result<Json> {
+    Json::write(value, &Arc::new(Reservation::new(&host.budget)))
 }
 
 struct Listed {
     catalogue: Weak<Catalogue>,
     json: Json,
-    _memory: Reservation,
+}
+
+/// One chunk of a page, which keeps the whole page there for other readers until it has been sent.
+struct Chunk(Arc<Listed>, usize);
+
+impl AsRef<[u8]> for Chunk {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.json.0[self.1]
+    }
 }
 
 /// A page that depends only on the catalogue. All who read it at once share one charged copy.
@@ -34,18 +39,14 @@ struct Listed {
 pub struct Listing(Mutex<Weak<Listed>>);
 
 impl Listing {
-    pub fn reply(&self, host: &Host, write: impl FnOnce(&Catalogue, &Reservation) -> Result<Json>) -> Result<Response> {
+    pub fn reply(&self, host: &Host, write: impl FnOnce(&Catalogue) -> Result<Json>) -> Result<Json> {
         let (mut latest, catalogue) = (self.0.lock(), host.catalogue());
         let page = match latest.upgrade().filter(|page| page.catalogue.as_ptr() == Arc::as_ptr(&catalogue)) {
             Some(page) => page,
-            None => {
-                let memory = Reservation::new(&host.budget);
-                let json = write(&catalogue, &memory)?;
-                Arc::new(Listed { catalogue: Arc::downgrade(&catalogue), json, _memory: memory })
-            }
+            None => Arc::new(Listed { catalogue: Arc::downgrade(&catalogue), json: write(&catalogue)? }),
         };
         *latest = Arc::downgrade(&page);
-        Ok(response::json(Json(page.json.0.clone()), page))
+        Ok(Json((0..page.json.0.len()).map(|index| Bytes::from_owner(Chunk(Arc::clone(&page), index))).collect()))
     }
 }
 

@@ -49,6 +49,8 @@ pub struct Field {
     /// The JSON values at which it does nothing, and so is accepted on any route. Null and empty values always count.
     pub off: &'static [&'static str],
     pub is_required: bool,
+    /// If transformers' `GenerationConfig` has it, its default there. An older `config.json` may list all of those.
+    pub transformers_default: Option<&'static [&'static str]>,
     /// Whether it is there only for the clients of another server.
     pub is_borrowed: bool,
     /// For a refused field, this is what to use in its place, if anything.
@@ -62,7 +64,17 @@ pub(super) const fn honoured(name: &'static str, kind: Kind, meaning: &'static s
 
 pub(super) const fn refused(name: &'static str, off: &'static [&'static str]) -> Field {
     let (routes, support) = (&Route::ALL, Support::Refused);
-    Field { name, aliases: &[], routes, support, off, is_required: false, is_borrowed: false, meaning: "" }
+    Field {
+        name,
+        aliases: &[],
+        routes,
+        support,
+        off,
+        is_required: false,
+        transformers_default: None,
+        is_borrowed: false,
+        meaning: "",
+    }
 }
 
 pub(super) const fn harmless(name: &'static str) -> Field {
@@ -84,6 +96,10 @@ impl Field {
 
     pub(super) const fn instead(self, meaning: &'static str) -> Self {
         Self { meaning, ..self }
+    }
+
+    pub(super) const fn in_transformers(self, default: &'static [&'static str]) -> Self {
+        Self { transformers_default: Some(default), ..self }
     }
 
     pub(super) const fn required(self) -> Self {

@@ -14,9 +14,7 @@ impl Overrides {
     /// The same settings with no borrowed ones that have a counterpart, if each suits a model with this many tokens.
     pub fn checked(mut self, tokens: usize) -> Result<Self> {
         self.check_lists(tokens)?;
-        if self.typical_p == Some(0.0) {
-            return refuse("typical_p", "must be above 0; 1 is off");
-        }
+        self.check_filters()?;
         self.max_tokens = self.max_tokens.or(self.n_predict.take().map(|count| count.max(-1)));
         if let Some(more) = self.stop_strings.take() {
             let stops = self.stop.get_or_insert_default();
@@ -101,10 +99,7 @@ impl Overrides {
 
     /// Whether it asks for sampling, outright or by a setting that means nothing without.
     pub fn asks_to_sample(&self) -> bool {
-        let has_filter = [self.top_p, self.typical_p].into_iter().flatten().any(|mass| mass < 1.0)
-            || self.min_p.is_some_and(|share| share > 0.0)
-            || self.top_k.is_some_and(|top_k| top_k > 0);
-        let implied = self.temperature.map_or(has_filter, |temperature| temperature > 0.0) && self.beams() == 1;
+        let implied = self.temperature.map_or(self.has_filter(), |temperature| temperature > 0.0) && self.beams() == 1;
         self.do_sample.unwrap_or(implied)
     }
 

@@ -4,36 +4,13 @@ use serde_json::{Map, Value, json};
 
 use super::field::{Support, is_among};
 use super::foreign_fields::GENERATION_CONFIG;
-use super::overrides::Overrides;
+use super::overrides::{Overrides, SETTINGS};
 use super::problem::Problem;
 use super::table::rows_spelled;
 use crate::checkpoint::{CONFIG, GenerationFile, quoted};
 
-/// The fields of `GenerationConfig` that are settings here, with its defaults. An older `config.json` may list all of those.
-const HONOURED: [(&str, &[&str]); 22] = [
-    ("bad_words_ids", &[]),
-    ("begin_suppress_tokens", &[]),
-    ("do_sample", &["false"]),
-    ("early_stopping", &["false"]),
-    ("length_penalty", &["1"]),
-    ("max_length", &["20"]),
-    ("max_new_tokens", &[]),
-    ("min_length", &["0"]),
-    ("min_new_tokens", &[]),
-    ("min_p", &[]),
-    ("no_repeat_ngram_size", &["0"]),
-    ("num_beams", &["1"]),
-    ("num_return_sequences", &["1"]),
-    ("penalty_alpha", &[]),
-    ("repetition_penalty", &["1"]),
-    ("stop_strings", &[]),
-    ("suppress_tokens", &[]),
-    ("temperature", &["1"]),
-    ("token_healing", &["false"]),
-    ("top_k", &["50"]),
-    ("top_p", &["1"]),
-    ("typical_p", &["1"]),
-];
+/// The settings that transformers spells differently, with its spelling.
+const RESPELLED: [(&str, &str); 2] = [("max_tokens", "max_new_tokens"), ("n", "num_return_sequences")];
 /// The tokenizer has read these already, and they always apply.
 const TOKEN_FIELDS: [&str; 2] = ["bos_token_id", "eos_token_id"];
 const TRANSFORMERS_TOP_K: i128 = 50;
@@ -112,7 +89,13 @@ impl ModelDefaults {
 }
 
 fn is_honoured(key: &str) -> bool {
-    HONOURED.iter().any(|(name, _)| *name == key)
+    transformers_default(key).is_some()
+}
+
+/// `None` unless the key is one of `GenerationConfig`'s that is a setting here.
+fn transformers_default(key: &str) -> Option<&'static [&'static str]> {
+    let spelling = |name| RESPELLED.into_iter().find(|&(ours, _)| ours == name).map_or(name, |(_, theirs)| theirs);
+    SETTINGS.iter().find(|field| spelling(field.name) == key)?.transformers_default
 }
 
 /// A `config.json` mostly describes the model, so there only the known fields count, and only if they are not defaults.
@@ -126,8 +109,8 @@ fn matters(key: &str, value: &Value, is_model_config: bool) -> bool {
     {
         return false;
     }
-    match (HONOURED.iter().find(|(name, _)| *name == key), GENERATION_CONFIG.iter().find(|field| field.name == key)) {
-        (Some((_, defaults)), _) => !is_model_config || !is_among(value, defaults),
+    match (transformers_default(key), GENERATION_CONFIG.iter().find(|field| field.name == key)) {
+        (Some(defaults), _) => !is_model_config || !is_among(value, defaults),
         (_, Some(refused)) => !refused.is_off(&value.to_string()),
         (None, None) => !is_model_config,
     }

@@ -1,7 +1,6 @@
 //! One model's calls: validation, tokenising, fan-out into sequences, and detokenising.
 
 mod call;
-mod old;
 
 mod embedding;
 mod generation;
@@ -28,16 +27,15 @@ mod model;
 mod stated;
 mod ticket;
 
-pub use self::call::{Answer, Call, Question};
+pub use self::call::Question;
 pub use self::chat::Conversation;
 pub use self::classifier::Classifier;
-pub use self::embedding::{Classified, Classifying, Embedding, Embeddings, Texts, normalize};
+pub use self::embedding::{Classified, Classifying, Embedding, Texts, normalize};
 pub use self::error::{Result, ServiceError};
 pub use self::generation::{Generation, Input};
 pub use self::grammar::{Constraint, MAX_GRAMMAR_BYTES};
 pub use self::identity::{Fingerprint, Identity, TokenizerOrigin, digest, hash_first_rows, stored_fingerprint};
 pub use self::model::{ServedModel, Shared};
-pub use self::old::Framing;
 pub use self::prompt::Prompt;
 pub use self::reply::{Delta, FinishReason, Reply, ScoredToken, Usage};
 pub use self::scoring::{Piece, Scoring, Surprisals, TextScore, Uncertainty, bits};

@@ -5,12 +5,13 @@ use utoipa::ToSchema;
 
 use super::address::Address;
 use super::parameters;
+use crate::api::error::{ApiError, Result};
+use crate::api::exchange::{Exchange, Request, Wording};
 use crate::api::json::Lazy;
-use crate::api::openai::chat::DEFAULT_MAX_TOKENS;
-use crate::api::{ApiError, Json, Result, fields};
-use crate::params::Route;
+use crate::api::messages::DEFAULT_MAX_TOKENS;
+use crate::params::Given;
 use crate::params::values::List;
-use crate::service::{Conversation, Input, ServedModel, Ticket};
+use crate::service::{Conversation, Input};
 use crate::text::Message;
 
 /// With the new message, they come to at most the 4,096 of a chat.
@@ -61,27 +62,22 @@ pub struct Conversed<'a> {
     dropped_messages: Option<usize>,
 }
 
-pub async fn answer(
-    address: Address,
-    turns: Turns,
-    parameters: &[u8],
-    model: &ServedModel,
-    ticket: Ticket,
-) -> Result<Json> {
-    let given = fields(parameters, Route::HfConversation, &ticket)?;
+pub fn parse(request: &Request, address: Address, turns: Turns, given: &Given) -> Result<Exchange> {
     let messages = turns.into_messages()?;
     // Rendering alters the messages, and the reply repeats them as they were sent.
     let input = Input::Chat(Conversation::new("inputs", messages.clone()));
-    ticket.memory.grow(2 * input.bytes())?;
-    let (mut generation, reporting) = parameters::read(&given, address, input)?;
+    request.ticket.memory.grow(2 * input.bytes())?;
+    let (mut generation, reporting) = parameters::read(given, address, input)?;
     (generation.protocol.max_tokens, generation.overrides.n) = (DEFAULT_MAX_TOKENS, Some(1));
-    let mut reply = model.generate(ticket, generation).await?;
-    let text = reporting.collect(&mut reply).await?.pop().unwrap_or_default().text;
-    let said_by = |role| messages.iter().filter(move |message| message.role == role).map(|message| &*message.content);
-    let conversation = History {
-        past_user_inputs: Lazy::new(said_by("user")),
-        generated_responses: Lazy::new(said_by("assistant").chain([&*text])),
-    };
-    let dropped_messages = Some(reply.usage().dropped_messages).filter(|&count| count > 0);
-    Json::write(&Conversed { generated_text: &text, conversation, dropped_messages }, &reply.memory)
+    Ok(Exchange::growing(generation, Wording::default(), false, async move |mut reply, replier| {
+        let text = reporting.collect(&mut reply).await?.pop().unwrap_or_default().text;
+        let said_by =
+            |role| messages.iter().filter(move |message| message.role == role).map(|message| &*message.content);
+        let conversation = History {
+            past_user_inputs: Lazy::new(said_by("user")),
+            generated_responses: Lazy::new(said_by("assistant").chain([&*text])),
+        };
+        let dropped_messages = Some(reply.usage().dropped_messages).filter(|&count| count > 0);
+        replier.whole(&Conversed { generated_text: &text, conversation, dropped_messages })
+    }))
 }

@@ -95,9 +95,9 @@ impl Serialize for FullText<'_> {
     }
 }
 
-/// Copies the text prompts, so that a full text can begin with its prompt exactly as it was sent.
-pub fn copy_prompts(input: &Input, memory: &Reservation) -> Result<Vec<String>, BudgetError> {
-    let Input::Prompts(_, prompts) = input else { return Ok(Vec::new()) };
+/// Copies the text prompts, if the reply is to have full texts, which begin with their prompts exactly as they were sent.
+pub fn copy_prompts(input: &Input, is_full: bool, memory: &Reservation) -> Result<Vec<String>, BudgetError> {
+    let (Input::Prompts(_, prompts), true) = (input, is_full) else { return Ok(Vec::new()) };
     memory.grow(input.bytes())?;
     let text = |prompt: &Prompt| if let Prompt::Text(text) = prompt { text.clone() } else { String::new() };
     Ok(prompts.iter().map(text).collect())

@@ -1,15 +1,14 @@
 //! Feature extraction: for each text, the mean of its last hidden states.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
 
-use super::request::InputTexts;
+use super::body::InputTexts;
+use crate::api::error::Result;
+use crate::api::exchange::Exchange;
 use crate::api::json::Lazy;
-use crate::api::{Json, Result, fields};
+use crate::params::Given;
 use crate::params::values::Count;
-use crate::params::{Given, Route, SpecialTokens};
-use crate::service::{Framing, Pooling, ServedModel, Ticket, normalize};
+use crate::service::{Embedding, Pooling, normalize};
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
@@ -29,22 +28,14 @@ struct FeatureFields {
 }
 
 /// The fields may stand beside `inputs`, or inside `parameters`.
-pub async fn answer(
-    texts: InputTexts,
-    outer: &Given<'_>,
-    parameters: &[u8],
-    model: &ServedModel,
-    ticket: Ticket,
-) -> Result<Json> {
-    let (outer, inner) =
-        (outer.read::<FeatureFields>()?, fields(parameters, Route::HfFeatures, &ticket)?.read::<FeatureFields>()?);
-    model.check_dimensions(outer.dimensions.or(inner.dimensions))?;
-    let truncate = (outer.truncate.or(inner.truncate) == Some(true)).then_some(-1);
+pub fn parse(texts: InputTexts, outer: &Given, parameters: &Given) -> Result<Exchange> {
+    let (outer, inner): (FeatureFields, FeatureFields) = (outer.read()?, parameters.read()?);
+    let truncation = (outer.truncate.or(inner.truncate) == Some(true)).then_some(-1);
     let keeps_start = outer.truncation_direction.or(inner.truncation_direction) != Some(TruncationDirection::Left);
-    let framing = Framing::new(SpecialTokens::All, truncate, model.context())?.keeping_start(keeps_start);
-    let memory = Arc::clone(&ticket.memory);
-    let embeddings = model.embed(ticket, "inputs", texts.prompts, Pooling::Mean, framing).await?;
-    let scales = outer.normalize.or(inner.normalize) == Some(true);
-    let mut vectors = embeddings.vectors().map(|vector| if scales { normalize(vector) } else { vector });
-    if texts.is_list { Json::write(&Lazy::new(vectors), &memory) } else { Json::write(&vectors.next(), &memory) }
+    let (scales, is_list) = (outer.normalize.or(inner.normalize) == Some(true), texts.is_list);
+    let (texts, dimensions) = (texts.read_whole(truncation, keeps_start), outer.dimensions.or(inner.dimensions));
+    Ok(Exchange::new(Embedding { texts, pooling: Pooling::Mean, dimensions }, move |embeddings, replier| {
+        let mut vectors = embeddings.vectors().map(|vector| if scales { normalize(vector) } else { vector });
+        if is_list { replier.whole(&Lazy::new(vectors)) } else { replier.whole(&vectors.next()) }
+    }))
 }

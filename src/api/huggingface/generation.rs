@@ -1,19 +1,18 @@
 //! Continues texts.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::address::Address;
+use super::body::InputTexts;
 use super::details::{FinishName, FullText, Spelled, Token, copy_prompts};
 use super::parameters::{self, Reporting};
-use super::request::InputTexts;
 use super::stream::TokenStream;
+use crate::api::error::{ApiError, Result};
+use crate::api::exchange::{Answer, Exchange, Request};
 use crate::api::json::Lazy;
-use crate::api::{Answer, ApiError, Json, Result, fields};
-use crate::params::Route;
-use crate::service::{Delta, Generation, Input, Reply, ServedModel, Ticket};
+use crate::params::Given;
+use crate::service::{Delta, Generation, Input, Reply};
 use crate::text::Vocabulary;
 
 #[derive(Serialize, ToSchema)]
@@ -127,42 +126,37 @@ fn limit_to_one(generation: &mut Generation, reporting: Reporting, is_list: bool
     }
 }
 
-pub async fn answer(
+pub fn parse(
+    request: &Request,
     address: Address,
     streamed: bool,
-    InputTexts { prompts, is_list }: InputTexts,
-    parameters: &[u8],
-    model: Arc<ServedModel>,
-    ticket: Ticket,
-) -> Result<Answer<TokenStream>> {
-    let (mut generation, reporting) = parameters::read(
-        &fields(parameters, Route::HfGeneration, &ticket)?,
-        address,
-        Input::Prompts("inputs", prompts),
-    )?;
+    texts: InputTexts,
+    given: &Given,
+) -> Result<Exchange> {
+    let InputTexts { prompts, is_list } = texts;
+    let (mut generation, reporting) = parameters::read(given, address, Input::Prompts("inputs", prompts))?;
     generation.streamed |= streamed;
     if streamed || address.is_bare() {
         limit_to_one(&mut generation, reporting, is_list, streamed)?;
     }
-    let mut sent = if reporting.full_text { copy_prompts(&generation.input, &ticket.memory)? } else { Vec::new() };
     if streamed {
         generation.top_logprobs.get_or_insert(0);
     }
-    let mut reply = model.generate(ticket, generation).await.map_err(|error| reporting.explain(error))?;
-    if streamed {
-        return Ok(Answer::Stream(
-            TokenStream::start(model, reply, sent.pop().unwrap_or_default(), reporting.details).await,
-        ));
-    }
-    let choices = reporting.collect(&mut reply).await?;
-    let encoder = Encoder { reply: &reply, vocabulary: &model.tokenizer.vocabulary, reporting, prompts: &sent };
-    let by_prompt = choices.chunk_by(|a, b| reply.prompt_of(a.index) == reply.prompt_of(b.index));
-    let json = if is_list {
-        Json::write(&Lazy::new(by_prompt.map(|choices| Lazy::new(encoder.texts(choices)))), &reply.memory)
-    } else if address.is_bare() {
-        Json::write(&encoder.texts(&choices).next(), &reply.memory)
-    } else {
-        Json::write(&Lazy::new(encoder.texts(&choices)), &reply.memory)
-    };
-    json.map(Answer::Whole)
+    let mut sent = copy_prompts(&generation.input, reporting.full_text, &request.ticket.memory)?;
+    Ok(Exchange::growing(generation, reporting.wording(), streamed, async move |mut reply, replier| {
+        if streamed {
+            let stream = TokenStream::start(reply, replier, sent.pop().unwrap_or_default(), reporting.details).await;
+            return Ok(Answer::Stream(Box::new(stream)));
+        }
+        let choices = reporting.collect(&mut reply).await?;
+        let encoder = Encoder { reply: &reply, vocabulary: &replier.tokenizer.vocabulary, reporting, prompts: &sent };
+        let by_prompt = choices.chunk_by(|a, b| reply.prompt_of(a.index) == reply.prompt_of(b.index));
+        if is_list {
+            replier.whole(&Lazy::new(by_prompt.map(|choices| Lazy::new(encoder.texts(choices)))))
+        } else if address.is_bare() {
+            replier.whole(&encoder.texts(&choices).next())
+        } else {
+            replier.whole(&Lazy::new(encoder.texts(&choices)))
+        }
+    }))
 }

@@ -1,81 +1,65 @@
 //! Hugging Face's protocols: TGI's, and that of its old hosted Inference API. They share one body, in which the
 //! address, the model and the form of `inputs` decide the task.
 
-mod address;
-mod caller;
 mod classification;
-mod conversation;
-mod details;
-mod error;
 mod features;
 mod generation;
-mod parameters;
-mod request;
+
+mod body;
+mod conversation;
 mod stream;
 
-use std::sync::Arc;
+mod details;
+mod parameters;
 
-use serde::Serialize;
-use utoipa::ToSchema;
+mod address;
 
-pub use self::address::{Address, ModelPath, Task};
-pub use self::caller::Caller;
+use serde_json::{Value, json};
+
+pub use self::address::{Address, Task};
+use self::body::{Body, Inputs};
+pub use self::body::{is_tgi_body, model};
 use self::classification::LabelScore;
 use self::conversation::Conversed;
 pub use self::conversation::Turns;
-pub use self::error::{ErrorReply, Protocol};
+pub use self::details::copy_prompts;
 pub use self::generation::GeneratedText;
-use self::request::{Inputs, Request};
-pub use self::request::{is_tgi_body, route};
-pub use self::stream::{TokenEvent, TokenStream, complete_for_javascript, suits_token_events};
+pub use self::stream::{TokenEvent, TokenStream};
+use crate::api::error::{ApiError, Result};
+use crate::api::exchange::{Exchange, Request};
 use crate::api::json::object;
-use crate::api::{Answer, ApiError, Result, fields};
+use crate::api::schemas::{Schemas, list};
 use crate::params::Route;
-use crate::service::{ServedModel, Ticket};
 
-#[derive(ToSchema, Serialize)]
-#[serde(untagged)]
-#[expect(dead_code, reason = "describes each task's reply in the OpenAPI document")]
-pub enum InferenceReply<'a> {
-    /// The samples for one text.
-    Generated(Vec<GeneratedText<'a>>),
-    /// The samples for each of a list of texts.
-    GeneratedForEach(Vec<Vec<GeneratedText<'a>>>),
-    Conversed(Conversed<'a>),
-    /// Each text's labels, best first.
-    Classified(Vec<Vec<LabelScore<'a>>>),
-    Vector(Vec<f32>),
-    Vectors(Vec<Vec<f32>>),
+/// The reply is one text's samples or vector, a list of those or of labels for each text, or a conversation.
+pub fn reply_schema(schemas: &mut Schemas) -> Value {
+    let (samples, vector) = (list(&schemas.of::<GeneratedText>()), list(&json!({"type": "number"})));
+    let labels = list(&schemas.of::<LabelScore>());
+    json!({"anyOf": [samples, vector, list(&samples), list(&vector), list(&labels), schemas.of::<Conversed>()]})
 }
 
-pub async fn answer(
-    address: Address,
-    caller: Caller,
-    model: Arc<ServedModel>,
-    ticket: Ticket,
-    body: Vec<u8>,
-) -> Result<Answer<TokenStream>> {
-    let request = Request::parse(&body)?;
-    let task = address.task().unwrap_or_else(|| caller.implied_task(&request, model.classifier.is_some()));
-    let outer = fields(
-        object(&body).unwrap_or(b"{}"),
-        if task == Task::Features { Route::HfFeatures } else { Route::HfBody },
-        &ticket,
-    )?;
-    let streamed = request.streamed || address == Address::GenerateStream;
-    let Request { inputs, parameters, .. } = request;
-    let inputs = inputs.ok_or_else(|| ApiError::invalid("inputs", "is a missing field"))?;
-    let whole = match (task, inputs) {
+/// `implied_task` decides a task that the URL does not name. It is told whether the body holds nothing but texts.
+pub fn parse(request: &Request, address: Address, implied_task: impl FnOnce(bool) -> Task) -> Result<Exchange> {
+    let named_task =
+        if address.is_bare() { Some(Task::Generation) } else { request.task.map(Task::named).transpose()? };
+    let body = Body::parse(request.body)?;
+    let task = named_task.unwrap_or_else(|| implied_task(body.has_only_texts()));
+    let route = if task == Task::Features { Route::HfFeatures } else { Route::HfBody };
+    let outer = request.fields_of(object(request.body).unwrap_or(b"{}"), route)?;
+    let streamed = body.streamed || address == Address::GenerateStream;
+    let parameters = |route| request.fields_of(body.parameters, route);
+    match (task, body.inputs.ok_or_else(|| ApiError::invalid("inputs", "is a missing field"))?) {
         (Task::Generation, Inputs::Texts(texts)) => {
-            return generation::answer(address, streamed, texts, parameters, model, ticket).await;
+            generation::parse(request, address, streamed, texts, &parameters(Route::HfGeneration)?)
         }
-        _ if streamed => return Err(ApiError::invalid("stream", "only the continuation of a text can be streamed")),
+        _ if streamed => Err(ApiError::invalid("stream", "only the continuation of a text can be streamed")),
         (Task::Generation, Inputs::Conversation(turns)) if !address.is_bare() => {
-            conversation::answer(address, turns, parameters, &model, ticket).await
+            conversation::parse(request, address, turns, &parameters(Route::HfConversation)?)
         }
-        (Task::Classification, Inputs::Texts(texts)) => classification::answer(texts, parameters, &model, ticket).await,
-        (Task::Features, Inputs::Texts(texts)) => features::answer(texts, &outer, parameters, &model, ticket).await,
+        (Task::Classification, Inputs::Texts(texts)) => {
+            classification::parse(request, texts, &parameters(Route::HfClassification)?)
+        }
+        (Task::Features, Inputs::Texts(texts)) => features::parse(texts, &outer, &parameters(Route::HfFeatures)?),
         (_, Inputs::Conversation(_)) => Err(ApiError::invalid("inputs", "must be text here, not an object")),
-    };
-    whole.map(Answer::Whole)
+    }
 }

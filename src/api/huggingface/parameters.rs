@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Address, Protocol};
-use crate::api::openai::FormatFields;
-use crate::api::{ApiError, Result};
+use super::address::Address;
+use crate::api::error::{ApiError, Result};
+use crate::api::exchange::Wording;
+use crate::api::format::FormatFields;
 use crate::params::values::{Count, count_or};
 use crate::params::{Given, Overrides, ProtocolDefaults};
-use crate::service::{Delta, Generation, Input, Reply, ServiceError};
+use crate::service::{Delta, Generation, Input, Reply};
 
 /// TGI is greedy and fills the context.
 const TGI: ProtocolDefaults = ProtocolDefaults { samples: false, ..ProtocolDefaults::new(16_384) };
@@ -42,9 +43,8 @@ pub struct Reporting {
 /// always send. A temperature of 1 is no such setting.
 fn follow_tgi_sampling(overrides: &mut Overrides) {
     if overrides.do_sample != Some(true) && overrides.beams() == 1 {
-        let Overrides { top_k, top_p, min_p, typical_p, .. } = *overrides;
         let temperature = overrides.temperature.filter(|&temperature| temperature != 1.0);
-        let warps = Overrides { temperature, top_k, top_p, min_p, typical_p, ..Overrides::default() }.asks_to_sample();
+        let warps = temperature.map_or(overrides.has_filter(), |temperature| temperature > 0.0);
         if warps || overrides.temperature.is_some() {
             overrides.do_sample = Some(warps);
         }
@@ -52,13 +52,14 @@ fn follow_tgi_sampling(overrides: &mut Overrides) {
 }
 
 pub fn read(given: &Given, address: Address, input: Input) -> Result<(Generation, Reporting)> {
-    let (own, mut overrides, protocol): (OwnFields, _, _) = (given.read()?, given.overrides()?, address.protocol());
-    if protocol == Protocol::Tgi {
+    let (own, mut overrides, is_tgi): (OwnFields, _, _) =
+        (given.read()?, given.overrides()?, address != Address::Model);
+    if is_tgi {
         follow_tgi_sampling(&mut overrides);
     }
     let candidates = overrides.best_of.take_if(|_| overrides.use_beam_search != Some(true)).filter(|&count| count != 1);
     if candidates.is_some() {
-        let samples = overrides.asks_to_sample() || protocol == Protocol::InferenceApi && overrides.do_sample.is_none();
+        let samples = overrides.asks_to_sample() || !is_tgi && overrides.do_sample.is_none();
         if !samples || overrides.choices() > 1 {
             return Err(ApiError::invalid("best_of", "needs sampling, and only one returned sequence"));
         }
@@ -82,16 +83,15 @@ pub fn read(given: &Given, address: Address, input: Input) -> Result<(Generation
         streamed: reporting.time_limit.is_some(),
         top_logprobs: (reporting.details || reporting.top_tokens || reporting.picks_best).then_some(top),
         constraint: given.read::<FormatFields>()?.constraint()?,
-        ..Generation::new(input, overrides, if protocol == Protocol::Tgi { TGI } else { INFERENCE_API })
+        ..Generation::new(input, overrides, if is_tgi { TGI } else { INFERENCE_API })
     };
     Ok((generation, reporting))
 }
 
 impl Reporting {
-    /// Gives the field at fault its name in this protocol.
-    pub fn explain(self, error: ServiceError) -> ServiceError {
-        let error = error.with_field_name("truncate_prompt_tokens", "truncate");
-        if self.picks_best { error.with_field_name("n", "best_of") } else { error }
+    pub fn wording(self) -> Wording {
+        const NAMES: &[(&str, &str)] = &[("truncate_prompt_tokens", "truncate"), ("n", "best_of")];
+        Wording { field_names: if self.picks_best { NAMES } else { &NAMES[..1] }, overflow_remedy: None }
     }
 
     /// Waits for the whole reply, or for as much as `max_time` allows. Waiting in the queue does not count.

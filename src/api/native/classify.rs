@@ -1,25 +1,20 @@
 //! `/classify`, in vLLM's shape.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::api::error::Result;
+use crate::api::exchange::{Answer, Exchange, Replier, Request, Source, random_id, unix_time};
 use crate::api::json::Lazy;
-use crate::api::openai::unix_time;
-use crate::api::prompts::Prompts;
-use crate::api::{Json, Result, fields};
-use crate::params::values::Integer;
-use crate::params::{Route, SpecialTokens};
-use crate::service::{Framing, ServedModel, Ticket};
+use crate::api::prompts::InputFields;
+use crate::params::Route;
+use crate::service::{Classified, Classifying};
 
 #[derive(Deserialize)]
 struct ClassifyRequest {
-    input: Prompts,
     use_activation: Option<bool>,
-    add_special_tokens: Option<bool>,
-    truncate_prompt_tokens: Option<Integer>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -44,8 +39,8 @@ pub struct ClassificationList<'a> {
     id: String,
     object: &'static str,
     created: u64,
-    model: &'a str,
-    system_fingerprint: &'a str,
+    #[serde(flatten)]
+    source: Source<'a>,
     /// The labels that `probs` belong to.
     labels: &'a [String],
     #[schema(value_type = Vec<Classification>)]
@@ -53,27 +48,28 @@ pub struct ClassificationList<'a> {
     usage: ClassifyUsage,
 }
 
-pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let request: ClassifyRequest = fields(body, Route::Classify, &ticket)?.read()?;
-    let special_tokens = SpecialTokens::stated_or(request.add_special_tokens, SpecialTokens::All);
-    let framing = Framing::new(special_tokens, request.truncate_prompt_tokens.map(|tokens| tokens.0), model.context())?;
-    let memory = Arc::clone(&ticket.memory);
-    let (classifier, states) = model.classify(ticket, "input", request.input.0, framing).await?;
+pub fn parse(request: &Request) -> Result<Exchange> {
+    let given = request.fields(Route::Classify)?;
+    let activates = given.read::<ClassifyRequest>()?.use_activation != Some(false);
+    let call = Classifying(given.read::<InputFields>()?.into());
+    Ok(Exchange::new(call, move |classified, replier| encode(classified, activates, &replier)))
+}
+
+fn encode(Classified { classifier, states }: Classified, activates: bool, replier: &Replier) -> Result<Answer> {
     let classify = |(index, hidden): (usize, Vec<f32>)| {
         let mut scores = classifier.logits(&hidden);
         let best = (0..scores.len()).fold(0, |best, label| if scores[label] > scores[best] { label } else { best });
-        if request.use_activation != Some(false) {
+        if activates {
             classifier.function.apply(&mut scores);
         }
         let probs = scores.iter().map(|&score| score as f32).collect();
         Classification { index, label: &classifier.labels[best], probs, num_classes: scores.len() }
     };
     let list = ClassificationList {
-        id: format!("classify-{:032x}", rand::random::<u128>()),
+        id: random_id("classify-"),
         object: "list",
         created: unix_time(SystemTime::now()),
-        model: &model.identity.name,
-        system_fingerprint: &model.identity.system_fingerprint,
+        source: replier.source(),
         labels: &classifier.labels,
         data: Lazy::new(states.vectors().enumerate().map(classify)),
         usage: ClassifyUsage {
@@ -82,5 +78,5 @@ pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Re
             total_tokens: states.prompt_tokens,
         },
     };
-    Json::write(&list, &memory)
+    replier.whole(&list)
 }

@@ -1,7 +1,6 @@
 //! The routes that are not part of OpenAI's API. None streams, and their errors have OpenAI's shape.
 
 pub mod classify;
-pub mod info;
 pub mod reload;
 pub mod suggestions;
 pub mod surprisal;

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::api::ApiError;
-use crate::api::openai::ErrorBody;
+use crate::api::error::ApiError;
+use crate::api::error_shapes::OpenAiError;
 use crate::host::Changes;
 
 #[derive(Serialize, ToSchema)]
@@ -19,7 +19,7 @@ pub struct Reloaded<'a> {
     /// The first of those, in the shape of every other error.
     #[serde(flatten)]
     #[schema(ignore)]
-    first_error: Option<ErrorBody<'a>>,
+    first_error: Option<OpenAiError<'a>>,
 }
 
 pub fn first_error(changes: &Changes) -> Option<ApiError> {
@@ -29,6 +29,6 @@ pub fn first_error(changes: &Changes) -> Option<ApiError> {
 impl<'a> Reloaded<'a> {
     pub fn new(changes: &'a Changes, first_error: Option<&'a ApiError>) -> Self {
         let Changes { added, replaced, removed, needs_restart, errors } = changes;
-        Self { added, replaced, removed, needs_restart, errors, first_error: first_error.map(ErrorBody::from) }
+        Self { added, replaced, removed, needs_restart, errors, first_error: first_error.map(OpenAiError::from) }
     }
 }

@@ -1,17 +1,17 @@
 //! `/v1/surprisal`
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::api::error::Result;
+use crate::api::exchange::{Exchange, Request, Source};
 use crate::api::json::Lazy;
-use crate::api::openai::InputUsage;
-use crate::api::{Json, Result, fields};
+use crate::api::usage::InputUsage;
 use crate::params::Route;
 use crate::params::values::{Count, Texts};
-use crate::service::{Piece, Scoring, ServedModel, TextScore, Ticket, Uncertainty, bits};
+use crate::service::{Piece, Scoring, TextScore, Uncertainty, bits};
 use crate::text::Vocabulary;
 
 #[derive(Deserialize)]
@@ -127,8 +127,8 @@ impl<'a> TextSurprisal<'a> {
 #[derive(Serialize, ToSchema)]
 pub struct SurprisalList<'a> {
     object: &'static str,
-    model: &'a str,
-    system_fingerprint: &'a str,
+    #[serde(flatten)]
+    source: Source<'a>,
     /// These say how the figures were made.
     precision: String,
     add_bos: bool,
@@ -138,8 +138,8 @@ pub struct SurprisalList<'a> {
     usage: InputUsage,
 }
 
-pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let request: SurprisalRequest = fields(body, Route::Surprisal, &ticket)?.read()?;
+pub fn parse(request: &Request) -> Result<Exchange> {
+    let request: SurprisalRequest = request.fields(Route::Surprisal)?.read()?;
     let scoring = Scoring {
         texts: request.input.0,
         contexts: request.context.unwrap_or_default().0,
@@ -152,24 +152,17 @@ pub async fn answer(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Re
         continues: false,
     };
     let (add_bos, bow_correction) = (scoring.start_token, scoring.correct_word_boundaries);
-    let memory = Arc::clone(&ticket.memory);
-    let scores = model.score(ticket, scoring).await?;
-    let vocabulary = &model.tokenizer.vocabulary;
-    let data = Lazy::new(
-        scores.texts(vocabulary).enumerate().map(|(index, score)| TextSurprisal::new(index, score, vocabulary)),
-    );
-    let usage = InputUsage::new(scores.prompt_tokens);
-    Json::write(
-        &SurprisalList {
+    Ok(Exchange::new(scoring, move |scores, replier| {
+        let vocabulary = &replier.tokenizer.vocabulary;
+        let texts = scores.texts(vocabulary).enumerate();
+        replier.whole(&SurprisalList {
             object: "list",
-            model: &model.identity.name,
-            system_fingerprint: &model.identity.system_fingerprint,
-            precision: model.identity.precision.to_string(),
+            source: replier.source(),
+            precision: replier.identity.precision.to_string(),
             add_bos,
             bow_correction,
-            data,
-            usage,
-        },
-        &memory,
-    )
+            data: Lazy::new(texts.map(|(index, score)| TextSurprisal::new(index, score, vocabulary))),
+            usage: InputUsage::new(scores.prompt_tokens),
+        })
+    }))
 }

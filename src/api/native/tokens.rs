@@ -1,31 +1,27 @@
 //! `/tokenize`, `/detokenize` and `/tokenizer_info`, as vLLM has them and lm-evaluation-harness expects.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+use crate::api::error::{ApiError, Result};
+use crate::api::exchange::{Answer, Exchange, Replier, Request};
 use crate::api::json::Lazy;
-use crate::api::openai::chat::{Messages, conversation};
-use crate::api::{ApiError, Json, Result, fields};
+use crate::api::messages::ChatFields;
 use crate::params::{Route, SpecialTokens};
-use crate::service::{ServedModel, Stated, Ticket, TokenSpan};
+use crate::service::{Detokenizing, Located, Locating, ServedModel, Stated, TokenSpan, Tokenizing};
 
 #[derive(Deserialize)]
 struct TokenizeRequest<'a> {
     prompt: Option<String>,
     inputs: Option<String>,
-    messages: Option<Messages>,
-    continue_final_message: Option<bool>,
-    add_generation_prompt: Option<bool>,
     #[serde(borrow)]
     parameters: Option<&'a RawValue>,
     add_special_tokens: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct TgiToken {
+pub struct PlacedToken {
     id: u32,
     text: String,
     /// In characters.
@@ -41,61 +37,43 @@ pub enum Tokenized<'a> {
         max_model_len: usize,
         tokens: Vec<u32>,
     },
-    #[schema(value_type = Vec<TgiToken>)]
-    Tgi(Lazy<'a, TgiToken>),
+    #[schema(value_type = Vec<PlacedToken>)]
+    Tgi(Lazy<'a, PlacedToken>),
 }
 
-pub async fn tokenize(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let memory = Arc::clone(&ticket.memory);
-    let TokenizeRequest {
-        prompt,
-        inputs,
-        messages,
-        continue_final_message,
-        add_generation_prompt,
-        parameters,
-        add_special_tokens,
-    } = fields(body, Route::Tokenize, &ticket)?.read()?;
+pub fn parse_tokenize(request: &Request) -> Result<Exchange> {
+    let given = request.fields(Route::Tokenize)?;
+    let TokenizeRequest { prompt, inputs, parameters, add_special_tokens } = given.read()?;
     // TGI takes a generation's whole body here, of which only one setting would change the tokens.
     if let Some(json) = parameters
-        && fields(json.get().as_bytes(), Route::HfGeneration, &ticket)?.overrides()?.truncate_prompt_tokens.is_some()
+        && request.fields_of(json.get().as_bytes(), Route::HfGeneration)?.overrides()?.truncate_prompt_tokens.is_some()
     {
         return Err(ApiError::invalid("parameters", "`truncate` is not supported here; take the end of the list"));
     }
     let special_tokens = |default| SpecialTokens::stated_or(add_special_tokens, default);
-    if messages.is_none() && (continue_final_message == Some(true) || add_generation_prompt == Some(false)) {
-        return Err(ApiError::invalid(
-            "messages",
-            "`continue_final_message` and `add_generation_prompt` need this field",
-        ));
-    }
-    let reply = |tokens: Vec<u32>| {
-        Json::write(&Tokenized::Ids { count: tokens.len(), max_model_len: model.context(), tokens }, &memory)
-    };
-    match (prompt, inputs, messages) {
-        (Some(prompt), None, None) => reply(model.tokenize(ticket, prompt, special_tokens(SpecialTokens::None)).await?),
-        (None, None, Some(messages)) if messages.0.is_empty() => {
-            Err(ApiError::invalid("messages", "must not be empty"))
-        }
-        (None, None, Some(messages)) => {
-            let chat = conversation(messages, continue_final_message, add_generation_prompt)?;
-            reply(model.tokenize_chat(ticket, chat, special_tokens(SpecialTokens::None)).await?)
-        }
+    let call = match (prompt, inputs, given.read::<ChatFields>()?.conversation()?) {
+        (Some(prompt), None, None) => Tokenizing::Text(prompt, special_tokens(SpecialTokens::None)),
+        (None, None, Some(chat)) => Tokenizing::Chat(chat, special_tokens(SpecialTokens::None)),
         (None, Some(text), None) => {
-            memory.set_parsed(text.capacity() + text.len() * size_of::<char>())?;
-            let spans = model.token_spans(&ticket, &text, special_tokens(SpecialTokens::All)).await?;
-            let mut characters = Vec::with_capacity(text.len());
-            characters.extend(text.chars());
-            let token = |(id, span): TokenSpan| TgiToken {
-                id,
-                start: span.start,
-                stop: span.end,
-                text: characters[span].iter().collect(),
-            };
-            Json::write(&Tokenized::Tgi(Lazy::new(spans.into_iter().map(token))), &memory)
+            return Ok(Exchange::new(Locating(text, special_tokens(SpecialTokens::All)), places));
         }
-        _ => Err(ApiError::invalid("prompt", "send one of this field, `messages`, or `inputs` for TGI's reply")),
-    }
+        _ => {
+            return Err(ApiError::invalid("prompt", "send one of this field, `messages`, or `inputs` for TGI's reply"));
+        }
+    };
+    Ok(Exchange::new(call, |tokens, replier| {
+        replier.whole(&Tokenized::Ids { count: tokens.len(), max_model_len: replier.identity.context, tokens })
+    }))
+}
+
+fn places(Located { characters, spans }: Located, replier: Replier) -> Result<Answer> {
+    let token = |(id, span): TokenSpan| PlacedToken {
+        id,
+        start: span.start,
+        stop: span.end,
+        text: characters[span].iter().collect(),
+    };
+    replier.whole(&Tokenized::Tgi(Lazy::new(spans.into_iter().map(token))))
 }
 
 #[derive(Deserialize)]
@@ -109,13 +87,12 @@ pub struct Detokenized {
     prompt: String,
 }
 
-pub async fn detokenize(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let DetokenizeRequest { mut tokens, skip_special_tokens } = fields(body, Route::Detokenize, &ticket)?.read()?;
+pub fn parse_detokenize(request: &Request) -> Result<Exchange> {
+    let DetokenizeRequest { mut tokens, skip_special_tokens } = request.fields(Route::Detokenize)?.read()?;
     if skip_special_tokens == Some(true) {
-        tokens.retain(|&id| !model.tokenizer.vocabulary.is_special(id));
+        tokens.retain(|&id| !request.model.tokenizer.vocabulary.is_special(id));
     }
-    let prompt = model.detokenize(&ticket, tokens)?;
-    Json::write(&Detokenized { prompt }, &ticket.memory)
+    Ok(Exchange::new(Detokenizing(tokens), |prompt, replier| replier.whole(&Detokenized { prompt })))
 }
 
 #[derive(Serialize, ToSchema)]

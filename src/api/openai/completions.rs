@@ -5,13 +5,15 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::envelope::{Dialect, FinishName, Header, Presentation, View};
-use super::sampling;
+use super::envelope::{Dialect, FinishName};
+use super::generation::{self, Presentation};
+use super::logprobs::View;
+use crate::api::error::Result;
+use crate::api::exchange::Request;
 use crate::api::prompts::Prompts;
-use crate::api::{Result, fields};
 use crate::params::Route;
 use crate::params::values::Count;
-use crate::service::{Delta, Generation, Input, Prompt, ScoredToken, Ticket};
+use crate::service::{Delta, Generation, Input, Prompt, ScoredToken};
 
 const DEFAULT_MAX_TOKENS: usize = 16;
 
@@ -46,7 +48,7 @@ impl Serialize for Alternatives<'_> {
 }
 
 #[derive(Serialize, ToSchema)]
-struct CompletionChoice<'a> {
+pub struct CompletionChoice<'a> {
     /// The prompt's index times `n`, plus the choice's.
     index: usize,
     text: String,
@@ -57,27 +59,28 @@ struct CompletionChoice<'a> {
     score: Option<f32>,
 }
 
+pub(in crate::api) fn read(request: &Request) -> Result<(Generation, Presentation)> {
+    let given = request.fields(Route::Completions)?;
+    let CompletionFields { prompt, echo, logprobs, n_probs } = given.read()?;
+    let prompts = prompt.map_or(vec![Prompt::Ids(Vec::new())], |prompts| prompts.0);
+    let (generation, presentation) = generation::read(&given, Input::Prompts("prompt", prompts), DEFAULT_MAX_TOKENS)?;
+    let logprobs = logprobs.or(n_probs.filter(|count| count.0 > 0));
+    Ok((
+        Generation { echo: echo.unwrap_or(false), top_logprobs: logprobs.map(|count| count.0), ..generation },
+        Presentation { logprobs: logprobs.is_some(), ..presentation },
+    ))
+}
+
 pub struct Completions;
 
 impl Dialect for Completions {
-    const ID_PREFIX: &'static str = "cmpl";
+    const ID_PREFIX: &'static str = "cmpl-";
     const OBJECT: &'static str = "text_completion";
     const CHUNK_OBJECT: &'static str = Self::OBJECT;
+    type Choice<'a> = CompletionChoice<'a>;
 
-    fn request(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation)> {
-        let given = fields(body, Route::Completions, ticket)?;
-        let CompletionFields { prompt, echo, logprobs, n_probs } = given.read()?;
-        let prompts = prompt.map_or(vec![Prompt::Ids(Vec::new())], |prompts| prompts.0);
-        let (generation, presentation) =
-            sampling::generation(&given, Input::Prompts("prompt", prompts), DEFAULT_MAX_TOKENS)?;
-        let logprobs = logprobs.or(n_probs.filter(|count| count.0 > 0));
-        Ok((
-            Generation { echo: echo.unwrap_or(false), top_logprobs: logprobs.map(|count| count.0), ..generation },
-            Presentation { logprobs: logprobs.is_some(), ..presentation },
-        ))
-    }
-
-    fn choice(view: View<'_>, Delta { index, text, tokens, finish, score }: Delta) -> impl Serialize {
+    fn choice<'a>(&mut self, view: View<'a>, delta: Delta, _is_chunk: bool) -> CompletionChoice<'a> {
+        let Delta { index, text, tokens, finish, score } = delta;
         let logprobs = view.presentation.logprobs.then(|| CompletionLogprobs {
             tokens: tokens.iter().map(|token| view.label(token.id)).collect(),
             token_logprobs: tokens.iter().map(|token| token.logprob).collect(),
@@ -86,12 +89,4 @@ impl Dialect for Completions {
         });
         CompletionChoice { index, text, logprobs, finish_reason: finish.map(FinishName::from), score }
     }
-}
-
-/// A whole reply, or one chunk of a stream.
-#[derive(ToSchema, Serialize)]
-pub struct Completion<'a> {
-    #[serde(flatten)]
-    header: Header<'a>,
-    choices: Vec<CompletionChoice<'a>>,
 }

@@ -1,54 +1,33 @@
 //! The response object around the choices of a completion or a chat, whole or as a stream's chunk.
 
-use std::borrow::Cow;
-use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use crate::api::json::Lazy;
-use crate::api::{ApiError, Json, Result};
-use crate::service::{self, Delta, FinishReason, Generation, Identity, Reply, ServedModel, ServiceError, Ticket};
-use crate::text::{Tokenizer, Vocabulary};
-
-/// The request options that affect only how the reply is encoded.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Presentation {
-    pub logprobs: bool,
-    pub ids_as_labels: bool,
-    pub final_usage: bool,
-    pub continuous_usage: bool,
-}
+use super::generation::Presentation;
+use super::logprobs::View;
+use crate::api::error::Result;
+use crate::api::exchange::{Replier, Source, random_id, unix_time};
+use crate::api::json::{Json, Lazy};
+use crate::api::schemas::{Schemas, list};
+use crate::api::usage::Usage;
+use crate::service::{self, Delta, FinishReason, Reply};
 
 /// The differences between `/v1/completions` and `/v1/chat/completions`.
-pub trait Dialect: Send + Sync + 'static {
+pub trait Dialect: Send + 'static {
     const ID_PREFIX: &'static str;
     const OBJECT: &'static str;
     const CHUNK_OBJECT: &'static str;
+    type Choice<'a>: Serialize + ToSchema;
 
-    fn request(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation)>;
-    fn choice(view: View<'_>, whole: Delta) -> impl Serialize;
-
-    fn chunk_choice(view: View<'_>, delta: Delta) -> impl Serialize {
-        Self::choice(view, delta)
-    }
+    /// `delta` is the whole choice, unless it is for a chunk.
+    fn choice<'a>(&mut self, view: View<'a>, delta: Delta, is_chunk: bool) -> Self::Choice<'a>;
 
     /// The first chunk of a choice's stream, if the route sends one. Chat's carries the role.
-    fn opening(_index: usize) -> Option<impl Serialize> {
-        None::<()>
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub vocabulary: &'a Vocabulary,
-    pub presentation: Presentation,
-}
-
-impl<'a> View<'a> {
-    pub fn label(self, id: u32) -> Cow<'a, str> {
-        if self.presentation.ids_as_labels { Vocabulary::id_label(id).into() } else { self.vocabulary.label(id) }
+    fn opening<'a>(&self, _index: usize) -> Option<Self::Choice<'a>> {
+        None
     }
 }
 
@@ -70,51 +49,12 @@ impl From<FinishReason> for FinishName {
 }
 
 #[derive(Serialize, ToSchema)]
-struct PromptTokensDetails {
-    cached_tokens: usize,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Usage {
-    prompt_tokens: usize,
-    completion_tokens: usize,
-    total_tokens: usize,
-    prompt_tokens_details: PromptTokensDetails,
-}
-
-impl From<service::Usage> for Usage {
-    fn from(service::Usage { prompt_tokens, cached_tokens, completion_tokens, .. }: service::Usage) -> Self {
-        let prompt_tokens_details = PromptTokensDetails { cached_tokens };
-        Self {
-            prompt_tokens,
-            completion_tokens,
-            total_tokens: prompt_tokens + completion_tokens,
-            prompt_tokens_details,
-        }
-    }
-}
-
-/// The usage of a route that generates nothing.
-#[derive(Serialize, ToSchema)]
-pub struct InputUsage {
-    prompt_tokens: usize,
-    total_tokens: usize,
-}
-
-impl InputUsage {
-    pub fn new(tokens: usize) -> Self {
-        Self { prompt_tokens: tokens, total_tokens: tokens }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Header<'a> {
+struct Header<'a> {
     id: &'a str,
     object: &'static str,
     created: u64,
-    model: &'a str,
-    /// Changes when the model's weights or the arithmetic do.
-    system_fingerprint: &'a str,
+    #[serde(flatten)]
+    source: Source<'a>,
     /// Null in a chunk, unless `stream_options` asks for it.
     usage: Option<Usage>,
     /// How many of a chat's oldest messages were left out to make it fit, if any were.
@@ -129,101 +69,65 @@ struct Body<'a, C> {
     choices: C,
 }
 
-pub fn unix_time(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs())
+/// The schema of a whole reply, and of a stream's chunk.
+pub fn schema<D: Dialect>(schemas: &mut Schemas) -> Value {
+    let choices = list(&schemas.of::<D::Choice<'static>>());
+    json!({"allOf": [schemas.of::<Header>(), {"type": "object", "required": ["choices"], "properties": {"choices": choices}}]})
 }
 
-/// Submits a parsed request to the model.
-pub async fn start<D: Dialect>(
-    model: Arc<ServedModel>,
-    ticket: Ticket,
-    (generation, presentation): (Generation, Presentation),
-) -> Result<(Envelope<D>, Reply)> {
-    let reply = model.generate(ticket, generation).await.map_err(|error| match error {
-        ServiceError::ContextExceeded { .. } => {
-            ApiError::from(error).with_remedy(r#"`"prompt_overflow": "window"` reads its end"#)
-        }
-        other => other.into(),
-    })?;
-    Ok((Envelope::new(&model, presentation), reply))
-}
-
-/// Runs a request from a batch file, where streaming is not allowed.
-pub async fn answer<D: Dialect>(model: &Arc<ServedModel>, ticket: Ticket, body: &[u8]) -> Result<Json> {
-    let request = D::request(body, &ticket)?;
-    if request.0.streamed {
-        return Err(ApiError::invalid("stream", "a reply in a file cannot be a stream; leave it out"));
-    }
-    let (envelope, mut reply) = start::<D>(Arc::clone(model), ticket, request).await?;
-    envelope.whole(&mut reply).await
-}
-
-/// It does not hold the model, so that a slow reader cannot keep replaced weights in memory.
-pub struct Envelope<D> {
+pub struct Envelope {
     id: String,
     created: u64,
-    identity: Arc<Identity>,
-    tokenizer: Arc<Tokenizer>,
+    replier: Replier,
     presentation: Presentation,
-    dialect: std::marker::PhantomData<D>,
 }
 
-impl<D: Dialect> Envelope<D> {
-    pub fn new(model: &ServedModel, presentation: Presentation) -> Self {
-        let id = format!("{}-{:032x}", D::ID_PREFIX, rand::random::<u128>());
-        let (identity, tokenizer) = (Arc::clone(&model.identity), Arc::clone(&model.tokenizer));
-        Self {
-            id,
-            created: unix_time(SystemTime::now()),
-            identity,
-            tokenizer,
-            presentation,
-            dialect: std::marker::PhantomData,
-        }
+impl Envelope {
+    pub fn new<D: Dialect>(replier: Replier, presentation: Presentation) -> Self {
+        Self { id: random_id(D::ID_PREFIX), created: unix_time(SystemTime::now()), replier, presentation }
     }
 
-    pub async fn whole(&self, reply: &mut Reply) -> Result<Json> {
-        let (choices, usage, memory) = (reply.collect().await?, reply.usage(), &*reply.memory);
+    pub async fn whole<D: Dialect>(&self, mut dialect: D, reply: &mut Reply) -> Result<Json> {
+        let (choices, usage, memory) = (reply.collect().await?, reply.usage(), &self.replier.memory);
         // Each choice is freed once it has been written, which makes room for the JSON of the next.
         let mut written_bytes = 0;
         let choices = Lazy::new(choices.into_iter().map(move |choice| {
             memory.refund(std::mem::replace(&mut written_bytes, choice.bytes()));
-            D::choice(self.view(), choice)
+            dialect.choice(self.view(), choice, false)
         }));
-        Json::write(&Body { header: self.header(D::OBJECT, usage, true), choices }, memory)
+        Json::write(&self.body(D::OBJECT, usage, true, choices), memory)
     }
 
-    pub fn opening(&self, index: usize, usage: service::Usage) -> Option<impl Serialize> {
-        Some(self.chunk_of(D::opening(index)?, usage))
+    pub fn opening<D: Dialect>(&self, dialect: &D, index: usize, usage: service::Usage) -> Option<impl Serialize> {
+        Some(self.body(D::CHUNK_OBJECT, usage, self.presentation.continuous_usage, [dialect.opening(index)?]))
     }
 
-    pub fn chunk(&self, delta: Delta, usage: service::Usage) -> impl Serialize {
-        self.chunk_of(D::chunk_choice(self.view(), delta), usage)
+    pub fn chunk<D: Dialect>(&self, dialect: &mut D, delta: Delta, usage: service::Usage) -> impl Serialize {
+        self.body(
+            D::CHUNK_OBJECT,
+            usage,
+            self.presentation.continuous_usage,
+            [dialect.choice(self.view(), delta, true)],
+        )
     }
 
-    pub fn closing(&self, usage: service::Usage) -> Option<impl Serialize> {
-        self.presentation
-            .final_usage
-            .then(|| Body { header: self.header(D::CHUNK_OBJECT, usage, true), choices: [(); 0] })
+    pub fn closing<D: Dialect>(&self, usage: service::Usage) -> Option<impl Serialize> {
+        self.presentation.final_usage.then(|| self.body(D::CHUNK_OBJECT, usage, true, [(); 0]))
     }
 
-    fn chunk_of<C: Serialize>(&self, choice: C, usage: service::Usage) -> Body<'_, [C; 1]> {
-        Body { header: self.header(D::CHUNK_OBJECT, usage, self.presentation.continuous_usage), choices: [choice] }
-    }
-
-    fn header(&self, object: &'static str, usage: service::Usage, shows_usage: bool) -> Header<'_> {
-        Header {
+    fn body<C>(&self, object: &'static str, usage: service::Usage, shows_usage: bool, choices: C) -> Body<'_, C> {
+        let header = Header {
             id: &self.id,
             object,
             created: self.created,
-            model: &self.identity.name,
-            system_fingerprint: &self.identity.system_fingerprint,
+            source: self.replier.source(),
             usage: shows_usage.then(|| usage.into()),
             dropped_messages: Some(usage.dropped_messages).filter(|&count| count > 0),
-        }
+        };
+        Body { header, choices }
     }
 
     fn view(&self) -> View<'_> {
-        View { vocabulary: &self.tokenizer.vocabulary, presentation: self.presentation }
+        View { vocabulary: &self.replier.tokenizer.vocabulary, presentation: self.presentation }
     }
 }

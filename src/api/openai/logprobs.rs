@@ -5,8 +5,22 @@ use std::borrow::Cow;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::envelope::View;
+use super::generation::Presentation;
 use crate::service::ScoredToken;
+use crate::text::Vocabulary;
+
+/// How a reply shows its tokens.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub vocabulary: &'a Vocabulary,
+    pub presentation: Presentation,
+}
+
+impl<'a> View<'a> {
+    pub fn label(self, id: u32) -> Cow<'a, str> {
+        if self.presentation.ids_as_labels { Vocabulary::id_label(id).into() } else { self.vocabulary.label(id) }
+    }
+}
 
 #[derive(Serialize, ToSchema)]
 struct TokenLogprob<'a> {

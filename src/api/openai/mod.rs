@@ -3,19 +3,16 @@
 pub mod chat;
 pub mod completions;
 pub mod embeddings;
-pub mod models;
 pub mod responses;
 
-mod envelope;
-mod error;
-mod format;
-mod logprobs;
-mod messages;
-mod sampling;
 mod stream;
 
-pub use envelope::{Dialect, Envelope, InputUsage, Presentation, Usage, answer, start, unix_time};
-pub use error::ErrorBody;
-pub(super) use format::{FormatFields, ResponseFormat, StructuredOutputs};
-pub(super) use sampling::StreamOptions;
-pub use stream::respond;
+mod envelope;
+mod generation;
+mod logprobs;
+
+pub use envelope::Envelope;
+pub(super) use envelope::schema;
+pub use generation::Presentation;
+pub(super) use generation::StreamOptions;
+pub(super) use stream::{WORDING, exchange};

@@ -1,71 +1,63 @@
-//! OpenAI's framing of a stream: a `data:` event for each chunk, and then `[DONE]`.
+//! Answers a completion or a chat, whole or in OpenAI's framing: a `data:` event for each chunk, and then `[DONE]`.
 
 use std::ops::Range;
-use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 
-use super::{Dialect, Envelope, ErrorBody, Presentation, start};
-use crate::api::frame::interruptible;
-use crate::api::{Answer, ApiError, Frame, FrameStream, Result};
-use crate::service::{Generation, Reply, ServedModel, Ticket};
+use super::envelope::{Dialect, Envelope};
+use super::generation::Presentation;
+use crate::api::error::{ApiError, Result};
+use crate::api::error_shapes::OpenAiError;
+use crate::api::exchange::{Answer, Exchange, Wording};
+use crate::api::frame::{Frame, FrameStream};
+use crate::service::{Generation, Reply};
 
-enum Stage {
-    /// The indices of the choices whose opening chunk has not been sent.
-    Opening(Range<usize>),
-    Choices,
-    Done,
-    Closed,
+pub const WORDING: Wording =
+    Wording { field_names: &[], overflow_remedy: Some(r#"`"prompt_overflow": "window"` reads its end"#) };
+
+pub fn exchange<D: Dialect>(dialect: D, generation: Generation, presentation: Presentation) -> Exchange {
+    let is_streamed = generation.streamed;
+    Exchange::growing(generation, WORDING, is_streamed, async move |mut reply, replier| {
+        let envelope = Envelope::new::<D>(replier, presentation);
+        if !is_streamed {
+            return envelope.whole(dialect, &mut reply).await.map(Answer::Whole);
+        }
+        // Hold the headers until the request leaves the queue, so that a queue timeout can still answer 503.
+        reply.until_started().await;
+        Ok(Answer::Stream(Box::new(ChunkStream { envelope, dialect, unopened: 0..reply.choices(), reply })))
+    })
 }
 
-pub struct ChunkStream<D> {
-    envelope: Envelope<D>,
+struct ChunkStream<D> {
+    envelope: Envelope,
+    dialect: D,
     reply: Reply,
-    stage: Stage,
-}
-
-/// Answers a parsed completion or chat, whole or as a stream.
-pub async fn respond<D: Dialect>(
-    model: Arc<ServedModel>,
-    ticket: Ticket,
-    request: (Generation, Presentation),
-) -> Result<Answer<ChunkStream<D>>> {
-    let streamed = request.0.streamed;
-    let (envelope, mut reply) = start::<D>(model, ticket, request).await?;
-    if !streamed {
-        return Ok(Answer::Whole(envelope.whole(&mut reply).await?));
-    }
-    // Hold the headers until the request leaves the queue, so that a queue timeout can still answer 503.
-    reply.until_started().await;
-    Ok(Answer::Stream(ChunkStream { envelope, stage: Stage::Opening(0..reply.choices()), reply }))
-}
-
-fn event(data: impl Serialize) -> Frame {
-    Frame::event(None, data)
+    /// The indices of the choices whose opening chunk has not been sent.
+    unopened: Range<usize>,
 }
 
 impl<D: Dialect> FrameStream for ChunkStream<D> {
-    async fn next(&mut self, interrupt: impl Future<Output = ApiError> + Send) -> Option<Frame> {
-        if let Stage::Opening(choices) = &mut self.stage {
-            let next = choices.find(|&index| !self.reply.lacks(index));
-            if let Some(opening) = next.and_then(|index| self.envelope.opening(index, self.reply.usage())) {
-                return Some(event(opening));
+    fn next(&mut self) -> BoxFuture<'_, Result<Frame>> {
+        let Self { envelope, dialect, reply, unopened } = self;
+        Box::pin(async move {
+            let mut found = unopened.filter(|&index| !reply.lacks(index));
+            if let Some(opening) = found.find_map(|index| envelope.opening(dialect, index, reply.usage())) {
+                return Ok(Frame::event(None, opening));
             }
-            self.stage = Stage::Choices;
-        }
-        if let Stage::Choices = self.stage {
-            let last = match interruptible(self.reply.next(), interrupt).await {
-                Ok(Some(delta)) => return Some(event(self.envelope.chunk(delta, self.reply.usage()))),
-                Ok(None) => self.envelope.closing(self.reply.usage()).map(event),
-                // The HTTP status has already been sent, so OpenAI's clients expect the error as an event.
-                Err(error) => Some(event(ErrorBody::from(&error)).reporting(&error)),
-            };
-            self.stage = Stage::Done;
-            if last.is_some() {
-                return last;
-            }
-        }
-        let is_done = matches!(std::mem::replace(&mut self.stage, Stage::Closed), Stage::Done);
-        is_done.then(|| Frame { bytes: b"data: [DONE]\n\n".into(), error: None })
+            Ok(match reply.next().await? {
+                Some(delta) => Frame::event(None, envelope.chunk(dialect, delta, reply.usage())),
+                None => done_after(envelope.closing::<D>(reply.usage())),
+            })
+        })
     }
+
+    fn failure(&self, error: &ApiError) -> Frame {
+        done_after(Some(OpenAiError::from(error)))
+    }
+}
+
+fn done_after(data: Option<impl Serialize>) -> Frame {
+    let event = data.map(|data| Frame::event(None, data).bytes).unwrap_or_default();
+    Frame { bytes: [&event[..], b"data: [DONE]\n\n"].concat().into(), is_last: true }
 }

@@ -45,7 +45,13 @@ impl Bench {
         let submission = Submission { operation, inputs };
         let opened = submission.open(&self.variant.model.config, thread::current(), Box::new(()));
         let stats = &self.worker.scheduler.stats;
-        Some(WaitingRequest::new(opened, &self.variant, CacheScope::default(), stats, self.queue.join()?))
+        Some(WaitingRequest::new(
+            opened,
+            &self.variant,
+            CacheScope::default(),
+            stats,
+            self.queue.join(&self.variant.stats)?,
+        ))
     }
 
     fn submit(&mut self, params: GenerateParams, inputs: Vec<SequenceInput>) -> Option<MailboxReader> {

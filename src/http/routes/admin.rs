@@ -10,7 +10,6 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::oneshot;
 
 use crate::api::native::reload::{Reloaded, first_error};
-use crate::api::openai::ErrorBody;
 use crate::api::{ApiError, Result};
 use crate::http::{App, pages};
 
@@ -19,11 +18,6 @@ pub const PATH: &str = "/admin/reload";
 const MAX_BODY_BYTES: usize = 16;
 const RETRY: Duration = Duration::from_millis(50);
 
-/// Reread the config file, the keys and every model whose files changed. It needs `--admin-key`
-#[utoipa::path(post, path = "/admin/reload", responses(
-    (status = 200, body = Reloaded),
-    (status = 422, description = "Something could not be reloaded; the rest was", body = Reloaded),
-    (status = "4XX", description = "The key is wrong, or the server has none", body = ErrorBody)))]
 pub async fn reload(State(app): State<Arc<App>>, RawQuery(query): RawQuery, body: Body) -> Result<Response> {
     let body = tokio::time::timeout(app.limits.client_timeout, axum::body::to_bytes(body, MAX_BODY_BYTES)).await;
     let is_empty = matches!(body, Ok(Ok(bytes)) if matches!(bytes.trim_ascii(), b"" | b"{}"));

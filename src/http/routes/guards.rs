@@ -12,7 +12,7 @@ use crate::http::App;
 use crate::http::access::is_public;
 use crate::http::intake::discard;
 
-pub fn route_of(request: &Request) -> &str {
+fn route_of(request: &Request) -> &str {
     request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str)
 }
 

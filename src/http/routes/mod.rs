@@ -1,80 +1,47 @@
-//! The routes, and the OpenAPI document that is generated from them.
+//! The router: a route for each endpoint, behind the guards.
 
-mod admin;
-mod generate;
 mod guards;
 mod hints;
-mod huggingface;
-mod native;
-mod openai;
-mod refusals;
 mod status;
 
-use std::sync::{Arc, LazyLock};
+mod admin;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{Method, Uri, header};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{get, post};
-use serde_json::json;
-use utoipa::OpenApi;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use self::guards::{refuse_other_pages, require_key, route_of};
-use self::refusals::Refusals;
-use super::intake::discard;
-use super::response::Outcome;
-use super::{App, exchange, playground};
-use crate::api::{ApiError, schemas};
-use crate::params::Route;
+use self::guards::{refuse_other_pages, require_key};
+use super::app::App;
+use super::intake::{self, discard, endpoint_of};
+use super::{exchange, playground};
+use crate::api::endpoints::ENDPOINTS;
+use crate::api::{self, ApiError, Outcome};
 
-fn documented_routes() -> OpenApiRouter<Arc<App>> {
-    // A model's name may hold slashes, and OpenAPI has no way to write such a path.
-    #[derive(OpenApi)]
-    #[openapi(paths(
-        openai::model,
-        huggingface::hosted,
-        huggingface::hosted_task,
-        huggingface::hosted_completions,
-        huggingface::hosted_chat,
-        huggingface::pipeline
-    ))]
-    struct Document;
-
-    OpenApiRouter::with_openapi(Document::openapi())
-        .route("/v1/models/{*model}", get(openai::model))
-        .route(huggingface::MODEL_ROUTE, post(huggingface::hosted))
-        .route(huggingface::PIPELINE_ROUTE, post(huggingface::pipeline))
-        .routes(routes!(openapi))
-        .routes(routes!(status::health))
-        .routes(routes!(status::live))
-        .routes(routes!(status::metrics))
-        .routes(routes!(status::info))
-        .routes(routes!(admin::reload))
-        .routes(routes!(openai::models))
-        .routes(routes!(openai::completions))
-        .routes(routes!(openai::chat))
-        .routes(routes!(openai::responses))
-        .routes(routes!(openai::embeddings))
-        .routes(routes!(native::surprisal))
-        .routes(routes!(native::suggestions))
-        .routes(routes!(native::classify))
-        .routes(routes!(native::tokenize))
-        .routes(routes!(native::detokenize))
-        .routes(routes!(native::tokenizer_info))
-        .routes(routes!(generate::generate_from_query, generate::generate))
-        .routes(routes!(huggingface::root))
-        .routes(routes!(huggingface::generate_stream))
+/// A model's name may hold slashes, so axum must take all the rest of its path as one parameter.
+fn pattern(path: &str) -> String {
+    path.split_once("{model}").map_or(path.to_owned(), |(start, _)| format!("{start}{{*model}}"))
 }
 
 pub fn router(app: &Arc<App>) -> Router {
-    let (router, document) = documented_routes().split_for_parts();
-    let fixed_paths: Arc<[String]> = document.paths.paths.into_keys().filter(|path| !path.contains('{')).collect();
-    let mut router = router
+    let calls = ENDPOINTS.iter().map(|endpoint| match endpoint.method {
+        api::Method::Get => (endpoint.path, endpoint.method, get(intake::answer)),
+        api::Method::Post => (endpoint.path, endpoint.method, post(intake::answer)),
+    });
+    let reports = status::endpoints().map(|endpoint| (endpoint.path, endpoint.method, endpoint.handler));
+    let routes =
+        BTreeMap::from_iter(calls.chain(reports).map(|(path, method, handler)| ((pattern(path), method), handler)));
+    let fixed_paths: Arc<[String]> =
+        routes.keys().map(|(path, _)| path.clone()).filter(|path| !path.contains('{')).collect();
+    let mut router = routes
+        .into_iter()
+        .fold(Router::new(), |router, ((path, _), handler)| router.route(&path, handler))
         .merge(playground::router())
         .fallback(move |uri, body| no_such_route(uri, body, fixed_paths))
         .method_not_allowed_fallback(no_such_method)
@@ -85,29 +52,18 @@ pub fn router(app: &Arc<App>) -> Router {
     }
     router
         .layer(from_fn_with_state(Arc::clone(app), refuse_other_pages))
-        .layer(from_fn(note_protocol))
+        .layer(from_fn(note_error_shape))
         .layer(from_fn_with_state(Arc::clone(app), exchange::surround))
         .with_state(Arc::clone(app))
 }
 
-async fn note_protocol(request: Request, next: Next) -> Response {
-    let protocol = huggingface::protocol(request.method(), route_of(&request), request.uri().path());
-    if let (Some(protocol), Some(outcome)) = (protocol, request.extensions().get::<Arc<Outcome>>()) {
-        outcome.protocol.get_or_init(|| protocol);
+/// The guards' refusals must have the endpoint's shape too.
+async fn note_error_shape(request: Request, next: Next) -> Response {
+    let found = endpoint_of(request.method(), request.uri().path());
+    if let (Some((endpoint, _)), Some(outcome)) = (found, request.extensions().get::<Arc<Outcome>>()) {
+        *outcome.error_shape.lock() = endpoint.errors[0];
     }
     next.run(request).await
-}
-
-/// This document
-#[utoipa::path(get, path = "/openapi.json", responses((status = 200, body = Object), Refusals))]
-async fn openapi() -> Response {
-    static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
-        let mut document = json!(documented_routes().into_openapi());
-        schemas::components().into_iter().for_each(|(name, schema)| document["components"]["schemas"][name] = schema);
-        document["paths"]["/generate"]["get"]["parameters"] = schemas::query_parameters(Route::Gpt2Simple);
-        document.to_string()
-    });
-    ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str()).into_response()
 }
 
 async fn no_such_route(uri: Uri, body: Body, routes: Arc<[String]>) -> ApiError {

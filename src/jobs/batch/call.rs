@@ -1,54 +1,54 @@
-//! The routes that a batch file may name, and the one way from a request's body to its answer.
+//! A batch line's URL and body, on their way to the endpoint that answers them.
 
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
-use crate::api::native::{classify, surprisal};
-use crate::api::openai::chat::Chat;
-use crate::api::openai::completions::Completions;
-use crate::api::openai::{self, embeddings, models};
-use crate::api::{self, ApiError, Json};
+use crate::api::endpoints::{self, ENDPOINTS};
+use crate::api::{ApiError, Arrival, Endpoint, Json, Method, Outcome, UrlNames};
 use crate::host::Host;
-use crate::memory::Reservation;
+use crate::memory::Metered;
 use crate::service::{RequestProgress, ServedModel};
 
-pub const ROUTES: [&str; 5] =
-    ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal", "/classify"];
-
-/// A reply's body, and the memory that it is charged to.
-pub type Answer = (Json, Arc<Reservation>);
+const ROUTES: [&str; 5] = ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal", "/classify"];
 
 pub struct Call {
-    /// One of [`ROUTES`].
-    pub route: &'static str,
+    pub endpoint: &'static Endpoint,
+    names: UrlNames,
     pub body: Box<RawValue>,
+    /// The model that it asks for, if that is served.
+    pub model: Option<Arc<ServedModel>>,
 }
 
 impl Call {
-    /// The model that it asks for, if that is served.
-    pub fn model(&self, host: &Host) -> Option<Arc<ServedModel>> {
-        let name = models::route(host, self.body.get().as_bytes()).ok()?;
-        host.catalogue().find(name.as_deref())?.model().cloned()
+    pub fn new(host: &Host, url: &str, body: Result<Box<RawValue>, ApiError>) -> Result<Self, ApiError> {
+        let is_offered = |endpoint: &Endpoint| ROUTES.contains(&endpoint.path);
+        let (endpoint, names) =
+            endpoints::find(Method::Post, url).filter(|(endpoint, _)| is_offered(endpoint)).ok_or_else(|| {
+                let paths = Vec::from_iter(
+                    ENDPOINTS.iter().filter(|endpoint| is_offered(endpoint)).map(|endpoint| endpoint.path),
+                );
+                ApiError::new(400, Some("invalid_url"), format_args!("`url` must be one of {}", paths.join(", ")))
+            })?;
+        let body = body?;
+        let (endpoint, name) = endpoint.route(host, &names, body.get().as_bytes());
+        let model = name.ok().and_then(|name| host.catalogue().find(name.as_deref())?.model().cloned());
+        Ok(Self { endpoint, names, body, model })
     }
 
-    /// Whether its answer depends on the model's classifier head.
-    pub fn classifies(&self) -> bool {
-        self.route == "/classify"
+    /// Whether its answer can depend on the model's classifier head, which no route under `/v1` reads.
+    pub fn may_classify(&self) -> bool {
+        !self.endpoint.path.starts_with("/v1/")
     }
 
-    pub async fn run(&self, host: &Arc<Host>, progress: Arc<RequestProgress>) -> Result<Answer, ApiError> {
-        let body = self.body.get().as_bytes();
-        let memory = host.reserve_text(body.len())?;
-        let (model, ticket) = api::admit(host, models::route, body, memory, progress, Default::default()).await?;
-        let memory = Arc::clone(&ticket.memory);
-        let json = match self.route {
-            "/v1/completions" => openai::answer::<Completions>(&model, ticket, body).await,
-            "/v1/chat/completions" => openai::answer::<Chat>(&model, ticket, body).await,
-            "/v1/embeddings" => embeddings::answer(&model, ticket, body).await,
-            "/classify" => classify::answer(&model, ticket, body).await,
-            _ => surprisal::answer(&model, ticket, body).await,
-        };
-        Ok((json?, memory))
+    pub async fn run(&self, host: &Host, progress: Arc<RequestProgress>) -> Result<Json, ApiError> {
+        let memory = host.reserve()?;
+        let mut body = Metered::<Vec<u8>>::new(&memory);
+        body.extend_from_slice(self.body.get().as_bytes())?;
+        let (names, outcome) = (self.names.clone(), Arc::new(Outcome { progress, ..Outcome::default() }));
+        let (user_agent, key_scope) = Default::default();
+        Arrival { endpoint: self.endpoint, names, user_agent, key_scope, body, memory, outcome }
+            .answer_whole(host)
+            .await
     }
 }

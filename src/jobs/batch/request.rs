@@ -7,11 +7,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::call::{Answer, Call, ROUTES};
+use super::call::Call;
 use super::earlier_defaults::state_earlier_defaults;
 use super::stored::LINE_START;
-use crate::api::ApiError;
-use crate::api::openai::ErrorBody;
+use crate::api::{ApiError, Json};
 use crate::host::Host;
 use crate::jobs::digests::{Served, short_digest};
 use crate::jobs::error::Error;
@@ -78,12 +77,12 @@ impl Requests {
         self.count += 1;
         let mut custom_id = None;
         let mut call = self.parse(&line, &mut custom_id);
-        let routed = call.as_ref().ok().and_then(|call| call.model(&self.host));
+        let routed = call.as_ref().ok().and_then(|call| call.model.clone());
         // No model decides the error of a request that reaches none.
         let digest = routed.as_ref().map_or(0, |model| self.served.of(model).requests).to_le_bytes();
         let model = routed.unwrap_or_else(|| self.host.default_model());
         // A classifier's head goes into the id only if the request uses it.
-        let head = model.classifier.as_deref().filter(|_| call.as_ref().is_ok_and(Call::classifies));
+        let head = model.classifier.as_deref().filter(|_| call.as_ref().is_ok_and(Call::may_classify));
         let (head, number) = (head.map(Classifier::fingerprint), self.count.to_le_bytes());
         let id_on = |model_digest: &[u8]| {
             let parts = [model_digest, &number, line.text.trim().as_bytes()];
@@ -91,8 +90,8 @@ impl Requests {
         };
         let id = [VERSION_MARK, &id_on(&digest)[VERSION_MARK.len()..]].concat();
         let version_1_id = self.continues_version_1.then(|| id_on(&model.identity.stored_fingerprint));
-        if let Some(Call { route, body }) = call.as_mut().ok().filter(|_| self.continues_version_1) {
-            state_earlier_defaults(route, body, &model);
+        if let Some(Call { endpoint, body, .. }) = call.as_mut().ok().filter(|_| self.continues_version_1) {
+            state_earlier_defaults(endpoint.path, body, &model);
         }
         Request { line: line.number, model, id, version_1_id, custom_id, progress: Arc::default(), call }
     }
@@ -124,12 +123,7 @@ impl Requests {
         if fields.method.is_some() && !string(fields.method, "method")?.eq_ignore_ascii_case("POST") {
             return Err(bad_line("invalid_method", "`method` must be POST"));
         }
-        let url = string(fields.url, "url")?;
-        let unknown = || bad_line("invalid_url", format!("`url` must be one of {}", ROUTES.join(", ")));
-        Ok(Call {
-            route: ROUTES.into_iter().find(|&route| route == url).ok_or_else(unknown)?,
-            body: required(fields.body, "body")?,
-        })
+        Call::new(&self.host, &string(fields.url, "url")?, required(fields.body, "body"))
     }
 }
 
@@ -143,7 +137,7 @@ impl Iterator for Requests {
 }
 
 impl Item for Request {
-    type Output = Answer;
+    type Output = Json;
 
     fn bytes(&self) -> usize {
         MAX_CUSTOM_ID_BYTES + self.call.as_ref().map_or(0, |call| call.body.get().len())
@@ -161,12 +155,13 @@ impl Request {
         let error = |error: &ApiError| json!({"code": error.code(), "message": format!("line {line}: {error}")});
         let error = result.as_ref().err().map_or(Value::Null, error);
         write!(out, r#"{LINE_START}{id}","custom_id":{},"response":"#, json!(custom_id))?;
-        if self.call.is_ok() {
-            let status = result.as_ref().map_or_else(|error| error.status, |_| 200);
+        if let Ok(call) = &self.call {
+            let shape = call.endpoint.errors[0];
+            let status = result.as_ref().map_or_else(|error| shape.status(error), |_| 200);
             write!(out, r#"{{"status_code":{status},"request_id":"req_{id}","body":"#)?;
             match result {
-                Ok((json, _)) => json.copy_to(out)?,
-                Err(error) => serde_json::to_writer(&mut *out, &ErrorBody::from(error))?,
+                Ok(json) => json.copy_to(out)?,
+                Err(error) => serde_json::to_writer(&mut *out, &shape.body(error))?,
             }
             write!(out, "}}")?;
         } else {

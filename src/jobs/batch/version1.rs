@@ -78,7 +78,7 @@ impl<'a> Audit<'a> {
 
     async fn replay(&self, request: &Request, stored: &Answer) -> Replay {
         // A request that is refused now says nothing about the model.
-        let (Ok((json, _memory)), mut bytes) = (request.run(self.host).await, Vec::new()) else { return Replay::Alike };
+        let (Ok(json), mut bytes) = (request.run(self.host).await, Vec::new()) else { return Replay::Alike };
         let fresh = json.copy_to(&mut bytes).ok().and_then(|()| serde_json::from_slice(&bytes).ok());
         let fresh = Answer::new(&fresh.unwrap_or_default());
         if stored.texts != fresh.texts {
@@ -125,7 +125,7 @@ fn fingerprint(model: &ServedModel, arithmetic: &str) -> String {
 fn is_replayable(request: &Request) -> bool {
     let Some(call) = request.call.as_ref().ok().filter(|_| request.bytes() <= MAX_REPLAYED_BYTES) else { return false };
     let body: Value = serde_json::from_str(call.body.get()).unwrap_or_default();
-    !call.route.ends_with("completions") || body["temperature"].as_f64() == Some(0.0) || body["seed"].is_u64()
+    !call.endpoint.path.ends_with("completions") || body["temperature"].as_f64() == Some(0.0) || body["seed"].is_u64()
 }
 
 /// The parts of a reply that depend only on the model and the request.

@@ -82,7 +82,7 @@ impl Item for Unit {
 
 /// The job's one call to the model. The request is charged for `bytes` of text.
 pub async fn score(host: &Host, scoring: Scoring, bytes: usize) -> service::Result<Surprisals> {
-    host.default_model().score(host.admit_text(bytes)?, scoring).await
+    host.run(scoring, bytes).await
 }
 
 /// The units of one file.

@@ -1,18 +1,17 @@
 //! The response object, its one message, and that message's one part.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::request::Echoed;
-use crate::api::ApiError;
+use crate::api::error::ApiError;
+use crate::api::exchange::{Replier, Source, random_id, unix_time};
 use crate::api::json::Lazy;
-use crate::api::openai::envelope::{Presentation, View, unix_time};
-use crate::api::openai::logprobs::ChatTokenLogprobs;
-use crate::service::{self, Delta, FinishReason, Identity, ScoredToken, ServedModel};
-use crate::text::Tokenizer;
+use crate::api::openai::generation::Presentation;
+use crate::api::openai::logprobs::{ChatTokenLogprobs, View};
+use crate::service::{self, Delta, FinishReason, ScoredToken};
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -104,8 +103,8 @@ pub struct ResponseObject<'a> {
     id: &'a str,
     object: &'static str,
     created_at: u64,
-    model: &'a str,
-    system_fingerprint: &'a str,
+    #[serde(flatten)]
+    source: Source<'a>,
     status: Status,
     error: Option<ResponseError<'a>>,
     incomplete_details: Option<IncompleteDetails>,
@@ -129,21 +128,19 @@ pub struct Subject {
     id: String,
     pub message_id: String,
     created_at: u64,
-    identity: Arc<Identity>,
-    tokenizer: Arc<Tokenizer>,
+    pub replier: Replier,
     presentation: Presentation,
     echoed: Echoed,
 }
 
 impl Subject {
-    pub fn new(model: &ServedModel, presentation: Presentation, echoed: Echoed) -> Self {
-        let [id, message_id] = ["resp", "msg"].map(|prefix| format!("{prefix}_{:032x}", rand::random::<u128>()));
-        let (identity, tokenizer) = (Arc::clone(&model.identity), Arc::clone(&model.tokenizer));
-        Self { id, message_id, created_at: unix_time(SystemTime::now()), identity, tokenizer, presentation, echoed }
+    pub fn new(replier: Replier, presentation: Presentation, echoed: Echoed) -> Self {
+        let [id, message_id] = ["resp_", "msg_"].map(random_id);
+        Self { id, message_id, created_at: unix_time(SystemTime::now()), replier, presentation, echoed }
     }
 
     pub fn logprobs<'a>(&'a self, tokens: &'a [ScoredToken]) -> Lazy<'a, ChatTokenLogprobs<'a>> {
-        let view = View { vocabulary: &self.tokenizer.vocabulary, presentation: self.presentation };
+        let view = View { vocabulary: &self.replier.tokenizer.vocabulary, presentation: self.presentation };
         Lazy::new(tokens.iter().map(move |token| ChatTokenLogprobs::new(view, token)))
     }
 
@@ -176,8 +173,7 @@ impl Subject {
             id: &self.id,
             object: "response",
             created_at: self.created_at,
-            model: &self.identity.name,
-            system_fingerprint: &self.identity.system_fingerprint,
+            source: self.replier.source(),
             status,
             error: None,
             incomplete_details: (status == Status::Incomplete)

@@ -8,16 +8,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use crate::api::openai::chat::DEFAULT_MAX_TOKENS;
-use crate::api::openai::envelope::Presentation;
-use crate::api::openai::format::{ResponseFormat, only_one};
-use crate::api::openai::messages::{Content, ContentSchema, MAX_MESSAGES, Role, message};
-use crate::api::openai::sampling;
-use crate::api::{ApiError, Result, fields};
+use crate::api::error::{ApiError, Result};
+use crate::api::exchange::Request;
+use crate::api::format::{ResponseFormat, only_one};
+use crate::api::messages::{Content, ContentSchema, DEFAULT_MAX_TOKENS, MAX_MESSAGES, Role, message};
+use crate::api::openai::generation::{self, Presentation};
 use crate::memory::{Reservation, heap_bytes};
 use crate::params::Route;
 use crate::params::values::{Count, List, count_or, visited};
-use crate::service::{Conversation, Generation, Input, Ticket};
+use crate::service::{Conversation, Generation, Input};
 use crate::text::Message;
 
 /// OpenAI's limits come to less: 16 keys of 64 characters, with values of 512.
@@ -113,8 +112,8 @@ fn read_metadata(json: &RawValue, memory: &Reservation) -> Result<BTreeMap<Strin
     serde_json::from_str(json.get()).map_err(|_| ApiError::invalid("metadata", "must be an object of strings"))
 }
 
-pub fn read(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation, Echoed)> {
-    let (given, memory) = (fields(body, Route::Responses, ticket)?, &ticket.memory);
+pub fn read(request: &Request) -> Result<(Generation, Presentation, Echoed)> {
+    let (given, memory) = (request.fields(Route::Responses)?, &request.ticket.memory);
     let ResponseFields { input, instructions, text, truncation, include, top_logprobs, metadata } = given.read()?;
     let (truncation, mut messages) = (truncation.unwrap_or_default(), input.0);
     if let Some(instructions) = instructions.as_ref().filter(|text| !text.is_empty()) {
@@ -122,7 +121,7 @@ pub fn read(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation, E
         messages.insert(0, Message { role: "system", content: instructions.clone(), name: None });
     }
     let chat = Conversation { drops_turns: truncation == Truncation::Auto, ..Conversation::new("input", messages) };
-    let (mut generation, presentation) = sampling::generation(&given, Input::Chat(chat), DEFAULT_MAX_TOKENS)?;
+    let (mut generation, presentation) = generation::read(&given, Input::Chat(chat), DEFAULT_MAX_TOKENS)?;
     let format = text.and_then(|text| text.format).map(|format| format.constraint("text")).transpose()?;
     generation.constraint = only_one([generation.constraint, format.flatten()])?;
     let top = count_or(top_logprobs, 0);

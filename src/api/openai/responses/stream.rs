@@ -1,14 +1,15 @@
 //! A response as events: those that open it, a delta for each piece of text, and those that close it.
 
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::object::{OutputItem, OutputText, ResponseObject, Status, Subject};
-use crate::api::frame::interruptible;
+use crate::api::error::{ApiError, Result};
+use crate::api::error_shapes::OpenAiError;
+use crate::api::frame::{Frame, FrameStream};
 use crate::api::json::Lazy;
-use crate::api::openai::ErrorBody;
 use crate::api::openai::logprobs::ChatTokenLogprobs;
-use crate::api::{ApiError, Frame, FrameStream, Result};
 use crate::service::{Delta, Reply};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -122,7 +123,7 @@ impl ResponseStream {
         }
     }
 
-    async fn advance(&mut self) -> Result<Option<Frame>> {
+    async fn advance(&mut self) -> Result<Frame> {
         while let [(Stage::Text, name), later @ ..] = self.stages {
             let Some(delta) = self.reply.next().await? else {
                 self.stages = later;
@@ -132,15 +133,22 @@ impl ResponseStream {
             let frame =
                 (!is_blank).then(|| Frame::event(Some(name), self.event(name, self.payload(Stage::Text, &delta))));
             self.output.append(delta, &self.reply.memory)?;
-            if frame.is_some() {
+            if let Some(frame) = frame {
                 return Ok(frame);
             }
         }
-        let Some(&(stage, name)) = self.stages.split_off_first() else { return Ok(None) };
+        let &(stage, name) = self.stages.split_off_first().expect("nothing follows the last frame");
         let name =
             if stage == Stage::Ended && Status::of(&self.output) == Status::Incomplete { INCOMPLETE } else { name };
-        let event = || self.event(name, self.payload(stage, &self.output));
-        Frame::charged_event(Some(name), event, &self.reply.memory).map(Some)
+        let frame =
+            Frame::metered_event(Some(name), self.event(name, self.payload(stage, &self.output)), &self.reply.memory)?;
+        Ok(Frame { is_last: stage == Stage::Ended, ..frame })
+    }
+}
+
+impl FrameStream for ResponseStream {
+    fn next(&mut self) -> BoxFuture<'_, Result<Frame>> {
+        Box::pin(async { self.advance().await.inspect(|_| self.sent += 1) })
     }
 
     /// OpenAI's clients raise the error that an event holds in `error`, whatever its type.
@@ -150,23 +158,9 @@ impl ResponseStream {
             #[serde(flatten)]
             event: ResponseEvent<'a>,
             #[serde(flatten)]
-            error: ErrorBody<'a>,
+            error: OpenAiError<'a>,
         }
         let event = self.event(FAILED, Payload::Response { response: self.subject.failure(error) });
-        Frame::event(Some(FAILED), Failure { event, error: error.into() }).reporting(error)
-    }
-}
-
-impl FrameStream for ResponseStream {
-    async fn next(&mut self, interrupt: impl Future<Output = ApiError> + Send) -> Option<Frame> {
-        if self.stages.is_empty() {
-            return None;
-        }
-        let frame = interruptible(self.advance(), interrupt).await.unwrap_or_else(|error| {
-            self.stages = &[];
-            Some(self.failure(&error))
-        });
-        self.sent += 1;
-        frame
+        Frame::event(Some(FAILED), Failure { event, error: error.into() })
     }
 }

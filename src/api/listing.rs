@@ -1,9 +1,12 @@
-//! `/info`: what the server is running.
+//! `/v1/models` and `/info`: what the server is running.
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+use super::error::Result;
+use super::exchange::unix_time;
+use super::routing::find;
 use crate::host::{Catalogue, Entry, State};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -16,6 +19,23 @@ pub struct Info<'a> {
 }
 
 #[derive(Serialize, ToSchema)]
+pub struct ModelList<'a> {
+    object: &'static str,
+    data: Vec<ModelCard<'a>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Model)]
+pub struct ModelCard<'a> {
+    id: &'a str,
+    object: &'static str,
+    created: u64,
+    owned_by: &'static str,
+    #[serde(flatten)]
+    info: ModelInfo<'a>,
+}
+
+#[derive(Serialize, ToSchema)]
 struct NamedInfo<'a> {
     id: &'a str,
     aliases: &'a [String],
@@ -24,7 +44,7 @@ struct NamedInfo<'a> {
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct ModelInfo<'a> {
+struct ModelInfo<'a> {
     /// The context, in tokens.
     max_model_len: usize,
     /// `ready`, `replacing` or `failed`.
@@ -70,8 +90,25 @@ impl<'a> Info<'a> {
     }
 }
 
+impl<'a> ModelList<'a> {
+    pub fn new(catalogue: &'a Catalogue) -> Self {
+        Self { object: "list", data: catalogue.names().map(|(id, entry)| ModelCard::new(id, entry)).collect() }
+    }
+}
+
+impl<'a> ModelCard<'a> {
+    pub fn find(catalogue: &'a Catalogue, id: &'a str) -> Result<Self> {
+        Ok(Self::new(id, find(catalogue, Some(id))?))
+    }
+
+    fn new(id: &'a str, entry: &'a Entry) -> Self {
+        let (created, info) = (unix_time(entry.loaded_at), ModelInfo::new(entry));
+        Self { id, object: "model", created, owned_by: "gpt2-server", info }
+    }
+}
+
 impl<'a> ModelInfo<'a> {
-    pub fn new(Entry { identity, state, .. }: &'a Entry) -> Self {
+    fn new(Entry { identity, state, .. }: &'a Entry) -> Self {
         let tokenizer = &identity.tokenizer;
         Self {
             max_model_len: identity.context,

@@ -1,13 +1,21 @@
-//! The fields that completions and chat share.
+//! The fields that completions, chat and responses share.
 
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::envelope::Presentation;
-use super::format::FormatFields;
-use crate::api::Result;
+use crate::api::error::Result;
+use crate::api::format::FormatFields;
 use crate::params::{Given, ProtocolDefaults};
 use crate::service::{Generation, Input};
+
+/// The request options that affect only how the reply is encoded.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Presentation {
+    pub logprobs: bool,
+    pub ids_as_labels: bool,
+    pub final_usage: bool,
+    pub continuous_usage: bool,
+}
 
 #[derive(Default, Deserialize, ToSchema)]
 pub struct StreamOptions {
@@ -24,7 +32,7 @@ struct ReplyFields {
     stream_options: Option<StreamOptions>,
 }
 
-pub fn generation(given: &Given, input: Input, usual_max_tokens: usize) -> Result<(Generation, Presentation)> {
+pub fn read(given: &Given, input: Input, usual_max_tokens: usize) -> Result<(Generation, Presentation)> {
     let (overrides, fields): (_, ReplyFields) = (given.overrides()?, given.read()?);
     let generation = Generation {
         constraint: given.read::<FormatFields>()?.constraint()?,

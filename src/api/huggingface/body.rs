@@ -6,17 +6,25 @@ use serde::de::{IgnoredAny, MapAccess, SeqAccess};
 use serde_json::value::RawValue;
 
 use super::conversation::Turns;
-use crate::api::json::{object, without_mark};
-use crate::api::openai::models;
-use crate::api::{ApiError, Result, parse};
+use crate::api::error::{ApiError, Result};
+use crate::api::json::{object, parse, without_mark};
+use crate::api::routing::model_in_json;
 use crate::host::Host;
+use crate::params::SpecialTokens;
 use crate::params::values::{List, visited};
-use crate::service::{MAX_SEQUENCES, Prompt};
+use crate::service::{MAX_SEQUENCES, Prompt, Texts};
 
 pub struct InputTexts {
     pub prompts: Vec<Prompt>,
     /// Whether they came as a list, which gives the reply one more level.
     pub is_list: bool,
+}
+
+impl InputTexts {
+    /// As transformers' pipelines read them, with all special tokens.
+    pub fn read_whole(self, truncation: Option<i128>, keeps_start: bool) -> Texts {
+        Texts { field: "inputs", prompts: self.prompts, special_tokens: SpecialTokens::All, truncation, keeps_start }
+    }
 }
 
 pub enum Inputs {
@@ -60,7 +68,7 @@ impl<'a> Settings<'a> {
     }
 }
 
-pub struct Request<'a> {
+pub struct Body<'a> {
     /// It is missed only once the fields have been screened, since a near miss of its name says more.
     pub inputs: Option<Inputs>,
     /// A JSON object, which each task parses for itself.
@@ -69,7 +77,7 @@ pub struct Request<'a> {
     has_settings: bool,
 }
 
-impl<'a> Request<'a> {
+impl<'a> Body<'a> {
     /// The body may also be `inputs` alone.
     pub fn parse(body: &'a [u8]) -> Result<Self> {
         #[derive(Deserialize)]
@@ -113,8 +121,8 @@ pub fn is_tgi_body(body: &[u8]) -> bool {
     })
 }
 
-pub fn route(host: &Host, body: &[u8], in_path: Option<String>) -> Result<Option<String>> {
-    let beside_inputs = object(body).map(|body| models::route(host, body)).transpose()?.flatten();
-    let in_body = models::route(host, Settings::parse(body)?.parameters())?.or(beside_inputs);
-    models::reconcile(host, in_path, in_body)
+/// The model is named inside `parameters`, or else beside `inputs`.
+pub fn model(host: &Host, body: &[u8]) -> Result<Option<String>> {
+    let beside_inputs = object(body).map(|body| model_in_json(host, body)).transpose()?.flatten();
+    Ok(model_in_json(host, Settings::parse(body)?.parameters())?.or(beside_inputs))
 }

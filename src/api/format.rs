@@ -6,7 +6,8 @@ use serde::de::{Error, MapAccess, Unexpected};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use crate::api::{ApiError, Result};
+use super::error::{ApiError, Result};
+use super::json::unquoted;
 use crate::params::values::{List, visited};
 use crate::service::{Constraint, MAX_GRAMMAR_BYTES};
 
@@ -86,13 +87,11 @@ fn any_object(field: &'static str) -> Constraint {
     Constraint::JsonSchema(field, r#"{"type": "object"}"#.to_owned())
 }
 
-/// Reads a schema given either as JSON or as a string that holds JSON.
 fn json_schema(field: &'static str, schema: &RawValue) -> Result<Constraint> {
     if schema.get().len() > MAX_GRAMMAR_BYTES {
         return Err(ApiError::invalid(field, format!("a schema may be at most {MAX_GRAMMAR_BYTES} bytes long")));
     }
-    let unquoted = serde_json::from_str::<String>(schema.get());
-    Ok(Constraint::JsonSchema(field, unquoted.unwrap_or_else(|_| schema.get().to_owned())))
+    Ok(Constraint::JsonSchema(field, unquoted(schema)))
 }
 
 impl ResponseFormat {
