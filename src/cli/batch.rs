@@ -13,14 +13,12 @@ use crate::jobs::records::Source;
 use crate::jobs::{Destination, Job};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = r#"Each line is a request to /v1/completions, /v1/chat/completions, /v1/embeddings, /v1/surprisal or /classify:
+#[command(after_help = r#"Each line is a request to any POST route that calls a model, with no streaming:
   {"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": "Hello", "max_tokens": 20}}
 
 Examples:
   gpt2-server batch requests.jsonl -o results.jsonl     run it again to resume
-  gpt2-server batch requests.jsonl --alias gpt-4o-mini  for requests that name that model"#
-)]
+  gpt2-server batch requests.jsonl --alias gpt-4o-mini  for requests that name that model"#)]
 pub struct Batch {
     /// Requests in OpenAI's batch format; - is standard input
     file: PathBuf,

@@ -38,16 +38,25 @@ fn each_route_answers_as_the_server_does() {
         (CHAT, "choices", json!({"messages": [{"role": "user", "content": "Hi"}], "seed": 1, "max_tokens": 9})),
         ("/v1/embeddings", "data", json!({"input": "The gate"})),
         ("/v1/surprisal", "data", json!({"input": "The gate"})),
+        ("/v1/suggestions", "data", json!({"prompt": "The ga"})),
+        ("/v1/responses", "status", json!({"input": "Hi", "seed": 1, "max_output_tokens": 9})),
+        ("/tokenize", "tokens", json!({"prompt": "The gate"})),
+        ("/detokenize", "prompt", json!({"tokens": [5, 6]})),
+        ("/generate", "text", json!({"prefix": "The", "seed": 1, "length": 9})),
+        ("/generate", "generated_text", json!({"inputs": "The", "parameters": {"max_new_tokens": 9}})),
+        ("/models/plain", "conversation", json!({"inputs": {"text": "Hi"}, "parameters": {"seed": 1}})),
     ];
-    let file: String = calls.iter().map(|(url, _, body)| request(url, url, body) + "\r\n").collect();
+    let file: String =
+        calls.iter().map(|(url, key, body)| request(format!("{url} {key}"), url, body) + "\r\n").collect();
     let ended = piped(&mut local("batch", "plain", &["-", "--alias", "other"]), format!("\u{feff}{file}"));
     let results = json_lines(ended.with(0));
     assert_eq!(results.len(), calls.len());
     for (result, (url, key, body)) in results.iter().zip(calls) {
         assert_eq!(
             [&result["custom_id"], &result["response"]["status_code"], &result["error"]],
-            [&json!(url), &json!(200), &Value::Null]
+            [&json!(format!("{url} {key}")), &json!(200), &Value::Null]
         );
+        assert_ne!(result["response"]["body"][key], Value::Null, "{url}");
         assert_eq!(result["response"]["body"][key], server.post(url, merged(body, json!({"model": null})))[key]);
     }
 }
@@ -55,7 +64,7 @@ fn each_route_answers_as_the_server_does() {
 #[test]
 fn a_bad_line_gets_an_error_and_the_rest_go_on() {
     let good = |id| request(id, COMPLETIONS, &json!({}));
-    let lines: [(Vec<u8>, Value, Value); 12] = [
+    let lines: [(Vec<u8>, Value, Value); 14] = [
         (good("a").into(), Value::Null, json!(200)),
         (b"{\"custom_id\": \"b\"\n".into(), json!("invalid_json_line"), Value::Null),
         (b"[]\n".into(), json!("invalid_json_line"), Value::Null),
@@ -64,6 +73,12 @@ fn a_bad_line_gets_an_error_and_the_rest_go_on() {
         (good("a").into(), json!("duplicate_custom_id"), Value::Null),
         (good("c").replace("POST", "GET").into(), json!("invalid_method"), Value::Null),
         (request("d", "/v1/images", &json!({})).into(), json!("invalid_url"), Value::Null),
+        (request("d2", "/generate_stream", &json!({"inputs": "a"})).into(), json!("invalid_url"), Value::Null),
+        (
+            request("d3", "/", &json!({"inputs": "a", "stream": true})).into(),
+            json!("invalid_request_error"),
+            json!(422),
+        ),
         (request("e", COMPLETIONS, &json!({"top_p": 7})).into(), json!("invalid_request_error"), json!(400)),
         (request("f", COMPLETIONS, &json!({"stream": true})).into(), json!("invalid_request_error"), json!(400)),
         (request("g", COMPLETIONS, &json!({"model": "other"})).into(), json!("model_not_found"), json!(404)),
@@ -74,7 +89,7 @@ fn a_bad_line_gets_an_error_and_the_rest_go_on() {
         .unwrap();
     // The second run has nothing to do, and still tells of the failures.
     for _ in 0..2 {
-        piped(&mut batch(folder.path(), &[]), "").refused(3, "10 of 12 requests failed");
+        piped(&mut batch(folder.path(), &[]), "").refused(3, "12 of 14 requests failed");
         let results = json_lines(&std::fs::read_to_string(folder.path().join("out.jsonl")).unwrap());
         assert_eq!(results.len(), lines.len());
         for ((result, (_, code, status)), number) in results.iter().zip(&lines).zip(1..) {

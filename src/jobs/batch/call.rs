@@ -10,8 +10,6 @@ use crate::host::Host;
 use crate::memory::Metered;
 use crate::service::{RequestProgress, ServedModel};
 
-const ROUTES: [&str; 5] = ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal", "/classify"];
-
 pub struct Call {
     pub endpoint: &'static Endpoint,
     names: UrlNames,
@@ -21,8 +19,16 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(host: &Host, url: &str, body: Result<Box<RawValue>, ApiError>) -> Result<Self, ApiError> {
-        let is_offered = |endpoint: &Endpoint| ROUTES.contains(&endpoint.path);
+    /// The URL may be that of any POST with a whole reply, if `is_known` accepts its path.
+    pub fn new(
+        host: &Host,
+        url: &str,
+        body: Result<Box<RawValue>, ApiError>,
+        is_known: impl Fn(&str) -> bool,
+    ) -> Result<Self, ApiError> {
+        let is_offered = |endpoint: &Endpoint| {
+            endpoint.method == Method::Post && endpoint.reply.is_some() && is_known(endpoint.path)
+        };
         let (endpoint, names) =
             endpoints::find(Method::Post, url).filter(|(endpoint, _)| is_offered(endpoint)).ok_or_else(|| {
                 let paths = Vec::from_iter(

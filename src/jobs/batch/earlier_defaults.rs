@@ -7,6 +7,10 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::service::ServedModel;
 
+/// A line for any other route got an error then, and its stored result must still be recognised.
+pub const EARLIER_ROUTES: [&str; 5] =
+    ["/v1/completions", "/v1/chat/completions", "/v1/embeddings", "/v1/surprisal", "/classify"];
+
 /// Writes those defaults into a body that leaves them out: no special tokens, and an end at every named end token.
 pub fn state_earlier_defaults(route: &str, body: &mut Box<RawValue>, model: &ServedModel) {
     let (tokenizer, chosen, generates) = (&model.tokenizer, &model.defaults.overrides, route.ends_with("completions"));

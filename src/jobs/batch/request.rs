@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::call::Call;
-use super::earlier_defaults::state_earlier_defaults;
+use super::earlier_defaults::{EARLIER_ROUTES, state_earlier_defaults};
 use super::stored::LINE_START;
 use crate::api::{ApiError, Json};
 use crate::host::Host;
@@ -123,7 +123,8 @@ impl Requests {
         if fields.method.is_some() && !string(fields.method, "method")?.eq_ignore_ascii_case("POST") {
             return Err(bad_line("invalid_method", "`method` must be POST"));
         }
-        Call::new(&self.host, &string(fields.url, "url")?, required(fields.body, "body"))
+        let is_known = |path: &str| !self.continues_version_1 || EARLIER_ROUTES.contains(&path);
+        Call::new(&self.host, &string(fields.url, "url")?, required(fields.body, "body"), is_known)
     }
 }
 
