@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::base::Base;
+use super::loading::measuring_bytes;
 use super::name_bytes::unusual_bytes;
-use super::parts::Parts;
+use super::parts::{Parts, compiling_bytes};
 use super::planner::{Adapter, Version};
 use super::result::Result;
 use super::roster::{Key, Listed, Roster, Source};
@@ -144,6 +145,8 @@ impl Record {
         let tokenizer_files = stamp((checkpoint.tokenizer_stamp()?, guesses, files.is_class_stated));
         let template = settings.chat_template.as_deref().map(text_file::read);
         let source = template.as_ref().and_then(|read| read.as_deref().ok()).or(files.chat_template.as_deref());
+        let has_template = template.is_some() || source.is_some();
+        let compiling_bytes = if has_template { compiling_bytes(source.unwrap_or_default()) } else { 0 };
         let small_files = (tokenizer_files, checkpoint.settings_stamp(), &template, &checkpoint.revision);
         let version = Version {
             id: NEXT_VERSION_ID.fetch_add(1, Relaxed),
@@ -151,6 +154,7 @@ impl Record {
             weights: checkpoint.weights_stamp(),
             own_bytes: Classifier::bytes(checkpoint) + unusual_bytes(checkpoint, &settings, source.unwrap_or_default()),
             loading_bytes: checkpoint.merging_bytes(),
+            probing_bytes: measuring_bytes(checkpoint)?.max(compiling_bytes),
             adapter: None,
             tokenizer: None,
             key,

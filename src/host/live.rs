@@ -12,7 +12,7 @@ use super::identify::identify;
 use super::inventory::{Inventory, Weights};
 use super::loading::{self, measuring_bytes, parsing_bytes, tokenizer_bytes};
 use super::parts::Chooser;
-use super::planner::{Executor, Overdue, Piece, Served, Status, Version};
+use super::planner::{Executor, Overdue, Piece, Served, Status, Traffic, Version};
 use super::result::Result;
 use super::room::Room;
 use super::roster::{Key, Listed, Roster};
@@ -169,8 +169,12 @@ impl Executor for LiveExecutor {
         self.room.grant(plan)
     }
 
-    fn largest_sequence(&self) -> usize {
-        self.room.host.shared.engine.stats.most_blocks.get() as usize
+    fn traffic(&self) -> Traffic {
+        let host = &self.room.host;
+        Traffic {
+            largest_sequence: host.shared.engine.stats.most_blocks.get() as usize,
+            request_bytes: host.budget.used(),
+        }
     }
 
     /// A request holds its model, a sequence its variant, and a reply its tokenizer, so this counts references.

@@ -116,17 +116,22 @@ impl Chooser {
             return Err(refuse("it is empty; write the template, or remove it".to_owned()).into());
         }
         if !self.lacks_sandbox && !self.compiled.contains(&stamp(&source)) {
-            let bytes = TEMPLATE_BYTES + 4 * source.len();
-            let _memory = borrow(SANDBOX_BYTES + bytes)?;
-            compile(&source, bytes).map_err(|error| refuse(error.to_string()))?;
+            let _memory = borrow(compiling_bytes(&source))?;
+            compile(&source).map_err(|error| refuse(error.to_string()))?;
             self.compiled.insert(stamp(&source));
         }
         Ok(Some(source))
     }
 }
 
+/// What compiling a template takes for a moment, with its sandbox.
+pub fn compiling_bytes(source: &str) -> usize {
+    SANDBOX_BYTES + TEMPLATE_BYTES + 4 * source.len()
+}
+
 /// Compiles the template in a sandbox of its own, so that it does not wait behind requests.
-fn compile(source: &str, bytes: usize) -> Result<(), SandboxError> {
+fn compile(source: &str) -> Result<(), SandboxError> {
+    let bytes = compiling_bytes(source) - SANDBOX_BYTES;
     let (template, memory) = (ChatTemplate::without_tokens(source), Arc::new(Reservation::new(&Budget::new(bytes))));
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let sandbox = Sandbox::default();

@@ -18,5 +18,5 @@ mod version;
 
 pub use self::ledger::Ledger;
 pub use self::reload::{Changes, Executor, Overdue, Reload, settle};
-pub use self::running::{Running, Served, Status};
+pub use self::running::{Running, Served, Status, Traffic};
 pub use self::version::{Adapter, Piece, Version};

@@ -64,10 +64,7 @@ pub fn plan(running: &Running, wanted: &Wanted) -> Vec<Step> {
     if new.adapter.as_ref().is_some_and(|adapter| running.serving(&adapter.base).is_none()) {
         return vec![Step::Refuse("its base model is not being served".to_owned())];
     }
-    let Some(parsing_bytes) = turn.parsing_bytes else {
-        let in_memory = new.pieces().into_iter().filter(|piece| running.ledger.holds(piece.id));
-        return vec![Step::Reserve(in_memory.collect()), Step::Measure];
-    };
+    let Some(parsing_bytes) = turn.parsing_bytes else { return measure(running, wanted, new) };
     let text_first = if turn.has_text { None } else { read_text_first(running, new, parsing_bytes) };
     text_first.unwrap_or_else(|| make_room_and_load(running, wanted, turn))
 }
@@ -119,25 +116,43 @@ fn kept_names(running: &Running, wanted: &Wanted, version: &Version, mut names: 
     names
 }
 
+/// On a busy server the room for probing comes from the KV pool if it can, since the budget is slow to come free.
+fn measure(running: &Running, wanted: &Wanted, new: &Version) -> Vec<Step> {
+    let in_memory = new.pieces().into_iter().filter(|piece| running.ledger.holds(piece.id));
+    let mut steps = vec![Step::Reserve(in_memory.collect())];
+    let is_freed = |key| running.served.get(key).is_some_and(|served| served.status == Status::Freed);
+    let is_awaited =
+        is_freed(&new.key) || wanted.predecessors(&new.key).iter().any(is_freed) || !wanted.urgent.is_empty();
+    // A dependent has been checked, and must not wait for anything now that its requests do.
+    if new.probing_bytes > running.idle_bytes()
+        && !is_awaited
+        && let Some(plan) = running.plan_leaving(&[], &[], new.probing_bytes)
+    {
+        steps.extend([Step::Vacate(plan.into()), Step::Arrange(plan.into())]);
+    }
+    steps.push(Step::Measure);
+    steps
+}
+
 /// The tokenizer is built before anything else if there is room, so that a mistake in it leaves the old version
 /// serving. `None` if it must be built in the room that the weights will take, as at start-up.
 fn read_text_first(running: &Running, new: &Version, parsing_bytes: usize) -> Option<Vec<Step>> {
     if parsing_bytes == 0 {
         return Some(vec![Step::ReadText]);
     }
-    let needed = Vec::from_iter(new.tokenizer.into_iter().chain([Piece::scratch(parsing_bytes)]));
-    if let Some(plan) = running.plan_beside(&[], &needed) {
+    let tokenizer = new.tokenizer.as_slice();
+    if let Some(plan) = running.plan_leaving(&[], tokenizer, parsing_bytes) {
         return Some(vec![Step::Vacate(plan.into()), Step::Arrange(plan.into()), Step::ReadText]);
     }
     new.adapter.as_ref()?;
-    if running.plan_beside(&running.retired_pieces(), &needed).is_some() {
+    if running.plan_leaving(&running.retired_pieces(), tokenizer, parsing_bytes).is_some() {
         return Some(vec![Step::AwaitRetired]);
     }
-    let [with, without] = [&needed[..], &[]].map(|added| running.ledger.inputs(&[], added).extra_bytes);
+    let [with, without] = [tokenizer, &[]].map(|added| running.ledger.inputs(&[], added).extra_bytes);
     Some(vec![Step::Refuse(format!(
         "its tokenizer's files are new, and reading them takes {} for a moment, which the memory limit does not leave; \
          restart the server, or if they are a copy of its base's, delete them",
-        Mebibytes(with - without)
+        Mebibytes(with - without + parsing_bytes)
     ))])
 }
 

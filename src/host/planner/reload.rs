@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::ledger::Ledger;
 use super::plan::{Step, plan};
-use super::running::{Running, Served, Status};
+use super::running::{Running, Served, Status, Traffic};
 use super::version::{Piece, Version};
 use super::wanted::{Turn, Wanted};
 use crate::host::result::{Error, Result};
@@ -45,7 +45,7 @@ pub trait Executor {
     fn vacate(&mut self, plan: &Plan) -> Result<()>;
     /// Also undoes `shrink_budget` and `vacate`, when it is given the current plan.
     fn arrange(&mut self, plan: &Plan) -> Result<()>;
-    fn largest_sequence(&self) -> usize;
+    fn traffic(&self) -> Traffic;
     /// Whether no request uses these versions, or the pieces that would be freed with them.
     fn is_idle(&self, versions: &[&Version], pieces: &[Piece]) -> bool;
     fn wait_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<(), Overdue>;
@@ -87,7 +87,7 @@ impl<'a, 'r, E: Executor> Reload<'a, 'r, E> {
             if self.wanted.turn.is_none() {
                 free_retired(self.running, self.executor);
             }
-            self.running.largest_sequence = self.executor.largest_sequence();
+            self.running.traffic = self.executor.traffic();
             let steps = plan(self.running, &self.wanted);
             if steps.is_empty() {
                 return Ok(());

@@ -35,15 +35,29 @@ pub struct Running {
     pub retired: Vec<Version>,
     pub ledger: Ledger,
     pub plan: Plan,
+    pub traffic: Traffic,
+}
+
+/// What requests were using when the planner was last asked.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
     /// The most KV blocks that one sequence has needed.
     pub largest_sequence: usize,
+    pub request_bytes: usize,
 }
 
 impl Running {
     /// No model, but the first plan.
     pub fn nothing(mut ledger: Ledger, plan: Plan) -> Self {
         ledger.fixed.sampler_sets = Some(plan.sampler_sets);
-        Self { served: BTreeMap::new(), order: Vec::new(), retired: Vec::new(), ledger, plan, largest_sequence: 0 }
+        Self {
+            served: BTreeMap::new(),
+            order: Vec::new(),
+            retired: Vec::new(),
+            ledger,
+            plan,
+            traffic: Traffic::default(),
+        }
     }
 
     /// The version that takes this model's new requests.
@@ -57,7 +71,19 @@ impl Running {
 
     /// A plan for this change that takes room only from the KV pool, and so refuses no request that is accepted now.
     pub fn plan_beside(&self, released: &[Piece], added: &[Piece]) -> Option<Plan> {
-        self.inputs(released, added)?.plan_beside(&self.plan, self.largest_sequence)
+        self.inputs(released, added)?.plan_beside(&self.plan, self.traffic.largest_sequence)
+    }
+
+    /// As `plan_beside`, but it also leaves `scratch_bytes` of the limit unplanned.
+    pub fn plan_leaving(&self, released: &[Piece], added: &[Piece], scratch_bytes: usize) -> Option<Plan> {
+        let mut plan = self.plan_beside(released, &[added, &[Piece::scratch(scratch_bytes)]].concat())?;
+        plan.overhead_bytes -= scratch_bytes;
+        Some(plan)
+    }
+
+    /// What a moment's work can have without waiting: the room outside the plan, and the unused request budget.
+    pub fn idle_bytes(&self) -> usize {
+        self.plan.spare_bytes() + self.plan.request_bytes.saturating_sub(self.traffic.request_bytes)
     }
 
     /// The plan that a fresh start would have after this change.

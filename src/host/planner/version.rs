@@ -24,6 +24,8 @@ pub struct Version {
     pub own_bytes: usize,
     /// What merging or reading an adapter takes for a moment.
     pub loading_bytes: usize,
+    /// What measuring its tokenizer or compiling its template takes for a moment. No plan holds room for this.
+    pub probing_bytes: usize,
 }
 
 #[derive(Debug, Clone)]

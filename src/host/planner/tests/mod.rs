@@ -128,6 +128,7 @@ fn random_reloads_keep_to_the_limit_keep_old_models_serving_and_end() {
         for _ in 0..RELOADS {
             let (roster, before, began) = (next_roster(&mut toy), toy.catalogue.clone(), toy.clock);
             let trouble = *[0.0, 0.0, 0.02, 0.1].choose(&mut toy.random).unwrap();
+            toy.is_busy = toy.random.random();
             let changes = reload(&mut toy, &mut running, &roster, trouble);
             assert!(toy.clock - began < MOST_TICKS);
             check_outcome(&toy, &roster, &before, &changes);
@@ -150,6 +151,20 @@ fn random_reloads_keep_to_the_limit_keep_old_models_serving_and_end() {
     }
     println!("{clean} clean reloads, {overdue} overdue waits, {too_large} too large, {in_place} replaced in place");
     assert!([clean, overdue, too_large, in_place].iter().all(|&count| count > SEEDS as usize / 4));
+}
+
+#[test]
+fn a_busy_server_probes_a_new_version_in_room_from_the_kv_pool() {
+    let (random, shape) = (ChaCha8Rng::seed_from_u64(1), testing::checkpoint("plain").architecture);
+    let (mut toy, mut running) = Toy::new(random, shape, 8 * MIB);
+    let roster = Roster::of(vec![whole(None, "x", Vec::new())]).unwrap();
+    for (revision, is_busy) in [(0, false), (1, true)] {
+        toy.disk.insert("x".into(), Files::Whole { revision, layers: 1, tokenizer: 0 });
+        toy.is_busy = is_busy;
+        assert_eq!((reload(&mut toy, &mut running, &roster, 0.0).errors.len(), toy.claims), (0, 0));
+        check_settled(&mut toy, &mut running);
+        assert_eq!(toy.plan.spare_bytes(), 0);
+    }
 }
 
 /// The calls and the allocations that replacing this many adapters takes.

@@ -16,6 +16,7 @@ use crate::memory::{Limit, MIB, ModelNeeds, Plan, PlanInputs};
 
 const TOKENIZER_BYTES: usize = 2 * MIB;
 pub const PARSING_BYTES: usize = 5 * MIB;
+const PROBING_BYTES: usize = MIB / 4;
 /// How many ticks a wait may take. Every call is one tick.
 const PATIENCE: u64 = 50;
 pub const FAULT: &str = "an injected fault";
@@ -41,6 +42,9 @@ pub struct Toy {
     pub disk: HashMap<String, Files>,
     /// The chance that a step fails, and that a request never ends.
     pub trouble: f64,
+    /// Whether requests keep the budget full, and how often a reload has had to claim a part of it from them.
+    pub is_busy: bool,
+    pub claims: usize,
     pub catalogue: Vec<Served>,
     pub loaded: BTreeMap<u64, Version>,
     /// The bytes of each tokenizer, adapter and set of weights.
@@ -83,6 +87,8 @@ impl Toy {
             random,
             disk,
             trouble: 0.0,
+            is_busy: false,
+            claims: 0,
             catalogue,
             loaded,
             memory,
@@ -170,8 +176,19 @@ impl Toy {
         };
         let (id, stamp, tokenizer) =
             (self.clock, stamp((own, &names, base_stamp)), self.held_tokenizer(tokenizer_files));
-        let version =
-            Version { id, key, names, stamp, weights, needs, adapter, tokenizer, own_bytes: 0, loading_bytes: 0 };
+        let version = Version {
+            id,
+            key,
+            names,
+            stamp,
+            weights,
+            needs,
+            adapter,
+            tokenizer,
+            own_bytes: 0,
+            loading_bytes: 0,
+            probing_bytes: PROBING_BYTES,
+        };
         Ok((version, tokenizer_files))
     }
 
@@ -193,6 +210,8 @@ impl Executor for Toy {
 
     fn measure(&mut self) -> Result<(Piece, usize)> {
         self.risk()?;
+        self.claims += usize::from(self.is_busy && self.plan.spare_bytes() < PROBING_BYTES);
+        self.check_limit(self.plan.spare_bytes().min(PROBING_BYTES));
         let files = self.candidate().1;
         let new = (Piece::plain(stamp(("tokenizer", files)), TOKENIZER_BYTES), PARSING_BYTES);
         Ok(self.held_tokenizer(files).map_or(new, |held| (held, 0)))
@@ -272,8 +291,8 @@ impl Executor for Toy {
         Ok(())
     }
 
-    fn largest_sequence(&self) -> usize {
-        8
+    fn traffic(&self) -> Traffic {
+        Traffic { largest_sequence: 8, request_bytes: if self.is_busy { self.budget } else { 0 } }
     }
 
     fn is_idle(&self, versions: &[&Version], _: &[Piece]) -> bool {
