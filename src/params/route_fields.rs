@@ -48,6 +48,12 @@ pub const ROUTE_FIELDS: &[Field] = &[
     honoured("metadata", Json(r#"{"type": "object", "additionalProperties": {"type": "string"}}"#), "Returned as it is.")
         .on(&[Responses]),
 
+    honoured("tools", Json(r#"{"type": "array", "items": {"type": "object"}}"#),
+        "The functions that `tool_choice` can force a call of. The prompt does not describe them.").on(&[Chat, Responses]),
+    honoured("tool_choice", Json(r#"{"anyOf": [{"enum": ["none", "auto", "required"]}, {"type": "object"}]}"#),
+        "`required`, or one function, makes the reply a call whose arguments fit its schema. With `auto` it is text.")
+        .off_at(&["\"none\"", "\"auto\""]).on(&[Chat, Responses]),
+
     honoured("stream", Switch, "Send server-sent events. The headers come when the request leaves the queue.")
         .on(&[Completions, Chat, Responses, HfBody]),
     honoured("stream_options", Named("StreamOptions"),

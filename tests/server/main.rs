@@ -45,5 +45,6 @@ mod scoring;
 mod several_models;
 mod studies;
 mod tokenizers;
+mod tool_calls;
 mod trainers;
 mod weights;

@@ -79,17 +79,17 @@ fn a_long_conversation_loses_turns_only_when_asked() {
 }
 
 #[test]
-fn what_needs_storage_or_tools_is_refused_with_the_remedy() {
+fn what_needs_storage_or_is_not_text_is_refused_with_the_remedy() {
     let server = Server::tiny("plain", &[]);
     for (field, value, remedy) in [
         ("previous_response_id", json!("resp_1"), "send the whole conversation"),
         ("conversation", json!("conv_1"), "send the whole conversation"),
         ("background", json!(true), "stores nothing"),
         ("input", json!([{"type": "item_reference", "id": "msg_1"}]), "send the whole conversation"),
-        ("input", json!([{"type": "function_call_output", "output": "1"}]), "only messages"),
+        ("input", json!([{"type": "reasoning"}]), "only messages"),
         ("input", json!([{"role": "user", "content": [{"type": "input_image"}]}]), "only text"),
         ("input", json!([]), "empty"),
-        ("tool_choice", json!("required"), "not supported"),
+        ("tool_choice", json!("required"), "no function"),
         ("n", json!(2), "set it to 1"),
         ("top_logprobs", json!(21), "20"),
         ("metadata", json!({"a": 1}), "strings"),

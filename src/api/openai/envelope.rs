@@ -37,6 +37,7 @@ pub trait Dialect: Send + 'static {
 pub enum FinishName {
     Stop,
     Length,
+    ToolCalls,
 }
 
 impl From<FinishReason> for FinishName {

@@ -10,6 +10,7 @@ mod stream;
 mod envelope;
 mod generation;
 mod logprobs;
+mod tools;
 
 pub use envelope::Envelope;
 pub(super) use envelope::schema;

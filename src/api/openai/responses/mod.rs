@@ -17,12 +17,12 @@ pub fn parse(request: &Request) -> Result<Exchange> {
     let overflow_remedy = (!echoed.may_truncate()).then_some(r#"`"truncation": "auto"` drops the oldest turns"#);
     let (wording, is_streamed) = (Wording { field_names: &[], overflow_remedy }, generation.streamed);
     Ok(Exchange::growing(generation, wording, is_streamed, async move |mut reply, replier| {
-        let subject = Subject::new(replier, presentation, echoed);
+        let mut subject = Subject::new(replier, presentation, echoed);
         if is_streamed {
             reply.until_started().await;
             return Ok(Answer::Stream(Box::new(ResponseStream::new(subject, reply))));
         }
-        let output = reply.collect().await?.pop().unwrap_or_default();
+        let output = subject.read(reply.collect().await?.pop().unwrap_or_default());
         subject.replier.whole(&subject.response(Status::of(&output), Some(&output), Some(reply.usage())))
     }))
 }

@@ -1,4 +1,4 @@
-//! The response object, its one message, and that message's one part.
+//! The response object, and its one item: a message with one part, or a function call.
 
 use std::time::SystemTime;
 
@@ -45,12 +45,10 @@ pub struct OutputText<'a> {
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct OutputItem<'a> {
-    id: &'a str,
-    r#type: &'static str,
-    role: &'static str,
-    status: Status,
-    content: Vec<OutputText<'a>>,
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum OutputItem<'a> {
+    Message { id: &'a str, role: &'static str, status: Status, content: Vec<OutputText<'a>> },
+    FunctionCall { id: &'a str, call_id: &'a str, status: Status, name: &'a str, arguments: &'a str },
 }
 
 #[derive(Serialize, ToSchema)]
@@ -118,15 +116,13 @@ pub struct ResponseObject<'a> {
     /// Always false.
     store: bool,
     parallel_tool_calls: bool,
-    tool_choice: &'static str,
-    #[schema(value_type = Vec<Object>)]
-    tools: [(); 0],
 }
 
 /// What stays the same in all of one response's events.
 pub struct Subject {
     id: String,
-    pub message_id: String,
+    pub item_id: String,
+    call_id: String,
     created_at: u64,
     pub replier: Replier,
     presentation: Presentation,
@@ -135,8 +131,9 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(replier: Replier, presentation: Presentation, echoed: Echoed) -> Self {
-        let [id, message_id] = ["resp_", "msg_"].map(random_id);
-        Self { id, message_id, created_at: unix_time(SystemTime::now()), replier, presentation, echoed }
+        let [id, item_id, call_id] =
+            ["resp_", if echoed.call.is_some() { "fc_" } else { "msg_" }, "call_"].map(random_id);
+        Self { id, item_id, call_id, created_at: unix_time(SystemTime::now()), replier, presentation, echoed }
     }
 
     pub fn logprobs<'a>(&'a self, tokens: &'a [ScoredToken]) -> Lazy<'a, ChatTokenLogprobs<'a>> {
@@ -153,14 +150,31 @@ impl Subject {
         }
     }
 
-    pub fn item<'a>(&'a self, output: Option<&'a Delta>) -> OutputItem<'a> {
-        OutputItem {
-            id: &self.message_id,
-            r#type: "message",
-            role: "assistant",
-            status: output.map_or(Status::InProgress, Status::of),
-            content: Vec::from_iter(output.map(|output| self.part(output))),
+    pub fn is_call(&self) -> bool {
+        self.echoed.call.is_some()
+    }
+
+    pub fn called_name(&self) -> Option<&str> {
+        self.echoed.call.as_ref()?.name.as_deref()
+    }
+
+    /// If the reply is a call, this leaves only the arguments in its next piece of text.
+    pub fn read(&mut self, mut delta: Delta) -> Delta {
+        if let Some(call) = &mut self.echoed.call {
+            call.read(&mut delta.text);
         }
+        delta
+    }
+
+    /// There is no item until the model has chosen the function that it calls.
+    pub fn item<'a>(&'a self, output: Option<&'a Delta>) -> Option<OutputItem<'a>> {
+        let (id, status) = (&self.item_id, output.map_or(Status::InProgress, Status::of));
+        if !self.is_call() {
+            let content = Vec::from_iter(output.map(|output| self.part(output)));
+            return Some(OutputItem::Message { id, role: "assistant", status, content });
+        }
+        let (name, arguments) = (self.called_name()?, output.map_or("", |output| &output.text));
+        Some(OutputItem::FunctionCall { id, call_id: &self.call_id, status, name, arguments })
     }
 
     pub fn response<'a>(
@@ -178,14 +192,12 @@ impl Subject {
             error: None,
             incomplete_details: (status == Status::Incomplete)
                 .then_some(IncompleteDetails { reason: "max_output_tokens" }),
-            output: Vec::from_iter(output.map(|output| self.item(Some(output)))),
+            output: Vec::from_iter(output.and_then(|output| self.item(Some(output)))),
             usage: usage.map(ResponseUsage::from),
             dropped_messages: usage.map(|usage| usage.dropped_messages).filter(|&count| count > 0),
             echoed: &self.echoed,
             store: false,
             parallel_tool_calls: false,
-            tool_choice: "none",
-            tools: [],
         }
     }
 

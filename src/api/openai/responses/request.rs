@@ -13,6 +13,7 @@ use crate::api::exchange::Request;
 use crate::api::format::{ResponseFormat, only_one};
 use crate::api::messages::{Content, ContentSchema, DEFAULT_MAX_TOKENS, MAX_MESSAGES, Role, message};
 use crate::api::openai::generation::{self, Presentation};
+use crate::api::openai::tools::{CallReader, ToolFields, force_call};
 use crate::memory::{Reservation, heap_bytes};
 use crate::params::Route;
 use crate::params::values::{Count, List, count_or, visited};
@@ -28,13 +29,17 @@ const RESEND: &str = "this server stores nothing; send the whole conversation in
 
 #[derive(Deserialize, ToSchema)]
 pub struct InputItem {
-    /// Only `message` is supported, which is the default.
-    #[schema(pattern = "^message$")]
+    /// The default is `message`.
+    #[schema(pattern = "^(message|function_call|function_call_output)$")]
     r#type: Option<String>,
-    #[schema(value_type = Role)]
     role: Option<Role>,
     #[schema(value_type = Option<ContentSchema>)]
     content: Option<Content>,
+    /// A function call's, which the model reads as the assistant's message.
+    arguments: Option<String>,
+    /// A function's result, which the model reads as a tool's message.
+    #[schema(value_type = Option<ContentSchema>)]
+    output: Option<Content>,
 }
 
 impl InputItem {
@@ -42,8 +47,12 @@ impl InputItem {
         match (self.r#type.as_deref(), self.role) {
             (None | Some("message"), Some(role)) => Ok(message(role, self.content, None)),
             (None | Some("message"), None) => Err("a message needs a `role`".to_owned()),
+            (Some("function_call"), _) => {
+                Ok(Message { role: "assistant", content: self.arguments.unwrap_or_default(), name: None })
+            }
+            (Some("function_call_output"), _) => Ok(message(Role::Tool, self.output, None)),
             (Some("item_reference"), _) => Err(RESEND.to_owned()),
-            (Some(_), _) => Err("GPT-2 reads only messages, so an item of another type is not supported".to_owned()),
+            (Some(_), _) => Err("only messages, function calls and their outputs are supported".to_owned()),
         }
     }
 }
@@ -96,6 +105,14 @@ pub struct Echoed {
     temperature: Option<f32>,
     top_p: Option<f32>,
     truncation: Truncation,
+    /// These two are the request's if it forces a call.
+    #[schema(value_type = Value)]
+    tool_choice: Box<RawValue>,
+    #[schema(value_type = Vec<Object>)]
+    tools: Box<RawValue>,
+    /// The reader of a forced call's text.
+    #[serde(skip)]
+    pub(super) call: Option<CallReader>,
 }
 
 impl Echoed {
@@ -110,6 +127,12 @@ fn read_metadata(json: &RawValue, memory: &Reservation) -> Result<BTreeMap<Strin
     }
     memory.grow(METADATA_EXPANSION * json.get().len())?;
     serde_json::from_str(json.get()).map_err(|_| ApiError::invalid("metadata", "must be an object of strings"))
+}
+
+/// Copies JSON onto one line, as an event and a batch file need it.
+fn one_line(json: &str, memory: &Reservation) -> Result<Box<RawValue>> {
+    memory.grow(heap_bytes(2 * json.len()))?;
+    Ok(RawValue::from_string(json.replace(['\n', '\r'], " ")).expect("a line break in JSON is only white space"))
 }
 
 pub fn read(request: &Request) -> Result<(Generation, Presentation, Echoed)> {
@@ -127,6 +150,11 @@ pub fn read(request: &Request) -> Result<(Generation, Presentation, Echoed)> {
     let top = count_or(top_logprobs, 0);
     let logprobs = top > 0 || include.is_some_and(|include| include.0.iter().any(|name| name == LOGPROBS));
     generation.top_logprobs = logprobs.then_some(top);
+    let call = force_call(&given, &mut generation, memory)?;
+    let ToolFields { tools, tool_choice } = given.read()?;
+    let if_forced = |json: Option<&RawValue>, otherwise| {
+        one_line(json.filter(|_| call.is_some()).map_or(otherwise, RawValue::get), memory)
+    };
     let overrides = &mut generation.overrides;
     overrides.n = Some(1);
     let echoed = Echoed {
@@ -136,6 +164,9 @@ pub fn read(request: &Request) -> Result<(Generation, Presentation, Echoed)> {
         temperature: overrides.temperature,
         top_p: overrides.top_p,
         truncation,
+        tool_choice: if_forced(tool_choice, r#""none""#)?,
+        tools: if_forced(tools, "[]")?,
+        call,
     };
     Ok((generation, Presentation { logprobs, ..presentation }, echoed))
 }

@@ -21,11 +21,15 @@ enum Stage {
     Text,
     TextDone,
     PartDone,
+    Arguments,
+    ArgumentsDone,
     ItemDone,
     Ended,
 }
 
-const STAGES: [(Stage, &str); 9] = [
+type Stages = &'static [(Stage, &'static str)];
+
+const MESSAGE_STAGES: Stages = &[
     (Stage::Created, "response.created"),
     (Stage::InProgress, "response.in_progress"),
     (Stage::ItemAdded, "response.output_item.added"),
@@ -33,6 +37,15 @@ const STAGES: [(Stage, &str); 9] = [
     (Stage::Text, "response.output_text.delta"),
     (Stage::TextDone, "response.output_text.done"),
     (Stage::PartDone, "response.content_part.done"),
+    (Stage::ItemDone, "response.output_item.done"),
+    (Stage::Ended, "response.completed"),
+];
+const CALL_STAGES: Stages = &[
+    (Stage::Created, "response.created"),
+    (Stage::InProgress, "response.in_progress"),
+    (Stage::ItemAdded, "response.output_item.added"),
+    (Stage::Arguments, "response.function_call_arguments.delta"),
+    (Stage::ArgumentsDone, "response.function_call_arguments.done"),
     (Stage::ItemDone, "response.output_item.done"),
     (Stage::Ended, "response.completed"),
 ];
@@ -54,7 +67,7 @@ enum Payload<'a> {
     },
     Item {
         output_index: usize,
-        item: OutputItem<'a>,
+        item: Option<OutputItem<'a>>,
     },
     Part {
         #[serde(flatten)]
@@ -67,6 +80,17 @@ enum Payload<'a> {
         delta: &'a str,
         #[schema(value_type = Vec<ChatTokenLogprobs>)]
         logprobs: Lazy<'a, ChatTokenLogprobs<'a>>,
+    },
+    ArgumentsDelta {
+        item_id: &'a str,
+        output_index: usize,
+        delta: &'a str,
+    },
+    Arguments {
+        item_id: &'a str,
+        output_index: usize,
+        name: Option<&'a str>,
+        arguments: &'a str,
     },
     Text {
         #[serde(flatten)]
@@ -91,31 +115,38 @@ pub struct ResponseStream {
     reply: Reply,
     /// The reply so far, which the closing events repeat.
     output: Delta,
-    stages: &'static [(Stage, &'static str)],
+    /// How many of its bytes and of its tokens have been sent.
+    shown: (usize, usize),
+    stages: Stages,
     sent: usize,
 }
 
 impl ResponseStream {
     pub(super) fn new(subject: Subject, reply: Reply) -> Self {
-        Self { subject, reply, output: Delta::default(), stages: &STAGES, sent: 0 }
+        let stages = if subject.is_call() { CALL_STAGES } else { MESSAGE_STAGES };
+        Self { subject, reply, output: Delta::default(), shown: (0, 0), stages, sent: 0 }
     }
 
     fn event<'a>(&self, name: &'static str, payload: Payload<'a>) -> ResponseEvent<'a> {
         ResponseEvent { r#type: name, sequence_number: self.sent, payload }
     }
 
-    /// `output` is the new piece in a delta, and otherwise the reply so far.
-    fn payload<'a>(&'a self, stage: Stage, output: &'a Delta) -> Payload<'a> {
-        let subject = &self.subject;
-        let place = PartPlace { item_id: &subject.message_id, output_index: 0, content_index: 0 };
+    fn payload(&self, stage: Stage) -> Payload<'_> {
+        let Self { subject, output, shown: (bytes, tokens), .. } = self;
+        let (item_id, delta) = (&subject.item_id, &output.text[*bytes..]);
+        let place = PartPlace { item_id, output_index: 0, content_index: 0 };
         match stage {
             Stage::Created | Stage::InProgress => {
                 Payload::Response { response: subject.response(Status::InProgress, None, None) }
             }
             Stage::ItemAdded => Payload::Item { output_index: 0, item: subject.item(None) },
             Stage::PartAdded | Stage::PartDone => Payload::Part { place, part: subject.part(output) },
-            Stage::Text => Payload::Delta { place, delta: &output.text, logprobs: subject.logprobs(&output.tokens) },
+            Stage::Text => Payload::Delta { place, delta, logprobs: subject.logprobs(&output.tokens[*tokens..]) },
             Stage::TextDone => Payload::Text { place, text: &output.text, logprobs: subject.logprobs(&output.tokens) },
+            Stage::Arguments => Payload::ArgumentsDelta { item_id, output_index: 0, delta },
+            Stage::ArgumentsDone => {
+                Payload::Arguments { item_id, output_index: 0, name: subject.called_name(), arguments: &output.text }
+            }
             Stage::ItemDone => Payload::Item { output_index: 0, item: subject.item(Some(output)) },
             Stage::Ended => Payload::Response {
                 response: subject.response(Status::of(output), Some(output), Some(self.reply.usage())),
@@ -123,25 +154,34 @@ impl ResponseStream {
         }
     }
 
+    /// Adds the reply's next piece to the output, and says whether there was one.
+    async fn read(&mut self) -> Result<bool> {
+        let Some(delta) = self.reply.next().await? else { return Ok(false) };
+        self.output.append(self.subject.read(delta), &self.reply.memory)?;
+        Ok(true)
+    }
+
     async fn advance(&mut self) -> Result<Frame> {
-        while let [(Stage::Text, name), later @ ..] = self.stages {
-            let Some(delta) = self.reply.next().await? else {
-                self.stages = later;
-                break;
-            };
-            let is_blank = delta.text.is_empty() && delta.tokens.is_empty();
-            let frame =
-                (!is_blank).then(|| Frame::event(Some(name), self.event(name, self.payload(Stage::Text, &delta))));
-            self.output.append(delta, &self.reply.memory)?;
-            if let Some(frame) = frame {
+        while self.stages[0].0 == Stage::ItemAdded && self.subject.item(None).is_none() {
+            if !self.read().await? {
+                self.stages = &self.stages[self.stages.len() - 1..];
+            }
+        }
+        while let [(stage @ (Stage::Text | Stage::Arguments), name), later @ ..] = self.stages {
+            let written = (self.output.text.len(), if *stage == Stage::Text { self.output.tokens.len() } else { 0 });
+            if written != self.shown {
+                let frame = Frame::event(Some(name), self.event(name, self.payload(*stage)));
+                self.shown = written;
                 return Ok(frame);
+            }
+            if !self.read().await? {
+                self.stages = later;
             }
         }
         let &(stage, name) = self.stages.split_off_first().expect("nothing follows the last frame");
         let name =
             if stage == Stage::Ended && Status::of(&self.output) == Status::Incomplete { INCOMPLETE } else { name };
-        let frame =
-            Frame::metered_event(Some(name), self.event(name, self.payload(stage, &self.output)), &self.reply.memory)?;
+        let frame = Frame::metered_event(Some(name), self.event(name, self.payload(stage)), &self.reply.memory)?;
         Ok(Frame { is_last: stage == Stage::Ended, ..frame })
     }
 }
