@@ -10,10 +10,13 @@
 //! # Ok::<(), gpt2_server::Error>(())
 //! ```
 
-// Each module imports only those that are declared after it. `tests/server/layering.rs` checks that, and
+// Each module imports only those that are declared after it. `tests/source` checks that, and
 // `docs/architecture.md` explains the design.
 
 mod cli;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzz;
 mod library;
 
 mod http;

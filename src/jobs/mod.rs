@@ -21,7 +21,7 @@ mod sink;
 pub use self::destination::Destination;
 pub use self::digests::Served;
 pub use self::job::{Job, Observer};
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub use self::records::fuzz_table;
 pub use self::results::hold_off_drafts;
 pub use self::run::Run;

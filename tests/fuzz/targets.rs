@@ -26,7 +26,7 @@ fn checkpoint_file(bytes: &[u8]) -> checkpoint::Result<()> {
     Definition::read(model.tokenizer_files()?, model.architecture.vocab).map(drop)
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match setting("FUZZ_TARGET").as_str() {
+libfuzzer_sys::fuzz_target!(init: gpt2_server::fuzz::run_if_sandbox(&HEAP), |bytes: &[u8]| match setting("FUZZ_TARGET").as_str() {
     "checkpoint" => drop(checkpoint_file(bytes)),
     "request_body" => gpt2_server::fuzz::request_body(bytes),
     "table" => gpt2_server::fuzz::table(bytes),

@@ -135,7 +135,7 @@ impl Input {
 }
 
 /// Reads every record of `bytes`. The first byte chooses the format and the options.
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub fn fuzz_table(bytes: &[u8]) {
     let Some((&choice, bytes)) = bytes.split_first() else { return };
     let named = [None, Some(Format::Csv), Some(Format::Text), Some(Format::Jsonl)][usize::from(choice & 3)];

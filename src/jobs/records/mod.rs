@@ -19,7 +19,7 @@ mod source;
 pub use columns::WantedColumns;
 pub use compression::{Compression, unpacked};
 pub use header::MAX_HEADER_ROWS;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub use input::fuzz_table;
 pub use input::{Format, Input, InputOptions, Split};
 pub use lines::{Line, Lines, MAX_RECORD_BYTES};
