@@ -36,3 +36,20 @@ fn a_client_that_leaves_is_noticed_even_with_bytes_unread() {
     drop(client);
     eventually("it is cancelled", || server.metric("gpt2_request_memory_bytes") == 0.0);
 }
+
+#[test]
+fn a_models_share_of_the_queue_counts_requests_and_not_their_choices() {
+    let other = format!("odd={}", fixture("odd").display());
+    let server = Server::tiny("plain", &["--serve", &other, "--max-batch=1", "--max-queue=8"]);
+    let queue = |model: &str, count: u32| {
+        let connection = server.open(&merged(endless(false), json!({"model": model, "n": 8, "max_tokens": 16_384})));
+        let admitted = format!("gpt2_model_requests_total{{model=\"{model}\"}}");
+        eventually("it is queued", || server.metric(&admitted) == f64::from(count));
+        connection
+    };
+    // Seven places are taken. The first model has three of them, for 24 sequences, and so may have the last.
+    let _first = [1, 2, 3].map(|count| queue("plain", count));
+    let _second = [1, 2, 3, 4].map(|count| queue("odd", count));
+    assert_eq!(server.refusal(COMPLETIONS, json!({"model": "odd"}), 429)["code"], "queue_full");
+    queue("plain", 4);
+}

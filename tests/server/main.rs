@@ -30,7 +30,6 @@ mod half_copied;
 mod harness;
 mod hub;
 mod huggingface;
-mod layering;
 mod library;
 mod load;
 mod operation;

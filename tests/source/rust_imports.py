@@ -33,7 +33,7 @@ class Crate:
         self.files: dict[RustPath, Path] = {}
         for file in sorted(src.rglob("*.rs")):
             parts = file.relative_to(src).with_suffix("").parts
-            if not {"tests", "testing", "main"} & set(parts):
+            if not any(part.endswith(("tests", "testing")) for part in parts) and parts != ("main",):
                 self.files[parts[:-1] if parts[-1] in ("mod", "lib") else parts] = file
         self.code = {module: code_of(file) for module, file in self.files.items()}
         self.bound = {
