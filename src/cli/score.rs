@@ -219,7 +219,7 @@ impl Score {
         })?;
         let (texts, seconds) = (job.texts, time.as_secs_f64());
         tracing::info!("scored {texts} texts in {seconds:.1} s, {:.0} tokens a second", job.tokens as f64 / seconds);
-        conclude(&job.position.tally, options.filter.is_set())
+        conclude(&job.checkpoint.position.tally, options.filter.is_set())
     }
 
     fn options(&self) -> Result<Options, Error> {

@@ -20,8 +20,14 @@ mod sink;
 
 pub use self::destination::Destination;
 pub use self::digests::Served;
+use self::error::Error;
+use self::job::{History, Reached};
 pub use self::job::{Job, Observer};
+use self::recent::Recent;
 #[cfg(fuzzing)]
 pub use self::records::fuzz_table;
+use self::results::ResultsFile;
 pub use self::results::hold_off_drafts;
 pub use self::run::Run;
+use self::sink::Sink;
+use self::window::{Item, Items, Outcome};

@@ -7,10 +7,8 @@ use super::request::Request;
 use super::stored::{self, LINE_START, StoredLine};
 use super::version1::Audit;
 use crate::host::Host;
-use crate::jobs::error::Error;
-use crate::jobs::job::{History, Reached};
 use crate::jobs::records::Compression;
-use crate::jobs::results::ResultsFile;
+use crate::jobs::{Error, History, Reached, ResultsFile};
 
 const ID_DIGITS: usize = 32;
 const ADVICE: &str = "choose another --output, or add --overwrite to start again";
@@ -38,15 +36,16 @@ pub struct EarlierResults<'a> {
     line: StoredLine,
     number: u64,
     tally: &'a mut Tally,
-    audit: Audit<'a>,
+    host: &'a Arc<Host>,
+    audit: Audit,
 }
 
 impl<'a> EarlierResults<'a> {
     pub fn open(file: &'a ResultsFile, host: &'a Arc<Host>, tally: &'a mut Tally) -> Result<Self, Error> {
         let compression = Compression::of_content(&mut file.read(0..u64::MAX)?)?;
         let whole_bytes = stored::whole_bytes(file, compression)?;
-        let (text, audit) = (stored::text(file, 0..whole_bytes, compression)?, Audit::new(host));
-        Ok(Self { file, compression, whole_bytes, text, line: StoredLine::default(), number: 0, tally, audit })
+        let (text, audit) = (stored::text(file, 0..whole_bytes, compression)?, Audit::default());
+        Ok(Self { file, compression, whole_bytes, text, line: StoredLine::default(), number: 0, tally, host, audit })
     }
 
     fn foreign(&self) -> Error {
@@ -73,7 +72,7 @@ impl History<Request> for EarlierResults<'_> {
 
     async fn check(&mut self, request: Option<&Request>) -> Result<(), Error> {
         if let Some(request) = request
-            && (self.line.has_id(&request.id) || self.audit.accepts(request, &self.line).await)
+            && (self.line.has_id(&request.id) || self.audit.accepts(request, &self.line, self.host).await)
         {
             return Ok(());
         }

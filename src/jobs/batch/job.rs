@@ -9,15 +9,9 @@ use super::history::{EarlierResults, Tally};
 use super::request::{Request, Requests};
 use super::version1;
 use crate::host::Host;
-use crate::jobs::destination::Destination;
 use crate::jobs::digests::Served;
-use crate::jobs::error::Error;
-use crate::jobs::job::{History, Job, Observer};
 use crate::jobs::records::{Lines, Source};
-use crate::jobs::results::ResultsFile;
-use crate::jobs::run::Run;
-use crate::jobs::sink::Sink;
-use crate::jobs::window::Outcome;
+use crate::jobs::{Destination, Error, History, Job, Observer, Outcome, ResultsFile, Run, Sink};
 
 /// How many unknown fields a run names, each once.
 const MAX_NAMED_FIELDS: usize = 64;

@@ -14,10 +14,8 @@ use crate::api::ApiError;
 use crate::api::openai::ErrorBody;
 use crate::host::Host;
 use crate::jobs::digests::{Served, short_digest};
-use crate::jobs::error::Error;
-use crate::jobs::recent::Recent;
 use crate::jobs::records::{Line, Lines};
-use crate::jobs::window::{Item, Outcome};
+use crate::jobs::{Error, Item, Outcome, Recent};
 use crate::service::{Classifier, RequestProgress, ServedModel};
 
 /// An id starts with this, in place of its first digits. Those of version 1 have only digits.

@@ -3,8 +3,8 @@
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::ops::Range;
 
+use crate::jobs::ResultsFile;
 use crate::jobs::records::Compression;
-use crate::jobs::results::ResultsFile;
 use crate::jobs::sink::MAX_FRAME_BYTES;
 
 pub const LINE_START: &str = r#"{"id":"batch_req_"#;

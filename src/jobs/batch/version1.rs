@@ -13,9 +13,9 @@ use serde_json::Value;
 use super::request::Request;
 use super::stored::{LINE_START, StoredLine};
 use crate::host::Host;
+use crate::jobs::Item;
 use crate::jobs::digests::figures_agree;
 use crate::jobs::records::unpacked;
-use crate::jobs::window::Item;
 use crate::service::{ServedModel, digest};
 
 const FINGERPRINT_START: &[u8] = br#""system_fingerprint":"fp_"#;
@@ -26,76 +26,53 @@ const INSTRUCTION_SETS: [&str; 7] =
 const REPLAYED_REQUESTS: usize = 8;
 const MAX_REPLAYED_BYTES: usize = 64 * 1024;
 
-pub struct Audit<'a> {
-    host: &'a Arc<Host>,
-    /// The model and the fingerprint that matched last, which most results repeat.
-    matched: Option<(Arc<ServedModel>, Vec<u8>)>,
-    /// For each request that was run again, its stored answer and how the fresh one compares.
-    replays: Vec<(Answer, Replay)>,
+/// Counts the requests that were run again.
+#[derive(Default)]
+pub struct Audit {
+    replays: usize,
+    with_texts: usize,
+    with_other_texts: usize,
+    with_other_figures: usize,
 }
 
-#[derive(PartialEq)]
-enum Replay {
-    Alike,
-    OtherTexts,
-    OtherFigures,
-}
-
-impl<'a> Audit<'a> {
-    pub fn new(host: &'a Arc<Host>) -> Self {
-        Self { host, matched: None, replays: Vec::new() }
-    }
-
+impl Audit {
     /// Whether `stored` has this request's id, and no other model's fingerprint.
-    pub async fn accepts(&mut self, request: &Request, stored: &StoredLine) -> bool {
+    pub async fn accepts(&mut self, request: &Request, stored: &StoredLine, host: &Arc<Host>) -> bool {
         if !request.version_1_id.as_ref().is_some_and(|id| stored.has_id(id)) {
             return false;
         }
-        if let Some(fingerprint) = fingerprint_in(&stored.start).or_else(|| fingerprint_in(&stored.end)) {
-            return self.is_fingerprint_of(&request.model, fingerprint);
+        if let Some(stored) = fingerprint_in(&stored.start).or_else(|| fingerprint_in(&stored.end)) {
+            let mut arithmetics = [&*request.model.identity.arithmetic].into_iter().chain(INSTRUCTION_SETS);
+            return arithmetics.any(|arithmetic| fingerprint(&request.model, arithmetic).as_bytes() == stored);
         }
-        if self.replays.len() < REPLAYED_REQUESTS
+        if self.replays < REPLAYED_REQUESTS
             && stored.is_success()
             && is_replayable(request)
             && let Ok(result) = serde_json::from_slice::<Value>(&stored.start)
         {
-            let stored = Answer::new(&result["response"]["body"]);
-            let replay = self.replay(request, &stored).await;
-            self.replays.push((stored, replay));
+            self.replay(request, Answer::new(&result["response"]["body"]), host).await;
         }
         true
     }
 
-    fn is_fingerprint_of(&mut self, model: &Arc<ServedModel>, stored: &[u8]) -> bool {
-        if self.matched.as_ref().is_some_and(|(known, matched)| Arc::ptr_eq(known, model) && matched == stored) {
-            return true;
-        }
-        let mut arithmetics = INSTRUCTION_SETS.into_iter().chain([&*model.identity.arithmetic]);
-        let matches = arithmetics.any(|arithmetic| fingerprint(model, arithmetic).as_bytes() == stored);
-        self.matched = matches.then(|| (Arc::clone(model), stored.to_vec()));
-        matches
-    }
-
-    async fn replay(&self, request: &Request, stored: &Answer) -> Replay {
+    async fn replay(&mut self, request: &Request, stored: Answer, host: &Arc<Host>) {
+        self.replays += 1;
+        self.with_texts += usize::from(!stored.texts.is_empty());
         // A request that is refused now says nothing about the model.
-        let (Ok((json, _memory)), mut bytes) = (request.run(self.host).await, Vec::new()) else { return Replay::Alike };
+        let (Ok((json, _memory)), mut bytes) = (request.run(host).await, Vec::new()) else { return };
         let fresh = json.copy_to(&mut bytes).ok().and_then(|()| serde_json::from_slice(&bytes).ok());
         let fresh = Answer::new(&fresh.unwrap_or_default());
         if stored.texts != fresh.texts {
-            Replay::OtherTexts
-        } else if figures_agree(stored.figures.iter().copied().zip(fresh.figures), request.model.identity.precision) {
-            Replay::Alike
-        } else {
-            Replay::OtherFigures
+            self.with_other_texts += 1;
+        } else if !figures_agree(stored.figures.into_iter().zip(fresh.figures), request.model.identity.precision) {
+            self.with_other_figures += 1;
         }
     }
 
     /// Whether the replays got their stored figures, and at least half of them their stored texts. On another machine
     /// a few texts may differ.
     pub fn replayed_alike(&self) -> bool {
-        let count = |wanted| self.replays.iter().filter(|(_, replay)| *replay == wanted).count();
-        let with_texts = self.replays.iter().filter(|(stored, _)| !stored.texts.is_empty()).count();
-        count(Replay::OtherFigures) == 0 && 2 * count(Replay::OtherTexts) <= with_texts
+        self.with_other_figures == 0 && 2 * self.with_other_texts <= self.with_texts
     }
 }
 

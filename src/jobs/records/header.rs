@@ -33,11 +33,8 @@ impl Row {
     }
 }
 
-pub enum SearchResult {
-    Header(Row),
-    /// No header was found. Holds the cells of the likeliest row.
-    Missing(Vec<String>),
-}
+/// The header, or else the cells of the likeliest row.
+type SearchResult = Result<Row, Vec<String>>;
 
 pub struct Search<'a> {
     lines: &'a mut Lines,
@@ -55,7 +52,7 @@ impl<'a> Search<'a> {
         while self.lines.peek(0)?.is_some_and(|line| line.number < number) {
             self.lines.skip(1);
         }
-        Ok(self.row_at(0)?.map_or(SearchResult::Missing(Vec::new()), |row| self.take(row)))
+        Ok(self.row_at(0)?.map_or(Err(Vec::new()), |row| self.take(row)))
     }
 
     /// Finds the first of `most_rows` rows that names the text's column. If the file `may_be_prose`, the row must also
@@ -70,12 +67,12 @@ impl<'a> Search<'a> {
             }
             above.push(row);
         }
-        Ok(SearchResult::Missing(above.into_iter().rev().map(|row| row.cells).max_by_key(Vec::len).unwrap_or_default()))
+        Ok(Err(above.into_iter().rev().map(|row| row.cells).max_by_key(Vec::len).unwrap_or_default()))
     }
 
     fn take(self, header: Row) -> SearchResult {
         self.lines.skip(header.end);
-        SearchResult::Header(header)
+        Ok(header)
     }
 
     /// Checks a candidate, since a title or a data row can also hold the column's name. An ambiguity is an error.

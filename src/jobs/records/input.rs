@@ -6,7 +6,7 @@ use encoding_rs::Encoding;
 
 use super::columns::{Places, WantedColumns};
 use super::compression::Compression;
-use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search, SearchResult};
+use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search};
 use super::json_lines;
 use super::lines::{Line, Lines, MAX_RECORD_BYTES};
 use super::record::{Cell, Doubt, InputError, Record};
@@ -183,13 +183,13 @@ impl InputOptions {
             None => search.among(most_rows, may_be_prose)?,
         };
         let problem = match outcome {
-            SearchResult::Header(header) => match Table::new(header, !self.no_quoting, &self.columns) {
+            Ok(header) => match Table::new(header, !self.no_quoting, &self.columns) {
                 Ok(table) => return Ok(Reading::Table(Box::new(table))),
                 Err(problem) => problem,
             },
-            SearchResult::Missing(_) if may_be_prose => return Ok(Reading::GuessedLines),
-            SearchResult::Missing(names) if names.is_empty() => "there is no header".to_owned(),
-            SearchResult::Missing(names) => {
+            Err(_) if may_be_prose => return Ok(Reading::GuessedLines),
+            Err(names) if names.is_empty() => "there is no header".to_owned(),
+            Err(names) => {
                 self.columns.find(&names).err().unwrap_or_else(|| "the header is unclear; see --header-line".to_owned())
             }
         };
@@ -240,4 +240,43 @@ fn plain(Line { number, mut text, .. }: Line, lines: &mut Lines, split: Split) -
     text.truncate(text.trim_end_matches('\n').len());
     let (names, places) = (["text".to_owned()].into(), Places { texts: vec![0], ..Places::default() }.into());
     Ok(Record { line: number, names, cells: vec![Cell::Text(text)], places, doubt: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Each record's text, or for a bad one whether reading can go on.
+    fn texts(file: Vec<u8>) -> Vec<Result<String, bool>> {
+        let options = InputOptions { skip_bad_lines: true, no_trim: true, ..InputOptions::default() };
+        let lines = Lines::new(String::new(), std::io::Cursor::new(file), None);
+        let mut input = Input::new(lines, Some(Format::Csv), true, &options).unwrap();
+        let records = std::iter::from_fn(|| input.next_record().transpose());
+        records.map(|record| record.map(|record| record.text().to_owned()).map_err(|error| error.can_skip)).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(64))]
+
+        #[test]
+        fn what_the_csv_crate_writes_is_read_back(
+            cells in prop::collection::vec("[aé\",;\t\n]{0,8}", 0..6),
+            delimiter in prop::sample::select(&b",;\t"[..]),
+        ) {
+            let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(Vec::new());
+            writer.write_record(["two\nlines", "text"]).unwrap();
+            cells.iter().for_each(|cell| writer.write_record(["1", cell]).unwrap());
+            prop_assert_eq!(texts(writer.into_inner().unwrap()), Vec::from_iter(cells.into_iter().map(Ok)));
+        }
+    }
+
+    #[test]
+    fn a_cell_may_have_more_lines_than_could_be_read_again() {
+        let long = "a\n".repeat(10_000);
+        let read = |end: &str| texts(format!("id,text\n1,\"{long}{end}\n2,b\n").into());
+        assert_eq!(read("\""), [Ok(long.clone()), Ok("b".to_owned())]);
+        assert_eq!(read("\"stray")[0], Err(false));
+    }
 }

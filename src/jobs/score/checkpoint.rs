@@ -4,14 +4,14 @@
 use std::fs::File;
 use std::hash::Hasher;
 use std::io::{self, BufRead, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::tally::Tally;
+use crate::jobs::Error;
 use crate::jobs::digests::ModelDigest;
-use crate::jobs::error::Error;
 use crate::jobs::results::{self, ResultsFile};
 
 const VERSION: u32 = 2;
@@ -19,7 +19,7 @@ const VERSION: u32 = 2;
 const MAX_CHECKPOINT_BYTES: u64 = 2 << 20;
 
 /// How far a run has got.
-#[derive(Default, Clone, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Position {
     pub units: u64,
     /// The digest of those units.
@@ -41,7 +41,7 @@ pub struct Checkpoint {
     pub result_bytes: u64,
     /// The hash of all those bytes.
     #[serde(default)]
-    results: u64,
+    pub results: u64,
     pub position: Position,
     /// Whether the run was begun by a release that did not stop where a file has two readings.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -52,6 +52,9 @@ pub struct Checkpoint {
     /// In version 1, the digest of the results' end.
     #[serde(default, skip_serializing)]
     pub result_end: u128,
+    /// The state from which the next `results` is computed.
+    #[serde(skip)]
+    pub hash: ResultsHash,
 }
 
 impl Checkpoint {
@@ -74,6 +77,15 @@ impl Checkpoint {
             VERSION => Ok(Some(serde_json::from_slice(&bytes)?)),
             other => Err(format!("version {other} needs a later release").into()),
         }
+    }
+
+    /// The results reach the disk first, and the checkpoint at `path` is replaced whole.
+    pub fn save(&mut self, path: &Path, results: &ResultsFile) -> io::Result<()> {
+        self.hash.extend(results, u64::MAX)?;
+        (self.version, self.result_bytes, self.results) = (VERSION, self.hash.bytes, self.hash.state.finish());
+        let json = serde_json::to_vec(self)?;
+        results.sync()?;
+        results::replace(path, |file| file.write_all(&json).and_then(|()| file.sync_data())).map(drop)
     }
 
     /// Returns the hash of the results, if they are as they were. An unfinished run may have written more since.
@@ -101,30 +113,5 @@ impl ResultsHash {
             reader.consume(length);
         }
         Ok(())
-    }
-}
-
-/// Writes a run's checkpoints.
-pub struct Journal {
-    pub path: PathBuf,
-    /// The latest checkpoint of this run.
-    pub latest: Checkpoint,
-    pub hash: ResultsHash,
-}
-
-impl Journal {
-    pub fn new(path: PathBuf, model: ModelDigest, flags: u128, keeps_old_readings: bool) -> Self {
-        let latest = Checkpoint { version: VERSION, model, flags, keeps_old_readings, ..Checkpoint::default() };
-        Self { path, latest, hash: ResultsHash::default() }
-    }
-
-    /// The results reach the disk first, and the checkpoint is replaced whole.
-    pub fn save(&mut self, results: &ResultsFile, position: &Position, is_finished: bool) -> io::Result<()> {
-        self.hash.extend(results, u64::MAX)?;
-        (self.latest.result_bytes, self.latest.results) = (self.hash.bytes, self.hash.state.finish());
-        (self.latest.position, self.latest.is_finished) = (position.clone(), is_finished);
-        let json = serde_json::to_vec(&self.latest)?;
-        results.sync()?;
-        results::replace(&self.path, |file| file.write_all(&json).and_then(|()| file.sync_data())).map(drop)
     }
 }

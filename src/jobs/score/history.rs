@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::{Checkpoint, Journal, Position};
+use super::checkpoint::{Checkpoint, Position};
 use super::recognition::{begins_as_results, is_whole_results};
 use super::sheet::Sheet;
 use super::units::Unit;
-use super::version1::Audit;
+use super::version1::{self, Audit};
 use crate::host::Host;
-use crate::jobs::error::Error;
-use crate::jobs::job::{History, Reached};
-use crate::jobs::results::ResultsFile;
+use crate::jobs::records::Written;
+use crate::jobs::{Error, History, Reached, ResultsFile};
 
 const OTHER_INPUT: &str = "the input is not the one that it was begun with";
 const EDITED: &str = "it has been changed since";
@@ -40,37 +39,34 @@ pub struct EarlierRun<'a> {
 }
 
 impl<'a> EarlierRun<'a> {
-    /// Checks all but the input. Returns `None` if the earlier run finished no unit.
+    /// Checks all but the input against this run's `own` checkpoint. Returns `None` if no unit was finished.
     pub fn open(
         results: &'a ResultsFile,
-        saved: Option<Checkpoint>,
-        journal: &mut Journal,
-        position: &'a mut Position,
-        (sheet, host): (&'a Sheet, &'a Arc<Host>),
+        saved: Checkpoint,
+        own: &'a mut Checkpoint,
+        sheet: &'a Sheet,
+        host: &'a Arc<Host>,
     ) -> Result<Option<Self>, Error> {
-        let refuse = |problem: &str| refusal(results, problem);
-        let saved = saved.ok_or_else(|| refuse(&format!("its checkpoint, {}, is missing", journal.path.display())))?;
+        let refuse = |problem: &str| Err(refusal(results, problem));
         // With a filter, a checkpoint may come after some units and still before any row.
         if (saved.position.units == 0 || saved.result_bytes == 0) && !begins_as_results(results)? {
-            return Err(refuse(EDITED));
+            return refuse(EDITED);
         }
-        let mut version_1 = None;
-        if saved.position.units == 0 {
-            return Ok(None);
-        } else if saved.version == 1 {
-            let audit = Audit::open(results, &saved, sheet, host)?;
-            if !audit.has_same_settings {
-                return Err(refuse("it was begun with another model, precision, columns or flags"));
+        let flags = (saved.flags != own.flags).then(|| "other flags or columns".to_owned());
+        let version_1 = match (saved.version, saved.model.difference(&own.model).or(flags)) {
+            _ if saved.position.units == 0 => return Ok(None),
+            (1, _) if saved.settings != version1::settings(sheet, host) => {
+                return refuse("it was begun with another model, precision, columns or flags");
             }
-            version_1 = Some(audit.has_same_results.then_some(audit).ok_or_else(|| refuse(EDITED))?);
-        } else {
-            let flags = (saved.flags != journal.latest.flags).then(|| "other flags or columns".to_owned());
-            if let Some(part) = saved.model.difference(&journal.latest.model).or(flags) {
-                return Err(refuse(&format!("it was begun with {part}")));
+            (1, _) if saved.result_end != version1::result_end(results, saved.result_bytes)? => return refuse(EDITED),
+            (1, _) => Some(Audit::new(Written::read(results.read(0..saved.result_bytes)?).0, sheet, host)),
+            (_, Some(part)) => return refuse(&format!("it was begun with {part}")),
+            (_, None) => {
+                own.hash = saved.verify(results)?.ok_or_else(|| refusal(results, EDITED))?;
+                None
             }
-            journal.hash = saved.verify(results)?.ok_or_else(|| refuse(EDITED))?;
-        }
-        Ok(Some(Self { results, saved, position, version_1 }))
+        };
+        Ok(Some(Self { results, saved, position: &mut own.position, version_1 }))
     }
 }
 
@@ -102,6 +98,6 @@ impl History<Unit> for EarlierRun<'_> {
     }
 }
 
-fn refusal(results: &ResultsFile, problem: &str) -> Error {
+pub fn refusal(results: &ResultsFile, problem: &str) -> Error {
     results.error(format_args!("cannot be resumed: {problem}; to start again, give --overwrite in place of --resume"))
 }

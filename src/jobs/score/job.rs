@@ -3,26 +3,21 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
 
-use super::checkpoint::{Checkpoint, Journal, Position};
-use super::history::{EarlierRun, check_replaceable};
+use super::checkpoint::Checkpoint;
+use super::history::{EarlierRun, check_replaceable, refusal};
 use super::measures::difference;
 use super::options::Options;
 use super::sheet::Sheet;
 use super::survey::Survey;
 use super::units::{self, Row, Unit};
 use crate::host::Host;
-use crate::jobs::destination::Destination;
 use crate::jobs::digests::{Served, digest_json};
-use crate::jobs::error::Error;
-use crate::jobs::job::{History, Job, Observer};
-use crate::jobs::results::ResultsFile;
-use crate::jobs::run::Run;
-use crate::jobs::sink::Sink;
-use crate::jobs::window::Outcome;
+use crate::jobs::{Destination, Error, History, Job, Observer, Outcome, ResultsFile, Run, Sink};
 use crate::service::{self, Scoring, TextScore};
 
 /// Later bad lines are only counted.
@@ -31,11 +26,11 @@ const MAX_SKIPS_SHOWN: u64 = 20;
 pub struct Score {
     host: Arc<Host>,
     sheet: Sheet,
-    /// `None` for a stream, and once a checkpoint could not be written.
-    journal: Option<Journal>,
+    /// Where checkpoints go. It is `None` for a stream, and once one could not be written.
+    path: Option<PathBuf>,
     /// The checkpoint that an earlier run left.
     saved: Option<Checkpoint>,
-    pub position: Position,
+    pub checkpoint: Checkpoint,
     /// What has been said of the texts, so that each thing is said once.
     remarks: HashSet<&'static str>,
     /// The texts and the tokens that this run has scored itself.
@@ -57,13 +52,13 @@ impl Score {
         served: &Served,
     ) -> Result<Run<Self>, Error> {
         let (Survey { mut sheet, units, total, keeps_old_readings }, model) = (survey, host.default_model());
-        let (options, mut journal, mut saved) = (Arc::clone(&sheet.options), None, None);
+        let (options, path) = (Arc::clone(&sheet.options), destination.checkpoint.clone());
+        let (mut checkpoint, mut saved) = (Checkpoint { keeps_old_readings, ..Checkpoint::default() }, None);
         sheet.measures.name_model(&model.identity, &options);
-        if let Some(path) = &destination.checkpoint {
+        if let Some(path) = &path {
             let mut flags = sheet.describe(Some(options.scoring.stride.unwrap_or(model.context() / 2)));
             flags["output"] = json!([options.format, destination.compression, options.bom]);
-            let model = served.of(&model).model.clone();
-            journal = Some(Journal::new(path.clone(), model, digest_json(flags), keeps_old_readings));
+            (checkpoint.model, checkpoint.flags) = (served.of(&model).model.clone(), digest_json(flags));
             saved = if destination.overwrites { Ok(None) } else { Checkpoint::read(path) }.map_err(|problem| {
                 format!(
                     "{}: the run's checkpoint goes here, but this is none ({problem}); choose another --output, or add \
@@ -72,8 +67,8 @@ impl Score {
                 )
             })?;
         }
-        let (position, remarks) = Default::default();
-        let job = Self { host: Arc::clone(host), sheet, journal, saved, position, remarks, texts: 0, tokens: 0 };
+        let (host, remarks) = (Arc::clone(host), HashSet::new());
+        let job = Self { host, sheet, path, saved, checkpoint, remarks, texts: 0, tokens: 0 };
         Ok(Run { job, items: units, total })
     }
 
@@ -85,19 +80,19 @@ impl Score {
                 self.leave_out(unit, row, &format_args!("`{name}` has nothing to score"), observer);
                 return Ok(false);
             }
-            let counted = self.position.tally.count_pair(&row.record, difference(scores) > 0.0);
+            let counted = self.checkpoint.position.tally.count_pair(&row.record, difference(scores) > 0.0);
             counted.map_err(|problem| format!("{}, line {}: {problem}", unit.file, row.record.line))?;
         }
         let is_kept = self.sheet.options.filter.keeps(&scores[0]);
         self.texts += 1;
-        self.position.tally.scored += 1;
-        self.position.tally.filtered += u64::from(!is_kept);
+        self.checkpoint.position.tally.scored += 1;
+        self.checkpoint.position.tally.filtered += u64::from(!is_kept);
         Ok(is_kept)
     }
 
     fn leave_out(&mut self, unit: &Unit, row: &Row, reason: &dyn Display, observer: &dyn Observer) {
         observer.warn(&format!("{}, line {}: left out: {reason}", unit.file, row.record.line));
-        self.position.tally.failed += 1;
+        self.checkpoint.position.tally.failed += 1;
     }
 }
 
@@ -107,16 +102,15 @@ impl Job for Score {
     const RECORDS: &str = "texts";
 
     fn records(&self) -> u64 {
-        self.position.tally.records()
+        self.checkpoint.position.tally.records()
     }
 
     fn history<'a>(&'a mut self, results: &'a ResultsFile) -> Result<Option<impl History<Unit>>, Error> {
-        match self.journal.as_mut().filter(|_| self.sheet.options.resume) {
-            Some(journal) => {
-                EarlierRun::open(results, self.saved.take(), journal, &mut self.position, (&self.sheet, &self.host))
-            }
-            None => check_replaceable(results, self.saved.take()).map(|()| None),
-        }
+        let Some(path) = self.path.as_ref().filter(|_| self.sheet.options.resume) else {
+            return check_replaceable(results, self.saved.take()).map(|()| None);
+        };
+        let missing = || refusal(results, &format!("its checkpoint, {}, is missing", path.display()));
+        EarlierRun::open(results, self.saved.take().ok_or_else(missing)?, &mut self.checkpoint, &self.sheet, &self.host)
     }
 
     fn write_header(&self, out: &mut Sink) -> io::Result<()> {
@@ -136,8 +130,8 @@ impl Job for Score {
             }
         }
         if let Err(fault) = &unit.rows {
-            self.position.tally.skipped += 1;
-            match self.position.tally.skipped {
+            self.checkpoint.position.tally.skipped += 1;
+            match self.checkpoint.position.tally.skipped {
                 ..MAX_SKIPS_SHOWN => observer.warn(&format!("skipped {fault}")),
                 MAX_SKIPS_SHOWN => observer.warn(&format!("skipped {fault} (later ones are only counted)")),
                 _ => {}
@@ -156,23 +150,23 @@ impl Job for Score {
             Ok(None) => {}
             Err(error) => unit.rows().iter().for_each(|row| self.leave_out(unit, row, &error, observer)),
         }
-        self.position.units += 1;
-        self.position.input = unit.digest(self.position.input);
+        self.checkpoint.position.units += 1;
+        self.checkpoint.position.input = unit.digest(self.checkpoint.position.input);
         Ok(())
     }
 
     fn save(&mut self, results: &ResultsFile, is_finished: bool, observer: &dyn Observer) -> Result<(), Error> {
-        let (Some(journal), resume) = (&mut self.journal, self.sheet.options.resume) else { return Ok(()) };
-        let saved = journal.save(results, &self.position, is_finished);
-        let about = |error: io::Error| format!("{}: {error}", journal.path.display());
-        match saved.map_err(about) {
+        let (Some(path), resume) = (&self.path, self.sheet.options.resume) else { return Ok(()) };
+        let about = |error: io::Error| format!("{}: {error}", path.display());
+        self.checkpoint.is_finished = is_finished;
+        match self.checkpoint.save(path, results).map_err(about) {
             // A run that was not asked to be resumable goes on without checkpoints if they cannot be written.
             Err(problem) if !resume => {
                 observer.warn(&format!("this run cannot be resumed: {problem}"));
-                self.journal = None;
+                self.path = None;
             }
             // With --resume the checkpoint stays, so that the same command again does no harm.
-            Ok(()) if is_finished && !resume => std::fs::remove_file(&journal.path).map_err(about)?,
+            Ok(()) if is_finished && !resume => std::fs::remove_file(path).map_err(about)?,
             saved => saved?,
         }
         Ok(())

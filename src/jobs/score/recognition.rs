@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 
 use super::measures;
+use crate::jobs::ResultsFile;
 use crate::jobs::records::{Compression, Written};
-use crate::jobs::results::ResultsFile;
 
 /// Whether the file has no text, or begins as results do. It may end anywhere.
 pub fn begins_as_results(file: &ResultsFile) -> io::Result<bool> {

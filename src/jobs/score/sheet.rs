@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::measures::Measures;
 use super::options::{Level, Options};
 use super::units::Row;
-use crate::jobs::error::Error;
+use crate::jobs::Error;
 use crate::jobs::records::{Field, MAX_COLUMNS, Record};
 use crate::service::TextScore;
 use crate::text::Vocabulary;

@@ -6,9 +6,7 @@ use super::checkpoint::Checkpoint;
 use super::options::Options;
 use super::sheet::Sheet;
 use super::units::{Unit, Units};
-use crate::jobs::destination::Destination;
-use crate::jobs::error::Error;
-use crate::jobs::window::Items;
+use crate::jobs::{Destination, Error, Items};
 
 /// How many bad lines may come before a pipe's first record, which gives a table its columns.
 const MAX_LEADING_SKIPS: usize = 1024;

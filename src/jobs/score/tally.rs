@@ -23,7 +23,7 @@ impl std::fmt::Display for Accuracy {
 }
 
 /// A resumed run stores this, so its fields must keep their names.
-#[derive(Default, Clone, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
     pub scored: u64,
     /// Of those scored, how many were outside the range of perplexity.

@@ -6,10 +6,8 @@ use super::options::Options;
 use super::readings::Readings;
 use crate::host::Host;
 use crate::jobs::digests::short_digest;
-use crate::jobs::error::Error;
-use crate::jobs::recent::Recent;
 use crate::jobs::records::{Cell, Input, InputError, MAX_RECORD_BYTES, Record, Source};
-use crate::jobs::window::{Item, Outcome};
+use crate::jobs::{Error, Item, Outcome, Recent};
 use crate::service::{self, MAX_SEQUENCES, Scoring, Surprisals, TextScore};
 use crate::text::Vocabulary;
 

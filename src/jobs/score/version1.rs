@@ -6,24 +6,33 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use super::checkpoint::Checkpoint;
 use super::sheet::Sheet;
 use super::units::{Row, Unit};
 use crate::host::Host;
 use crate::jobs::digests::{figures_agree, short_digest};
 use crate::jobs::records::{Field, Written};
-use crate::jobs::results::ResultsFile;
-use crate::jobs::window::Item;
+use crate::jobs::{Item, ResultsFile};
 
 /// The digest of the results covers this much of their end.
 const END_BYTES: u64 = 4096;
 const RESCORED_ROWS: usize = 64;
 
+/// The digest of the model, the columns and the flags.
+pub fn settings(sheet: &Sheet, host: &Host) -> u128 {
+    let mut flags = sheet.describe(sheet.options.scoring.stride);
+    flags["format"] = serde_json::json!(sheet.options.format);
+    short_digest([&host.default_model().identity.stored_fingerprint[..], flags.to_string().as_bytes()])
+}
+
+pub fn result_end(results: &ResultsFile, length: u64) -> io::Result<u128> {
+    let mut end = Vec::new();
+    results.read(length.saturating_sub(END_BYTES)..length)?.read_to_end(&mut end)?;
+    Ok(short_digest([&end[..]]))
+}
+
 pub struct Audit<'a> {
     sheet: &'a Sheet,
     host: &'a Arc<Host>,
-    pub has_same_settings: bool,
-    pub has_same_results: bool,
     /// The digest of the units so far, as version 1 defined it.
     pub input: u128,
     stored: Vec<StoredRow>,
@@ -32,22 +41,9 @@ pub struct Audit<'a> {
 }
 
 impl<'a> Audit<'a> {
-    pub fn open(results: &ResultsFile, saved: &Checkpoint, sheet: &'a Sheet, host: &'a Arc<Host>) -> io::Result<Self> {
-        let (mut flags, mut end) = (sheet.describe(sheet.options.scoring.stride), Vec::new());
-        flags["format"] = serde_json::json!(sheet.options.format);
-        let settings =
-            short_digest([&host.default_model().identity.stored_fingerprint[..], flags.to_string().as_bytes()]);
-        results.read(saved.result_bytes.saturating_sub(END_BYTES)..saved.result_bytes)?.read_to_end(&mut end)?;
-        let (text, _) = Written::read(results.read(0..saved.result_bytes)?);
-        Ok(Self {
-            sheet,
-            host,
-            has_same_settings: settings == saved.settings,
-            has_same_results: short_digest([&end[..]]) == saved.result_end,
-            input: 0,
-            stored: text.rows().take(RESCORED_ROWS).filter_map(|row| StoredRow::new(&row, sheet)).collect(),
-            pairs: Vec::new(),
-        })
+    pub fn new(results: Written, sheet: &'a Sheet, host: &'a Arc<Host>) -> Self {
+        let stored = results.rows().take(RESCORED_ROWS).filter_map(|row| StoredRow::new(&row, sheet)).collect();
+        Self { sheet, host, input: 0, stored, pairs: Vec::new() }
     }
 
     /// Adds a finished unit to the digest, and scores it again if some of the first rows are its own.
