@@ -23,6 +23,8 @@ mod http;
 mod jobs;
 
 mod api;
+mod comparison;
+mod export;
 
 mod host;
 

@@ -4,25 +4,23 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::flags::{HostFlags, StepTimeout};
 use super::name_flags::NameFlags;
 use super::status::Error;
 use crate::checkpoint::with_model_files;
 use crate::host::{self, Caller, Host, Loader};
-use crate::settings::DefaultsSource;
+use crate::settings::{DefaultsSource, LoadedConfig, flags, section};
 
 #[derive(clap::Args)]
+#[command(args = flags(&[section::MODEL, section::INFERENCE, section::ENGINE]))]
 pub struct Local {
     #[command(flatten)]
-    host: HostFlags,
-    #[command(flatten)]
-    step_timeout: StepTimeout,
+    settings: LoadedConfig,
 }
 
 impl Local {
     /// Passes over the models' own generation settings, unless a flag asks for them.
     pub fn pass_over_model_defaults(&mut self) {
-        let chosen = &mut self.host.model.source.generation_defaults;
+        let chosen = &mut self.settings.config.engine.model.generation_defaults;
         if *chosen == DefaultsSource::Auto {
             *chosen = DefaultsSource::Server;
         }
@@ -34,7 +32,7 @@ impl Local {
     }
 
     pub fn config_file(&self) -> Option<&Path> {
-        self.host.model.source.config.as_deref()
+        self.settings.config.file.as_deref()
     }
 
     /// As [`Self::run`]. `work` is given what `prepare` makes of the loaded models and the files that they came from.
@@ -44,7 +42,7 @@ impl Local {
         prepare: impl FnOnce(&Loader, BTreeSet<PathBuf>) -> Result<T, Error>,
         work: impl AsyncFnOnce(&Arc<Host>, T) -> Result<R, Error>,
     ) -> Result<R, Error> {
-        let settings = names.settings(&self.host);
+        let settings = names.settings(&self.settings)?;
         let (started, model_files) = with_model_files(|| Loader::start(&settings, Caller::Program, None));
         let (loader, worker) = started?;
         let (prepared, host) = (prepare(&loader, model_files)?, Arc::clone(&loader.host));
@@ -52,7 +50,7 @@ impl Local {
         let runtime = host::runtime(1)?;
         let result = runtime.block_on(async {
             tokio::select! {
-                fault = host.supervise(worker, self.step_timeout.seconds) => Err(fault.into()),
+                fault = host.supervise(worker, self.settings.config.step_timeout) => Err(fault.into()),
                 result = work(&host, prepared) => result,
             }
         });

@@ -12,8 +12,6 @@ mod serve;
 
 mod reload;
 
-mod export;
-mod flags;
 mod job;
 mod logging;
 mod name_flags;

@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::export::export;
 use super::status::{Error, Status};
 use crate::backend::{BackendChoice, Precision};
 use crate::checkpoint::{Adapted, Architecture, Checkpoint, Freshness, quoted};
+use crate::export::export;
 use crate::memory::{MIB, PlanInputs};
 use crate::params::ModelDefaults;
 use crate::settings::{LoadedConfig, ModelSettings, flags, section};

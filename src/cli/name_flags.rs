@@ -1,9 +1,7 @@
 //! The flags of a local command whose requests choose a model by name.
 
-use super::flags::HostFlags;
-use super::status::Status;
-use super::terminal;
-use crate::settings::{HostSettings, flags, section};
+use super::status::{Error, Status};
+use crate::settings::{HostSettings, LoadedConfig, flags, section};
 
 /// The default value is for a command that runs one model.
 #[derive(Clone, Default, clap::Args)]
@@ -14,11 +12,8 @@ pub struct NameFlags {
 }
 
 impl NameFlags {
-    pub fn settings(&self, host: &HostFlags) -> HostSettings {
-        let settings = if self.takes_names { Ok(host.loaded().all_models()) } else { host.loaded().one_model() };
-        settings.unwrap_or_else(|problem| {
-            terminal::remark(&format!("error: {problem}\n"));
-            std::process::exit(Status::Usage as i32)
-        })
+    pub fn settings(&self, loaded: &LoadedConfig) -> Result<HostSettings, Error> {
+        let settings = if self.takes_names { Ok(loaded.all_models()) } else { loaded.one_model() };
+        settings.map_err(|problem| Status::Usage.error(problem))
     }
 }

@@ -1,7 +1,6 @@
 //! Reloads a running server at SIGHUP or at `/admin/reload`, one reload at a time.
 
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,9 +8,9 @@ use tokio::sync::mpsc::Receiver;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::Error;
-use super::flags::ServeFlags;
 use crate::host::{Changes, Loader};
 use crate::http::{App, Keys, ReloadRequest};
+use crate::settings::{Config, LoadedConfig};
 use crate::text_file;
 
 /// How often the server looks whether a replaced model's last request has ended.
@@ -19,55 +18,25 @@ const SETTLING_TIME: Duration = Duration::from_millis(20);
 /// A reload waits for open requests for as long as `--drain-timeout` says, but at least this many seconds.
 const LEAST_PATIENCE_SECONDS: u64 = 5;
 
-pub type Reread = fn() -> Result<ServeFlags, String>;
-
 pub struct Reloader {
     pub app: Arc<App>,
     pub loader: Loader,
-    /// The flags that the server started with.
-    pub flags: ServeFlags,
-    pub reread: Reread,
+    /// The settings that the server started with.
+    pub started: LoadedConfig,
 }
 
-pub fn keys(flags: &ServeFlags) -> Result<Keys, String> {
-    Keys::new(&flags.api_key, flags.api_key_file.as_deref(), flags.admin_key.as_deref())
-}
-
-/// The settings that are fixed at start, by their keys in the config file.
-fn fixed_settings(flags: &ServeFlags) -> Vec<(&'static str, String)> {
-    let host = flags.host.settings();
-    let values: [(&str, &dyn std::fmt::Debug); 18] = [
-        ("allow_host", &flags.allow_host),
-        ("backend", &host.backend),
-        ("client_timeout", &flags.client_timeout),
-        ("cors_origin", &flags.cors_origin),
-        ("device", &host.device),
-        ("drain_timeout", &flags.drain_timeout),
-        ("gpu_memory_limit", &host.gpu_memory_limit),
-        ("host", &flags.address.host),
-        ("log_format", &flags.log_format),
-        ("max_batch", &host.max_batch),
-        ("max_queue", &host.max_queue),
-        ("memory_limit", &host.memory_limit),
-        ("no_draft", &host.speculation),
-        ("no_prefix_cache", &host.prefix_cache),
-        ("port", &flags.address.port),
-        ("queue_timeout", &flags.queue_timeout),
-        ("step_timeout", &flags.step_timeout.seconds),
-        ("threads", &flags.host.model.threads),
-    ];
-    values.map(|(key, value)| (key, format!("{value:?}"))).into()
+pub fn keys(config: &Config) -> Result<Keys, String> {
+    Keys::new(&config.api_key, config.api_key_file.as_deref(), config.admin_key.as_deref())
 }
 
 /// The settings as they are now, and why the old keys stay if they do.
-type Reading = Result<(ServeFlags, Option<String>), String>;
+type Reading = Result<(LoadedConfig, Option<String>), String>;
 
 /// Rereads the settings, and replaces the keys at once.
 #[derive(Clone)]
 struct Rereader {
     app: Arc<App>,
-    reread: Reread,
-    config: Option<PathBuf>,
+    started: LoadedConfig,
     /// Whether the config file has set anything so far.
     is_configured: bool,
 }
@@ -76,19 +45,20 @@ impl Rereader {
     async fn read(&mut self) -> Result<Reading, Error> {
         let this = self.clone();
         let reading = spawn_blocking(move || this.read_now()).await?;
-        self.is_configured |= reading.as_ref().is_ok_and(|(flags, _)| flags.is_configured);
+        self.is_configured |= reading.as_ref().is_ok_and(|(now, _)| now.is_configured);
         Ok(reading)
     }
 
     fn read_now(&self) -> Reading {
-        let flags = text_file::unless_changing(self.config.as_deref(), self.reread)?;
-        if let Some(path) = self.config.as_ref().filter(|_| self.is_configured && !flags.is_configured) {
+        let file = self.started.config.file.as_deref();
+        let now = text_file::unless_changing(file, || self.started.reread())?;
+        if let Some(path) = file.filter(|_| self.is_configured && !now.is_configured) {
             let problem = "is empty or has only comments, as when it is still being written";
             return Err(format!("{}: {problem}; to run with no settings, restart the server", path.display()));
         }
-        let keys = text_file::unless_changing(flags.api_key_file.as_deref(), || keys(&flags));
+        let keys = text_file::unless_changing(now.config.api_key_file.as_deref(), || keys(&now.config));
         let replaced = keys.and_then(|keys| self.app.access.replace_keys(keys));
-        Ok((flags, replaced.err().map(|problem| format!("the old keys stay: {problem}"))))
+        Ok((now, replaced.err().map(|problem| format!("the old keys stay: {problem}"))))
     }
 }
 
@@ -100,8 +70,8 @@ impl Reloader {
         mut hangups: impl AsyncFnMut(),
         mut requests: Receiver<ReloadRequest>,
     ) -> Result<Infallible, Error> {
-        let (config, is_configured) = (self.flags.host.model.source.config.clone(), self.flags.is_configured);
-        let mut rereader = Rereader { app: Arc::clone(&self.app), reread: self.reread, config, is_configured };
+        let (started, is_configured) = (self.started.clone(), self.started.is_configured);
+        let mut rereader = Rereader { app: Arc::clone(&self.app), started, is_configured };
         let (mut idle, mut busy, mut is_settled) = (Some(self), JoinSet::new(), true);
         let (mut reading, mut waiting) = (None, Vec::<ReloadRequest>::new());
         loop {
@@ -136,11 +106,10 @@ impl Reloader {
         tracing::info!("reloading");
         let began = Instant::now();
         let changes = match reading {
-            Ok((flags, about_keys)) => {
-                let patience = Duration::from_secs(self.flags.drain_timeout.max(LEAST_PATIENCE_SECONDS));
-                let mut changes = self.loader.reload(&flags.names.settings(&flags.host), patience);
-                let settings = fixed_settings(&self.flags).into_iter().zip(fixed_settings(&flags));
-                changes.needs_restart = settings.filter(|(old, new)| old != new).map(|((key, _), _)| key).collect();
+            Ok((now, about_keys)) => {
+                let patience = Duration::from_secs(self.started.config.drain_timeout.max(LEAST_PATIENCE_SECONDS));
+                let mut changes = self.loader.reload(&now.all_models(), patience);
+                changes.needs_restart = self.started.needs_restart(&now);
                 changes.errors.extend(about_keys);
                 changes
             }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use super::flags::ServeFlags;
 use super::owner;
 use super::reload::{self, Reloader};
 use super::status::Error;
@@ -46,11 +45,10 @@ impl Serve {
 
 async fn serve(loaded: LoadedConfig, handlers: Handle) -> Result<(), Error> {
     let (config, settings) = (&loaded.config, loaded.all_models());
-    let (flags, reread) = (ServeFlags::new(loaded.clone()), ServeFlags::reread);
     let (stop, hangups) = (platform::stop_requests()?, platform::reload_requests()?);
     let (access, host, port) = match owner::is_waiting() {
         true => (owner::attach()?, "127.0.0.1", 0),
-        false => (Access::new(reload::keys(&flags)?), &*config.host, config.port),
+        false => (Access::new(reload::keys(config)?), &*config.host, config.port),
     };
     let listener =
         http::listen(host, port).await.map_err(|error| format!("cannot listen on {host} port {port}: {error}"))?;
@@ -85,7 +83,7 @@ async fn serve(loaded: LoadedConfig, handlers: Handle) -> Result<(), Error> {
         owner::answer(Ok(&url));
         tokio::select! {
             fault = host.supervise(worker, config.step_timeout) => Err(fault.into()),
-            ended = Reloader { app: Arc::clone(&app), loader, flags, reread }.run(hangups, reload_requests) => ended,
+            ended = Reloader { app: Arc::clone(&app), loader, started: loaded.clone() }.run(hangups, reload_requests) => ended,
         }
     };
     let fault = async {

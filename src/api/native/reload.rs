@@ -13,7 +13,7 @@ pub struct Reloaded<'a> {
     replaced: &'a [String],
     removed: &'a [String],
     /// Settings that have changed, but take effect only at the next start.
-    needs_restart: &'a [&'static str],
+    needs_restart: &'a [String],
     /// Each thing that could not be reloaded, and why.
     errors: &'a [String],
     /// The first of those, in the shape of every other error.

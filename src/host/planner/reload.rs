@@ -18,7 +18,7 @@ pub struct Changes {
     pub replaced: Vec<String>,
     pub removed: Vec<String>,
     /// Settings that have changed, but take effect only at the next start.
-    pub needs_restart: Vec<&'static str>,
+    pub needs_restart: Vec<String>,
     pub errors: Vec<String>,
 }
 

@@ -1,14 +1,12 @@
 //! `gpt2-server check`
 
-mod comparison;
-
 use std::io::Write;
 use std::path::PathBuf;
 
-use self::comparison::{Comparison, Measurement, SAFE_AGREEMENT, SAFE_ERROR};
 use super::status::{Error, Status};
 use crate::backend::Precision;
 use crate::checkpoint::Freshness;
+use crate::comparison::{self, Comparison, Measurement, SAFE_AGREEMENT, SAFE_ERROR};
 use crate::host::OpenCheckpoint;
 use crate::memory::MIB;
 use crate::settings::{LoadedConfig, flags, section};
