@@ -6,6 +6,7 @@ use std::alloc::System;
 
 use cap::Cap;
 use checkpoint::{Checkpoint, Definition, Freshness, Sources};
+use gpt2_server::fuzz;
 
 /// An input that makes a parser allocate more than this aborts the program, which the fuzzer reports.
 #[global_allocator]
@@ -26,9 +27,13 @@ fn checkpoint_file(bytes: &[u8]) -> checkpoint::Result<()> {
     Definition::read(model.tokenizer_files()?, model.architecture.vocab).map(drop)
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match setting("FUZZ_TARGET").as_str() {
-    "checkpoint" => drop(checkpoint_file(bytes)),
-    "request_body" => gpt2_server::fuzz::request_body(bytes),
-    "table" => gpt2_server::fuzz::table(bytes),
-    other => panic!("there is no target named {other}"),
-});
+fn run_target(bytes: &[u8]) {
+    match setting("FUZZ_TARGET").as_str() {
+        "checkpoint" => drop(checkpoint_file(bytes)),
+        "request_body" => fuzz::request_body(bytes),
+        "table" => fuzz::table(bytes),
+        other => panic!("there is no target named {other}"),
+    }
+}
+
+libfuzzer_sys::fuzz_target!(init: fuzz::run_if_sandbox(&HEAP), |bytes: &[u8]| run_target(bytes));
