@@ -24,7 +24,7 @@ use self::error::Error;
 use self::job::{History, Reached};
 pub use self::job::{Job, Observer};
 use self::recent::Recent;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub use self::records::fuzz_table;
 use self::results::ResultsFile;
 pub use self::results::hold_off_drafts;
