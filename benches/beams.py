@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from server import ROOT, Server
+from server import SAMPLE, Server
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
 BEAMS = 8
@@ -27,7 +27,7 @@ def main() -> None:
     options = parser.parse_args()
     tokenizer: Any = AutoTokenizer.from_pretrained(options.model)
     model: Any = GPT2LMHeadModel.from_pretrained(options.model, dtype=torch.float32)
-    prose = tokenizer.encode((ROOT / "src/text/sample.txt").read_text(encoding="utf-8"))
+    prose = tokenizer.encode(SAMPLE.read_text(encoding="utf-8"))
     length = {"max_new_tokens": options.new_tokens, "min_new_tokens": options.new_tokens, "num_return_sequences": BEAMS}
 
     def generate(prompt: list[int]) -> None:

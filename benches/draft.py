@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from server import ROOT, Server
+from server import SAMPLE, Server
 
 # name: (streams, words in each prompt, the request's settings)
 CASES: dict[str, tuple[int, int, dict[str, Any]]] = {
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--model", default="774M")
     parser.add_argument("--draft-model", default="124M")
-    parser.add_argument("--text", type=Path, default=ROOT / "src/text/sample.txt", help="each long line is a prompt")
+    parser.add_argument("--text", type=Path, default=SAMPLE, help="each long line is a prompt")
     parser.add_argument("--rounds", type=int, default=6)
     options = parser.parse_args()
     paragraphs = [line.split() for line in options.text.read_text(encoding="utf-8").splitlines() if len(line) > 200]

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from statistics import median, quantiles
 
-from server import ROOT, Server
+from server import SAMPLE, Server
 
-PARAGRAPH = (ROOT / "src/text/sample.txt").read_text(encoding="utf-8").split("\n\n")[2]
+PARAGRAPH = SAMPLE.read_text(encoding="utf-8").split("\n\n")[2]
 # Text that a model goes on to copy, as it does when it edits or quotes.
 COPYING = f"{PARAGRAPH}\n\n{PARAGRAPH[:60].rsplit(' ', 1)[0]}"
 

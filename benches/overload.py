@@ -16,12 +16,12 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from typing import Any
 
-from server import ROOT, Server
+from server import SAMPLE, Server
 
 MIB, LIMIT_MIB = 1 << 20, 256
 FLAGS = ["--precision", "int8", "--memory-limit", f"{LIMIT_MIB}MiB"]
 COMPLETIONS = "/v1/completions"
-PROSE = " ".join((ROOT / "src/text/sample.txt").read_text(encoding="ascii", errors="ignore").replace('"', "").split())
+PROSE = " ".join(SAMPLE.read_text(encoding="ascii", errors="ignore").replace('"', "").split())
 
 
 def send(server: Server, path: str, body: Any = None) -> tuple[int, Any]:

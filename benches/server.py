@@ -16,6 +16,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 BINARY = Path(os.environ.get("SERVER_BINARY", ROOT / "target/release/gpt2-server"))
+SAMPLE = ROOT / "crates/text/src/sample.txt"
 
 
 class Server:

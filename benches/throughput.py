@@ -18,7 +18,7 @@ from statistics import mean, median
 from typing import Any
 
 from peers import CONVERTED, MODEL, PEERS, THREADS
-from server import ROOT, Server
+from server import ROOT, SAMPLE, Server
 
 OURS, REFERENCE = "gpt2-server", "transformers:f32"
 ENGINES = [
@@ -133,7 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engines", nargs="*", default=ENGINES, help=f"any of {' '.join(ENGINES)}")
     parser.add_argument("--model", default=MODEL, help="its name on the Hugging Face hub")
-    parser.add_argument("--text", type=Path, default=ROOT / "src/text/sample.txt", help="at least 512 tokens")
+    parser.add_argument("--text", type=Path, default=SAMPLE, help="at least 512 tokens")
     parser.add_argument("--passages", type=int, default=6, help="the most 512-token passages to score")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="where to write the chart")
