@@ -1,12 +1,19 @@
-//! What a reload costs on real files.
+//! Reloads of real files, beside a real worker.
 
 use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
+use serde_json::json;
+
 use super::{Caller, Loader};
-use crate::settings::HostSettings;
-use crate::testing::{self, heap};
+use crate::backend::Batch;
+use crate::params::{Overrides, ProtocolDefaults};
+use crate::service::{Generation, Input, Prompt, Reply};
+use crate::settings::{HostSettings, NamedModel};
+use crate::testing::{self, Hooked, heap};
 
 /// The allocations that reloading this many changed adapters makes, without and with a change to their base.
 fn allocations_to_reload(count: usize) -> [usize; 2] {
@@ -46,4 +53,37 @@ fn reloading_a_thousand_changed_adapters_is_ten_times_the_work_of_a_hundred() {
         println!("{few:?} and {many:?}");
         assert!(many[0] < 11 * few[0] && many[1] < 11 * few[1], "{few:?} and {many:?}");
     });
+}
+
+/// A model of another shape needs the whole KV pool to be vacated, and no new sequence starts meanwhile.
+#[test]
+fn a_reload_that_waits_for_kv_blocks_gives_up_and_the_pool_serves_on() {
+    static IS_SLOW: AtomicBool = AtomicBool::new(true);
+    let pause = |_: &Batch| {
+        std::thread::sleep(Duration::from_millis(if IS_SLOW.load(Relaxed) { 200 } else { 0 }));
+        Ok(())
+    };
+    let source = |name| testing::fixture(name).to_str().unwrap().to_owned();
+    let mut settings = HostSettings { threads: 1, speculation: false, ..HostSettings::new(&source("plain")) };
+    let wrap = Box::new(move |backend| Box::new(Hooked(backend, pause)) as _);
+    let (mut loader, _worker) = Loader::start(&settings, Caller::Library, Some(wrap)).unwrap();
+    let (host, runtime) = (Arc::clone(&loader.host), super::runtime(1).unwrap());
+    let generate = |max_tokens: usize| {
+        let fields = json!({"max_tokens": max_tokens, "ignore_eos": true});
+        let overrides = Overrides::from_values(fields.as_object().unwrap()).unwrap();
+        let input = Input::Prompts("prompt", vec![Prompt::Text("a".to_owned())]);
+        let generation = Generation { streamed: true, ..Generation::new(input, overrides, ProtocolDefaults::new(0)) };
+        runtime.block_on(host.run(generation, 1)).unwrap()
+    };
+    let read_whole = |mut reply: Reply| while runtime.block_on(reply.next()).unwrap().is_some() {};
+    let mut long = generate(200);
+    runtime.block_on(long.next()).unwrap();
+
+    settings.named.push(NamedModel { name: "wide".to_owned(), source: source("wide"), ..NamedModel::default() });
+    let errors = loader.reload(&settings, Duration::from_millis(500)).errors;
+    assert!(errors.len() == 1 && errors[0].contains("open requests still hold"), "{errors:?}");
+    read_whole(generate(2));
+    IS_SLOW.store(false, Relaxed);
+    assert_eq!(loader.reload(&settings, Duration::from_secs(60)).added, ["wide"]);
+    read_whole(long);
 }
