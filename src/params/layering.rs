@@ -33,6 +33,15 @@ impl Overrides {
         self.choose_beams().map(|()| self)
     }
 
+    /// Takes a `best_of` that asks for more candidates than choices. In a beam search it is the width, so it stays.
+    pub(super) fn take_best_of(&mut self) -> Result<Option<usize>> {
+        let (searches, choices) = (self.use_beam_search == Some(true) || self.beams() > 1, self.choices());
+        match self.best_of.take_if(|_| !searches) {
+            Some(count) if count < choices => refuse("best_of", format!("must be at least `n`, which is {choices}")),
+            count => Ok(count.filter(|&count| count > choices)),
+        }
+    }
+
     fn choose_beams(&mut self) -> Result {
         let best_of = self.best_of.take();
         if self.use_beam_search.take() == Some(true) {
@@ -45,7 +54,7 @@ impl Overrides {
         }
         match best_of {
             Some(count) if ![1, self.choices(), self.beams()].contains(&count) => {
-                refuse("best_of", "is the number of beams, so it needs `use_beam_search` and no other `num_beams`")
+                refuse("best_of", "is the number of beams here, so it needs `use_beam_search` and no other `num_beams`")
             }
             _ => Ok(()),
         }

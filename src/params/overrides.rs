@@ -154,7 +154,7 @@ settings! {
         .or(&["num_predict"]).borrowed();
     use_beam_search: bool = Switch, "Search with `best_of` beams, or else `n`.".borrowed();
     best_of: usize as Count = CHOICES,
-        "The beams for `use_beam_search`. In Hugging Face's routes, sample this many and return the likeliest."
+        "Generate this many and return the `n` likeliest per token, unstreamed. With `use_beam_search`, the beams."
         .off_at(&["1"]).on(&[Completions, Chat, Responses, HfGeneration, Settings]).borrowed();
     penalty_alpha: f32 = Number(-UNLIMITED, UNLIMITED),
         "Contrastive search is refused, so this must be 0 unless `do_sample` is true, where it does nothing."

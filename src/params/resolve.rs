@@ -61,6 +61,8 @@ enum Length {
 pub struct Params {
     pub decoding: Decoding,
     pub choices: usize,
+    /// How many replies to each prompt are generated, of which the likeliest `choices` are returned.
+    pub candidates: usize,
     /// What the worker needs, apart from `bad_words` and `allowed_tokens`, which the service turns into its bans.
     pub sampling: Sampling,
     pub bad_words: Vec<String>,
@@ -88,8 +90,9 @@ pub struct Params {
     pub slides: bool,
 }
 
-pub fn resolve(request: Overrides, occasion: Occasion) -> Result<Params, Problem> {
+pub fn resolve(mut request: Overrides, occasion: Occasion) -> Result<Params, Problem> {
     let Occasion { inherited, protocol, tokenizer, is_constrained, is_templated } = occasion;
+    let best_of = request.take_best_of()?;
     let own = request.checked(tokenizer.vocabulary.len())?;
     let (own_min_tokens, asks_to_sample) = (own.min_tokens, own.asks_to_sample() || inherited.asks_to_sample);
     let has_stray_length_penalty = own.num_beams.is_none() && own.length_penalty.is_some_and(|penalty| penalty != 1.0);
@@ -98,6 +101,8 @@ pub fn resolve(request: Overrides, occasion: Occasion) -> Result<Params, Problem
     // template writes its own special tokens.
     below.n = inherited.choices(protocol).filter(|_| own.max_tokens != Some(0));
     below.add_special_tokens = below.add_special_tokens.filter(|_| !is_templated);
+    // Candidates are drawn one by one, whichever way the layer below decodes.
+    below.num_beams = below.num_beams.filter(|_| best_of.is_none());
     if is_constrained {
         check_constrainable(&own)?;
         (below.min_tokens, below.min_new_tokens, below.min_length) = (None, None, None);
@@ -131,6 +136,7 @@ pub fn resolve(request: Overrides, occasion: Occasion) -> Result<Params, Problem
     Ok(Params {
         decoding,
         choices: all.choices(),
+        candidates: all.choices().max(best_of.unwrap_or(1)),
         length: length(&all, protocol, own_min_tokens.unwrap_or(0), slides)?,
         inherits_length,
         sampling: sampling(&mut all, decoding, occasion)?,

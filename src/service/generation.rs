@@ -37,9 +37,12 @@ impl Input {
             Self::Prompts(field, prompts) if prompts.is_empty() => {
                 Err(ServiceError::invalid(field, "must not be an empty list"))
             }
-            Self::Prompts(field, prompts) if prompts.len() * sequences_each > MAX_SEQUENCES => Err(
-                ServiceError::invalid(field, format!("prompts times n or num_beams must be at most {MAX_SEQUENCES}")),
-            ),
+            Self::Prompts(field, prompts) if prompts.len() * sequences_each > MAX_SEQUENCES => {
+                Err(ServiceError::invalid(
+                    field,
+                    format!("prompts times n, best_of or num_beams must be at most {MAX_SEQUENCES}"),
+                ))
+            }
             _ => Ok(()),
         }
     }
@@ -76,7 +79,7 @@ pub async fn generate(model: &ServedModel, ticket: Ticket, generation: Generatio
     let prompts = read_prompts(model, input, &resolved.params, &ticket).await?;
     let submission = fan_out(model, &mut resolved, &prompts, &ticket.memory)?;
     let running = start(model, submission, resolved.constraint, ticket).await?;
-    Ok(Reply::new(running, prompts, resolved.style))
+    Reply::new(running, prompts, resolved.style).keep_best().await
 }
 
 impl HeapSize for Params {
@@ -96,7 +99,10 @@ async fn resolve(model: &ServedModel, generation: Generation, memory: &Arc<Reser
     let mut params =
         params::resolve(overrides, Occasion { inherited, protocol, tokenizer, is_constrained, is_templated })?;
     check_range("logprobs", top_logprobs.unwrap_or(0), 0, MAX_TOP_LOGPROBS)?;
-    input.check(params.choices.max(params.beams()))?;
+    input.check(params.candidates.max(params.beams()))?;
+    if streamed && params.candidates > params.choices {
+        return Err(ServiceError::invalid("best_of", "cannot be streamed when it is above `n`"));
+    }
     memory.set_parsed(input.bytes() + params.heap_size() + constraint.heap_size())?;
     if is_constrained {
         memory.count_shared(model.shared.grammars.shared_bytes());
@@ -104,7 +110,8 @@ async fn resolve(model: &ServedModel, generation: Generation, memory: &Arc<Reser
     add_bans(model, &mut params, memory).await?;
     let style = Style {
         tokenizer: Arc::clone(&model.tokenizer),
-        choices: params.choices,
+        choices: params.candidates,
+        returned: params.choices,
         stops: Arc::new(stops(model, &params, is_chat, memory).await?),
         min_tokens: params.min_tokens,
         shows_stop_tokens: params.keeps_stop,
@@ -147,7 +154,7 @@ async fn read_prompts(
         }
     }
     let mut framed = framed.into_inner();
-    choose_forks(model, &mut framed, params.choices, &params.sampling, ticket).await.map(|()| framed)
+    choose_forks(model, &mut framed, params.candidates, &params.sampling, ticket).await.map(|()| framed)
 }
 
 /// Makes a sequence of each choice, or a search of each prompt, and sets the reply's likely memory aside.
@@ -180,7 +187,8 @@ fn fan_out(
 /// Moves the worker's settings out of `params`.
 fn operation(Resolved { params, style, streamed, .. }: &mut Resolved, prompts: &[FramedPrompt]) -> Operation {
     let (sampling, constrained) = (std::mem::take(&mut params.sampling), params.is_constrained);
-    let top_logprobs = style.top_logprobs.map(|top| top.min(style.tokenizer.vocabulary.len()));
+    let shown = style.top_logprobs.map(|top| top.min(style.tokenizer.vocabulary.len()));
+    let top_logprobs = shown.or(style.has_surplus().then_some(0));
     match params.decoding {
         Decoding::Beams { width, length_penalty, early_stopping } if params.searches() => {
             let stop_rule: Option<Box<dyn StopRule>> = Some(Box::new(BeamStops {

@@ -94,7 +94,7 @@ fn a_search_that_cannot_run_is_refused_with_the_reason() {
         (json!({"num_beams": 2, "do_sample": true}), "sampling within"),
         (json!({"num_beams": 2, "context_overflow": "slide"}), "cannot slide"),
         (json!({"length_penalty": 2}), "needs `num_beams`"),
-        (json!({"best_of": 3}), "use_beam_search"),
+        (json!({"best_of": 3, "num_beams": 2}), "use_beam_search"),
         (json!({"token_type_ids": [0]}), "not supported"),
         (json!({"prompt": "one two three", "max_length": 2}), "the prompt alone"),
     ] {

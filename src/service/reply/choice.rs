@@ -11,7 +11,9 @@ use crate::text::{Detokenizer, Fork, Stops, TextStream, Tokenizer};
 /// How a request's tokens are shown.
 pub struct Style {
     pub tokenizer: Arc<Tokenizer>,
+    /// How many choices each prompt has in the engine, and how many of those the client gets.
     pub choices: usize,
+    pub returned: usize,
     pub stops: Arc<Stops>,
     /// How many tokens come before one that may complete a stop string.
     pub min_tokens: usize,
@@ -29,6 +31,11 @@ pub struct Style {
 }
 
 impl Style {
+    /// Whether the choices are candidates, of which only the likeliest are returned.
+    pub fn has_surplus(&self) -> bool {
+        self.choices > self.returned
+    }
+
     /// The memory for one choice: its structs, and text that is held back until it is certain.
     pub fn choice_bytes(&self, max_tokens: usize) -> usize {
         let longest_stop = self.stops.strings.iter().map(String::len).max().unwrap_or(0);
@@ -42,11 +49,14 @@ impl Style {
         let token_bytes = 16 + self.top_logprobs.map_or(0, |top| 192 + top * if self.lists_bytes { 76 } else { 56 });
         let total: usize = submission.inputs.iter().map(|input| 512 + tokens(input) * token_bytes).sum();
         // One choice at a time also exists as the structs that become its JSON.
-        submission.outputs_each() * total + submission.inputs.iter().map(tokens).max().unwrap_or(0) * token_bytes
+        submission.outputs_each() * total / self.choices * self.returned
+            + submission.inputs.iter().map(tokens).max().unwrap_or(0) * token_bytes
     }
 }
 
 pub struct Choice {
+    /// Its index among the mailbox's outputs.
+    pub output: usize,
     decoder: Detokenizer,
     stream: TextStream,
     /// The length in characters of a prompt that is not echoed, and so does not pass through `decoder`.
@@ -58,8 +68,9 @@ pub struct Choice {
 }
 
 impl Choice {
-    pub fn new(style: &Style) -> Self {
+    pub fn new(style: &Style, output: usize) -> Self {
         Self {
+            output,
             decoder: Detokenizer::new(&style.tokenizer.vocabulary),
             stream: TextStream::new(Arc::clone(&style.stops), style.starts_text),
             hidden_characters: 0,
@@ -69,8 +80,14 @@ impl Choice {
         }
     }
 
+    /// The mean over the tokens that it has taken, which leaves out any that the engine drew after a stop string.
+    pub fn mean_logprob(&self, output: &SequenceOutput) -> f64 {
+        let records = (output.prompt_records()..).take(self.generated).map(|index| output.record(index));
+        records.filter_map(TokenRecord::logprob).map(f64::from).sum::<f64>() / self.generated.max(1) as f64
+    }
+
     pub fn take_prompt(&mut self, prompt: &FramedPrompt, output: &SequenceOutput, style: &Style, delta: &mut Delta) {
-        let (vocabulary, fork) = (&style.tokenizer.vocabulary, prompt.fork(delta.index % style.choices));
+        let (vocabulary, fork) = (&style.tokenizer.vocabulary, prompt.fork(self.output % style.choices));
         let sent = &prompt.ids[prompt.text.clone()];
         if style.echo {
             self.echo(prompt, fork, output, style, delta);

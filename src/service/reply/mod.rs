@@ -31,6 +31,8 @@ pub struct Reply {
     style: Style,
     grammar: Option<Arc<GrammarStatus>>,
     choices: Vec<Choice>,
+    /// The tokens of the candidates that are not returned.
+    surplus_tokens: usize,
     /// The unfinished choices, in round-robin order.
     open: VecDeque<usize>,
 }
@@ -39,8 +41,35 @@ impl Reply {
     pub(super) fn new(running: Running, prompts: Vec<FramedPrompt>, mut style: Style) -> Self {
         let Running { reader, memory, progress, grammar } = running;
         style.grammar_adds_space = grammar.as_ref().map(|grammar| grammar.adds_space);
-        let choices = Vec::from_iter(reader.outputs.iter().map(|_| Choice::new(&style)));
-        Self { open: (0..choices.len()).collect(), reader, memory, progress, prompts, style, grammar, choices }
+        let choices = Vec::from_iter((0..reader.outputs.len()).map(|output| Choice::new(&style, output)));
+        let open = (0..choices.len()).collect();
+        Self { reader, memory, progress, prompts, style, grammar, choices, surplus_tokens: 0, open }
+    }
+
+    /// With `best_of`, waits for every candidate and keeps each prompt's likeliest, best first. The mailbox still has
+    /// their tokens, so they are read again from the start, and no candidate's text is ever stored.
+    pub(super) async fn keep_best(mut self) -> Result<Self> {
+        if !self.style.has_surplus() {
+            return Ok(self);
+        }
+        while self.next().await?.is_some() {
+            tokio::task::coop::consume_budget().await;
+        }
+        let Self { reader, progress, style, choices, surplus_tokens, .. } = &mut self;
+        let likelihood = |choice: &Choice| choice.mean_logprob(&reader.outputs[choice.output]);
+        for candidates in choices.chunks_mut(style.choices) {
+            candidates.sort_by(|a, b| likelihood(b).total_cmp(&likelihood(a)));
+        }
+        let mut ranks = (0..style.choices).cycle();
+        for surplus in choices.extract_if(.., |_| ranks.next() >= Some(style.returned)) {
+            *surplus_tokens += surplus.generated;
+        }
+        for choice in choices {
+            progress.completion_tokens.subtract(choice.generated);
+            *choice = Choice::new(style, choice.output);
+        }
+        self.open.extend(0..self.choices.len());
+        Ok(self)
     }
 
     /// Resolves when the request has left the queue, and it is known which choices it has.
@@ -48,9 +77,13 @@ impl Reply {
         if self.is_search() { self.reader.until_finished().await } else { self.reader.until_started().await }
     }
 
+    fn output(&self, index: usize) -> &SequenceOutput {
+        &self.reader.outputs[self.choices[index].output]
+    }
+
     /// Whether a beam search has ended without finding this choice.
     pub fn lacks(&self, index: usize) -> bool {
-        self.reader.outputs[index].finish() == Some(Finish::Absent)
+        self.output(index).finish() == Some(Finish::Absent)
     }
 
     pub fn choices(&self) -> usize {
@@ -70,18 +103,18 @@ impl Reply {
     /// Whether this token, which the choice's latest delta holds, is its last. Then its next delta is its end.
     pub fn is_last_token(&self, index: usize, id: u32) -> bool {
         self.reader.operation.stop_tokens().contains(&id)
-            || self.choices[index].generated == self.reader.outputs[index].max_tokens()
+            || self.choices[index].generated == self.output(index).max_tokens()
     }
 
     /// The index of this choice's prompt.
     pub fn prompt_of(&self, index: usize) -> usize {
-        index / self.style.choices
+        self.choices[index].output / self.style.choices
     }
 
     /// How many of its prompt's tokens this choice follows.
     pub fn prompt_tokens(&self, index: usize) -> usize {
         let prompt = &self.prompts[self.prompt_of(index)];
-        prompt.fork(index % self.style.choices).map_or(prompt.ids.len(), |fork| fork.kept)
+        prompt.fork(self.choices[index].output % self.style.choices).map_or(prompt.ids.len(), |fork| fork.kept)
     }
 
     /// The usage so far. A prompt counts once, however many choices it has.
@@ -93,7 +126,7 @@ impl Reply {
         Usage {
             prompt_tokens: self.prompts.iter().map(|prompt| prompt.ids.len()).sum(),
             cached_tokens: self.prompts.iter().zip(first_choices).map(cached).sum(),
-            completion_tokens: self.choices.iter().map(|choice| choice.generated).sum(),
+            completion_tokens: self.surplus_tokens + self.choices.iter().map(|choice| choice.generated).sum::<usize>(),
             dropped_messages: self.prompts[0].dropped_messages,
         }
     }
@@ -143,7 +176,7 @@ impl Reply {
             tokio::task::coop::consume_budget().await;
         }
         for index in self.open.drain(..) {
-            self.reader.cancel(index);
+            self.reader.cancel(self.choices[index].output);
             self.choices[index].end(FinishReason::Length, &mut choices[index]);
         }
         choices.retain(|choice| choice.finish.is_some());
@@ -153,8 +186,8 @@ impl Reply {
     /// Returns the choice's next non-empty delta, if one is ready.
     fn poll(&mut self, index: usize) -> Result<Option<Delta>> {
         let (is_search, reader, style) = (self.is_search(), &self.reader, &self.style);
-        let (output, prompt, choice) =
-            (&reader.outputs[index], &self.prompts[index / style.choices], &mut self.choices[index]);
+        let choice = &mut self.choices[index];
+        let (output, prompt) = (&reader.outputs[choice.output], &self.prompts[choice.output / style.choices]);
         let prompt_records = output.prompt_records();
         let (finish, records) = (output.finish(), output.len());
         let mut delta = Delta { index, ..Delta::default() };
@@ -170,7 +203,7 @@ impl Reply {
             self.progress.completion_tokens.add(1);
         }
         if delta.finish == Some(FinishReason::StopString) {
-            reader.cancel(index);
+            reader.cancel(choice.output);
         }
         if is_blank(&delta) {
             match finish {
