@@ -6,10 +6,8 @@ use super::options::Options;
 use super::readings::Readings;
 use crate::host::Host;
 use crate::jobs::digests::short_digest;
-use crate::jobs::error::Error;
-use crate::jobs::recent::Recent;
 use crate::jobs::records::{Cell, Input, InputError, MAX_RECORD_BYTES, Record, Source};
-use crate::jobs::window::{Item, Outcome};
+use crate::jobs::{Error, Item, Outcome, Recent};
 use crate::service::{self, MAX_SEQUENCES, Scoring, Surprisals, TextScore};
 use crate::text::Vocabulary;
 
@@ -82,7 +80,7 @@ impl Item for Unit {
 
 /// The job's one call to the model. The request is charged for `bytes` of text.
 pub async fn score(host: &Host, scoring: Scoring, bytes: usize) -> service::Result<Surprisals> {
-    host.default_model().score(host.admit_text(bytes)?, scoring).await
+    host.run(scoring, bytes).await
 }
 
 /// The units of one file.

@@ -8,16 +8,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use crate::api::openai::chat::DEFAULT_MAX_TOKENS;
-use crate::api::openai::envelope::Presentation;
-use crate::api::openai::format::{ResponseFormat, only_one};
-use crate::api::openai::messages::{Content, ContentSchema, MAX_MESSAGES, Role, message};
-use crate::api::openai::sampling;
-use crate::api::{ApiError, Result, fields};
+use crate::api::error::{ApiError, Result};
+use crate::api::exchange::Request;
+use crate::api::format::{ResponseFormat, only_one};
+use crate::api::messages::{Content, ContentSchema, DEFAULT_MAX_TOKENS, MAX_MESSAGES, Role, message};
+use crate::api::openai::generation::{self, Presentation};
+use crate::api::openai::tools::{CallReader, ToolFields, force_call};
 use crate::memory::{Reservation, heap_bytes};
 use crate::params::Route;
 use crate::params::values::{Count, List, count_or, visited};
-use crate::service::{Conversation, Generation, Input, Ticket};
+use crate::service::{Conversation, Generation, Input};
 use crate::text::Message;
 
 /// OpenAI's limits come to less: 16 keys of 64 characters, with values of 512.
@@ -29,13 +29,17 @@ const RESEND: &str = "this server stores nothing; send the whole conversation in
 
 #[derive(Deserialize, ToSchema)]
 pub struct InputItem {
-    /// Only `message` is supported, which is the default.
-    #[schema(pattern = "^message$")]
+    /// The default is `message`.
+    #[schema(pattern = "^(message|function_call|function_call_output)$")]
     r#type: Option<String>,
-    #[schema(value_type = Role)]
     role: Option<Role>,
     #[schema(value_type = Option<ContentSchema>)]
     content: Option<Content>,
+    /// A function call's, which the model reads as the assistant's message.
+    arguments: Option<String>,
+    /// A function's result, which the model reads as a tool's message.
+    #[schema(value_type = Option<ContentSchema>)]
+    output: Option<Content>,
 }
 
 impl InputItem {
@@ -43,8 +47,12 @@ impl InputItem {
         match (self.r#type.as_deref(), self.role) {
             (None | Some("message"), Some(role)) => Ok(message(role, self.content, None)),
             (None | Some("message"), None) => Err("a message needs a `role`".to_owned()),
+            (Some("function_call"), _) => {
+                Ok(Message { role: "assistant", content: self.arguments.unwrap_or_default(), name: None })
+            }
+            (Some("function_call_output"), _) => Ok(message(Role::Tool, self.output, None)),
             (Some("item_reference"), _) => Err(RESEND.to_owned()),
-            (Some(_), _) => Err("GPT-2 reads only messages, so an item of another type is not supported".to_owned()),
+            (Some(_), _) => Err("only messages, function calls and their outputs are supported".to_owned()),
         }
     }
 }
@@ -97,6 +105,14 @@ pub struct Echoed {
     temperature: Option<f32>,
     top_p: Option<f32>,
     truncation: Truncation,
+    /// These two are the request's if it forces a call.
+    #[schema(value_type = Value)]
+    tool_choice: Box<RawValue>,
+    #[schema(value_type = Vec<Object>)]
+    tools: Box<RawValue>,
+    /// The reader of a forced call's text.
+    #[serde(skip)]
+    pub(super) call: Option<CallReader>,
 }
 
 impl Echoed {
@@ -113,8 +129,14 @@ fn read_metadata(json: &RawValue, memory: &Reservation) -> Result<BTreeMap<Strin
     serde_json::from_str(json.get()).map_err(|_| ApiError::invalid("metadata", "must be an object of strings"))
 }
 
-pub fn read(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation, Echoed)> {
-    let (given, memory) = (fields(body, Route::Responses, ticket)?, &ticket.memory);
+/// Copies JSON onto one line, as an event and a batch file need it.
+fn one_line(json: &str, memory: &Reservation) -> Result<Box<RawValue>> {
+    memory.grow(heap_bytes(2 * json.len()))?;
+    Ok(RawValue::from_string(json.replace(['\n', '\r'], " ")).expect("a line break in JSON is only white space"))
+}
+
+pub fn read(request: &Request) -> Result<(Generation, Presentation, Echoed)> {
+    let (given, memory) = (request.fields(Route::Responses)?, &request.ticket.memory);
     let ResponseFields { input, instructions, text, truncation, include, top_logprobs, metadata } = given.read()?;
     let (truncation, mut messages) = (truncation.unwrap_or_default(), input.0);
     if let Some(instructions) = instructions.as_ref().filter(|text| !text.is_empty()) {
@@ -122,12 +144,17 @@ pub fn read(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation, E
         messages.insert(0, Message { role: "system", content: instructions.clone(), name: None });
     }
     let chat = Conversation { drops_turns: truncation == Truncation::Auto, ..Conversation::new("input", messages) };
-    let (mut generation, presentation) = sampling::generation(&given, Input::Chat(chat), DEFAULT_MAX_TOKENS)?;
+    let (mut generation, presentation) = generation::read(&given, Input::Chat(chat), DEFAULT_MAX_TOKENS)?;
     let format = text.and_then(|text| text.format).map(|format| format.constraint("text")).transpose()?;
     generation.constraint = only_one([generation.constraint, format.flatten()])?;
     let top = count_or(top_logprobs, 0);
     let logprobs = top > 0 || include.is_some_and(|include| include.0.iter().any(|name| name == LOGPROBS));
     generation.top_logprobs = logprobs.then_some(top);
+    let call = force_call(&given, &mut generation, memory)?;
+    let ToolFields { tools, tool_choice } = given.read()?;
+    let if_forced = |json: Option<&RawValue>, otherwise| {
+        one_line(json.filter(|_| call.is_some()).map_or(otherwise, RawValue::get), memory)
+    };
     let overrides = &mut generation.overrides;
     overrides.n = Some(1);
     let echoed = Echoed {
@@ -137,6 +164,9 @@ pub fn read(body: &[u8], ticket: &Ticket) -> Result<(Generation, Presentation, E
         temperature: overrides.temperature,
         top_p: overrides.top_p,
         truncation,
+        tool_choice: if_forced(tool_choice, r#""none""#)?,
+        tools: if_forced(tools, "[]")?,
+        call,
     };
     Ok((generation, Presentation { logprobs, ..presentation }, echoed))
 }
