@@ -10,7 +10,7 @@ fn a_bad_field_is_named() {
         "max_tokens": [-2, "many", []], "min_tokens": [300], "repetition_penalty": [0], "presence_penalty": [3],
         "logit_bias": [{"384": 1}, {"x": 1}, {"1": 101}, [1]], "stop": [5, [1], vec!["a"; 257], "a".repeat(1025)],
         "stop_token_ids": [[384], [-1]], "seed": ["x"], "stream": ["yes"], "truncate_prompt_tokens": [0],
-        "context_overflow": ["wrap"], "model": [3], "suffix": ["x"], "best_of": [2], "typical_p": [0, 2],
+        "context_overflow": ["wrap"], "model": [3], "suffix": ["x"], "best_of": [0, 129], "typical_p": [0, 2],
         "use_beam_search": ["yes"], "tool_choice": ["required", {"type": "function", "function": {"name": "f"}}],
     });
     let image = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]);
