@@ -10,10 +10,15 @@ use serde_json::json;
 
 use super::{Caller, Loader};
 use crate::backend::Batch;
+use crate::memory::{MIB, Reservation};
 use crate::params::{Overrides, ProtocolDefaults};
 use crate::service::{Generation, Input, Prompt, Reply};
 use crate::settings::{HostSettings, NamedModel};
 use crate::testing::{self, Hooked, heap};
+
+fn source(name: &str) -> String {
+    testing::fixture(name).to_str().unwrap().to_owned()
+}
 
 /// The allocations that reloading this many changed adapters makes, without and with a change to their base.
 fn allocations_to_reload(count: usize) -> [usize; 2] {
@@ -63,7 +68,6 @@ fn a_reload_that_waits_for_kv_blocks_gives_up_and_the_pool_serves_on() {
         std::thread::sleep(Duration::from_millis(if IS_SLOW.load(Relaxed) { 200 } else { 0 }));
         Ok(())
     };
-    let source = |name| testing::fixture(name).to_str().unwrap().to_owned();
     let mut settings = HostSettings { threads: 1, speculation: false, ..HostSettings::new(&source("plain")) };
     let wrap = Box::new(move |backend| Box::new(Hooked(backend, pause)) as _);
     let (mut loader, _worker) = Loader::start(&settings, Caller::Library, Some(wrap)).unwrap();
@@ -86,4 +90,29 @@ fn a_reload_that_waits_for_kv_blocks_gives_up_and_the_pool_serves_on() {
     IS_SLOW.store(false, Relaxed);
     assert_eq!(loader.reload(&settings, Duration::from_secs(60)).added, ["wide"]);
     read_whole(long);
+}
+
+/// With a batch of one the pool has nothing to spare, so both the probing and the new weights need the budget.
+#[test]
+fn a_reload_gets_its_room_from_a_budget_that_never_has_that_much_free() {
+    const REQUEST_BYTES: usize = 32 * 1024;
+    let (memory_limit, plain) = (Some(64 * MIB), HostSettings::new(&source("plain")));
+    let mut settings = HostSettings { threads: 1, max_batch: 1, memory_limit, ..plain };
+    let (mut loader, _worker) = Loader::start(&settings, Caller::Library, None).unwrap();
+    let (budget, before) = (Arc::clone(&loader.host.budget), loader.host.plan().request_bytes);
+    let request = || Some(Reservation::new(&budget)).filter(|memory| memory.grow(REQUEST_BYTES).is_ok());
+    let mut crowd = Vec::from_iter(std::iter::from_fn(request));
+    settings.named.push(NamedModel { name: "wide".to_owned(), source: source("wide"), ..NamedModel::default() });
+    let changes = std::thread::scope(|scope| {
+        let reloading = scope.spawn(|| loader.reload(&settings, Duration::from_secs(30)));
+        while !reloading.is_finished() {
+            // One request ends, and a moment later new ones take all that is free.
+            crowd.pop();
+            std::thread::sleep(Duration::from_millis(3));
+            crowd.extend(std::iter::from_fn(request));
+        }
+        reloading.join().unwrap()
+    });
+    assert_eq!(changes.added, ["wide"], "{:?}", changes.errors);
+    assert!(before - budget.total() > 4 * REQUEST_BYTES);
 }
