@@ -81,11 +81,7 @@ fn a_failed_update_leaves_the_cached_model_usable() {
     copy_fixture("plain", &cached(&hub, "snapshots/old"));
     std::fs::create_dir(cached(&hub, "refs")).unwrap();
     std::fs::write(cached(&hub, "refs/main"), "old").unwrap();
-    hub.misbehave(|request, reply| {
-        if request.file == WEIGHTS {
-            *reply = Reply::new(404, &[], b"");
-        }
-    });
+    hub.spoil("HEAD", WEIGHTS, |reply| *reply = Reply::new(404, &[], b""));
     assert!(failure(&mut pull(&hub)).contains("the hub has no"));
     assert!(hub.take_downloads().starts_with("config.json"));
     assert!(success(hub.command(&["inspect", "team/plain"]).env("HF_HUB_OFFLINE", "1")).contains("old"));
@@ -122,7 +118,7 @@ fn a_private_model_needs_its_token_and_a_tokenizer_comes_without_weights() {
 fn the_token_may_lie_in_a_file() {
     let hub = Hub::start();
     let (pull, elsewhere) = (|| hub.command(&["pull", "team/private"]), hub.home.path().join("elsewhere"));
-    std::fs::write(&elsewhere, format!("{TOKEN}\n")).unwrap();
+    std::fs::write(&elsewhere, format!("\u{feff}{TOKEN}\r\n")).unwrap();
     success(pull().env("HF_TOKEN_PATH", &elsewhere));
     std::fs::rename(elsewhere, hub.home.path().join("token")).unwrap();
     success(&mut pull());
@@ -184,11 +180,7 @@ fn a_wrong_body_never_enters_the_cache() {
         (WEIGHTS, |reply| reply.body[100_000] ^= 1, "hash"),
     ];
     for (file, spoil, cause) in cases {
-        hub.misbehave(move |request, reply| {
-            if request.is("GET", file) {
-                spoil(reply);
-            }
-        });
+        hub.spoil("GET", file, spoil);
         let message = failure(&mut pull(&hub));
         assert!(message.contains(cause) && message.contains(&format!("{file}: download failed")), "{message}");
         let blob = cached(&hub, &format!("blobs/{}", etag(&plain(file))));
@@ -197,8 +189,8 @@ fn a_wrong_body_never_enters_the_cache() {
         }
     }
     let mut refusals = 0..2;
-    hub.misbehave(move |request, reply| {
-        if request.is("GET", WEIGHTS) && refusals.next().is_some() {
+    hub.spoil("GET", WEIGHTS, move |reply| {
+        if refusals.next().is_some() {
             *reply = Reply::new(503, &[], PAGE);
         }
     });
@@ -223,13 +215,7 @@ fn pull_replaces_a_bad_file_in_the_cache() {
 #[test]
 fn silence_times_out_but_a_slow_download_does_not() {
     let hub = Hub::start();
-    let deliver = |method: &'static str, delivery: Delivery| {
-        hub.misbehave(move |request, reply| {
-            if request.is(method, WEIGHTS) {
-                reply.delivery = delivery;
-            }
-        });
-    };
+    let deliver = |method, delivery| hub.spoil(method, WEIGHTS, move |reply| reply.delivery = delivery);
     for (method, delivery, variable) in [
         ("HEAD", Delivery::Never, "HF_HUB_ETAG_TIMEOUT"),
         ("GET", Delivery::Never, "HF_HUB_DOWNLOAD_TIMEOUT"),
@@ -243,6 +229,16 @@ fn silence_times_out_but_a_slow_download_does_not() {
     hub.take_requests();
     success(pull(&hub).env("HF_HUB_DOWNLOAD_TIMEOUT", "2").env("HF_HUB_ETAG_TIMEOUT", "1e30"));
     assert!(!hub.take_downloads().contains("bytes="));
+}
+
+#[test]
+fn a_busy_hub_gets_four_more_tries_and_a_refusal_none() {
+    let hub = Hub::start();
+    for (status, tries) in [(503, 5), (429, 5), (403, 1)] {
+        hub.spoil("GET", WEIGHTS, move |reply| *reply = Reply::new(status, &[], PAGE));
+        failure(&mut pull(&hub));
+        assert_eq!(hub.take_downloads().matches(WEIGHTS).count(), tries, "{status}");
+    }
 }
 
 #[test]
@@ -271,11 +267,7 @@ fn what_an_earlier_run_left_is_resumed_if_it_is_sound() {
     assert_eq!(downloads_after(&[0; 1000]), format!("{resumed} {WEIGHTS}"));
     assert_eq!(downloads_after(&weights.repeat(2)), WEIGHTS);
     // A server may ignore the range.
-    hub.misbehave(|request, reply| {
-        if request.is("GET", WEIGHTS) {
-            *reply = Reply::new(200, &[], &plain(WEIGHTS));
-        }
-    });
+    hub.spoil("GET", WEIGHTS, |reply| *reply = Reply::new(200, &[], &plain(WEIGHTS)));
     assert_eq!(downloads_after(&weights[..1000]), resumed);
 }
 

@@ -24,7 +24,7 @@ impl Checkpoint {
             if own.transposed != theirs.transposed || is_quantised(own) || is_quantised(theirs) {
                 continue;
             }
-            let (row, total) = (shape[if own.transposed { 0 } else { shape.len() - 1 }], shape.iter().product());
+            let (row, total) = (own.rows().1, shape.iter().product());
             let piece = (PIECE_ELEMENTS / row).max(1) * row;
             let (mut first, mut second) = (vec![0.0; piece], vec![0.0; piece]);
             for start in (0..total).step_by(piece) {

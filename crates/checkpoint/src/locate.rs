@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::format::{Adapter, CheckpointError, NANOGPT_CHECKPOINT, Result};
 pub use super::hub::GPT2;
-use super::hub::{self, Freshness, Gathered, Reference, Wanted};
+use super::hub::{self, Freshness, Gathered, Reference, SnapshotPath, Wanted};
 
 const MODELS_FOLDER: &str = "models";
 /// The extensions of single-file models, which are named after the file.
@@ -37,7 +37,8 @@ pub fn model(typed: &str, with_tokenizer: bool, freshness: Freshness) -> Result<
     let (reference, wanted) = (reference(typed)?, if with_tokenizer { Wanted::Both } else { Wanted::Weights });
     let Gathered { path, tokenizer } = hub::fetch(reference, wanted, freshness)?;
     let (name, is_file_named) = (reference.id.to_owned(), reference.file.is_some());
-    Ok(Located { name, revision: hub::commit_of(&path), path, is_file_named, tokenizer })
+    let revision = SnapshotPath::parse(&path.to_string_lossy()).map(|snapshot| snapshot.commit);
+    Ok(Located { name, revision, path, is_file_named, tokenizer })
 }
 
 /// Whether the base that an adapter names is the folder, file or hub repository that is `served`. An adapter that
@@ -63,6 +64,11 @@ pub fn on_hub(typed: &str) -> Option<Reference<'_>> {
     Reference::parse(typed).filter(|_| local(typed).is_none())
 }
 
+/// The hub id of a snapshot's own folder.
+pub fn id_of_snapshot(path: &str) -> Option<String> {
+    SnapshotPath::parse(path).filter(|snapshot| snapshot.is_root).map(|snapshot| snapshot.id)
+}
+
 /// The value of `--base-model` that an adapter's config stands for. A relative path may start from the adapter's folder.
 pub fn base_of(adapter: &Adapter) -> Option<String> {
     let named = adapter.config.base_model_name_or_path.as_ref().filter(|name| !name.is_empty())?;
@@ -70,8 +76,8 @@ pub fn base_of(adapter: &Adapter) -> Option<String> {
     Some(match &adapter.config.revision {
         _ if local(named).is_some() => named.clone(),
         _ if nearby.exists() => nearby.display().to_string(),
-        Some(revision) => format!("{}@{revision}", hub::id_of_snapshot(named).as_ref().unwrap_or(named)),
-        None => hub::id_of_snapshot(named).unwrap_or_else(|| named.clone()),
+        Some(revision) => format!("{}@{revision}", id_of_snapshot(named).as_ref().unwrap_or(named)),
+        None => id_of_snapshot(named).unwrap_or_else(|| named.clone()),
     })
 }
 
@@ -122,8 +128,8 @@ mod tests {
 
     #[test]
     fn a_local_model_is_named_after_its_folder_or_its_one_file() {
-        for path in ["tests/fixtures/plain", "tests/fixtures/plain/", "tests/fixtures/plain/model.safetensors"] {
-            assert_eq!(model(path, true, Freshness::Cached).unwrap().name, "plain");
+        for path in ["plain", "plain/", "plain/model.safetensors"].map(testing::fixture) {
+            assert_eq!(model(path.to_str().unwrap(), true, Freshness::Cached).unwrap().name, "plain");
         }
         for (path, name) in
             [("out/ckpt.pt", "out"), ("a/poems.Q8_0.gguf", "poems.Q8_0"), ("run1/model-9.index", "run1")]

@@ -1,24 +1,18 @@
 //! Decodes stored tensors to f32. Files are read, not mapped, because mapped pages count as resident memory.
 
-use std::borrow::Cow;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
-use candle_core::CpuStorage;
-use candle_core::quantized::GgmlDType;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::format::{BlobReader, Encoding, ParseError, Parsed, Result, Stored};
+use super::format::{BlobReader, Encoding, Parsed, Result, Stored};
 
 const _: () = assert!(cfg!(target_endian = "little"), "weights are read as they lie");
 
 /// A piece stays in the CPU's cache while it is converted, and holds a whole number of any quantisation group.
 const PIECE_ELEMENTS: usize = 16 * 1024;
-
-/// The values that the four bits of GGUF's IQ4 formats stand for.
-const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 #[derive(Default)]
 pub struct Reader {
@@ -54,16 +48,14 @@ pub fn read_in_order(
     mut read: impl FnMut(usize, &mut [f32]) -> Result<()>,
 ) -> Result<Vec<f32>> {
     let mut values = vec![0.0; tensor.shape.iter().product()];
-    match tensor.shape[..] {
-        [first, second] if tensor.transposed != reversed => {
-            let (rows, columns) = if tensor.transposed { (second, first) } else { (first, second) };
-            let mut row = vec![0.0; columns];
-            for index in 0..rows {
-                read(index * columns, &mut row)?;
-                values[index..].iter_mut().step_by(rows).zip(&row).for_each(|(value, &weight)| *value = weight);
-            }
-        }
-        _ => read(0, &mut values)?,
+    if tensor.shape.len() != 2 || tensor.transposed == reversed {
+        return read(0, &mut values).map(|()| values);
+    }
+    let (rows, columns) = tensor.rows();
+    let mut row = vec![0.0; columns];
+    for index in 0..rows {
+        read(index * columns, &mut row)?;
+        values[index..].iter_mut().step_by(rows).zip(&row).for_each(|(value, &weight)| *value = weight);
     }
     Ok(values)
 }
@@ -90,64 +82,13 @@ fn read_from(file: &mut BlobReader, tensor: &Stored, start: usize, out: &mut [f3
                     .zip(bytemuck::cast_slice::<u8, f64>(bytes))
                     .for_each(|(out, &wide)| *out = wide as f32);
             }
-            Encoding::Quantised(quantisation) => dequantise(quantisation.name, bytes, piece)?,
+            Encoding::Quantised(quantisation) => quantisation.decode(bytes, piece)?,
             Encoding::F32 | Encoding::Zeros | Encoding::Unusable(_) => {
                 unreachable!("read above, or refused on opening")
             }
         }
     }
     Ok(())
-}
-
-fn dequantise(name: &str, bytes: &[u8], out: &mut [f32]) -> Parsed<()> {
-    let undecodable = || ParseError::Refused(format!("{name} cannot be decoded; quantise the model to Q8_0"));
-    let dtype = match name {
-        "Q4_0" => GgmlDType::Q4_0,
-        "Q4_1" => GgmlDType::Q4_1,
-        "Q5_0" => GgmlDType::Q5_0,
-        "Q5_1" => GgmlDType::Q5_1,
-        "Q8_0" => GgmlDType::Q8_0,
-        "Q2_K" => GgmlDType::Q2K,
-        "Q3_K" => GgmlDType::Q3K,
-        "Q4_K" => GgmlDType::Q4K,
-        "Q5_K" => GgmlDType::Q5K,
-        "Q6_K" => GgmlDType::Q6K,
-        // candle lacks these two.
-        "IQ4_NL" => {
-            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(group, out)| iq4_nl(group, out));
-            return Ok(());
-        }
-        "IQ4_XS" => {
-            bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0).for_each(|(group, out)| iq4_xs(group, out));
-            return Ok(());
-        }
-        _ => return Err(undecodable()),
-    };
-    let Ok(CpuStorage::F32(values)) = dtype.from_data(Cow::Borrowed(bytes)).dequantize(out.len()) else {
-        return Err(undecodable());
-    };
-    out.copy_from_slice(&values);
-    Ok(())
-}
-
-/// The low nibbles of 16 bytes are the first 16 weights, and the high nibbles are the rest.
-fn iq4_levels(scale: f32, packed: &[u8], out: &mut [f32]) {
-    for (index, weight) in out.iter_mut().enumerate() {
-        *weight = scale * f32::from(IQ4_LEVELS[usize::from(packed[index % 16] >> (index / 16 * 4) & 15)]);
-    }
-}
-
-fn iq4_nl(group: &[u8; 18], out: &mut [f32; 32]) {
-    iq4_levels(f16::from_le_bytes([group[0], group[1]]).to_f32(), &group[2..], out);
-}
-
-/// After the group's scale come eight 6-bit factors, as all their high two bits and then all their low four.
-fn iq4_xs(group: &[u8; 136], out: &mut [f32; 256]) {
-    let scale = f16::from_le_bytes([group[0], group[1]]).to_f32();
-    for (part, (packed, out)) in group[8..].chunks(16).zip(out.chunks_mut(32)).enumerate() {
-        let (high, low) = (group[2 + part / 4] >> (part % 4 * 2) & 3, group[4 + part / 2] >> (part % 2 * 4) & 15);
-        iq4_levels(scale * (f32::from(high << 4 | low) - 32.0), packed, out);
-    }
 }
 
 #[cfg(test)]

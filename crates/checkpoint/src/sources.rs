@@ -1,17 +1,16 @@
 //! Opens a model from all that names it: its weights, any adapter's base, and its tokenizer.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tracing::subscriber::{self, NoSubscriber};
 
 use super::format::{self, Adapter, Contents, Manifest, Updates};
-use super::hub::id_of_snapshot;
 use super::locate::{self, Located};
 use super::merge::Merger;
 use super::reader::Reader;
 use super::{
-    Activation, Architecture, Assumption, Checkpoint, CheckpointError, Freshness, GPT2_END_TOKEN, Result, TextFiles,
-    quoted, stamp,
+    Activation, Adapted, Architecture, Assumption, Checkpoint, CheckpointError, Freshness, GPT2_END_TOKEN, Result,
+    TextFiles, quoted, stamp,
 };
 
 /// GPT-2's vocabulary size, plain and as nanoGPT pads it.
@@ -51,7 +50,7 @@ impl Kinship {
         };
         match by_name(model.model).unwrap_or_else(|| Self::by_weights(base, open)) {
             Self::Unknown => {
-                let other = id_of_snapshot(model.model).and_then(|id| by_name(&id));
+                let other = locate::id_of_snapshot(model.model).and_then(|id| by_name(&id));
                 other.filter(|&kinship| kinship == Self::Other && !base.contains('@')).unwrap_or(Self::Unknown)
             }
             known => known,
@@ -74,15 +73,6 @@ impl Kinship {
             None => Self::Unknown,
         }
     }
-}
-
-/// The adapter that a checkpoint's weights are merged with.
-#[derive(Debug, Clone)]
-pub struct Adapted {
-    pub kind: &'static str,
-    pub file: PathBuf,
-    /// The base model's name.
-    pub base: String,
 }
 
 impl Checkpoint {

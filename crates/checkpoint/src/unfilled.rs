@@ -20,16 +20,9 @@ struct Weight<'a> {
 }
 
 impl Weight<'_> {
-    /// The number of rows in storage order, and their length.
-    fn rows(&self) -> (usize, usize) {
-        let shape = &self.tensor.shape;
-        let length = if self.tensor.transposed { shape[0] } else { shape[shape.len() - 1] };
-        (shape.iter().product::<usize>() / length, length)
-    }
-
     /// How many of its last rows are all zeros. A trained tensor costs one row's read.
     fn blank_rows(&self, reader: &mut Reader) -> Result<usize> {
-        let (rows, length) = self.rows();
+        let (rows, length) = self.tensor.rows();
         let mut row = vec![0.0; length];
         for blank in 0..rows {
             reader.read(self.tensor, (rows - 1 - blank) * length, &mut row)?;
@@ -41,7 +34,7 @@ impl Weight<'_> {
     }
 
     fn is_blank(&self, reader: &mut Reader) -> Result<bool> {
-        Ok(self.blank_rows(reader)? == self.rows().0)
+        Ok(self.blank_rows(reader)? == self.tensor.rows().0)
     }
 
     fn refusal(&self, remedy: &str) -> CheckpointError {
@@ -94,7 +87,7 @@ impl Checkpoint {
         let reader = &mut Reader::default();
         for weight in self.last_weights() {
             weight.tensor.blob.check_written()?;
-            let (rows, blank) = (weight.rows().0, weight.blank_rows(reader)?);
+            let (rows, blank) = (weight.tensor.rows().0, weight.blank_rows(reader)?);
             if blank * PADDING_SHARE >= rows && blank < rows {
                 return Err(weight.refusal(REMEDY));
             }

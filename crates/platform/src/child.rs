@@ -33,23 +33,14 @@ pub fn exit_quietly_on_abort() {
 
 /// The size of the private writable mappings, which [`limit_data`] limits. Linux only.
 pub fn data_bytes() -> Option<usize> {
-    super::reported_bytes("/proc/self/status", "VmData:")
+    crate::memory::reported_bytes("/proc/self/status", "VmData:")
 }
 
 /// Limits this process's private writable memory (`RLIMIT_DATA`) to `bytes`. Linux only.
-#[allow(unsafe_code)]
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub fn limit_data(bytes: usize) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    // SAFETY: both calls take a pointer to a struct that outlives them.
-    unsafe {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        let is_read = libc::getrlimit(libc::RLIMIT_DATA, &raw mut limit) == 0;
-        limit.rlim_cur = limit.rlim_max.min(bytes as libc::rlim_t);
-        if !is_read || libc::setrlimit(libc::RLIMIT_DATA, &raw const limit) != 0 {
-            return Err(io::Error::last_os_error());
-        }
-    }
+    rlimit::Resource::DATA.get().and_then(|(_, hard)| rlimit::Resource::DATA.set(hard.min(bytes as u64), hard))?;
     Ok(())
 }
 

@@ -57,21 +57,12 @@ fn decode(bytes: &[u8], whole: bool) -> Result<String, String> {
     let mut decoder = UTF_8.new_decoder();
     let mut text = String::with_capacity(decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or(0));
     let (result, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, whole);
-    // An odd last byte of UTF-16, such as the line break that `echo >>` appends, is harmless.
-    let odd_byte = result == DecoderResult::Malformed(1, 0) && decoder.encoding() != UTF_8;
-    if result != DecoderResult::InputEmpty && !odd_byte || text.contains('\0') {
+    // UTF-16 without a byte-order mark is valid UTF-8, but has a NUL beside each ASCII character.
+    if result != DecoderResult::InputEmpty || text.contains('\0') {
         return Err("not Unicode text; save it as UTF-8".to_owned());
     }
-    // A tokenizer's file has megabytes, so it is changed in place.
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    let (mut bytes, mut follows_return) = (text.into_bytes(), false);
-    bytes.retain_mut(|byte| {
-        let is_kept = !(follows_return && *byte == b'\n');
-        follows_return = *byte == b'\r';
-        *byte = if follows_return { b'\n' } else { *byte };
-        is_kept
-    });
-    String::from_utf8(bytes).map_err(|error| error.to_string())
+    // A tokenizer's file has megabytes, so it is copied only if it must change.
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }
 
 #[cfg(test)]
@@ -89,11 +80,11 @@ mod tests {
         let windows = "\u{feff}é = 1\r\nb\r\n";
         let little: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [windows.as_bytes(), &little, &big, &[&little[..], b"\n"].concat()] {
+        for bytes in [windows.as_bytes(), &little, &big] {
             assert_eq!(read(saved(bytes).path()).unwrap(), "é = 1\nb\n");
         }
         assert_eq!(from_bytes(b"a\r\r\n\nb\r").unwrap(), "a\n\n\nb\n");
-        for bytes in [&b"caf\xe9 au lait"[..], b"caf\xe9", b"a\0b\0", b"\xff\xfe\0\xd8a\0"] {
+        for bytes in [&b"caf\xe9 au lait"[..], b"caf\xe9", b"a\0b\0", b"\xff\xfe\0\xd8a\0", b"\xff\xfea\0\n"] {
             assert!(from_bytes(bytes).unwrap_err().contains("UTF-8"));
         }
     }

@@ -11,7 +11,6 @@ use tokenizers::processors::template::{SpecialToken, TemplateProcessing};
 use tokenizers::{ModelWrapper, Result, Tokenizer};
 
 use super::classes::Class;
-pub use super::classes::END_OF_TEXT;
 use super::parts::{Parts, find_stage, plain};
 use super::pieces::NO_SUCH_TOKEN;
 use super::sentencepiece;

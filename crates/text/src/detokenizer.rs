@@ -162,6 +162,22 @@ impl Detokenizer {
     }
 }
 
+impl Vocabulary {
+    pub fn decode(&self, ids: &[u32]) -> String {
+        let (mut detokenizer, mut text) = (Detokenizer::new(self), String::with_capacity(self.spelled_bytes(ids)));
+        for &id in ids {
+            detokenizer.push(self, id, &mut text);
+        }
+        detokenizer.finish(&mut text);
+        text
+    }
+
+    /// The peak memory of `decode`: a growing text, in which each invalid byte has become three.
+    pub fn decoding_bytes(&self, ids: &[u32]) -> usize {
+        5 * self.spelled_bytes(ids)
+    }
+}
+
 fn is_continuation(byte: u8) -> bool {
     byte & 0xc0 == 0x80
 }

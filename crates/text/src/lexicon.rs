@@ -36,7 +36,7 @@ pub struct Lexicon {
 }
 
 impl Lexicon {
-    pub fn new(vocabulary: &Vocabulary) -> Self {
+    pub(crate) fn new(vocabulary: &Vocabulary) -> Self {
         let spells_text = |&id: &u32| !vocabulary.is_special(id) && !vocabulary.bytes(id).is_empty();
         let mut ids = Vec::from_iter((0..vocabulary.len() as u32).filter(spells_text));
         let within_words = ids.iter().copied().filter(|&id| may_continue_word(vocabulary.bytes(id))).collect();
@@ -49,7 +49,7 @@ impl Lexicon {
     }
 
     /// The tokens that start with `prefix` and sort after `floor`. If the two are the same, those are the longer ones.
-    pub fn extending(&self, vocabulary: &Vocabulary, prefix: &[u8], floor: &[u8]) -> TokenSet {
+    pub(crate) fn extending(&self, vocabulary: &Vocabulary, prefix: &[u8], floor: &[u8]) -> TokenSet {
         self.between(vocabulary, |bytes| bytes <= floor, prefix)
     }
 

@@ -1,33 +1,33 @@
-//! Tokenization, detokenization, stop strings and chat templates.
-
-mod chat;
-mod encoder;
-mod healing;
-mod stream;
-mod template_environment;
-
-mod tokenizer;
+//! Text in and out of a model: tokenizers, stop strings and chat templates.
+//!
+//! [`Tokenizer::load`] builds a checkpoint's tokenizer as transformers would. Requests encode through an [`Encoder`],
+//! in pieces of bounded size. A reply's tokens go through a [`Detokenizer`], and its text through a [`TextStream`],
+//! which looks for stop strings.
 
 mod assemble;
-mod detokenizer;
-mod lexicon;
-mod piece_cache;
-mod pieces;
-mod vocabulary;
-
-mod classes;
-mod sentencepiece;
-
 mod cache_scope;
+mod chat;
+mod classes;
+mod detokenizer;
+mod encoder;
+mod healing;
+mod lexicon;
 mod parts;
 mod phrase;
+mod piece_cache;
+mod pieces;
+mod sentencepiece;
 mod spelling;
+mod stream;
+mod template_environment;
+mod tokenizer;
 mod trie;
 mod utf8;
+mod vocabulary;
 
-pub use assemble::END_OF_TEXT;
 pub use cache_scope::CacheScope;
 pub use chat::{ChatTemplate, Ending, Message, NAMED_TEMPLATES, Rendering, Turn, defuse_special_tokens};
+pub use classes::END_OF_TEXT;
 pub use detokenizer::Detokenizer;
 pub use encoder::{Encoder, EncoderLock};
 pub use healing::{Fork, MAX_RESPELLED_BYTES, MAX_RESPELLED_TOKENS};

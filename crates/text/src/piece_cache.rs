@@ -35,7 +35,7 @@ pub struct PieceCache {
 
 impl PieceCache {
     /// Cuts the first piece off `rest` and returns its ids, if they are known.
-    pub fn take_piece(&mut self, owner: Owner, rest: &mut Unread) -> Option<Vec<u32>> {
+    pub(crate) fn take_piece(&mut self, owner: Owner, rest: &mut Unread) -> Option<Vec<u32>> {
         let is_next =
             |entry: &Entry| entry.owner == owner && entry.lead == rest.lead && rest.text.starts_with(&entry.source);
         let entry = self.entries.remove(self.entries.iter().position(is_next)?)?;
@@ -46,7 +46,7 @@ impl PieceCache {
     }
 
     /// `ids` are those of the first `piece_bytes` of `whole`. A piece that more text could change is not kept.
-    pub fn remember(&mut self, owner: Owner, whole: Unread, piece_bytes: usize, ids: &[u32]) {
+    pub(crate) fn remember(&mut self, owner: Owner, whole: Unread, piece_bytes: usize, ids: &[u32]) {
         let Some(source) = whole.deciding(piece_bytes) else { return };
         let entry =
             Entry { owner, lead: whole.lead.to_owned(), source: source.to_owned(), piece_bytes, ids: ids.into() };

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use tokenizers::{Encoding, ModelWrapper, NormalizedString, Normalizer, Token};
 
-use super::assemble::{Assembled, END_OF_TEXT, assemble, without_panic};
+use super::assemble::{Assembled, assemble, without_panic};
+use super::classes::END_OF_TEXT;
 use super::pieces::{EncodeError, NO_SUCH_TOKEN, PieceEncoder, Unread};
 use super::vocabulary::Vocabulary;
 use checkpoint::{

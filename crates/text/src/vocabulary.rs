@@ -6,7 +6,6 @@ use std::fmt::Write;
 
 use tokenizers::{ModelWrapper, Result};
 
-use super::detokenizer::Detokenizer;
 use super::spelling::{Speller, Spelling};
 
 /// Byte strings by id, stored end to end.
@@ -81,6 +80,7 @@ impl Vocabulary {
     }
 
     /// The number of tokens that the model can read and write.
+    #[allow(clippy::len_without_is_empty, reason = "a tokenizer with no tokens is refused")]
     pub fn len(&self) -> usize {
         self.usable
     }
@@ -115,7 +115,7 @@ impl Vocabulary {
         !self.marks_words() && !self.drops_last_space && !self.tidies_spaces && !self.has_fallback_bytes()
     }
 
-    pub fn has_fallback_bytes(&self) -> bool {
+    pub(crate) fn has_fallback_bytes(&self) -> bool {
         !self.fallback_bytes.is_empty()
     }
 
@@ -135,22 +135,8 @@ impl Vocabulary {
         self.bytes(id).starts_with(b" ")
     }
 
-    /// The peak memory of `decode`: a growing text, in which each invalid byte has become three.
-    pub fn decoding_bytes(&self, ids: &[u32]) -> usize {
-        5 * self.spelled_bytes(ids)
-    }
-
     pub fn spelled_bytes(&self, ids: &[u32]) -> usize {
         ids.iter().map(|&id| self.bytes(id).len()).sum()
-    }
-
-    pub fn decode(&self, ids: &[u32]) -> String {
-        let (mut detokenizer, mut text) = (Detokenizer::new(self), String::with_capacity(self.spelled_bytes(ids)));
-        for &id in ids {
-            detokenizer.push(self, id, &mut text);
-        }
-        detokenizer.finish(&mut text);
-        text
     }
 
     /// A unique name for a token in log-probabilities: its text, or `bytes:\xNN...` if that is not valid UTF-8.

@@ -116,6 +116,15 @@ impl Hub {
         self.state.lock().unwrap().fault = Some(Box::new(fault));
     }
 
+    /// As `misbehave`, for the requests with this method for this file.
+    pub fn spoil(&self, method: &'static str, file: &'static str, mut fault: impl FnMut(&mut Reply) + Send + 'static) {
+        self.misbehave(move |request, reply| {
+            if request.is(method, file) {
+                fault(reply);
+            }
+        });
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = binary();
         let is_setting = |name: &str| {

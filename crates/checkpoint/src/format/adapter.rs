@@ -8,13 +8,12 @@ use super::adapter_config::AdapterConfig;
 use super::architecture::{Architecture, CLASSIFIER_HEAD, POSITION_TABLE, TOKEN_TABLE, UNTIED_HEAD};
 use super::blob::Blob;
 use super::classifier::ClassifierConfig;
-use super::error::{Result, quoted};
+use super::error::{CheckpointError, Result, quoted};
 use super::folder::Folder;
 use super::manifest::{self, GenerationFile, Manifest, TextFiles};
 use super::stored::{Encoding, Stored, Tensors};
 use super::tokenizer_files::TokenizerFiles;
-use super::torch::TorchFile;
-use super::{huggingface, names, safetensors};
+use super::{huggingface, names};
 
 pub const CONFIG: &str = "adapter_config.json";
 pub const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
@@ -66,10 +65,7 @@ impl Adapter {
         let config = AdapterConfig::read(&config_file)?;
         let name = WEIGHTS.into_iter().find(|name| folder.has(name)).unwrap_or(WEIGHTS[0]);
         let file = folder.require(name, "it holds the adapter's weights, so download it too")?;
-        let saved = match name.ends_with(".bin") {
-            true => TorchFile::open(&file).and_then(|torch| torch.tensors(torch.root()))?,
-            false => safetensors::tensors(&file)?,
-        };
+        let saved = huggingface::tensors_in(&file, name.ends_with(".safetensors"))?;
         let model_config: Option<Map<String, Value>> = folder.json(huggingface::CONFIG)?;
         Ok(Self {
             body_prefix: if saved.keys().any(|name| name.contains(".transformer.")) { "transformer." } else { "" },
@@ -155,7 +151,7 @@ impl Adapter {
         format!("{}{module}", if is_head(module) { "" } else { self.body_prefix })
     }
 
-    fn misfit(&self, name: &str, problem: &str) -> super::CheckpointError {
+    fn misfit(&self, name: &str, problem: &str) -> CheckpointError {
         let remedy = "use the base that it was trained on: --base-model names it, or --model for a --lora";
         self.file.error(format!("tensor {} {problem}; {remedy}", quoted(name)))
     }

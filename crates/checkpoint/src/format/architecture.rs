@@ -6,6 +6,8 @@ pub const POSITION_TABLE: &str = "wpe.weight";
 pub const UNTIED_HEAD: &str = "lm_head.weight";
 /// A sequence classifier's head, `[labels, width]`. It is no part of the language model.
 pub const CLASSIFIER_HEAD: &str = "score.weight";
+/// GPT-2's EOS token. transformers also writes it as the default in configs for other vocabularies.
+pub const GPT2_END_TOKEN: u32 = 50256;
 /// A layer's linear maps, in the order they run.
 pub const LINEARS: [&str; 4] = ["attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"];
 
@@ -127,7 +129,7 @@ impl Architecture {
     }
 
     /// Refuses sizes that no GPT-2 has, so that no later product overflows.
-    pub fn validate(&self) -> Result<(), String> {
+    pub(crate) fn validate(&self) -> Result<(), String> {
         self.check_sizes().map_err(|problem| format!("{problem}; use the file as the trainer saved it"))
     }
 

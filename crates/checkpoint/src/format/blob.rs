@@ -9,14 +9,14 @@ use std::sync::Arc;
 use serde::de::{DeserializeOwned, Deserializer};
 
 use super::error::{CheckpointError, Parsed, Result};
-use super::handle::{Cursor, Handle};
+use super::handle::Handle;
 use platform::text_file;
 
 /// The size limit for configs and indexes. A tokenizer's limit depends on the model.
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
 
 /// Reads a blob, with positions relative to its start.
-pub type BlobReader = Take<Cursor>;
+pub type BlobReader = Take<sync_file::SyncFile>;
 
 #[derive(Debug, Clone)]
 pub struct Blob {
@@ -30,17 +30,17 @@ pub struct Blob {
 /// Two blobs hash alike if they are the same part of the same version of a file.
 impl Hash for Blob {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.container.version(), self.start, self.length).hash(state);
+        (&self.container.version, self.start, self.length).hash(state);
     }
 }
 
 impl Blob {
-    pub fn on_disk(path: &Path, file: Arc<Handle>) -> Self {
-        Self { path: path.into(), length: file.length(), container: file, start: 0 }
+    pub(crate) fn on_disk(path: &Path, file: Arc<Handle>) -> Self {
+        Self { path: path.into(), length: file.version.length, container: file, start: 0 }
     }
 
     /// A range of this blob, under a name of its own.
-    pub fn part(&self, path: &Path, start: u64, length: u64) -> Self {
+    pub(crate) fn part(&self, path: &Path, start: u64, length: u64) -> Self {
         Self { path: path.into(), length, container: Arc::clone(&self.container), start: self.start + start }
     }
 
@@ -48,27 +48,27 @@ impl Blob {
         CheckpointError::new(&self.path, problem)
     }
 
-    pub fn cut_off(&self, needed: u64) -> CheckpointError {
+    pub(crate) fn cut_off(&self, needed: u64) -> CheckpointError {
         self.error(format!("cut off: it has {} of {needed} bytes; download or copy it again", self.length))
     }
 
     /// Opens the blob. The result of any read must go through [`Self::checked`].
-    pub fn open(&self) -> Result<BlobReader> {
+    pub(crate) fn open(&self) -> Result<BlobReader> {
         Ok(self.container.cursor(self.start).map_err(|error| self.error(error))?.take(self.length))
     }
 
     /// Adds the file's name to a read's error. If the file has changed, that is reported instead of any outcome.
-    pub fn checked<T>(&self, input: &BlobReader, outcome: Parsed<T>) -> Result<T> {
+    pub(crate) fn checked<T>(&self, input: &BlobReader, outcome: Parsed<T>) -> Result<T> {
         self.container.check(input.get_ref()).and(outcome).map_err(|error| self.error(error))
     }
 
     /// Fails if the file is still being written.
-    pub fn check_written(&self) -> Result<()> {
+    pub(crate) fn check_written(&self) -> Result<()> {
         self.container.wait_for_writer();
         self.parse(|_| Ok(()))
     }
 
-    pub fn parse<T>(&self, parser: impl FnOnce(BufReader<&mut BlobReader>) -> Parsed<T>) -> Result<T> {
+    pub(crate) fn parse<T>(&self, parser: impl FnOnce(BufReader<&mut BlobReader>) -> Parsed<T>) -> Result<T> {
         let mut input = self.open()?;
         let outcome = parser(BufReader::new(&mut input));
         self.checked(&input, outcome)
@@ -94,7 +94,7 @@ impl Blob {
         })
     }
 
-    pub fn bytes(&self, most: u64) -> Result<Vec<u8>> {
+    pub(crate) fn bytes(&self, most: u64) -> Result<Vec<u8>> {
         if self.length > most {
             return Err(self.error(format!(
                 "has {} bytes, where this model allows {most}; use the file that was saved with the weights",
@@ -104,19 +104,19 @@ impl Blob {
         self.head(self.length)
     }
 
-    pub fn text(&self, most: u64) -> Result<String> {
+    pub(crate) fn text(&self, most: u64) -> Result<String> {
         text_file::from_bytes(&self.bytes(most)?).map_err(|problem| self.error(problem))
     }
 
-    pub fn settings_text(&self) -> Result<String> {
+    pub(crate) fn settings_text(&self) -> Result<String> {
         self.text(MAX_SETTINGS_BYTES)
     }
 
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+    pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T> {
         self.deserialize(&mut serde_json::Deserializer::from_str(&self.settings_text()?))
     }
 
-    pub fn deserialize<'de, T: DeserializeOwned>(&self, contents: impl Deserializer<'de>) -> Result<T> {
+    pub(crate) fn deserialize<'de, T: DeserializeOwned>(&self, contents: impl Deserializer<'de>) -> Result<T> {
         serde_path_to_error::deserialize(contents)
             .map_err(|error| self.error(format!("not valid ({error}); correct it, or download it again")))
     }

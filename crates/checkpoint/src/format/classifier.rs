@@ -20,7 +20,7 @@ pub struct ClassifierConfig {
 }
 
 impl ClassifierConfig {
-    pub fn read(config: &Map<String, Value>) -> Self {
+    pub(crate) fn read(config: &Map<String, Value>) -> Self {
         let field = |key: &str| config.get(key).unwrap_or(&Value::Null);
         Self {
             labels: field("id2label").as_object().cloned(),
@@ -37,13 +37,13 @@ impl ClassifierConfig {
     }
 
     /// Names such as `LABEL_0` say nothing, and many a language model's config has one.
-    pub fn misnames(&self, count: usize) -> bool {
+    pub(crate) fn misnames(&self, count: usize) -> bool {
         let is_own = |label: &Value| !label.as_str().is_some_and(|name| name.starts_with("LABEL_"));
         self.labels.iter().flat_map(Map::values).any(is_own) && self.named_labels(count).is_none()
     }
 
     /// A base's settings, for a head that an adapter brings. Labels that do not fit were for another head.
-    pub fn for_new_head(self, count: usize) -> Self {
+    pub(crate) fn for_new_head(self, count: usize) -> Self {
         Self { labels: self.named_labels(count).and(self.labels), ..self }
     }
 

@@ -8,7 +8,8 @@ use std::io::Read;
 use super::binary::Fields;
 use super::blob::Blob;
 use super::error::{ParseError, Parsed, Result, damaged, quoted};
-use super::stored::{Encoding, Quantisation, Stored, Tensors};
+use super::quantisation::Quantisation;
+use super::stored::{Encoding, Stored, Tensors};
 
 pub const MAGIC: [u8; 4] = *b"GGUF";
 const ARCHITECTURE: &str = "general.architecture";
@@ -18,22 +19,6 @@ const MAX_VALUES: u64 = 1 << 20;
 const MAX_ENTRIES: u64 = 1 << 14;
 const MAX_DIMENSIONS: u64 = 4;
 const DEFAULT_ALIGNMENT: usize = 32;
-
-/// Each entry is (type id, name, elements in a group, bytes in a group).
-const QUANTISATIONS: [(u64, &str, usize, usize); 12] = [
-    (2, "Q4_0", 32, 18),
-    (3, "Q4_1", 32, 20),
-    (6, "Q5_0", 32, 22),
-    (7, "Q5_1", 32, 24),
-    (8, "Q8_0", 32, 34),
-    (10, "Q2_K", 256, 84),
-    (11, "Q3_K", 256, 110),
-    (12, "Q4_K", 256, 144),
-    (13, "Q5_K", 256, 176),
-    (14, "Q6_K", 256, 210),
-    (20, "IQ4_NL", 32, 18),
-    (23, "IQ4_XS", 256, 136),
-];
 
 #[derive(Debug)]
 pub enum Value {
@@ -151,10 +136,8 @@ fn read_tensor(blob: &Blob, fields: &mut Fields<impl Read>) -> Parsed<Stored> {
         1 => Encoding::F16,
         28 => Encoding::F64,
         30 => Encoding::Bf16,
-        id => match QUANTISATIONS.iter().find(|known| known.0 == id) {
-            Some(&(_, name, group_elements, group_bytes)) => {
-                Encoding::Quantised(Quantisation { name, group_elements, group_bytes })
-            }
+        id => match Quantisation::of_gguf_type(id) {
+            Some(quantisation) => Encoding::Quantised(quantisation),
             None => Encoding::Unusable(format!("of GGUF type {id}, which is not supported")),
         },
     };

@@ -2,12 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{File, Metadata};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::fs::Metadata;
+use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
+
+use sync_file::SyncFile;
 
 use super::error::{CheckpointError, ParseError, Parsed, Result};
 use platform::text_file;
@@ -18,7 +20,7 @@ const MAX_HELD_FILES: usize = 64;
 /// The metadata that tells one version of a file from another.
 #[derive(Debug, Hash)]
 pub struct Version {
-    length: u64,
+    pub length: u64,
     modified: Option<SystemTime>,
     /// The device and the inode. This and the fields below are zero on systems other than Unix.
     identity: (u64, u64),
@@ -52,62 +54,27 @@ impl Version {
 #[derive(Debug)]
 pub struct Handle {
     path: PathBuf,
-    version: Version,
-    held: Option<Arc<File>>,
+    pub version: Version,
+    /// Each clone has a position of its own.
+    held: Option<SyncFile>,
 }
 
 impl Handle {
-    pub fn length(&self) -> u64 {
-        self.version.length
-    }
-
-    pub fn version(&self) -> &Version {
-        &self.version
-    }
-
     /// After this, a writer that is still at work fails [`Self::check`].
     pub fn wait_for_writer(&self) {
         self.version.modified.into_iter().for_each(text_file::wait_for_writer);
     }
 
     /// Check what was read with [`Self::check`] before using it.
-    pub fn cursor(&self, position: u64) -> Parsed<Cursor> {
-        let file = self.held.clone().map_or_else(|| File::open(&self.path).map(Arc::new), Ok)?;
-        Ok(Cursor { file, position })
+    pub fn cursor(&self, position: u64) -> Parsed<SyncFile> {
+        let mut cursor = self.held.clone().map_or_else(|| SyncFile::open(&self.path), Ok)?;
+        cursor.seek(SeekFrom::Start(position))?;
+        Ok(cursor)
     }
 
     /// Fails unless all that the cursor has read came from this version of the file.
-    pub fn check(&self, cursor: &Cursor) -> Parsed<()> {
-        self.version.check(&cursor.file.metadata()?)
-    }
-}
-
-/// A reader with its own position in a shared file.
-pub struct Cursor {
-    file: Arc<File>,
-    position: u64,
-}
-
-impl Read for Cursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        #[cfg(unix)]
-        let count = std::os::unix::fs::FileExt::read_at(&*self.file, buffer, self.position)?;
-        #[cfg(windows)]
-        let count = std::os::windows::fs::FileExt::seek_read(&*self.file, buffer, self.position)?;
-        self.position += count as u64;
-        Ok(count)
-    }
-}
-
-impl Seek for Cursor {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let position = match to {
-            SeekFrom::Start(position) => Some(position),
-            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
-            SeekFrom::End(offset) => self.file.metadata()?.len().checked_add_signed(offset),
-        };
-        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.position)
+    pub fn check(&self, cursor: &SyncFile) -> Parsed<()> {
+        self.version.check(&cursor.metadata()?)
     }
 }
 
@@ -132,10 +99,10 @@ impl Handles {
         if let Some(handle) = handles.get(path) {
             return Ok(Arc::clone(handle));
         }
-        let file = File::open(path)?;
+        let file = SyncFile::open(path)?;
         OPENED_PATHS.with_borrow_mut(|paths| paths.as_mut().map(|paths| paths.insert(path.to_owned())));
         let version = Version::of(&file.metadata()?);
-        let held = (handles.len() < MAX_HELD_FILES).then(|| Arc::new(file));
+        let held = (handles.len() < MAX_HELD_FILES).then_some(file);
         let handle = Arc::new(Handle { path: path.to_owned(), version, held });
         handles.insert(path.to_owned(), Arc::clone(&handle));
         Ok(handle)

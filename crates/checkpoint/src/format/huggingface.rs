@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::architecture::{ACTIVATIONS, Activation, Architecture};
+use super::architecture::{ACTIVATIONS, Activation, Architecture, GPT2_END_TOKEN};
 use super::blob::Blob;
 use super::classifier::ClassifierConfig;
 use super::doubt::{Assumption, Doubt};
@@ -69,8 +69,8 @@ impl Default for Config {
             scale_attn_by_inverse_layer_idx: false,
             tie_word_embeddings: true,
             add_cross_attention: false,
-            bos_token_id: 50256.into(),
-            eos_token_id: 50256.into(),
+            bos_token_id: GPT2_END_TOKEN.into(),
+            eos_token_id: GPT2_END_TOKEN.into(),
         }
     }
 }
@@ -140,11 +140,15 @@ fn other_class(config: &Map<String, Value>) -> Option<String> {
     Some(format!("the model is a {}, and no language model or sequence classifier of transformers'", quoted(class)))
 }
 
-/// The weights that the config names in place of the usual ones. Any other fault in it is reported later.
+/// The file that the config names in place of the usual weights. Any fault in the config is reported later.
+pub fn configured_weights(folder: &Folder) -> Option<String> {
+    folder.untracked().json::<Value>(CONFIG).ok()?["transformers_weights"].as_str().map(str::to_owned)
+}
+
+/// As [`configured_weights`], but refuses a file that cannot be used.
 pub fn named_weights(folder: &Folder) -> Result<Option<String>> {
-    let config = folder.untracked().json::<Value>(CONFIG).unwrap_or_default();
     let refuse = |problem: String| Err(folder.child(CONFIG).error(format!("transformers_weights {problem}")));
-    match config["transformers_weights"].as_str() {
+    match configured_weights(folder).as_deref() {
         // An adapter is found by its own config.
         None | Some("adapter_model.bin") => Ok(None),
         Some(name) if !stays_inside(name) || !name.trim_end_matches(".index.json").ends_with(".safetensors") => {
@@ -160,7 +164,7 @@ pub fn named_weights(folder: &Folder) -> Result<Option<String>> {
 /// Beside an adapter, TRL saves its value head under the name of a whole model's weights.
 pub fn is_value_head(torch: &TorchFile) -> bool {
     let is_head = |tensors: Tensors| !tensors.is_empty() && tensors.keys().all(|name| name.starts_with("v_head."));
-    torch.tensors(torch.root()).is_ok_and(is_head)
+    torch.state_dict().is_ok_and(is_head)
 }
 
 /// The `config.json` that gives this architecture.
@@ -184,6 +188,11 @@ pub fn config_json(model: &Architecture, start_token: Value, end_tokens: Value) 
     })
 }
 
+/// The tensors in a safetensors file, or else in a state dictionary that PyTorch saved.
+pub fn tensors_in(file: &Blob, is_safetensors: bool) -> Result<Tensors> {
+    if is_safetensors { safetensors::tensors(file) } else { TorchFile::open(file)?.state_dict() }
+}
+
 pub fn open_safetensors(folder: &Folder, file: Blob) -> Result<Manifest> {
     open(folder, "Hugging Face safetensors", file, safetensors::tensors)
 }
@@ -192,7 +201,7 @@ pub fn open_torch(folder: &Folder, file: Blob, torch: &TorchFile) -> Result<Mani
     if is_value_head(torch) {
         return Err(file.error("it holds only TRL's value head; put the adapter that was saved with it beside it"));
     }
-    open(folder, "Hugging Face PyTorch", file, |_| torch.tensors(torch.root()))
+    open(folder, "Hugging Face PyTorch", file, |_| torch.state_dict())
 }
 
 pub fn open_sharded(folder: &Folder, index: &str) -> Result<Manifest> {
@@ -202,11 +211,7 @@ pub fn open_sharded(folder: &Folder, index: &str) -> Result<Manifest> {
         let mut tensors = Tensors::new();
         for name in shard_names(folder, index)? {
             let shard = folder.require(&name, &format!("{index} lists this shard, so download it too"))?;
-            tensors.extend(if in_safetensors {
-                safetensors::tensors(&shard)?
-            } else {
-                TorchFile::open(&shard).and_then(|torch| torch.tensors(torch.root()))?
-            });
+            tensors.extend(tensors_in(&shard, in_safetensors)?);
         }
         Ok(tensors)
     })

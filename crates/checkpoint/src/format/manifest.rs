@@ -70,7 +70,7 @@ impl TextFiles {
     }
 
     /// Takes the file's settings, and the BOS and EOS tokens that it names.
-    pub fn adopt(&mut self, generation: GenerationFile) {
+    pub(crate) fn adopt(&mut self, generation: GenerationFile) {
         self.start_token = generation.token_ids("bos_token_id").map_or(self.start_token, |ids| ids.first().copied());
         self.end_tokens = generation.token_ids("eos_token_id").unwrap_or(std::mem::take(&mut self.end_tokens));
         self.generation = Some(generation);

@@ -74,7 +74,7 @@ pub struct NormalizerSpec {
 }
 
 impl SentencePiece {
-    pub fn read(file: &Blob, most_bytes: u64) -> Result<Self> {
+    pub(crate) fn read(file: &Blob, most_bytes: u64) -> Result<Self> {
         let model = Self::decode(&*file.bytes(most_bytes)?).map_err(|error| file.error(damaged(error)))?;
         // The normaliser comes after the pieces, so a file that was cut between two fields lacks it.
         if model.normalizer.is_none() || model.piece(model.trainer.unk_id()).is_none() {

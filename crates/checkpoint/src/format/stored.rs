@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::blob::Blob;
+use super::quantisation::Quantisation;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Encoding {
@@ -15,14 +16,6 @@ pub enum Encoding {
     Zeros,
     /// A tensor that cannot be decoded, and why. It is an error only if the model needs the tensor.
     Unusable(String),
-}
-
-/// One of GGUF's quantisation types, which encode weights in groups of a fixed size.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Quantisation {
-    pub name: &'static str,
-    pub group_elements: usize,
-    pub group_bytes: usize,
 }
 
 impl Encoding {
@@ -47,7 +40,7 @@ impl Encoding {
             Self::F16 | Self::Bf16 => (1, 2),
             Self::F32 => (1, 4),
             Self::F64 => (1, 8),
-            Self::Quantised(quantisation) => (quantisation.group_elements, quantisation.group_bytes),
+            Self::Quantised(quantisation) => quantisation.group(),
             Self::Zeros | Self::Unusable(_) => (1, 0),
         }
     }
@@ -68,6 +61,12 @@ pub type Tensors = HashMap<String, Stored>;
 impl Stored {
     pub fn new(blob: &Blob, offset: u64, encoding: Encoding, shape: Vec<usize>) -> Self {
         Self { blob: blob.clone(), offset, encoding, shape, transposed: false }
+    }
+
+    /// The number of rows in storage order, and their length. The shape must have been checked.
+    pub fn rows(&self) -> (usize, usize) {
+        let length = if self.transposed { self.shape[0] } else { self.shape[self.shape.len() - 1] };
+        (self.shape.iter().product::<usize>() / length, length)
     }
 
     /// The tensor's size in the file. It saturates, because a header may claim any shape.

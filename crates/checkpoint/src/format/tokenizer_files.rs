@@ -83,7 +83,7 @@ impl TokenizerFiles {
         }) as usize
     }
 
-    pub fn find(folder: &Folder) -> Result<Option<Self>> {
+    pub(crate) fn find(folder: &Folder) -> Result<Option<Self>> {
         let with = |has: fn(&[&str], &Folder) -> bool| DEFINITION_FILES.iter().find(|names| has(names, folder));
         let whole = with(|names, folder| names.iter().all(|name| folder.has(name)));
         // An incomplete set of files is an error, so that GPT-2's tokenizer is not silently used instead.
@@ -92,7 +92,7 @@ impl TokenizerFiles {
     }
 
     /// The tokenizer that one file belongs to.
-    pub fn with_file(folder: &Folder, name: &str) -> Result<Option<Self>> {
+    pub(crate) fn with_file(folder: &Folder, name: &str) -> Result<Option<Self>> {
         match DEFINITION_FILES.iter().find(|names| names.contains(&name)) {
             Some(names) => Self::open(folder, names).map(Some),
             None if SETTINGS_FILES.contains(&name) => Self::find(folder),
@@ -104,7 +104,7 @@ impl TokenizerFiles {
         }
     }
 
-    pub fn in_gguf(file: &Blob, header: &Header) -> Option<Self> {
+    pub(crate) fn in_gguf(file: &Blob, header: &Header) -> Option<Self> {
         (!header.list("tokenizer.ggml.tokens").is_empty()).then(|| Self {
             file: file.clone(),
             format: TokenizerFormat::Gguf,

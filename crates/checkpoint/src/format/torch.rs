@@ -50,6 +50,10 @@ impl TorchFile {
         self.pickle.root()
     }
 
+    pub fn state_dict(&self) -> Result<Tensors> {
+        self.tensors(self.root())
+    }
+
     /// The tensors in a dictionary and in those inside it, whose keys are joined by dots.
     pub fn tensors(&self, dictionary: Object) -> Result<Tensors> {
         if let Some((name, _)) = dictionary.call() {

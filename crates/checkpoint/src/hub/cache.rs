@@ -24,19 +24,40 @@ use super::failure::{Failure, Outcome};
 use super::{lock, settings};
 use crate::format::{Folder, stays_inside};
 
+const MODELS: &str = "models--";
 const SNAPSHOTS: &str = "snapshots";
 const BLOBS: &str = "blobs";
 const ABSENCES: &str = ".no_exist";
 const MIRROR_SUFFIX: &str = ".mirror";
 const BY_HAND: &str = ".by-hand";
 
-/// The commit that a cached file belongs to.
-pub fn commit_of(path: &Path) -> Option<String> {
-    let is_repository =
-        |folder: &Path| folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"models--"));
-    let is_snapshots = |folder: &Path| folder.ends_with(SNAPSHOTS) && folder.parent().is_some_and(is_repository);
-    let snapshot = path.ancestors().find(|folder| folder.parent().is_some_and(is_snapshots))?;
-    Some(snapshot.file_name()?.to_string_lossy().into_owned())
+/// A path in a folder such as `.../models--OWNER--NAME/snapshots/COMMIT`, on this machine or another.
+pub struct SnapshotPath {
+    pub id: String,
+    pub commit: String,
+    /// Whether it is that folder itself.
+    pub is_root: bool,
+}
+
+impl SnapshotPath {
+    pub fn parse(path: &str) -> Option<Self> {
+        let parts = Vec::from_iter(path.split(['/', '\\']).filter(|part| !part.is_empty()));
+        parts.windows(3).rev().enumerate().find_map(|(depth, window)| {
+            let [repository, SNAPSHOTS, commit] = *window else { return None };
+            let id = repository.strip_prefix(MODELS)?.replace("--", "/");
+            Some(Self { id, commit: commit.to_owned(), is_root: depth == 0 })
+        })
+    }
+}
+
+/// Whether the path, or the file that it links to, is inside any model's folder in a hub cache.
+pub fn is_in_hub_cache(path: &Path) -> bool {
+    let is_repository = |folder: &Path| {
+        folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(MODELS.as_bytes()))
+            && folder.join(SNAPSHOTS).is_dir()
+    };
+    let folder = std::path::absolute(path).and_then(|path| path.with_file_name("").canonicalize());
+    [path.canonicalize(), folder].iter().flatten().any(|real| real.ancestors().any(is_repository))
 }
 
 /// What is known of one of a commit's files.
@@ -107,7 +128,7 @@ pub struct Repository {
 
 impl Repository {
     pub fn new(cache: &Path, id: &str) -> Self {
-        let name = format!("models--{}", id.replace('/', "--"));
+        let name = format!("{MODELS}{}", id.replace('/', "--"));
         Self { folder: cache.join(&name), locks: cache.join(".locks").join(name) }
     }
 
@@ -139,6 +160,13 @@ impl Repository {
 
     pub fn blob(&self, etag: &str) -> PathBuf {
         self.folder.join(BLOBS).join(etag)
+    }
+
+    /// A file to download into that no other process shares, and that is deleted when it is dropped.
+    pub fn private_partial(&self) -> Outcome<tempfile::TempPath> {
+        let blobs = self.folder.join(BLOBS);
+        let draft = tempfile::Builder::new().suffix(".incomplete").make_in(&blobs, |path| File::create_new(path));
+        draft.map(tempfile::NamedTempFile::into_temp_path).map_err(|error| Failure::disk(&blobs, error))
     }
 
     pub fn mark_absent(&self, commit: &str, file: &str) {

@@ -99,15 +99,11 @@ impl<'a> Download<'a> {
                 tracing::warn!("the cached {subject} differs from the hub's, so it is downloaded again");
             }
             // Without a lock, processes must not share a partial file, and nobody will resume this one.
-            let private = lock.is_none().then(|| format!("{:08x}.", rand::random::<u32>()));
-            let partial = self.repository.blob(&format!("{}.{}incomplete", file.etag, private.unwrap_or_default()));
-            let url = self.client.url(self.id, commit, name);
-            let outcome = Transfer { client: &self.client, url: &url, file, subject, partial: &partial }.run();
-            if outcome.is_err() && lock.is_none() {
-                let _ = std::fs::remove_file(&partial);
-            }
-            outcome?;
-            std::fs::rename(&partial, &blob).map_err(|error| Failure::disk(&blob, error))?;
+            let private = lock.is_none().then(|| self.repository.private_partial()).transpose()?;
+            let resumable = self.repository.blob(&format!("{}.incomplete", file.etag));
+            let (url, partial) = (self.client.url(self.id, commit, name), private.as_deref().unwrap_or(&resumable));
+            Transfer { client: &self.client, url: &url, file, subject, partial }.run()?;
+            std::fs::rename(partial, &blob).map_err(|error| Failure::disk(&blob, error))?;
         }
         self.repository.link(&file.etag, commit, name, is_new)?;
         Ok(path)

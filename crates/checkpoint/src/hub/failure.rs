@@ -5,6 +5,8 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use backon::{BlockingRetryable, ExponentialBuilder};
+
 /// The number of retries after a transient error, such as a dropped connection or a busy server.
 pub const RETRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -15,15 +17,13 @@ pub struct Failure {
     pub retries: u32,
     /// The wait that the server asked for, or zero.
     pub retry_after: Duration,
-    /// Whether the attempt got further than any before it, which resets the count of retries.
-    pub progressed: bool,
 }
 
 pub type Outcome<T> = Result<T, Failure>;
 
 impl Failure {
     pub fn permanent(problem: impl Display) -> Self {
-        Self { problem: problem.to_string(), retries: 0, retry_after: Duration::ZERO, progressed: false }
+        Self { problem: problem.to_string(), retries: 0, retry_after: Duration::ZERO }
     }
 
     pub fn download(cause: impl Display, retries: u32) -> Self {
@@ -68,24 +68,14 @@ impl Failure {
 }
 
 /// Runs `attempt` until it succeeds or runs out of retries, with exponential backoff.
-pub fn with_retries<T>(mut attempt: impl FnMut() -> Outcome<T>) -> Outcome<T> {
-    let mut retried = 0;
-    loop {
-        let failure = match attempt() {
-            Ok(value) => return Ok(value),
-            Err(failure) => failure,
-        };
-        if failure.progressed {
-            retried = 0;
-        }
-        if retried >= failure.retries {
-            return Err(failure);
-        }
+pub fn with_retries<T>(attempt: impl FnMut() -> Outcome<T>) -> Outcome<T> {
+    let (backoff, mut retried) = (ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).without_max_times(), 0..);
+    let wait_as_asked = |failure: &Failure, pause: Duration| {
         tracing::debug!("trying again after: {}", failure.problem);
-        if !failure.retry_after.is_zero() {
+        if let Some(longer) = failure.retry_after.checked_sub(pause) {
             tracing::info!("downloading pauses for {} s, as the hub asks", failure.retry_after.as_secs());
+            std::thread::sleep(longer);
         }
-        std::thread::sleep(failure.retry_after.max(FIRST_PAUSE * (1 << retried)));
-        retried += 1;
-    }
+    };
+    attempt.retry(backoff).when(|failure| retried.next() < Some(failure.retries)).notify(wait_as_asked).call()
 }

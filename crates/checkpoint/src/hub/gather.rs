@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
 use super::cache::Lookup;
 use super::reference::Reference;
 use crate::format::{
     ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG, CheckpointError, DEFINITION_FILES, Folder, GENERATION_CONFIG,
-    NANOGPT_CHECKPOINT, Result, SETTINGS_FILES, TOKENIZER_JSON, WEIGHTS, shard_names, stays_inside,
+    NANOGPT_CHECKPOINT, Result, SETTINGS_FILES, TOKENIZER_JSON, WEIGHTS, configured_weights, shard_names, stays_inside,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,7 +107,9 @@ impl Search<'_> {
             return Ok(Gathered { path: tokenizer.clone().ok_or_else(|| missing("tokenizer"))?, tokenizer });
         }
         let index = reference.file.and_then(|file| file.rsplit('/').next());
-        let chosen = index.map(str::to_owned).or_else(|| named_weights(config.as_deref()?));
+        let configured =
+            || configured_weights(&Folder::on_disk(config.as_ref()?.parent()?)).filter(|name| stays_inside(name));
+        let chosen = index.map(str::to_owned).or_else(configured);
         let forms = match &chosen {
             Some(chosen) => &[chosen.as_str()][..],
             None if config.is_some() => &WEIGHTS,
@@ -182,14 +182,4 @@ impl Search<'_> {
 
 fn folder_of(file: &Path) -> PathBuf {
     file.parent().map(Path::to_owned).unwrap_or_default()
-}
-
-/// The weights that a config names in place of the usual ones. A faulty config is reported when the model is opened.
-fn named_weights(config: &Path) -> Option<String> {
-    #[derive(Default, Deserialize)]
-    struct Config {
-        transformers_weights: Option<String>,
-    }
-    let config: Config = Folder::on_disk(&folder_of(config)).json(CONFIG).ok()?;
-    config.transformers_weights.filter(|name| stays_inside(name))
 }

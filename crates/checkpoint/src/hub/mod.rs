@@ -1,26 +1,21 @@
 //! Downloads from the Hugging Face hub into the cache that it shares with Python's `huggingface_hub`.
 
-mod snapshot;
-
-mod download;
-mod gather;
-
-mod transfer;
-
 mod cache;
 mod client;
-
+mod download;
+mod expansion;
 mod failure;
+mod gather;
 mod lock;
 mod proxy;
 mod reference;
 mod remote_file;
 mod settings;
-
-mod expansion;
+mod snapshot;
+mod transfer;
 
 use cache::Repository;
-pub use cache::commit_of;
+pub use cache::{SnapshotPath, is_in_hub_cache};
 use download::Download;
 use gather::gather;
 pub use gather::{Gathered, Wanted};
@@ -43,13 +38,6 @@ pub fn cached_weights(reference: Reference) -> Option<std::path::PathBuf> {
     let mut snapshots =
         reference.cache_names().filter_map(|name| Snapshot::find(&cache, name, reference, Wanted::Weights));
     snapshots.next().map(Snapshot::path)
-}
-
-/// The hub id of a folder such as `.../models--OWNER--NAME/snapshots/COMMIT`, on this machine or another.
-pub fn id_of_snapshot(path: &str) -> Option<String> {
-    let mut parts = path.rsplit(['/', '\\']).filter(|part| !part.is_empty()).skip(1);
-    let (_, repository) = parts.next().filter(|&part| part == "snapshots").zip(parts.next())?;
-    Some(repository.strip_prefix("models--")?.replace("--", "/"))
 }
 
 /// Returns the wanted files' paths in the cache, downloading them if need be.

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-use ring::digest::{Algorithm, Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
 
 pub const BUFFER_BYTES: usize = 128 << 10;
 
@@ -21,30 +22,27 @@ impl RemoteFile {
     /// Compares the size and, where the ETag is one, the hash. A file that cannot be read does not match.
     pub fn matches(&self, path: &Path) -> bool {
         let Ok(length) = path.metadata().map(|file| file.len()) else { return false };
-        let has = |algorithm, prefix: &str| {
-            hex_digest(algorithm, prefix, path).is_ok_and(|digest| digest.eq_ignore_ascii_case(&self.etag))
-        };
+        let is_etag = |digest: io::Result<String>| digest.is_ok_and(|digest| digest.eq_ignore_ascii_case(&self.etag));
         let is_hash = self.etag_may_be_hash && self.etag.bytes().all(|digit| digit.is_ascii_hexdigit());
         self.size.is_none_or(|size| size == length)
             && match self.etag.len() {
                 // A file in Git LFS.
-                64 if is_hash => has(&SHA256, ""),
+                64 if is_hash => is_etag(hex_digest(Sha256::new(), path)),
                 // Git's id for a small file. Some mirrors give the plain SHA-1 instead.
-                40 if is_hash => {
-                    [&format!("blob {length}\0"), ""].iter().any(|prefix| has(&SHA1_FOR_LEGACY_USE_ONLY, prefix))
-                }
+                40 if is_hash => [Sha1::new_with_prefix(format!("blob {length}\0")), Sha1::new()]
+                    .into_iter()
+                    .any(|hash| is_etag(hex_digest(hash, path))),
                 _ => true,
             }
     }
 }
 
-fn hex_digest(algorithm: &'static Algorithm, prefix: &str, path: &Path) -> io::Result<String> {
-    let (mut hash, mut input) = (Context::new(algorithm), BufReader::with_capacity(BUFFER_BYTES, File::open(path)?));
-    hash.update(prefix.as_bytes());
+fn hex_digest(mut hash: impl Digest, path: &Path) -> io::Result<String> {
+    let mut input = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
     while let piece @ [_, ..] = input.fill_buf()? {
         hash.update(piece);
         let count = piece.len();
         input.consume(count);
     }
-    Ok(hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }

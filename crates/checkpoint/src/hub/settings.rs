@@ -75,13 +75,13 @@ pub fn token() -> Option<String> {
     variables.find(|token| !token.is_empty()).and_then(cleaned).or_else(|| {
         // Naming a file that holds no token, such as /dev/null, is a way to send none.
         let file = expand(&path("HF_TOKEN_PATH").unwrap_or_else(|| home().join("token")));
-        cleaned(std::fs::read_to_string(file).ok()?)
+        cleaned(platform::text_file::read(&file).ok()?)
     })
 }
 
 pub fn user_agent() -> String {
     let origin = text("HF_HUB_USER_AGENT_ORIGIN").map(|origin| format!("; origin/{origin}")).unwrap_or_default();
-    format!("{}/{}{origin}", "gpt2-server", env!("CARGO_PKG_VERSION"))
+    format!("gpt2-server/{}{origin}", env!("CARGO_PKG_VERSION"))
 }
 
 pub fn timeout(name: &str) -> Duration {

@@ -25,13 +25,19 @@ impl Transfer<'_> {
     /// On success `partial` is the whole file, checked and synced. Otherwise it is a start to resume from, or absent.
     pub fn run(&self) -> Outcome<()> {
         let (bar, mut furthest) = (self.progress_bar(), self.length());
-        let outcome = with_retries(|| {
-            self.attempt(&bar).map_err(|failure| {
-                let progressed = self.length() > furthest;
-                furthest = furthest.max(self.length());
-                Failure { progressed, ..failure }
-            })
-        });
+        // An attempt that breaks off further on than any before it has not failed, so the count of retries starts again.
+        let mut advance = || match self.attempt(&bar) {
+            Err(failure) if failure.retries > 0 && self.length() > furthest => {
+                furthest = self.length();
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        };
+        let outcome = loop {
+            if let Some(outcome) = with_retries(&mut advance).transpose() {
+                break outcome;
+            }
+        };
         if outcome.is_err() && self.length() == 0 {
             let _ = fs::remove_file(self.partial);
         }
