@@ -3,7 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{BLOCK_TOKENS, DeviceSample, Edit, Lora, Query};
+use crate::{DeviceSample, Edit, Lora, Query};
+
+/// Positions in one block of the KV pool.
+pub const BLOCK_TOKENS: usize = 16;
 
 /// The output that a row asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +24,6 @@ pub enum Want {
 pub enum RowOutput<'a> {
     Hidden(&'a [f32]),
     Logits(&'a [f32]),
-    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
     Sample(&'a DeviceSample),
 }
 
@@ -119,8 +121,8 @@ impl Batch {
         self.segments[first..].iter_mut().for_each(|segment| segment.lora = Some(Arc::clone(lora)));
     }
 
-    /// The bit of each [`super::Linear`] that any segment's adapter updates.
-    pub fn adapted_linears(&self) -> u32 {
+    /// The bit of each kind of linear layer that any segment's adapter updates.
+    pub(crate) fn adapted_linears(&self) -> u32 {
         self.segments.iter().flat_map(|segment| &segment.lora).fold(0, |bits, lora| bits | lora.linears)
     }
 
@@ -131,8 +133,8 @@ impl Batch {
         Want::Sample(self.queries.len() - 1)
     }
 
-    #[cfg_attr(not(feature = "gpu"), allow(dead_code))]
-    pub fn query(&self, index: usize) -> (&Query, &[Edit]) {
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub(crate) fn query(&self, index: usize) -> (&Query, &[Edit]) {
         let (query, first_edit) = &self.queries[index];
         (query, &self.edits[*first_edit..][..query.edits as usize])
     }

@@ -109,15 +109,16 @@ impl Conditioning {
     }
 }
 
-/// Reads weights, and refuses any above `largest`, which their precision would turn into infinity.
+/// Reads weights, and refuses any that the precision would turn into infinity.
 pub fn read_storable(
     checkpoint: &mut Checkpoint,
     name: &str,
     start: usize,
-    largest: f32,
+    precision: Precision,
     out: &mut [f32],
 ) -> Result<()> {
     checkpoint.read(name, start, out)?;
+    let largest = precision.largest_weight();
     if largest < f32::MAX && out.iter().fold(false, |too_large, weight| too_large | (weight.abs() > largest)) {
         return Err(checkpoint.error(name, "holds weights too large for f16; use --precision f32"));
     }
@@ -128,13 +129,11 @@ pub fn read_storable(
 pub fn check_storable(checkpoint: &mut Checkpoint, precision: Precision) -> Result<()> {
     const SLICE_ROWS: usize = 16;
     for (name, shape) in checkpoint.architecture.tensors() {
-        let is_rounded = precision == Precision::F16 && shape.len() == 2 && name != POSITION_TABLE;
-        let largest = if is_rounded { half::f16::MAX.to_f32() } else { f32::MAX };
-        let row = if checkpoint.is_transposed(&name) { shape[0] } else { shape[shape.len() - 1] };
-        let (elements, mut slice) = (shape.iter().product(), vec![0.0; SLICE_ROWS * row]);
+        let precision = if shape.len() == 2 && name != POSITION_TABLE { precision } else { Precision::F32 };
+        let (elements, mut slice) = (shape.iter().product(), vec![0.0; SLICE_ROWS * checkpoint.row_length(&name)]);
         for start in (0..elements).step_by(slice.len()) {
             let length = slice.len().min(elements - start);
-            read_storable(checkpoint, &name, start, largest, &mut slice[..length])?;
+            read_storable(checkpoint, &name, start, precision, &mut slice[..length])?;
         }
     }
     Ok(())

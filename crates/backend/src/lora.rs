@@ -6,21 +6,21 @@ use twox_hash::XxHash3_64;
 
 use super::BackendError;
 use checkpoint::{Architecture, Checkpoint};
-use platform::{self, Pages, resident_pages};
+use platform::{Pages, resident_pages};
 
 /// The factors start on a cache line.
 const LINE_WORDS: usize = 16;
 
 /// One of a layer's four matrices, in the order of [`Architecture::linears`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Linear {
+pub enum LinearKind {
     Qkv,
     AttentionOut,
     MlpIn,
     MlpOut,
 }
 
-impl Linear {
+impl LinearKind {
     pub const ALL: [Self; 4] = [Self::Qkv, Self::AttentionOut, Self::MlpIn, Self::MlpOut];
 
     pub fn bit(self) -> u32 {
@@ -46,23 +46,23 @@ pub struct Lora {
     pub id: u32,
     /// A directory with the offset and the rank for each matrix of each layer, followed by the factors.
     words: Pages,
-    /// The bit of each [`Linear`] that it updates in any layer.
-    pub linears: u32,
+    /// The bit of each kind of linear layer that it updates in any layer.
+    pub(crate) linears: u32,
     /// A hash of the directory and the factors.
     pub digest: u64,
 }
 
 /// Each matrix's name, its kind, the index of its entry, and its inputs plus its outputs.
-fn matrices(model: Architecture) -> impl Iterator<Item = (String, Linear, usize, usize)> {
+fn matrices(model: Architecture) -> impl Iterator<Item = (String, LinearKind, usize, usize)> {
     (0..model.layers).flat_map(move |layer| {
-        Linear::ALL.into_iter().zip(model.linears()).map(move |(linear, (name, inputs, outputs))| {
+        LinearKind::ALL.into_iter().zip(model.linears()).map(move |(linear, (name, inputs, outputs))| {
             (format!("h.{layer}.{name}.weight"), linear, linear.entry(layer), inputs + outputs)
         })
     })
 }
 
 fn directory_words(model: &Architecture) -> usize {
-    Linear::Qkv.entry(model.layers).next_multiple_of(LINE_WORDS)
+    LinearKind::Qkv.entry(model.layers).next_multiple_of(LINE_WORDS)
 }
 
 impl Lora {
@@ -102,7 +102,7 @@ impl Lora {
         &self.words
     }
 
-    pub fn factors(&self, layer: usize, linear: Linear, inputs: usize, outputs: usize) -> Factors<'_> {
+    pub(crate) fn factors(&self, layer: usize, linear: LinearKind, inputs: usize, outputs: usize) -> Factors<'_> {
         let words: &[u32] = bytemuck::cast_slice(&self.words);
         let [offset, rank] = [0, 1].map(|word| words[linear.entry(layer) + word] as usize);
         let (down, up) = bytemuck::cast_slice(&words[offset..][..rank * (inputs + outputs)]).split_at(rank * inputs);

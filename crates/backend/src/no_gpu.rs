@@ -21,10 +21,6 @@ impl Adapter {
     pub fn footprint(&self, _: Precision, _: &Architecture, _: Capacity) -> GpuFootprint {
         match *self {}
     }
-
-    pub fn load(&self, _: Precision, _: &mut Checkpoint, _: Capacity, _: usize, _: &[u32]) -> Result<NoBackend> {
-        match *self {}
-    }
 }
 
 pub enum Runtime {}

@@ -1,33 +1,14 @@
 //! What the models on one device share: the KV pool, and the CPU's threads and scratch or the GPU itself.
 
-use super::{Backend, BackendChoice, BackendError, Capacity, GpuGauge, Precision, ThreadPool, candle, cpu, gpu};
-use checkpoint::Checkpoint;
+use checkpoint::{Architecture, Checkpoint};
 
-/// A KV block has one page in each plane. A model uses the first planes and the start of each page, so a pool in the
-/// union of several layouts can give any block to any of those models.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct KvLayout {
-    pub planes: usize,
-    pub page_bytes: usize,
-}
+use crate::{
+    BLOCK_TOKENS, Backend, BackendChoice, BackendError, Capacity, Footprint, GpuGauge, Precision, SharedMemory,
+    ThreadPool, candle, cpu, gpu,
+};
 
-impl KvLayout {
-    pub fn union(self, other: Self) -> Self {
-        Self { planes: self.planes.max(other.planes), page_bytes: self.page_bytes.max(other.page_bytes) }
-    }
-
-    pub fn block_bytes(self) -> usize {
-        self.planes * self.page_bytes
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct SharedMemory {
-    pub kv: KvLayout,
-    pub kv_blocks: usize,
-    /// Only the CPU's models share their scratch.
-    pub scratch_bytes: usize,
-}
+/// A draft model is always int8, which is the fastest for one row. Its rounding cannot reach the output.
+const DRAFT: BackendChoice = BackendChoice::Native(Precision::Int8);
 
 pub enum Runtime {
     Cpu(cpu::Runtime),
@@ -80,7 +61,50 @@ impl Runtime {
         }
     }
 
+    /// Sizes the memory for one model, and loads that.
+    pub(crate) fn load_alone(
+        &self,
+        choice: BackendChoice,
+        checkpoint: &mut Checkpoint,
+        capacity: Capacity,
+        kv_blocks: usize,
+        sample: &[u32],
+    ) -> Result<Box<dyn Backend>, BackendError> {
+        let on_host = choice.footprint(&checkpoint.architecture, capacity);
+        let kv = choice.gpu_footprint(&checkpoint.architecture, capacity).map_or(on_host.kv, |on_gpu| on_gpu.kv);
+        self.arrange(SharedMemory { kv, kv_blocks, scratch_bytes: on_host.shared_bytes })?;
+        self.load(choice.precision(), checkpoint, capacity, sample)
+    }
+
     pub fn gpu_gauge(&self) -> Option<GpuGauge> {
         if let Self::Gpu(runtime) = self { Some(runtime.gauge()) } else { None }
     }
+}
+
+impl BackendChoice {
+    /// Loads a model that shares nothing with another.
+    pub fn load(
+        self,
+        checkpoint: &mut Checkpoint,
+        capacity: Capacity,
+        kv_blocks: usize,
+        sample: &[u32],
+    ) -> Result<Box<dyn Backend>, BackendError> {
+        Runtime::new(self, capacity.threads)?.load_alone(self, checkpoint, capacity, kv_blocks, sample)
+    }
+}
+
+pub fn draft_footprint(architecture: &Architecture, capacity: Capacity) -> Footprint {
+    DRAFT.footprint(architecture, capacity)
+}
+
+/// Loads a draft model with a KV pool of one context. It runs on the served model's threads.
+pub fn load_draft(
+    pool: ThreadPool,
+    checkpoint: &mut Checkpoint,
+    capacity: Capacity,
+    sample: &[u32],
+) -> Result<Box<dyn Backend>, BackendError> {
+    let kv_blocks = checkpoint.architecture.context.div_ceil(BLOCK_TOKENS);
+    Runtime::Cpu(cpu::Runtime::new(cpu::Isa::best(), pool)).load_alone(DRAFT, checkpoint, capacity, kv_blocks, sample)
 }

@@ -5,7 +5,7 @@ use proptest::test_runner::TestRunner;
 
 use super::cpu::Isa;
 use super::*;
-use testing::{self, FIXTURES};
+use testing::FIXTURES;
 
 /// Those that every backend has.
 pub const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F16, Precision::Int8];
@@ -47,13 +47,21 @@ pub fn sample(name: &str) -> Vec<u32> {
 
 pub fn native(name: &str, precision: Precision, target: Target, threads: usize) -> Box<dyn Backend> {
     let (checkpoint, sample) = (&mut testing::checkpoint(name), &sample(name));
-    match target {
-        Target::Cpu(isa) => cpu::load(precision, isa, checkpoint, capacity(threads), BLOCKS, sample).unwrap(),
-        #[cfg(feature = "gpu")]
-        Target::Gpu => Box::new(
-            Adapter::for_tests(usize::MAX).load(precision, checkpoint, capacity(threads), BLOCKS, sample).unwrap(),
+    let capacity = capacity(threads);
+    let loaded = match target {
+        Target::Cpu(isa) => Runtime::Cpu(cpu::Runtime::new(isa, ThreadPool::new(threads).unwrap())).load_alone(
+            BackendChoice::Native(precision),
+            checkpoint,
+            capacity,
+            BLOCKS,
+            sample,
         ),
-    }
+        #[cfg(feature = "gpu")]
+        Target::Gpu => {
+            BackendChoice::Gpu(precision, Adapter::for_tests(usize::MAX)).load(checkpoint, capacity, BLOCKS, sample)
+        }
+    };
+    loaded.unwrap()
 }
 
 fn reference(name: &str) -> Box<dyn Backend> {

@@ -70,22 +70,24 @@ impl Arena {
         bytemuck::cast_slice_mut(&mut self.all_mut()[span.bytes()])
     }
 
-    /// For borrowing several spans at once, in the order they were reserved.
     pub fn carve(&mut self) -> Carver<'_> {
-        Carver { rest: self.all_mut(), start_byte: 0 }
+        Carver { rest: Some(self.all_mut()), bytes: 0 }
     }
 }
 
+/// Cuts an arena into buffers. The default has no arena and gives empty buffers, to measure what they would take.
+#[derive(Default)]
 pub struct Carver<'a> {
-    rest: &'a mut [u8],
-    start_byte: usize,
+    rest: Option<&'a mut [u8]>,
+    pub bytes: usize,
 }
 
 impl<'a> Carver<'a> {
-    pub fn take<T: Pod>(&mut self, span: Span<T>) -> &'a mut [T] {
-        let (taken, rest) = std::mem::take(&mut self.rest).split_at_mut(span.bytes().end - self.start_byte);
-        let skipped = span.start_byte - self.start_byte;
-        (self.rest, self.start_byte) = (rest, span.bytes().end);
-        bytemuck::cast_slice_mut(&mut taken[skipped..])
+    pub fn take<T: Pod>(&mut self, length: usize) -> &'a mut [T] {
+        let bytes = (length * size_of::<T>()).next_multiple_of(CACHE_LINE_BYTES);
+        self.bytes += bytes;
+        let Some(rest) = &mut self.rest else { return &mut [] };
+        let taken = rest.split_off_mut(..bytes).expect("the arena was measured by the same calls");
+        bytemuck::cast_slice_mut(&mut taken[..length * size_of::<T>()])
     }
 }

@@ -6,13 +6,13 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use super::Cpu;
 use super::kv_pool::{Planes, Square};
 use super::math::{self, Float};
 use super::matrix::{STRIP, padded};
 use super::pool::Divided;
 use super::simd::{self, Kernel, LANES, Lanes, Simd, TILE_ROWS, TileKernel};
 use super::slab::CACHE_LINE_BYTES;
+use super::threads::Cpu;
 use crate::{BLOCK_TOKENS, Batch, KvLayout, Segment, Want};
 use checkpoint::Architecture;
 

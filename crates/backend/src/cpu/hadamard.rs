@@ -3,7 +3,7 @@
 
 use std::array::from_fn;
 
-use super::simd::{LANES, Lanes, Portable, Simd};
+use super::simd::{LANES, Lanes, Simd};
 use super::slab::{GROUP, Group};
 
 #[inline(always)]
@@ -15,11 +15,6 @@ pub fn transform<S: Simd>(simd: S, x: &Group<f32>) -> Group<f32> {
     }
     transform_columns(simd, &mut vectors);
     bytemuck::cast(vectors)
-}
-
-/// The same bits as [`transform`], for code outside a kernel.
-pub fn transform_anywhere(x: &Group<f32>) -> Group<f32> {
-    transform(Portable, x)
 }
 
 /// Transforms each lane down `N` vectors, where `N` is a power of two.

@@ -40,7 +40,7 @@ impl<B: Slab> TokenTable<B> {
         let conditioning = Conditioning::new(checkpoint, name, hidden)?;
         for (panel, first_id) in (0..vocab).step_by(LANES).enumerate() {
             let rows = &mut buffer[..LANES.min(vocab - first_id) * width];
-            read_storable(checkpoint, name, first_id * width, B::MAX_WEIGHT, rows)?;
+            read_storable(checkpoint, name, first_id * width, B::PRECISION, rows)?;
             for (row, bias) in rows.chunks_mut(width).zip(&mut arena.get_mut(self.matrix.bias)[first_id..]) {
                 *bias = conditioning.apply(row);
             }

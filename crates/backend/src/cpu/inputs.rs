@@ -1,11 +1,11 @@
 //! Rows of activations, in the form and order in which a matrix product reads them.
 
-use super::Cpu;
-use super::arena::{ArenaPlan, Carver, Span};
+use super::arena::Carver;
 use super::matrix::padded;
 use super::pool::Divided;
 use super::simd::{Kernel, Simd};
 use super::slab::{GROUP, Slab};
+use super::threads::Cpu;
 
 /// Fewer rows than this are not worth handing to another thread.
 const ROWS_PER_TASK: usize = 4;
@@ -16,27 +16,6 @@ const ROWS_PER_TASK: usize = 4;
 pub struct RowTerms {
     pub scale: f32,
     pub offset: f32,
-}
-
-#[derive(Clone, Copy)]
-pub struct InputSpans<B: Slab> {
-    groups: Span<B::Input>,
-    terms: Span<RowTerms>,
-    staging: Span<f32>,
-}
-
-impl<B: Slab> InputSpans<B> {
-    pub fn reserve(layout: &mut ArenaPlan, rows: usize, width: usize, threads: usize) -> Self {
-        Self {
-            groups: layout.reserve(rows * width.div_ceil(GROUP)),
-            terms: layout.reserve(rows),
-            staging: layout.reserve(threads * padded(width)),
-        }
-    }
-
-    pub fn take<'a>(self, carver: &mut Carver<'a>) -> Inputs<'a, B> {
-        Inputs { groups: carver.take(self.groups), terms: carver.take(self.terms), staging: carver.take(self.staging) }
-    }
 }
 
 /// Rows that are ready to be multiplied.
@@ -52,11 +31,19 @@ pub struct Encoded<'a, B: Slab> {
 pub struct Inputs<'a, B: Slab> {
     groups: &'a mut [B::Input],
     terms: &'a mut [RowTerms],
-    /// One row for each thread.
-    staging: &'a mut [f32],
+    /// One row of floats for each thread.
+    pub staging: &'a mut [f32],
 }
 
-impl<B: Slab> Inputs<'_, B> {
+impl<'a, B: Slab> Inputs<'a, B> {
+    pub fn carve(carver: &mut Carver<'a>, rows: usize, width: usize, threads: usize) -> Self {
+        Self {
+            groups: carver.take(rows * width.div_ceil(GROUP)),
+            terms: carver.take(rows),
+            staging: carver.take(threads * padded(width)),
+        }
+    }
+
     /// `write(row, out)` provides a row's `width` values and returns its offset.
     pub fn fill(
         &mut self,
@@ -82,12 +69,10 @@ impl<B: Slab> Inputs<'_, B> {
         Encoded { groups: self.groups, terms: &self.terms[..rows] }
     }
 
-    /// Takes the rows as they stand in a padded buffer.
-    pub fn copy(&mut self, cpu: &mut Cpu, rows: usize, width: usize, from: &[f32]) -> Encoded<'_, B> {
-        self.fill(cpu, rows, width, |row, out| {
-            out.copy_from_slice(&from[row * padded(width)..][..width]);
-            0.0
-        })
+    /// Takes rows that were encoded elsewhere, with no scale or offset.
+    pub fn adopt<'b>(&'b mut self, rows: usize, groups: &'b [B::Input]) -> Encoded<'b, B> {
+        self.terms[..rows].fill(RowTerms { scale: 1.0, offset: 0.0 });
+        Encoded { groups, terms: &self.terms[..rows] }
     }
 }
 

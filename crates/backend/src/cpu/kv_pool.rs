@@ -59,9 +59,11 @@ impl KvPool {
         Ok(())
     }
 
-    /// The planes from `first` that make up one layer of a model whose own layout for a layer is `own`.
-    pub fn planes<T: Pod>(&mut self, first: usize, own: KvLayout) -> Planes<'_, T> {
+    /// One layer's planes, for a model whose own layout for a layer is `own`. The pool of a model's trial steps has one
+    /// layer, which serves for all.
+    pub fn planes<T: Pod>(&mut self, layer: usize, own: KvLayout) -> Planes<'_, T> {
         let KvLayout { planes, page_bytes } = self.layout;
+        let first = if planes == own.planes { 0 } else { layer * own.planes };
         assert!(first + own.planes <= planes && own.page_bytes <= page_bytes && page_bytes % align_of::<T>() == 0);
         let squares = own.page_bytes / size_of::<Square<T>>();
         Planes { chunks: &self.chunks, page_bytes, first, count: own.planes, squares, element: PhantomData }

@@ -1,56 +1,18 @@
-//! Adds each row's own adapter to a matrix product. A row is one task, so batching cannot change its result.
+//! The kernels that add an adapter's update to one row of a matrix product.
 
-use super::Cpu;
 use super::math;
-use super::matrix::padded;
-use super::pool::Divided;
 use super::simd::{Kernel, LANES, Simd};
 use crate::lora::Factors;
-use crate::{Batch, Linear};
-use checkpoint::{Activation, Architecture};
+use checkpoint::Activation;
 
 /// The factors are taken this many ranks at a time, so that their sums do not wait for one another.
 const RANKS: usize = 4;
 
-/// One layer's adapters.
-pub struct Adapters<'a> {
-    pub batch: &'a Batch,
-    pub model: &'a Architecture,
-    pub layer: usize,
-    /// The segment of each row that is still in the buffers.
-    pub segments: &'a [u32],
-}
-
-impl Adapters<'_> {
-    /// `out` is `[row][padded(outputs)]`. `input(row, x)` provides a row's input, in a part of `staging`.
-    pub fn add(
-        &self,
-        cpu: &mut Cpu,
-        linear: Linear,
-        staging: &mut [f32],
-        out: &mut [f32],
-        input: impl Fn(usize, &mut [f32]) + Sync,
-    ) {
-        if self.batch.adapted_linears() & linear.bit() == 0 {
-            return;
-        }
-        let (isa, (_, inputs, outputs)) = (cpu.isa, self.model.linears()[linear as usize]);
-        let (staging, out) = (Divided::new(staging), Divided::new(out));
-        cpu.pool.run(self.segments.len(), |row, thread| {
-            let Some(lora) = &self.batch.segments()[self.segments[row] as usize].lora else { return };
-            let (x, y) = (thread * padded(inputs), row * padded(outputs));
-            // SAFETY: a thread runs one task at a time, and each row belongs to one task.
-            let (x, y) = unsafe { (staging.part(x..x + inputs), out.part(y..y + outputs)) };
-            input(row, x);
-            isa.run(Update { factors: lora.factors(self.layer, linear, inputs, outputs), x, y });
-        });
-    }
-}
-
-struct Update<'a> {
-    factors: Factors<'a>,
-    x: &'a [f32],
-    y: &'a mut [f32],
+/// Adds the update for the input `x` to the output `y`.
+pub struct Update<'a> {
+    pub factors: Factors<'a>,
+    pub x: &'a [f32],
+    pub y: &'a mut [f32],
 }
 
 impl Kernel for Update<'_> {

@@ -5,18 +5,18 @@ use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 use half::f16;
 
 use super::simd::{LANES, Lanes, Simd};
+use crate::Precision;
 use checkpoint::Activation;
 
 /// A type in which floats are stored.
-pub trait Float: bytemuck::Pod + Send + Sync {
-    const MAX: f32;
+pub trait Float: bytemuck::Pod + Into<f32> + Send + Sync {
+    const PRECISION: Precision;
     fn load<S: Simd>(simd: S, from: &Lanes<Self>) -> S::Floats;
     fn store<S: Simd>(simd: S, x: S::Floats) -> Lanes<Self>;
-    fn to_f32(self) -> f32;
 }
 
 impl Float for f32 {
-    const MAX: f32 = f32::MAX;
+    const PRECISION: Precision = Precision::F32;
 
     #[inline(always)]
     fn load<S: Simd>(simd: S, from: &Lanes<Self>) -> S::Floats {
@@ -27,14 +27,10 @@ impl Float for f32 {
     fn store<S: Simd>(simd: S, x: S::Floats) -> Lanes<Self> {
         simd.to_array(x)
     }
-
-    fn to_f32(self) -> f32 {
-        self
-    }
 }
 
 impl Float for f16 {
-    const MAX: f32 = f16::MAX.to_f32_const();
+    const PRECISION: Precision = Precision::F16;
 
     #[inline(always)]
     fn load<S: Simd>(simd: S, from: &Lanes<Self>) -> S::Floats {
@@ -44,10 +40,6 @@ impl Float for f16 {
     #[inline(always)]
     fn store<S: Simd>(simd: S, x: S::Floats) -> Lanes<Self> {
         simd.to_f16(x)
-    }
-
-    fn to_f32(self) -> f32 {
-        self.into()
     }
 }
 

@@ -5,34 +5,21 @@
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
-
-use super::Cpu;
 use super::arena::Arena;
 use super::inputs::{Encoded, RowTerms};
 use super::math;
 use super::matrix::{Matrix, STRIP, padded};
 use super::pool::Divided;
 use super::simd::{Isa, Kernel, Lanes, Simd, TILE_ROWS, TileKernel};
-use super::slab::{CACHE_LINE_BYTES, FloatSlab, Group, Groups, PANELS, Panels, Prefetcher, Slab};
+use super::slab::{CACHE_LINE_BYTES, Group, Groups, PANELS, Panels, Prefetcher, Slab};
+use super::threads::{BAND_ROWS, Cpu, Workspace};
 use checkpoint::Activation;
 
 /// How far ahead one tile prefetches: more than a run of any precision, which a narrow tile reads in several passes.
 /// Several tiles look twice as far, since the first of them needs all of the next run at once.
 const PREFETCH_BYTES: usize = 18 * 1024;
-/// The most rows in a band.
-const BAND_ROWS: usize = 162;
 /// From this many tiles, arithmetic sets the pace rather than memory, and converting a slab once for all of them pays.
 const MANY_TILES: usize = 4;
-
-/// One thread's scratch.
-#[derive(Clone, Copy, Zeroable)]
-#[repr(C, align(64))]
-pub struct Workspace {
-    /// `[row][output]`
-    sums: [Group<f32>; BAND_ROWS],
-    widened: FloatSlab<f32>,
-}
 
 /// What happens to `inputs * weights + bias`.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,19 +47,19 @@ pub fn multiply<B: Slab>(
 /// inputs, so this saves a pass over the rows for any precision that needs no scale for a whole row.
 pub fn multiply_and_encode<'a, B: Slab>(
     cpu: &mut Cpu,
-    inputs: Encoded<'a, B>,
+    inputs: Encoded<B>,
     arena: &Arena,
     matrix: &Matrix<B>,
     activation: Activation,
     space: &'a mut [f32],
-) -> Encoded<'a, B> {
+) -> &'a [B::Input] {
     assert!(!B::SCALES_ROWS);
     let (isa, rows) = (cpu.isa, inputs.terms.len());
     let bytes = rows * matrix.outputs.div_ceil(STRIP) * size_of::<B::Input>();
     let groups = bytemuck::cast_slice_mut(&mut space[..bytes / size_of::<f32>()]);
     let out = Divided::new(&mut *groups);
     for_each_band(cpu, inputs, arena, matrix, &|band| isa.run(Encode::<B> { band, activation, out: &out, rows }));
-    Encoded { groups, ..inputs }
+    groups
 }
 
 /// The finished sums of one task.

@@ -3,25 +3,30 @@
 use std::io;
 use std::sync::Arc;
 
+use checkpoint::{Architecture, Checkpoint};
 use half::f16;
-use parking_lot::FairMutex;
 
-use super::arena::Arena;
-use super::kv_pool::KvPool;
-use super::model::CpuBackend;
+use super::model::{CpuBackend, Memory, SharedArenas};
+use super::simd::Isa;
 use super::slab::{FloatSlab, Int8Slab, W8a8Slab};
-use super::{Cpu, Isa, ThreadPool};
-use crate::{Backend, BackendError, Capacity, Precision, SharedMemory};
-use checkpoint::Checkpoint;
+use super::threads::{Cpu, ThreadPool};
+use crate::{Backend, BackendError, Capacity, Footprint, Precision, SharedMemory};
 
-/// No step relies on what another has left in the scratch.
-pub struct Memory {
-    pub scratch: Arena,
-    pub kv: KvPool,
+/// Calls a function of `CpuBackend`, with the precision's type of slab.
+macro_rules! with_slab {
+    ($precision:expr, $function:ident $arguments:tt) => {
+        match $precision {
+            Precision::F32 => CpuBackend::<FloatSlab<f32>>::$function $arguments,
+            Precision::F16 => CpuBackend::<FloatSlab<f16>>::$function $arguments,
+            Precision::Int8 => CpuBackend::<Int8Slab>::$function $arguments,
+            Precision::W8a8 => CpuBackend::<W8a8Slab>::$function $arguments,
+        }
+    };
 }
 
-/// A step holds the lock throughout. It is fair, so that a busy worker cannot starve a model that is loading.
-pub type SharedArenas = Arc<FairMutex<Memory>>;
+pub fn footprint(precision: Precision, architecture: &Architecture, capacity: Capacity) -> Footprint {
+    with_slab!(precision, footprint(architecture, capacity))
+}
 
 pub struct Runtime {
     isa: Isa,
@@ -31,8 +36,7 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn new(isa: Isa, pool: ThreadPool) -> Self {
-        let memory = Memory { scratch: Arena::default(), kv: KvPool::default() };
-        Self { isa, pool, memory: Arc::new(FairMutex::new(memory)) }
+        Self { isa, pool, memory: Arc::default() }
     }
 
     pub fn surviving_blocks(&self, next: SharedMemory) -> usize {
@@ -56,25 +60,6 @@ impl Runtime {
         sample: &[u32],
     ) -> Result<Box<dyn Backend>, BackendError> {
         let (cpu, memory) = (Cpu::new(self.isa, self.pool.clone()), Arc::clone(&self.memory));
-        Ok(match precision {
-            Precision::F32 => Box::new(CpuBackend::<FloatSlab<f32>>::load(cpu, memory, checkpoint, capacity, sample)?),
-            Precision::F16 => Box::new(CpuBackend::<FloatSlab<f16>>::load(cpu, memory, checkpoint, capacity, sample)?),
-            Precision::Int8 => Box::new(CpuBackend::<Int8Slab>::load(cpu, memory, checkpoint, capacity, sample)?),
-            Precision::W8a8 => Box::new(CpuBackend::<W8a8Slab>::load(cpu, memory, checkpoint, capacity, sample)?),
-        })
-    }
-
-    /// Sizes the memory for one model, and loads that.
-    pub fn load_alone(
-        &self,
-        precision: Precision,
-        checkpoint: &mut Checkpoint,
-        capacity: Capacity,
-        kv_blocks: usize,
-        sample: &[u32],
-    ) -> Result<Box<dyn Backend>, BackendError> {
-        let footprint = super::footprint(precision, &checkpoint.architecture, capacity);
-        self.arrange(SharedMemory { kv: footprint.kv, kv_blocks, scratch_bytes: footprint.shared_bytes })?;
-        self.load(precision, checkpoint, capacity, sample)
+        with_slab!(precision, load(cpu, memory, checkpoint, capacity, sample))
     }
 }

@@ -2,24 +2,26 @@
 
 use super::arena::{Arena, ArenaPlan, Span};
 use super::head::TokenTable;
+use super::linear::Linear;
 use super::matrix::{Matrix, Slice};
 use super::norm::Norm;
 use super::simd::{Isa, LANES};
 use super::slab::{GROUP, Slab};
-use crate::conditioning::{Moments, read_storable};
-use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result, TOKEN_TABLE};
+use crate::conditioning::read_storable;
+use crate::lora::LinearKind;
+use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result};
 
 pub struct Layer<B> {
     pub attention_norm: Norm,
-    pub qkv: Matrix<B>,
-    pub attention_out: Matrix<B>,
+    pub qkv: Linear<B>,
+    pub attention_out: Linear<B>,
     pub mlp_norm: Norm,
-    pub mlp_in: Matrix<B>,
-    pub mlp_out: Matrix<B>,
+    pub mlp_in: Linear<B>,
+    pub mlp_out: Linear<B>,
 }
 
 pub struct Weights<B> {
-    pub positions: Span<f32>,
+    positions: Span<f32>,
     pub layers: Vec<Layer<B>>,
     pub final_norm: Norm,
     pub head: TokenTable<B>,
@@ -30,16 +32,23 @@ pub struct Weights<B> {
 impl<B: Slab> Weights<B> {
     pub fn reserve(layout: &mut ArenaPlan, model: &Architecture) -> Self {
         let positions = layout.reserve(model.context * model.width);
-        let mut layer = |_| {
+        let mut layer = |layer| {
             let [attention_norm, mlp_norm] = [(); 2].map(|()| Norm::reserve(layout, model.width, model.norm_epsilon));
-            let [qkv, attention_out, mlp_in, mlp_out] =
-                model.linears().map(|(_, inputs, outputs)| Matrix::reserve(layout, inputs, outputs));
+            let [qkv, attention_out, mlp_in, mlp_out] = LinearKind::ALL.map(|kind| {
+                let (_, inputs, outputs) = model.linears()[kind as usize];
+                Linear { matrix: Matrix::reserve(layout, inputs, outputs), layer, kind }
+            });
             Layer { attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out }
         };
         let layers = (0..model.layers).map(&mut layer).collect();
         let head = TokenTable::reserve(layout, model);
         let tokens = if model.tied_head { head } else { TokenTable::reserve(layout, model) };
         Self { positions, layers, final_norm: Norm::reserve(layout, model.width, model.norm_epsilon), head, tokens }
+    }
+
+    pub fn add_position(&self, arena: &Arena, position: usize, x: &mut [f32]) {
+        let embedding = &arena.get(self.positions)[position * x.len()..][..x.len()];
+        x.iter_mut().zip(embedding).for_each(|(x, embedding)| *x += embedding);
     }
 
     /// Everything but the token tables.
@@ -49,26 +58,12 @@ impl<B: Slab> Weights<B> {
         for (index, layer) in self.layers.iter().enumerate() {
             load_norm(arena, checkpoint, &format!("h.{index}.ln_1"), &layer.attention_norm)?;
             load_norm(arena, checkpoint, &format!("h.{index}.ln_2"), &layer.mlp_norm)?;
-            let matrices = [&layer.qkv, &layer.attention_out, &layer.mlp_in, &layer.mlp_out];
-            for ((name, ..), matrix) in checkpoint.architecture.linears().into_iter().zip(matrices) {
-                load_matrix(isa, arena, checkpoint, &format!("h.{index}.{name}"), matrix)?;
+            let linears = [&layer.qkv, &layer.attention_out, &layer.mlp_in, &layer.mlp_out];
+            for ((name, ..), linear) in checkpoint.architecture.linears().into_iter().zip(linears) {
+                load_matrix(isa, arena, checkpoint, &format!("h.{index}.{name}"), &linear.matrix)?;
             }
         }
         Ok(())
-    }
-
-    pub fn load_tables(
-        &self,
-        isa: Isa,
-        arena: &mut Arena,
-        checkpoint: &mut Checkpoint,
-        hidden: Option<&Moments>,
-    ) -> Result<()> {
-        let model = checkpoint.architecture;
-        if !model.tied_head {
-            self.tokens.load(isa, arena, checkpoint, TOKEN_TABLE, None)?;
-        }
-        self.head.load(isa, arena, checkpoint, model.head_name(), hidden)
     }
 }
 
@@ -92,7 +87,7 @@ fn load_matrix<B: Slab>(
     let mut buffer = vec![0.0; slice_rows * row_length];
     for (index, first_row) in (0..rows).step_by(slice_rows).enumerate() {
         let weights = &mut buffer[..slice_rows.min(rows - first_row) * row_length];
-        read_storable(checkpoint, &name, first_row * row_length, B::MAX_WEIGHT, weights)?;
+        read_storable(checkpoint, &name, first_row * row_length, B::PRECISION, weights)?;
         let slice = if by_output { Slice::Outputs { panel: index } } else { Slice::Inputs { group: index } };
         matrix.pack(isa, arena, slice, weights);
     }

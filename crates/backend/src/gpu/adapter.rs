@@ -2,8 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::device::AdapterKind;
-use crate::{AdapterInfo, BackendError};
+use crate::{AdapterInfo, AdapterKind, BackendError};
 
 /// Offsets in kernels are 32 bits, and some drivers take them as signed.
 const MAX_BINDING_BYTES: u64 = (1 << 31) - 256;

@@ -6,7 +6,7 @@ use super::device::MIN_ALLOCATION_BYTES;
 use super::table::StepTable;
 use crate::conditioning::TRIAL_BLOCKS;
 use crate::{BLOCK_TOKENS, Capacity, DeviceSample, GpuFootprint, KvLayout, Precision};
-use checkpoint::{Architecture, TOKEN_TABLE};
+use checkpoint::{Architecture, Checkpoint, TOKEN_TABLE};
 
 /// The inputs in a slab of weights, called a group. Rows of activations are padded with zeros to whole groups.
 pub const GROUP: usize = 64;
@@ -89,6 +89,12 @@ impl Matrix {
 
     pub fn stored_outputs(&self) -> usize {
         self.parts.iter().map(|part| part.outputs).sum()
+    }
+
+    /// Whether the checkpoint stores the tensor as `[output][input]`. Slabs follow the tensor's order, so that loading
+    /// writes long runs: strip by strip if so, and otherwise group by group.
+    pub fn lies_by_output(&self, checkpoint: &Checkpoint) -> bool {
+        !self.name.starts_with("h.") || checkpoint.is_transposed(&self.name)
     }
 
     /// Maps a stored output's index to the tensor's, or to `None` for padding.

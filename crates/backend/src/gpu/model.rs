@@ -14,9 +14,9 @@ use super::program::{self, Kernel, Op, Parameters};
 use super::table::{ADAPTED_AT, StepTable};
 use super::weights::Loader;
 use crate::conditioning::{Moments, TRIAL_BLOCKS, sample_batch};
-use crate::device::AdapterKind;
 use crate::{
-    Backend, BackendError, Batch, Capacity, DeviceSample, KvLayout, LoraSlots, Precision, RowOutput, Sink, Want,
+    AdapterKind, Backend, BackendError, Batch, Capacity, DeviceSample, KvLayout, LoraSlots, Precision, RowOutput, Sink,
+    Want,
 };
 use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 

@@ -6,8 +6,7 @@ use std::fmt::Write;
 use super::layout::{GROUP, STRIP, padded};
 use super::program::{Kernel, Product};
 use super::table;
-use crate::device::AdapterKind;
-use crate::{BLOCK_TOKENS, DeviceSample, Edit, MAX_EDITS, Precision, Query};
+use crate::{AdapterKind, BLOCK_TOKENS, DeviceSample, Edit, MAX_EDITS, Precision, Query};
 use checkpoint::Architecture;
 
 macro_rules! wgsl {

@@ -4,8 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::layout::{BufferPlan, LOGIT_ROWS, Matrix, Part, QUAD_BYTES, Region, STRIP, padded, slab_bytes};
 use super::table::{HEAD_ROWS_AT, ROWS_AT, WANTED_ROWS_AT};
-use crate::Linear;
-use checkpoint::Checkpoint;
+use crate::lora::LinearKind;
 
 /// The operations fused before and after a matrix product.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -69,14 +68,6 @@ pub struct Op {
     pub output: Region,
     /// The layer whose plane of the KV pool it uses.
     pub kv: Option<usize>,
-}
-
-impl Matrix {
-    /// Whether the checkpoint stores the tensor as `[output][input]`. Slabs follow the tensor's order, so that loading
-    /// writes long runs: strip by strip if so, and otherwise group by group.
-    pub fn lies_by_output(&self, checkpoint: &Checkpoint) -> bool {
-        !self.name.starts_with("h.") || checkpoint.is_transposed(&self.name)
-    }
 }
 
 struct Program<'a> {
@@ -150,7 +141,7 @@ pub fn ops(layout: &mut BufferPlan, lies_by_output: &dyn Fn(&Matrix) -> bool) ->
             (Product::Mlp, residual, wide, mlp_norm),
             (Product::Residual, wide, residual, 0),
         ];
-        for (linear, (kind, input, output, norm_at)) in Linear::ALL.into_iter().zip(steps) {
+        for (linear, (kind, input, output, norm_at)) in LinearKind::ALL.into_iter().zip(steps) {
             let (matrix, kv) = (&layer.matrices[linear as usize], (kind == Product::Qkv).then_some(index));
             let parameters = Parameters { linear: linear.bit(), ..product(matrix, norm_at) };
             let update = Parameters {

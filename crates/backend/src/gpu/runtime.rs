@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use parking_lot::FairMutex;
 
-use super::Adapter;
 use super::device::Gpu;
 use super::kv_pool::KvPool;
+use super::layout::BufferPlan;
 use super::model::GpuBackend;
-use crate::{BackendError, Capacity, GpuGauge, Precision, SharedMemory};
-use checkpoint::Checkpoint;
+use super::{Adapter, program};
+use crate::{BackendError, Capacity, GpuFootprint, GpuGauge, Precision, SharedMemory};
+use checkpoint::{Architecture, Checkpoint};
 
 pub struct Runtime {
     adapter: Adapter,
@@ -52,5 +53,28 @@ impl Runtime {
 
     pub fn gauge(&self) -> GpuGauge {
         self.gpu.gauge()
+    }
+}
+
+impl Adapter {
+    pub(crate) fn footprint(&self, precision: Precision, model: &Architecture, capacity: Capacity) -> GpuFootprint {
+        let mut layout = BufferPlan::new(model, precision, capacity, self.binding_bytes);
+        program::ops(&mut layout, &|_| false);
+        layout.footprint()
+    }
+
+    /// Loads a model for tests, which look inside the backend.
+    #[doc(hidden)]
+    pub fn load(
+        &self,
+        precision: Precision,
+        checkpoint: &mut Checkpoint,
+        capacity: Capacity,
+        kv_blocks: usize,
+        sample: &[u32],
+    ) -> Result<GpuBackend, BackendError> {
+        let (runtime, kv) = (Runtime::open(*self)?, self.footprint(precision, &checkpoint.architecture, capacity).kv);
+        runtime.arrange(SharedMemory { kv, kv_blocks, scratch_bytes: 0 })?;
+        runtime.load(precision, checkpoint, capacity, sample)
     }
 }

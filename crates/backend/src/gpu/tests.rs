@@ -26,6 +26,15 @@ fn gpu(precision: Precision) -> BackendChoice {
     BackendChoice::Gpu(precision, Adapter::for_tests(usize::MAX))
 }
 
+/// The outputs for a text, cut into these chunks.
+fn outputs(choice: BackendChoice, checkpoint: &mut Checkpoint, ids: &[u32], chunks: &[usize], want: Want) -> Vec<f32> {
+    run(&mut *choice.load(checkpoint, capacity(1), BLOCKS, ids).unwrap(), &[ids], chunks, want).concat()
+}
+
+fn on_cpu_and_gpu() -> [BackendChoice; 2] {
+    [BackendChoice::Native(Precision::F32), gpu(Precision::F32)]
+}
+
 /// Each tensor's elements, by its name.
 type Weights = HashMap<String, Vec<f32>>;
 
@@ -70,7 +79,7 @@ fn matrices_split_over_many_bindings_give_the_same_bits() {
 /// If the tilings differed, the repeatability tests would exercise only one. A real driver may round differently.
 #[test]
 fn the_software_device_rounds_every_tiling_alike() {
-    let is_software = Adapter::for_tests(usize::MAX).info().kind == crate::device::AdapterKind::Software;
+    let is_software = Adapter::for_tests(usize::MAX).info().kind == crate::AdapterKind::Software;
     for precision in PRECISIONS {
         assert!(load("odd", precision, usize::MAX).only_tiling.is_none() || !is_software);
     }
@@ -92,10 +101,7 @@ fn each_tiling_can_run_any_number_of_rows() {
 fn a_wide_model_is_the_cpus() {
     let model = Architecture { mlp_width: 2200, ..Architecture::standard(70, 16, 136, 1, 1) };
     let ((_folder, checkpoint), ids) = (&mut saved(&model, random_weights(&model)), Vec::from_iter(1..12));
-    let mut on_cpu = cpu::load(Precision::F32, cpu::Isa::best(), checkpoint, capacity(1), BLOCKS, &ids).unwrap();
-    let mut on_gpu = gpu(Precision::F32).load(checkpoint, capacity(1), BLOCKS, &ids).unwrap();
-    let [expected, got] =
-        [&mut on_cpu, &mut on_gpu].map(|backend| run(&mut **backend, &[&ids], &[1, 9, 1], Want::Logits).concat());
+    let [expected, got] = on_cpu_and_gpu().map(|choice| outputs(choice, checkpoint, &ids, &[1, 9, 1], Want::Logits));
     assert!(distance(&expected, &got) < 1e-4);
 }
 
@@ -119,11 +125,9 @@ fn one_wide_head_at_int8_strays_only_by_the_rounding_of_its_weights() {
             }
         }
         let (_folder, checkpoint) = &mut saved(&model, weights);
-        let reference = BackendChoice::Candle.load(checkpoint, capacity(1), BLOCKS, &ids).unwrap();
-        let on_cpu = BackendChoice::Native(Precision::Int8).load(checkpoint, capacity(1), BLOCKS, &ids).unwrap();
-        let on_gpu = gpu(Precision::Int8).load(checkpoint, capacity(1), BLOCKS, &ids);
-        let [expected, on_cpu, on_gpu] = [reference, on_cpu, on_gpu.unwrap()]
-            .map(|mut backend| run(&mut *backend, &[&ids], &[1, 9, 1], Want::Hidden).concat());
+        let [expected, on_cpu, on_gpu] =
+            [BackendChoice::Candle, BackendChoice::Native(Precision::Int8), gpu(Precision::Int8)]
+                .map(|choice| outputs(choice, checkpoint, &ids, &[1, 9, 1], Want::Hidden));
         [distance(&on_cpu, &expected), distance(&on_gpu, &expected)]
     });
     assert!(exact[0].max(exact[1]) < rounded[0].min(rounded[1]) / 50.0, "{exact:?} against {rounded:?}");
@@ -135,10 +139,8 @@ fn every_activation_is_the_cpus() {
     for activation in [Activation::QuickGelu, Activation::Silu] {
         let mut checkpoint = testing::checkpoint("plain");
         checkpoint.architecture.activation = activation;
-        let on_cpu = cpu::load(Precision::F32, cpu::Isa::best(), &mut checkpoint, capacity(1), BLOCKS, &ids);
-        let on_gpu = gpu(Precision::F32).load(&mut checkpoint, capacity(1), BLOCKS, &ids);
         let [expected, got] =
-            [on_cpu, on_gpu].map(|backend| run(&mut *backend.unwrap(), &[&ids], &[50], Want::Hidden).concat());
+            on_cpu_and_gpu().map(|choice| outputs(choice, &mut checkpoint, &ids, &[50], Want::Hidden));
         assert!(distance(&expected, &got) < 1e-4, "{activation:?}");
     }
 }

@@ -102,8 +102,7 @@ impl Loader<'_> {
     }
 
     fn read(&mut self, matrix: &Matrix, start: usize, out: &mut [f32]) -> Result<(), BackendError> {
-        let largest = if self.layout.precision == Precision::F16 { f16::MAX.to_f32() } else { f32::MAX };
-        Ok(read_storable(self.checkpoint, &matrix.name, start, largest, out)?)
+        Ok(read_storable(self.checkpoint, &matrix.name, start, self.layout.precision, out)?)
     }
 
     /// Loads a tensor stored as `[output][input]`. `adjust` may change each output's weights before they are rounded.

@@ -7,7 +7,8 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd, fused_dot, per_register};
+use super::macros::{fused_dot, per_register};
+use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd};
 
 /// With `VNNI` it also has AVX-VNNI, as Intel's CPUs do since Alder Lake. That changes only the speed.
 #[derive(Debug, Clone, Copy)]

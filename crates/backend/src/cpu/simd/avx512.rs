@@ -7,7 +7,8 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::{Kernel, LANES, Lanes, Simd, fused_dot, per_register};
+use super::macros::{fused_dot, per_register};
+use super::{Kernel, LANES, Lanes, Simd};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Avx512(());

@@ -7,7 +7,8 @@ use std::arch::aarch64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd, per_register};
+use super::macros::per_register;
+use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd};
 
 /// With `DOT` it also has `sdot`, as Apple silicon and Graviton 2 do. That changes only the speed.
 #[derive(Debug, Clone, Copy)]

@@ -4,7 +4,8 @@ use std::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Group, Panels, Prefetcher, Slab};
+use super::{Group, Panels, Prefetcher, Slab, WideningSpace};
+use crate::Precision;
 use crate::cpu::math::{self, Float};
 use crate::cpu::simd::{Isa, Kernel, LANES, Lanes, Simd};
 
@@ -16,9 +17,8 @@ impl<T: Float> Slab for FloatSlab<T> {
     type Input = Group<f32>;
     type Widened = FloatSlab<f32>;
     type Kv = T;
+    const PRECISION: Precision = T::PRECISION;
     const RUN: usize = 1;
-    const LOSSY: bool = size_of::<T>() < size_of::<f32>();
-    const MAX_WEIGHT: f32 = T::MAX;
 
     #[inline(always)]
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
@@ -28,16 +28,16 @@ impl<T: Float> Slab for FloatSlab<T> {
     }
 
     fn unpack(&self, output: usize) -> Group<f32> {
-        from_fn(|input| self.0[input][output / LANES][output % LANES].to_f32())
+        from_fn(|input| self.0[input][output / LANES][output % LANES].into())
     }
 
-    fn widen<'a>(isa: Isa, run: &'a [Self], space: &'a mut FloatSlab<f32>) -> &'a [FloatSlab<f32>] {
+    fn widen<'a>(isa: Isa, run: &'a [Self], space: &'a mut WideningSpace) -> &'a [FloatSlab<f32>] {
         if size_of::<T>() == size_of::<f32>() {
             return bytemuck::cast_slice(run);
         }
         let [slab] = run else { unreachable!("a run of floats is one slab") };
         isa.run(Widen { from: slab, to: space });
-        std::slice::from_ref(space)
+        std::slice::from_ref(bytemuck::cast_ref(space))
     }
 
     #[inline(always)]
@@ -69,7 +69,7 @@ impl<T: Float> Slab for FloatSlab<T> {
 
 struct Widen<'a, T> {
     from: &'a FloatSlab<T>,
-    to: &'a mut FloatSlab<f32>,
+    to: &'a mut WideningSpace,
 }
 
 impl<T: Float> Kernel for Widen<'_, T> {
@@ -77,7 +77,7 @@ impl<T: Float> Kernel for Widen<'_, T> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        for (to, from) in self.to.0.as_flattened_mut().iter_mut().zip(self.from.0.as_flattened()) {
+        for (to, from) in self.to.as_flattened_mut().iter_mut().zip(self.from.0.as_flattened()) {
             *to = simd.to_array(T::load(simd, from));
         }
     }

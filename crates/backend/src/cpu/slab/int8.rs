@@ -5,7 +5,8 @@ use std::array::from_fn;
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
-use super::{FloatSlab, GROUP, Group, Panels, Prefetcher, SMALLEST_RANGE, Slab, byte_scales};
+use super::format::{GROUP, Group, Panels, Prefetcher, SMALLEST_RANGE, Slab, WideningSpace, byte_scales};
+use crate::Precision;
 use crate::cpu::math;
 use crate::cpu::simd::{Isa, LANES, Lanes, Simd};
 
@@ -25,9 +26,8 @@ impl Slab for Int8Slab {
     type Input = Group<i16>;
     type Widened = Self;
     type Kv = f16;
+    const PRECISION: Precision = Precision::Int8;
     const RUN: usize = 4;
-    const LOSSY: bool = true;
-    const MAX_WEIGHT: f32 = f32::MAX;
     const SCALES_ROWS: bool = true;
 
     #[inline(always)]
@@ -47,7 +47,7 @@ impl Slab for Int8Slab {
         from_fn(|input| f32::from(self.pairs[input / 2][panel][lane][input % 2]) * scale)
     }
 
-    fn widen<'a>(_: Isa, run: &'a [Self], _: &'a mut FloatSlab<f32>) -> &'a [Self] {
+    fn widen<'a>(_: Isa, run: &'a [Self], _: &'a mut WideningSpace) -> &'a [Self] {
         run
     }
 

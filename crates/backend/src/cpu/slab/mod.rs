@@ -4,117 +4,11 @@
 //! result independent of the rows beside it.
 
 mod float;
+mod format;
 mod int8;
 mod w8a8;
 
-use bytemuck::Pod;
-use half::bf16;
-
 pub use self::float::FloatSlab;
+pub use self::format::{CACHE_LINE_BYTES, GROUP, Group, Groups, PANELS, Panels, Prefetcher, Slab, WideningSpace};
 pub use self::int8::Int8Slab;
 pub use self::w8a8::W8a8Slab;
-use super::math::{self, Float};
-use super::simd::{Isa, Lanes, Simd, TILE_VECTORS};
-
-/// Inputs in a slab. Matrices and activations are padded with zeros to a multiple of it.
-pub const GROUP: usize = 64;
-pub type Group<T> = [T; GROUP];
-
-pub const CACHE_LINE_BYTES: usize = 64;
-
-/// A slab's outputs are this many panels of one vector each.
-pub const PANELS: usize = TILE_VECTORS;
-pub type Panels<T> = [T; PANELS];
-
-/// Values that are all zero are scaled as if they reached this, so that the scale has an inverse.
-const SMALLEST_RANGE: f32 = 1e-30;
-
-/// The inputs that meet slab `b` in row `r` are `values[b * stride + r]`.
-#[derive(Clone, Copy)]
-pub struct Groups<'a, T> {
-    pub values: &'a [T],
-    pub stride: usize,
-}
-
-/// Fetches memory at a steady pace while a tile computes.
-#[derive(Clone, Copy)]
-pub struct Prefetcher {
-    pub address: *const u8,
-    /// How far the address moves for each cache line of weights that the tile reads.
-    pub step_bytes: usize,
-}
-
-impl Prefetcher {
-    #[inline(always)]
-    fn advance<S: Simd>(&mut self, simd: S, bytes_read: usize) {
-        let lines = bytes_read / CACHE_LINE_BYTES;
-        if lines * self.step_bytes <= CACHE_LINE_BYTES {
-            simd.prefetch(self.address);
-            self.address = self.address.wrapping_add(lines * self.step_bytes);
-            return;
-        }
-        for _ in 0..lines {
-            simd.prefetch(self.address);
-            self.address = self.address.wrapping_add(self.step_bytes);
-        }
-    }
-}
-
-pub trait Slab: Pod + Send + Sync {
-    /// One group of a row's activations, as a matrix product reads it.
-    type Input: Pod + Send + Sync;
-    /// The same weights in the form that is fastest when many tiles read them.
-    type Widened: Slab<Input = Self::Input>;
-    /// The type of the KV pool that goes with this precision.
-    type Kv: Float;
-    /// How many slabs a tile reads before it stores its sums: 16 KiB of widened ones, for the first-level cache.
-    const RUN: usize;
-    /// Whether a slab takes so few instructions that a tile gains by keeping its float sums in registers too.
-    const SHORT_SUMS: bool = false;
-    /// Whether weights are rounded, so that the output head must be conditioned; see `conditioning.rs`.
-    const LOSSY: bool;
-    const MAX_WEIGHT: f32;
-    /// Whether a row's activations share one scale, so that none can be encoded until all are known.
-    const SCALES_ROWS: bool = false;
-
-    /// Stores one panel. `weights` is `[input][output]`.
-    fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>);
-    /// The weights that one output really has, after rounding.
-    fn unpack(&self, output: usize) -> Group<f32>;
-    fn widen<'a>(isa: Isa, run: &'a [Self], space: &'a mut FloatSlab<f32>) -> &'a [Self::Widened];
-
-    /// What one unit of this row's `Input`s is worth. Integers cannot hold a NaN or an infinity, so the scale does.
-    fn input_scale(_row: &[f32]) -> f32 {
-        1.0
-    }
-
-    fn encode<S: Simd>(simd: S, x: &Group<f32>, inverse_scale: f32, out: &mut Self::Input);
-
-    /// Adds a whole strip's products to `sums` on the CPU's matrix unit, and says so, if that is the faster way.
-    fn accumulate_on_matrix_unit(_: Isa, _strip: &[Self], _: Groups<Self::Input>, _sums: &mut [Group<f32>]) -> bool {
-        false
-    }
-
-    /// Adds the products for `P` panels to their sums.
-    fn accumulate<S: Simd, const R: usize, const P: usize>(
-        &self,
-        simd: S,
-        first_panel: usize,
-        inputs: &[Self::Input; R],
-        sums: &mut [[S::Floats; P]; R],
-        prefetcher: &mut Prefetcher,
-    );
-}
-
-/// For each output of a panel, the scale that fits its weights into -127 to 127.
-///
-/// bf16 has f32's range, and its rounding is free: weights are quantised against the rounded scale.
-#[inline(always)]
-fn byte_scales<S: Simd>(simd: S, weights: &Group<Lanes<f32>>) -> Lanes<bf16> {
-    let mut largest = simd.splat(SMALLEST_RANGE);
-    for weights in weights {
-        largest = simd.max(largest, math::abs(simd, simd.load(weights)));
-    }
-    // Rounded up, so that no weight passes 127.
-    simd.to_array(largest).map(|largest| bf16::from_bits((largest / 127.0).to_bits().div_ceil(1 << 16) as u16))
-}

@@ -7,13 +7,14 @@ use half::f16;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::arena::{Arena, ArenaPlan};
-use super::inputs::InputSpans;
+use super::arena::{Arena, ArenaPlan, Carver};
+use super::inputs::Inputs;
+use super::math;
 use super::matmul::{Epilogue, multiply};
 use super::matrix::{Matrix, Slice, padded};
 use super::simd::{Isa, Kernel, LANES, Lanes, Simd};
 use super::slab::{FloatSlab, GROUP, Int8Slab, Slab, W8a8Slab};
-use super::{Cpu, ThreadPool, math};
+use super::threads::{Cpu, ThreadPool};
 use checkpoint::Activation;
 
 fn random(generator: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
@@ -38,10 +39,11 @@ fn packed<B: Slab>(isa: Isa, weights: &[f32], bias: &[f32]) -> (Matrix<B>, Arena
 
 /// `2 + x * matrix + bias`, as `[row][output]`.
 fn product<B: Slab>(cpu: &mut Cpu, matrix: &Matrix<B>, arena: &Arena, x: &[f32]) -> Vec<Vec<f32>> {
-    let (mut layout, width, rows) = (ArenaPlan::default(), matrix.inputs, x.len() / matrix.inputs);
-    let spans = InputSpans::<B>::reserve(&mut layout, rows, width, cpu.pool.threads());
-    let mut scratch = layout.allocate().unwrap();
-    let mut inputs = spans.take(&mut scratch.carve());
+    let (width, rows, threads) = (matrix.inputs, x.len() / matrix.inputs, cpu.pool.threads());
+    let (mut measured, mut scratch) = (Carver::default(), Arena::default());
+    Inputs::<B>::carve(&mut measured, rows, width, threads);
+    scratch.replace(measured.bytes).unwrap();
+    let mut inputs = Inputs::carve(&mut scratch.carve(), rows, width, threads);
     let inputs = inputs.fill(cpu, rows, width, |row, out| {
         out.copy_from_slice(&x[row * width..][..width]);
         0.0

@@ -109,25 +109,19 @@ fn a_key_or_a_value_too_large_for_f16_is_reported() {
     assert_eq!(first_reports(in_f32), [None; 3]);
 }
 
+/// A channel that a norm's bias makes large meets a weight that is as large as can be.
 #[test]
-fn one_infinite_logit_is_reported_by_the_draw() {
-    for weight in [f32::MAX, f32::MIN] {
-        let backend = &mut *load(Precision::F32, |weights| {
-            set(weights, "ln_f.bias", 1, 10.0);
-            set(weights, TOKEN_TABLE, (VOCAB - 1) * WIDTH + 1, weight);
-        });
-        assert_eq!(first_reports(backend), [Some(0); 3]);
-    }
-}
-
-#[test]
-fn an_activation_s_infinite_input_is_reported() {
-    for weight in [f32::MAX, f32::MIN] {
-        let backend = &mut *load(Precision::F32, |weights| {
-            set(weights, "h.0.ln_2.bias", 0, 10.0);
-            set(weights, "h.0.mlp.c_fc.weight", 0, weight);
-        });
-        assert_eq!(first_reports(backend), [Some(0); 3]);
+fn an_infinite_logit_or_input_to_the_activation_is_reported_by_the_draw() {
+    for (norm, channel, matrix, index) in
+        [("ln_f.bias", 1, TOKEN_TABLE, (VOCAB - 1) * WIDTH + 1), ("h.0.ln_2.bias", 0, "h.0.mlp.c_fc.weight", 0)]
+    {
+        for weight in [f32::MAX, f32::MIN] {
+            let backend = &mut *load(Precision::F32, |weights| {
+                set(weights, norm, channel, 10.0);
+                set(weights, matrix, index, weight);
+            });
+            assert_eq!(first_reports(backend), [Some(0); 3], "{matrix}");
+        }
     }
 }
 

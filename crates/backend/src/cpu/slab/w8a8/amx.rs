@@ -3,7 +3,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{ByteGroup, W8a8Slab};
+use super::bytes::{ByteGroup, W8a8Slab};
 use crate::cpu::simd::amx::{AMX_ROWS, Amx, AmxRegisters, AmxSums};
 use crate::cpu::simd::{Kernel, Simd};
 use crate::cpu::slab::{Group, Groups, PANELS, Prefetcher, Slab};

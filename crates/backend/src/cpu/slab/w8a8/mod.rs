@@ -7,45 +7,27 @@
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod amx;
+mod bytes;
 
 use std::array::from_fn;
 
-use bytemuck::{Pod, Zeroable};
-use half::{bf16, f16};
+use half::f16;
 
-use super::{FloatSlab, GROUP, Group, Panels, Prefetcher, SMALLEST_RANGE, Slab, byte_scales};
+use self::bytes::ByteGroup;
+pub use self::bytes::W8a8Slab;
+use super::format::{GROUP, Group, Prefetcher, SMALLEST_RANGE, Slab, WideningSpace, byte_scales};
+use crate::Precision;
 use crate::cpu::hadamard;
 use crate::cpu::math;
-use crate::cpu::simd::{Isa, LANES, Lanes, QUAD_BIAS, Simd};
-
-/// Rotated weights, with one scale for each output. A slab's integer sums are below 2^24, so f32 holds them exactly.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct W8a8Slab {
-    /// `[input / 4][output][input % 4]`, each plus `QUAD_BIAS`.
-    quads: [Panels<Lanes<[u8; 4]>>; GROUP / 4],
-    scales: Panels<Lanes<bf16>>,
-}
-
-/// Rotated activations, from -127 to 127.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct ByteGroup {
-    values: Group<i8>,
-    /// Not finite if any activation was not.
-    scale: f32,
-    /// What cancels the weights' bias: `-QUAD_BIAS` times the sum of `values`.
-    correction: i32,
-}
+use crate::cpu::simd::{Isa, LANES, Lanes, Portable, QUAD_BIAS, Simd};
 
 impl Slab for W8a8Slab {
     type Input = ByteGroup;
     type Widened = Self;
     type Kv = f16;
+    const PRECISION: Precision = Precision::W8a8;
     const RUN: usize = 4;
     const SHORT_SUMS: bool = true;
-    const LOSSY: bool = true;
-    const MAX_WEIGHT: f32 = f32::MAX;
 
     #[inline(always)]
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
@@ -69,10 +51,10 @@ impl Slab for W8a8Slab {
         let level = |input: usize| f32::from(self.quads[input / 4][panel][lane][input % 4]) - f32::from(QUAD_BIAS);
         let scale = self.scales[panel][lane].to_f32();
         // Applied twice, the transform multiplies by 64, which `pack` divided by.
-        hadamard::transform_anywhere(&from_fn(level)).map(|weight| weight * scale)
+        hadamard::transform(Portable, &from_fn(level)).map(|weight| weight * scale)
     }
 
-    fn widen<'a>(_: Isa, run: &'a [Self], _: &'a mut FloatSlab<f32>) -> &'a [Self] {
+    fn widen<'a>(_: Isa, run: &'a [Self], _: &'a mut WideningSpace) -> &'a [Self] {
         run
     }
 

@@ -1,62 +1,16 @@
-//! Where the model runs, and what is known of a GPU in any build.
+//! What is known of a GPU in any build, with or without the `gpu` feature.
 
 use std::fmt;
-use std::str::FromStr;
 
-use super::{Adapter, BackendChoice, BackendError, Footprint, KvLayout, Precision};
+use crate::{Footprint, KvLayout};
 
 /// For the graphics driver's code, compiler and command buffers. Mesa's software driver needs about half of it.
 const DRIVER_BYTES: usize = 256 << 20;
 /// What the driver holds beside that for each model's compiled kernels. Mesa's needs about two thirds of it.
 const DRIVER_BYTES_PER_MODEL: usize = 64 << 20;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Device {
-    Cpu,
-    /// The adapter's index, if one was named.
-    Gpu(Option<usize>),
-}
-
-impl FromStr for Device {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match &*text.trim().to_lowercase() {
-            "cpu" => Ok(Self::Cpu),
-            "gpu" => Ok(Self::Gpu(None)),
-            other => match other.strip_prefix("gpu:").map(str::parse) {
-                Some(Ok(index)) => Ok(Self::Gpu(Some(index))),
-                _ => Err("expected cpu, gpu, or gpu:N with a number from `gpt2-server devices`"),
-            },
-        }
-    }
-}
-
-pub const NO_ADAPTER: &str = "no GPU adapter was found. On Linux, install the card's Vulkan driver and libvulkan1; a \
-    container also needs the device passed in";
-
-impl Device {
-    /// Choosing the CPU never touches a graphics driver.
-    pub fn backend(self, precision: Precision) -> Result<BackendChoice, BackendError> {
-        let Self::Gpu(index) = self else { return Ok(BackendChoice::Native(precision)) };
-        let adapters = Adapter::all()?;
-        let adapter = *adapters.get(index.unwrap_or(0)).ok_or_else(|| {
-            BackendError::Gpu(match adapters.len().checked_sub(1) {
-                None => format!("{NO_ADAPTER}. To do without, use --device cpu"),
-                Some(last) => format!("there is no such GPU; the last that `gpt2-server devices` lists is gpu:{last}"),
-            })
-        })?;
-        let info = adapter.info();
-        if info.kind == AdapterKind::Software {
-            tracing::warn!("{} is a software adapter, not a GPU; --device cpu is far faster", info.name);
-        }
-        Ok(BackendChoice::Gpu(precision.on_gpu(), adapter))
-    }
-}
-
 /// In order of preference.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(not(feature = "gpu"), allow(dead_code))]
 pub enum AdapterKind {
     Discrete,
     Integrated,
@@ -93,14 +47,14 @@ pub struct GpuFootprint {
     /// The name of a buffer that cannot be split, and does not fit in one.
     pub oversized: Option<&'static str>,
     /// The part of the scratch that this process maps.
-    pub mapped_bytes: usize,
+    pub(crate) mapped_bytes: usize,
     /// What the process holds beside any buffer, the driver's own memory aside.
-    pub host_bytes: usize,
+    pub(crate) host_bytes: usize,
 }
 
 impl GpuFootprint {
     /// The buffers of an adapter with no memory of its own count toward the process's limit too.
-    pub fn on_host(self, kind: AdapterKind) -> Footprint {
+    pub(crate) fn on_host(self, kind: AdapterKind) -> Footprint {
         let (own, shared_bytes) = (DRIVER_BYTES_PER_MODEL + self.host_bytes, DRIVER_BYTES);
         let (weight_bytes, scratch_bytes, kv) = match kind {
             AdapterKind::Discrete => (0, self.mapped_bytes, KvLayout::default()),

@@ -1,0 +1,45 @@
+//! What the implementations for x86-64 and Arm share.
+
+/// Defines `Simd` methods that apply one intrinsic to each register of a vector.
+macro_rules! per_register {
+    ($registers:tt; $(fn $name:ident($($argument:ident: $kind:ident),*) -> $result:ident = $body:expr;)*) => {
+        $(
+            #[inline(always)]
+            fn $name(self, $($argument: Self::$kind),*) -> Self::$result {
+                let mut result: Self::$result = bytemuck::Zeroable::zeroed();
+                for register in 0..$registers {
+                    $(let $argument = $argument[register];)*
+                    // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
+                    result[register] = unsafe { $body };
+                }
+                result
+            }
+        )*
+    };
+}
+pub(super) use per_register;
+
+/// Defines a function that is one VNNI instruction. The compiler would split the intrinsic into a multiplication and
+/// an addition to save latency. A tile has enough sums to hide that latency, and is short of issue slots instead.
+#[cfg(target_arch = "x86_64")]
+macro_rules! fused_dot {
+    ($name:ident, $instruction:literal, $features:literal, $vector:ty, $class:ident) => {
+        #[inline]
+        #[target_feature(enable = $features)]
+        fn $name(mut sum: $vector, a: $vector, b: $vector) -> $vector {
+            // SAFETY: the function's features include the instruction, which touches only these registers.
+            unsafe {
+                std::arch::asm!(
+                    concat!($instruction, " {sum}, {a}, {b}"),
+                    sum = inout($class) sum,
+                    a = in($class) a,
+                    b = in($class) b,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sum
+        }
+    };
+}
+#[cfg(target_arch = "x86_64")]
+pub(super) use fused_dot;
