@@ -144,16 +144,8 @@ fn constrained_replies_match_exactly() {
                 assert!(["yes", "no"].contains(&&*reply), "{reply:?}");
             }
             for reply in replies(json!({"guided_regex": "[a-z]{3} [0-9] ?"})) {
-                let shape = reply.bytes().map(|byte| {
-                    if byte.is_ascii_lowercase() {
-                        b'a'
-                    } else if byte.is_ascii_digit() {
-                        b'0'
-                    } else {
-                        byte
-                    }
-                });
-                assert!(shape.eq(*b"aaa 0"), "{reply:?}");
+                let is_right = matches!(reply.as_bytes(), [b'a'..=b'z', b'a'..=b'z', b'a'..=b'z', b' ', b'0'..=b'9']);
+                assert!(is_right, "{reply:?}");
             }
         }
         let picked = server.choice(json!({"prompt": "The rain", "guided_choice": ["yes", "no"]}));
