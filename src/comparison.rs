@@ -3,15 +3,15 @@
 use std::iter::zip;
 use std::time::Instant;
 
+use backend::{BLOCK_TOKENS, Backend, BackendChoice, Batch, RowOutput, Want};
 use candle_core::{D, Device, Tensor};
 use candle_transformers::generation::{LogitsProcessor, Sampling as Strategy};
 use candle_transformers::utils::apply_repeat_penalty;
+use text::{SAMPLE_TEXT, Tokenizer};
 
-use crate::backend::{BLOCK_TOKENS, Backend, BackendChoice, Batch, RowOutput, Want};
 use crate::host::{OpenCheckpoint, extra_bytes};
 use crate::memory::PlanInputs;
 use crate::sampling::{Draw, Extras, Sampler, Sampling, Scorer};
-use crate::text::{SAMPLE_TEXT, Tokenizer};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 

@@ -4,17 +4,17 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo};
-use serde_json::{Value, json};
-
-use crate::checkpoint::{
+use checkpoint::{
     CHAT_TEMPLATE, CLASSIFIER_HEAD, CONFIG, Checkpoint, CheckpointError, Freshness, GENERATION_CONFIG, SAFETENSORS,
     TOKENIZER_CONFIG, TOKENIZER_JSON, UNTIED_HEAD, config_json,
 };
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde_json::{Value, json};
+use text::Tokenizer;
+
 use crate::params::ModelDefaults;
 use crate::settings::ModelSettings;
-use crate::text::Tokenizer;
 
 /// Embedding tables are copied in pieces of this many rows.
 const PIECE_ROWS: usize = 256;

@@ -41,10 +41,6 @@ mod engine;
 
 mod sampling;
 
-use ::{backend, checkpoint, platform, text};
-use platform::text_file;
-use text as cache_scope;
-
 #[cfg(test)]
 mod testing;
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use text::CacheScope;
 
 use super::endpoint::{Endpoint, UrlNames};
 use super::error::{ApiError, Result};
@@ -12,7 +13,6 @@ use super::error_shapes::ErrorShape;
 use super::exchange::{Answer, Exchange, Request};
 use super::json::{Json, object, parse};
 use super::routing::not_found;
-use crate::cache_scope::CacheScope;
 use crate::host::{Admitted, Host};
 use crate::memory::{Metered, Reservation, parsing_bytes, quoting_bytes};
 use crate::service::RequestProgress;

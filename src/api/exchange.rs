@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use futures_util::future::{BoxFuture, ready};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use text::Tokenizer;
 use utoipa::ToSchema;
 
 use super::error::{ApiError, Result};
@@ -15,7 +16,6 @@ use crate::host::Admitted;
 use crate::memory::Reservation;
 use crate::params::{Entries, Given, Route};
 use crate::service::{Identity, Question, ServedModel, ServiceError, Ticket};
-use crate::text::Tokenizer;
 
 /// An admitted request whose body has yet to be parsed.
 pub struct Request<'a> {

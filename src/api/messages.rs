@@ -3,13 +3,13 @@
 use serde::de::{Error, SeqAccess};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use text::{Ending, Message};
 use utoipa::ToSchema;
 
 use super::error::{ApiError, Result};
 use super::json::unquoted;
 use crate::params::values::{List, visited};
 use crate::service::Conversation;
-use crate::text::{Ending, Message};
 
 pub const MAX_MESSAGES: usize = 4096;
 /// The length of an assistant's turn, unless the request or the model sets one.

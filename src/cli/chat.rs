@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::io::IsTerminal;
 
+use text::Message;
+
 use super::local::Local;
 use super::sampling::SamplingFlags;
 use super::terminal::{self, Keyboard};
@@ -10,7 +12,6 @@ use super::{Error, reply};
 use crate::host::Host;
 use crate::jobs::records::Lines;
 use crate::service::{self, Generation, Input};
-use crate::text::Message;
 
 const HELP: &str = "Ctrl-C stops a reply, /reset starts again, and Ctrl-D leaves.\n";
 

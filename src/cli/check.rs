@@ -3,14 +3,15 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use backend::Precision;
+use checkpoint::Freshness;
+use platform::text_file;
+
 use super::status::{Error, Status};
-use crate::backend::Precision;
-use crate::checkpoint::Freshness;
 use crate::comparison::{self, Comparison, Measurement, SAFE_AGREEMENT, SAFE_ERROR};
 use crate::host::OpenCheckpoint;
 use crate::memory::MIB;
 use crate::settings::{LoadedConfig, flags, section};
-use crate::text_file;
 
 const COLUMNS: &str =
     "precision  same top token  mean error  worst error  same greedy  least memory  score tok/s  write tok/s";

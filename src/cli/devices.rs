@@ -2,10 +2,10 @@
 
 use std::io::Write;
 
+use backend::{Adapter, AdapterInfo, NO_ADAPTER};
+
 use super::status::Error;
-use crate::backend::{Adapter, AdapterInfo, NO_ADAPTER};
 use crate::memory::MIB;
-use crate::platform;
 
 pub fn run() -> Result<(), Error> {
     let mut out = std::io::stdout().lock();

@@ -2,6 +2,8 @@
 
 use std::io::{IsTerminal, Write};
 
+use platform::text_file;
+
 use super::local::{self, Local};
 use super::sampling::SamplingFlags;
 use super::terminal::{self, Keyboard};
@@ -11,7 +13,6 @@ use crate::api::openai::{Envelope, Presentation};
 use crate::api::{ApiError, Replier};
 use crate::host::Host;
 use crate::service::{Generation, Input, Prompt, Reply};
-use crate::text_file;
 
 const SEPARATOR: &str = "====================\n";
 

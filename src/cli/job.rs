@@ -15,7 +15,6 @@ use super::status::{Error, Status};
 use super::terminal;
 use crate::host::{Host, Loader};
 use crate::jobs::{self, Destination, Job, Observer, Run, Served};
-use crate::platform;
 
 pub struct Launch<'a> {
     pub local: &'a Local,

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use checkpoint::with_model_files;
+
 use super::name_flags::NameFlags;
 use super::status::Error;
-use crate::checkpoint::with_model_files;
 use crate::host::{self, Caller, Host, Loader};
 use crate::settings::{DefaultsSource, LoadedConfig, flags, section};
 

@@ -3,15 +3,16 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use backend::{BackendChoice, Precision};
+use checkpoint::{Adapted, Architecture, Checkpoint, Freshness, quoted};
+use text::Tokenizer;
+
 use super::status::{Error, Status};
-use crate::backend::{BackendChoice, Precision};
-use crate::checkpoint::{Adapted, Architecture, Checkpoint, Freshness, quoted};
 use crate::export::export;
+use crate::host;
 use crate::memory::{MIB, PlanInputs};
 use crate::params::ModelDefaults;
 use crate::settings::{LoadedConfig, ModelSettings, flags, section};
-use crate::text::Tokenizer;
-use crate::{host, platform};
 
 #[derive(clap::Args)]
 #[command(args = flags(&[section::MODEL]))]

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use platform::text_file;
 use tokio::sync::mpsc::Receiver;
 use tokio::task::{JoinSet, spawn_blocking};
 
@@ -11,7 +12,6 @@ use super::Error;
 use crate::host::{Changes, Loader};
 use crate::http::{App, Keys, ReloadRequest};
 use crate::settings::{Config, LoadedConfig};
-use crate::text_file;
 
 /// How often the server looks whether a replaced model's last request has ended.
 const SETTLING_TIME: Duration = Duration::from_millis(20);

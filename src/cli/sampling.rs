@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use platform::text_file;
 use serde_json::Value;
 
 use super::status::{Error, Status, flag_error, refusal};
 use crate::params::{Field, Kind, Overrides, ProtocolDefaults, SETTINGS};
 use crate::service::{Constraint, Generation, Input};
-use crate::text_file;
 
 const DEFAULTS: ProtocolDefaults = ProtocolDefaults { takes_model_choices: true, ..ProtocolDefaults::new(128) };
 

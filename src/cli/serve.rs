@@ -13,7 +13,6 @@ use super::status::Error;
 use crate::host::{self, Caller, Loader};
 use crate::http::{self, Access, App, Limits, Origins};
 use crate::memory::{MAX_SILENT_CONNECTIONS, MAX_WAITING_CONNECTIONS, PlanInputs};
-use crate::platform;
 use crate::settings::{LoadedConfig, flags, section};
 
 /// One I/O thread keeps up with this many model threads, whose cores it shares.

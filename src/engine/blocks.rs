@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::backend::BLOCK_TOKENS;
-use crate::cache_scope::CacheScope;
+use backend::BLOCK_TOKENS;
+use text::CacheScope;
 
 /// A generous bound on the bookkeeping for one block.
 pub const BYTES_PER_BLOCK: usize = 640;

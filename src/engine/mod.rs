@@ -24,6 +24,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle, Thread};
 
+use backend::{BLOCK_TOKENS, BackendError, Capacity};
+use text::CacheScope;
+
+use self::config::step_rows;
 pub use self::config::{EngineConfig, ModelConfig};
 pub use self::goal::{EarlyStopping, Goal, PhraseRule, PhraseState, ReplyGoal, StopRule};
 pub use self::mailbox::{Mailbox, MailboxReader};
@@ -36,12 +40,8 @@ pub use self::scheduler::Room;
 pub use self::speculation::DraftModel;
 pub use self::stats::{Counter, Stats, VariantStats};
 pub use self::submission::Submission;
-
-use self::config::step_rows;
 use self::waiting::WaitingRequest;
 use self::worker::{Message, Worker};
-use crate::backend::{BLOCK_TOKENS, BackendError, Capacity};
-use crate::cache_scope::CacheScope;
 
 pub fn capacity(max_batch: usize, threads: usize) -> Capacity {
     // Only the GPU reads this, and it has no draft model.

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
+use backend::{Backend, BackendError, Lora, LoraSlots};
 use parking_lot::{FairMutex, FairMutexGuard};
+use text::CacheScope;
 
 use super::blocks::PrefixId;
 use super::samplers::SamplerSets;
 use super::stats::VariantStats;
 use super::{Counter, DraftModel, ModelConfig};
-use crate::backend::{Backend, BackendError, Lora, LoraSlots};
-use crate::cache_scope::CacheScope;
-use crate::platform;
 
 pub(super) struct Runner {
     pub backend: Box<dyn Backend>,

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use backend::BLOCK_TOKENS;
+use text::TokenSet;
+
 use super::output::TokenRecord;
 use super::{Goal, ModelConfig};
-use crate::backend::BLOCK_TOKENS;
 use crate::sampling::{Extras, Sampling};
-use crate::text::TokenSet;
 
 /// What all of a submission's sequences do.
 #[allow(clippy::large_enum_variant, reason = "a submission has only one")]

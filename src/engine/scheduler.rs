@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use backend::{Batch, RowOutput};
+
 use super::blocks::BlockPool;
 use super::config::PREFILL_ROWS;
 use super::samplers::Samplers;
@@ -11,7 +13,6 @@ use super::sequence::Sequence;
 use super::speculation::{DraftModel, MAX_NGRAM_TOKENS};
 use super::waiting::WaitingRequest;
 use super::{EngineConfig, Model, Stats};
-use crate::backend::{Batch, RowOutput};
 
 /// Up to this many rows, a step's time goes on reading the weights, so draft rows are nearly free.
 const CHEAP_ROWS: usize = 1 + MAX_NGRAM_TOKENS;

@@ -2,10 +2,11 @@
 
 use std::thread::Thread;
 
+use backend::BLOCK_TOKENS;
+
 use super::beams::Search;
 use super::output::OutputShape;
 use super::{Mailbox, ModelConfig, Operation, SequenceInput};
-use crate::backend::BLOCK_TOKENS;
 
 /// What an output costs beside its buffers: its structs, its sequence's, and the allocator's headers.
 const OUTPUT_OVERHEAD_BYTES: usize = 512;

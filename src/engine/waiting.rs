@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use text::CacheScope;
+
 use super::blocks::BlockPool;
 use super::mailbox::{Mailbox, MailboxReader};
 use super::sequence::Sequence;
 use super::{Counter, QueueSlot, SequenceInput, Stats, Variant};
-use crate::cache_scope::CacheScope;
 
 pub struct WaitingRequest {
     mailbox: Arc<Mailbox>,

@@ -4,12 +4,13 @@ use std::sync::mpsc::{Receiver, SyncSender, TryRecvError};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use backend::{Backend, BackendError, Batch};
+
 use super::config::step_rows;
 use super::model::Runner;
 use super::scheduler::Scheduler;
 use super::waiting::WaitingRequest;
 use super::{DraftModel, EngineConfig, Model, Room};
-use crate::backend::{Backend, BackendError, Batch};
 
 pub enum Message {
     Enqueue(WaitingRequest),

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use text::CacheScope;
+
 use super::catalogue::State;
 use super::state::Host;
-use crate::cache_scope::CacheScope;
 use crate::engine::{Counter, Stats, VariantStats};
 use crate::memory::{BudgetError, REQUEST_BYTES, Reservation, parsing_bytes};
 use crate::service::{Question, RequestProgress, Result, ServedModel, ServiceError, Ticket};

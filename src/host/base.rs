@@ -1,7 +1,8 @@
 //! Chooses the model whose weights an adapter shares. On another model it would give plausible wrong answers.
 
+use checkpoint::{Kinship, is_same_model, quoted};
+
 use super::roster::{Key, Roster};
-use crate::checkpoint::{Kinship, is_same_model, quoted};
 
 const PAIR: &str = "pair it with a served model by --base-model NAME, or by `base_model` in its config section";
 

@@ -5,6 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use backend::{BackendChoice, Lora};
+use checkpoint::{Assumption, Checkpoint, Freshness, Stamp, TextFiles, Unmerged, is_same_model, quoted, stamp};
+use platform::text_file;
+
 use super::base::Base;
 use super::loading::measuring_bytes;
 use super::name_bytes::unusual_bytes;
@@ -12,12 +16,9 @@ use super::parts::{Parts, compiling_bytes};
 use super::planner::{Adapter, Version};
 use super::result::Result;
 use super::roster::{Key, Listed, Roster, Source};
-use crate::backend::{BackendChoice, Lora};
-use crate::checkpoint::{Assumption, Checkpoint, Freshness, Stamp, TextFiles, Unmerged, is_same_model, quoted, stamp};
 use crate::memory::ModelNeeds;
 use crate::service::Classifier;
 use crate::settings::{ModelSettings, NamedModel};
-use crate::text_file;
 
 static NEXT_VERSION_ID: AtomicU64 = AtomicU64::new(0);
 

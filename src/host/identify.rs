@@ -1,12 +1,13 @@
 //! Says what a loaded model is, and makes its fingerprints.
 
+use backend::BackendChoice;
+use text::Tokenizer;
+
 use super::candidate::Candidate;
 use super::inventory::Weights;
 use super::parts::Parts;
 use super::result::Result;
-use crate::backend::BackendChoice;
 use crate::service::{self, Classifier, Identity, Stated, TokenizerOrigin};
-use crate::text::Tokenizer;
 
 pub fn identify(
     Candidate { checkpoint, record, .. }: &Candidate,

@@ -3,17 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
+use backend::{Lora, LoraSlots};
+use checkpoint::{Checkpoint, Stamp};
+use text::{Encoder, EncoderLock, Roles, Tokenizer};
+
 use super::candidate::{Candidate, Records, about_draft};
 use super::loading;
 use super::parts::{Borrow, Chooser};
 use super::planner::{Piece, Version};
 use super::result::Result;
-use crate::backend::{Lora, LoraSlots};
-use crate::checkpoint::{Checkpoint, Stamp};
 use crate::engine::Model;
-use crate::platform;
 use crate::service::Fingerprint;
-use crate::text::{Encoder, EncoderLock, Roles, Tokenizer};
 
 pub struct HeldTokenizer {
     pub piece: Piece,

@@ -4,6 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use backend::{self, Backend, BackendChoice, Lora};
+use checkpoint::Checkpoint;
+use text::Tokenizer;
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::candidate::{Candidate, Records, about_draft};
@@ -16,14 +19,10 @@ use super::planner::{Executor, Overdue, Piece, Served, Status, Traffic, Version}
 use super::result::Result;
 use super::room::Room;
 use super::roster::{Key, Listed, Roster};
-use crate::backend::{self, Backend, BackendChoice, Lora};
-use crate::checkpoint::Checkpoint;
 use crate::engine::{self, Model, ModelConfig, Variant};
 use crate::memory::Plan;
-use crate::platform;
 use crate::service::{self, Classifier, ServedModel};
 use crate::settings::HostSettings;
-use crate::text::Tokenizer;
 
 pub type Wrap = Box<dyn FnOnce(Box<dyn Backend>) -> Box<dyn Backend> + Send>;
 

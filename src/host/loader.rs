@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use checkpoint::{Checkpoint, stamp};
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::candidate::Candidate;
@@ -13,8 +14,6 @@ use super::planner::{self, Changes, Reload, Running};
 use super::result::Result;
 use super::roster::Roster;
 use super::state::Host;
-use crate::checkpoint::{Checkpoint, stamp};
-use crate::platform;
 use crate::service::ServedModel;
 use crate::settings::HostSettings;
 

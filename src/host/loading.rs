@@ -1,12 +1,12 @@
 //! What loading a model takes from its tokenizer: its size, a sample of text, and a check of any draft model.
 
-use crate::backend::{self, Backend, BackendChoice, BackendError, Capacity, Precision, ThreadPool};
-use crate::checkpoint::{Checkpoint, CheckpointError};
+use backend::{self, Backend, BackendChoice, BackendError, Capacity, Precision, ThreadPool};
+use checkpoint::{Checkpoint, CheckpointError};
+use text::{SAMPLE_TEXT, Tokenizer, Tries};
+
 use crate::engine::DraftModel;
 use crate::memory;
-use crate::platform;
 use crate::service::Classifier;
-use crate::text::{SAMPLE_TEXT, Tokenizer, Tries};
 
 const MIN_SAMPLE_TOKENS: usize = 256;
 const MAX_USEFUL_DRAFT_RATIO: f32 = 0.5;

@@ -1,8 +1,8 @@
 //! What each served name keeps in memory, apart from its weights and its tokenizer.
 
+use checkpoint::Checkpoint;
 use serde_json::Value;
 
-use crate::checkpoint::Checkpoint;
 use crate::settings::ModelSettings;
 
 /// A name's settings, template, counters and part of each copy of the metrics page. Measured, with a margin.

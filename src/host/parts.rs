@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use checkpoint::{Checkpoint, Stamp, stamp};
+use platform::text_file;
 use serde_json::{Map, Value, json};
+use text::{ChatTemplate, Ending, NAMED_TEMPLATES, Roles, Tokenizer};
 
 use super::result::Result;
-use crate::checkpoint::{Checkpoint, Stamp, stamp};
 use crate::memory::{Budget, MIB, Reservation, SANDBOX_BYTES};
 use crate::params::{Inherited, ModelDefaults};
 use crate::sandbox::{Sandbox, SandboxError};
 use crate::settings::{DefaultsSource, ModelSettings};
-use crate::text::{ChatTemplate, Ending, NAMED_TEMPLATES, Roles, Tokenizer};
-use crate::text_file;
 
 /// What compiling a template may take in its sandbox. A template that needs more would fail every chat.
 const TEMPLATE_BYTES: usize = MIB;

@@ -3,14 +3,14 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use backend::{Runtime, SharedMemory};
+
 use super::catalogue::State;
 use super::planner::Overdue;
 use super::result::Result;
 use super::state::Host;
-use crate::backend::{Runtime, SharedMemory};
 use crate::engine;
 use crate::memory::{BudgetError, Mebibytes, Plan, Reservation};
-use crate::platform;
 
 /// How often a reload looks whether requests have let go of what it waits for.
 const POLL_TIME: Duration = Duration::from_millis(2);

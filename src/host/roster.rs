@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::Path;
 
+use checkpoint::{Kinship, Unmerged, quoted};
 use parking_lot::Mutex;
 use tracing::Span;
 use tracing::span::EnteredSpan;
 
-use crate::checkpoint::{Kinship, Unmerged, quoted};
 use crate::settings::{BackendName, HostSettings, ModelSettings, NamedModel};
 
 const MAX_MODELS: usize = 1024;

@@ -4,6 +4,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use backend::{BackendChoice, BackendError, Runtime};
+
 use super::candidate::{Candidate, Records};
 use super::inventory::Inventory;
 use super::live::{LiveExecutor, Wrap};
@@ -16,10 +18,8 @@ use super::room::Room;
 use super::roster::Roster;
 use super::state::Host;
 use super::supervision::WorkerThread;
-use crate::backend::{BackendChoice, BackendError, Runtime};
 use crate::engine::{Engine, EngineConfig};
 use crate::memory::{Limit, MIB, Mebibytes, PROCESS_BYTES, Plan, PlanInputs};
-use crate::platform;
 use crate::settings::HostSettings;
 
 /// Until a model is loaded, its weights' file and its tokenizer's are open.

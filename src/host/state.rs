@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use backend::GpuGauge;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::catalogue::Catalogue;
-use crate::backend::GpuGauge;
 use crate::engine::Engine;
 use crate::memory::{Budget, Plan};
 use crate::service::{ServedModel, Shared};

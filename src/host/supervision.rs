@@ -3,10 +3,10 @@
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use backend::BackendError;
 use tokio::time::MissedTickBehavior;
 
 use super::state::Host;
-use crate::backend::BackendError;
 
 pub type WorkerThread = JoinHandle<Result<(), BackendError>>;
 

@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
+use backend::Batch;
 use serde_json::json;
 
 use super::{Caller, Loader};
-use crate::backend::Batch;
 use crate::memory::{MIB, Reservation};
 use crate::params::{Overrides, ProtocolDefaults};
 use crate::service::{Generation, Input, Prompt, Reply};

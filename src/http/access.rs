@@ -4,11 +4,11 @@ use std::path::Path;
 
 use axum::http::{HeaderMap, header};
 use parking_lot::RwLock;
+use platform::text_file;
 use subtle::{Choice, ConstantTimeEq};
+use text::CacheScope;
 
 use crate::api::{ApiError, Result};
-use crate::cache_scope::CacheScope;
-use crate::text_file;
 
 const MAX_KEY_BYTES: usize = 256;
 const MAX_KEYS: usize = 1024;

@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use axum::body::Bytes;
+use backend::{BLOCK_TOKENS, GpuUsage};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
@@ -17,10 +18,8 @@ use prometheus_client::registry::Registry;
 
 use super::model_metrics::ModelMetrics;
 use super::pages::Snapshots;
-use crate::backend::{BLOCK_TOKENS, GpuUsage};
 use crate::host::{Catalogue, Host};
 use crate::memory::{GpuPlan, Plan};
-use crate::platform;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

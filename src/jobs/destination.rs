@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
 
+use checkpoint::is_in_hub_cache;
 use same_file::Handle;
 
 use super::records::{Compression, Source};
 use super::results::{ResultsFile, real_path};
-use crate::checkpoint::is_in_hub_cache;
 
 /// A shorter piece of standard input says where it came from only if it holds a whole line.
 const TELLING_BYTES: usize = 64;

@@ -6,13 +6,13 @@
 use std::collections::HashMap;
 use std::hash::Hasher;
 
+use backend::Precision;
+use checkpoint::{Architecture, Checkpoint, CheckpointError, TokenizerFormat};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use twox_hash::XxHash3_64;
 
 use super::error::Error;
-use crate::backend::Precision;
-use crate::checkpoint::{Architecture, Checkpoint, CheckpointError, TokenizerFormat};
 use crate::host::Loader;
 use crate::params::Overrides;
 use crate::service::ServedModel;

@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{MIB, Mebibytes};
-use crate::platform;
 
 /// The last sixteenth of the budget is kept for requests that hold no more than `SMALL_REQUEST_BYTES`.
 const SPARED_SHARE: usize = 16;

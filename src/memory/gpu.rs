@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use backend::{BLOCK_TOKENS, GpuFootprint, KvLayout, LoraSlots};
+
 use super::units::{MIB, Mebibytes, write_rows};
-use crate::backend::{BLOCK_TOKENS, GpuFootprint, KvLayout, LoraSlots};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct GpuPlan {

@@ -1,7 +1,6 @@
 //! Finds the limit that the memory plan must fit.
 
 use super::units::Mebibytes;
-use crate::platform;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limit {

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use backend::{BLOCK_TOKENS, KvLayout, LoraSlots, SharedMemory};
+
 use super::gpu::GpuPlan;
 use super::limit::Limit;
 use super::units::{Mebibytes, write_rows};
-use crate::backend::{BLOCK_TOKENS, KvLayout, LoraSlots, SharedMemory};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Plan {

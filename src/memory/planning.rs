@@ -1,5 +1,8 @@
 //! Divides a limit among the models' weights, the KV pool and the requests.
 
+use backend::{BLOCK_TOKENS, BackendChoice, Capacity, KvLayout, LoraSlots, Precision, draft_footprint};
+use checkpoint::Architecture;
+
 use super::budget::UNTRIMMED_SLACK_BYTES;
 use super::gpu::{GpuNeeds, GpuPlan};
 use super::limit::Limit;
@@ -9,8 +12,6 @@ use super::sizes::{
     TOKENIZER_SCRATCH_BYTES,
 };
 use super::units::{MIB, Mebibytes};
-use crate::backend::{BLOCK_TOKENS, BackendChoice, Capacity, KvLayout, LoraSlots, Precision, draft_footprint};
-use crate::checkpoint::Architecture;
 use crate::engine::{self, DraftModel, SamplerSets};
 use crate::settings::{DEFAULT_MAX_BATCH, DEFAULT_MAX_QUEUE};
 

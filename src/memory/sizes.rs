@@ -1,7 +1,8 @@
 //! What the parts of the process take, apart from the models' weights and the KV pool.
 
+use text::Tries;
+
 use super::units::MIB;
-use crate::text::Tries;
 
 /// Connections allowed beyond those that the queue and the batch can hold: idle ones, and those being refused.
 pub(super) const SPARE_CONNECTIONS: usize = 224;

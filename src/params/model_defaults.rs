@@ -1,5 +1,6 @@
 //! The defaults that transformers' `generate` would take from a model's own files.
 
+use checkpoint::{CONFIG, GenerationFile, quoted};
 use serde_json::{Map, Value, json};
 
 use super::field::{Support, is_among};
@@ -7,7 +8,6 @@ use super::foreign_fields::GENERATION_CONFIG;
 use super::overrides::{Overrides, SETTINGS};
 use super::problem::Problem;
 use super::table::rows_spelled;
-use crate::checkpoint::{CONFIG, GenerationFile, quoted};
 
 /// The settings that transformers spells differently, with its spelling.
 const RESPELLED: [(&str, &str); 2] = [("max_tokens", "max_new_tokens"), ("n", "num_return_sequences")];

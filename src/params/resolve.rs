@@ -1,5 +1,7 @@
 //! Decides every setting of a generation: from the request, then the server's and the model's defaults, then the protocol's.
 
+use text::Tokenizer;
+
 use super::defaults::Inherited;
 use super::overrides::{ContextOverflow, Overrides, PromptOverflow};
 use super::problem::{Problem, check_range, refuse};
@@ -7,7 +9,6 @@ use super::protocol::ProtocolDefaults;
 use super::sampler_order::Stage;
 use crate::engine::EarlyStopping;
 use crate::sampling::{Bans, Sampling};
-use crate::text::Tokenizer;
 
 /// The most tokens in a reply whose context slides.
 const MAX_SLIDING_TOKENS: usize = 16_384;

@@ -1,9 +1,10 @@
 //! Turns a request's sampling settings into queries for a backend that samples on its device.
 
+use backend::{DeviceSample, Edit, Query};
+
 use super::settings::Change;
 use super::spans::Candidate;
 use super::{Draw, Logprobs, MAX_TOP_LOGPROBS, SamplingError};
-use crate::backend::{DeviceSample, Edit, Query};
 
 pub struct DeviceSampler {
     /// Scratch for counting how often each token has occurred.

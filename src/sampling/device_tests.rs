@@ -1,11 +1,11 @@
 //! The GPU samples as the host does.
 
+use backend::{Batch, Capacity, Device, Precision, RowOutput, Want};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
-use crate::backend::{Adapter, Backend, Batch, Capacity, Precision, RowOutput, Want};
 use crate::testing;
 
 /// More than one slice of logits.
@@ -44,7 +44,7 @@ fn the_gpu_draws_and_scores_as_the_sampler_does() {
     let (mut checkpoint, capacity) =
         (testing::checkpoint("odd"), Capacity { step_rows: ROWS, draws: ROWS, threads: 1 });
     let mut backend =
-        Adapter::for_tests(usize::MAX).load(Precision::F32, &mut checkpoint, capacity, 5, &[1, 2]).unwrap();
+        Device::Gpu(None).backend(Precision::F32).unwrap().load(&mut checkpoint, capacity, 5, &[1, 2]).unwrap();
     let (mut sampler, mut scorer) = (Sampler::new(TOKENS), Scorer::new(checkpoint.architecture.vocab));
     let (mut device_sampler, mut random, mut refusals) = (DeviceSampler::new(TOKENS), ChaCha8Rng::seed_from_u64(1), 0);
     for _ in 0..8 {

@@ -1,10 +1,11 @@
 //! The model's own log-probabilities, before any sampling setting.
 
+use backend::vector;
+
 use super::spans::{Candidate, SamplingError, Spans, by_rank};
-use crate::backend::vector;
 
 /// The most alternatives that can be reported for one position.
-pub const MAX_TOP_LOGPROBS: usize = crate::backend::MAX_DEVICE_TOP_LOGPROBS;
+pub const MAX_TOP_LOGPROBS: usize = backend::MAX_DEVICE_TOP_LOGPROBS;
 
 /// What to report beside a token's own log-probability.
 #[derive(Clone, Copy, Default)]

@@ -1,8 +1,9 @@
 //! The sampling settings, and what each does to a row of logits: penalties and bans, then the temperature, top-k,
 //! top-p, min-p and typical-p.
 
+use backend::{MAX_EDITS, Query};
+
 use super::spans::Spans;
-use crate::backend::{MAX_EDITS, Query};
 
 /// Below this, a temperature is as good as zero and its reciprocal could overflow.
 const GREEDY_TEMPERATURE: f32 = 1e-6;

@@ -1,6 +1,6 @@
 //! A row of values with one summary for each span of them, so that searches skip most of the row.
 
-use crate::backend::vector;
+use backend::vector;
 
 const SPAN: usize = 256;
 

@@ -10,7 +10,6 @@ use super::grammars::Grammars;
 use super::limits::CPU_TIME_LIMIT;
 use super::protocol::{CallHeader, Command, READY, ReplyHeader};
 use crate::memory::{SANDBOX_FREE_BYTES, SANDBOX_STACK_BYTES};
-use crate::platform;
 
 /// How much is kept of each end of an error message.
 const REFUSAL_END_BYTES: usize = 200;

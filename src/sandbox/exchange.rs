@@ -5,12 +5,12 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use text::{Encoder, Unread, Vocabulary, trie_nodes};
+
 use super::limits::{GrammarMemory, Result, SandboxError};
 use super::process::Process;
 use super::protocol::{Command, ReplyHeader};
 use crate::memory::{Loan, Reservation, SANDBOX_FREE_BYTES, sandbox_trie_bytes};
-use crate::platform;
-use crate::text::{Encoder, Unread, Vocabulary, trie_nodes};
 
 /// A fallback for a system that cannot limit CPU time, and for a child that was suspended.
 const WALL_TIME_LIMIT: Duration = Duration::from_secs(60);

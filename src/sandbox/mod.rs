@@ -19,6 +19,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use text::{Encoder, Rendering};
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use self::exchange::{Exchange, Purpose};
@@ -28,7 +29,6 @@ use self::process::Process;
 use self::protocol::Command;
 pub use self::protocol::{ARGUMENT, MaskCall, Sharing, Source};
 use crate::memory::{Loan, Reservation};
-use crate::text::{Encoder, Rendering};
 
 /// How long a call may continue after its caller has gone. Most finish within this, which avoids a restart.
 const GRACE: Duration = Duration::from_millis(200);

@@ -8,7 +8,6 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 
 use super::protocol::{ARGUMENT, CallHeader, READY, ReplyHeader};
-use crate::platform;
 
 /// A unit test binary lacks this program's `main`, so an ignored test acts as the sandbox.
 const ARGUMENTS: &[&str] =

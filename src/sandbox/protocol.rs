@@ -4,8 +4,7 @@ use std::io;
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
-
-use crate::text::Rendering;
+use text::Rendering;
 
 /// The sandbox's only argument.
 pub const ARGUMENT: &str = "--run-as-sandbox";

@@ -1,8 +1,9 @@
+use text::{ChatTemplate, Ending, Turn};
+
 use super::limits::CPU_TIME_LIMIT;
 use super::*;
 use crate::memory::{Budget, MIB};
 use crate::testing;
-use crate::text::{ChatTemplate, Ending, Turn};
 
 #[test]
 #[ignore = "it is not a test: the other tests start it as their sandbox"]

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use text::Unread;
+
 use super::tail::Tail;
 use super::{Result, ServedModel};
 use crate::memory::{Metered, Reservation};
 use crate::params::Params;
-use crate::text::Unread;
 
 /// Turns `bad_words` and `allowed_tokens` into the sampler's bans.
 pub async fn add_bans(model: &ServedModel, params: &mut Params, memory: &Arc<Reservation>) -> Result<()> {

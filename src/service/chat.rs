@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use text::{Ending, Message, Turn, Unread, defuse_special_tokens};
+
 use super::tail::Tail;
 use super::{Result, ServedModel, ServiceError};
 use crate::memory::{HeapSize, Loan, Metered, Reservation};
 use crate::sandbox::SandboxError;
-use crate::text::{Ending, Message, Turn, Unread, defuse_special_tokens};
 
 #[derive(Debug, Clone)]
 pub struct Conversation {

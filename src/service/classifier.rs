@@ -1,7 +1,8 @@
 //! A sequence classifier's head, which reads the last hidden state of a text.
 
+use checkpoint::{CLASSIFIER_HEAD, Checkpoint, CheckpointError, ScoreFunction};
+
 use super::{Fingerprint, digest};
-use crate::checkpoint::{CLASSIFIER_HEAD, Checkpoint, CheckpointError, ScoreFunction};
 
 /// What a label's name costs in memory, with a margin.
 const LABEL_BYTES: usize = 128;

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use text::{CacheScope, Fork, Tokenizer};
+
 use super::{Result, ServiceError};
-use crate::cache_scope::CacheScope;
 use crate::engine::SequenceInput;
 use crate::memory::{HeapSize, heap_bytes};
 use crate::params::SpecialTokens;
-use crate::text::{Fork, Tokenizer};
 
 /// A window's step is this fraction of the context.
 const WINDOW_STEPS: usize = 4;

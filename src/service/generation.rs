@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use text::Ending;
+
 use super::bans::add_bans;
 use super::framing::{FramedPrompt, Framing};
 use super::healing::choose_forks;
@@ -14,7 +16,6 @@ use crate::engine::{GenerateParams, Goal, Operation, ReplyGoal, SearchParams, Se
 use crate::memory::{HeapSize, Metered, Reservation};
 use crate::params::{self, Decoding, Occasion, Overrides, Params, ProtocolDefaults, check_range};
 use crate::sampling::{Bans, MAX_TOP_LOGPROBS, Sampling};
-use crate::text::Ending;
 
 #[derive(Debug, Clone)]
 pub enum Input {

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use text::{Fork, MAX_RESPELLED_BYTES, Unread, last_word};
+
 use super::framing::{FramedPrompt, Healing};
 use super::submit::run_first;
 use super::tail::Tail;
@@ -13,7 +15,6 @@ use super::{Result, ServedModel, Ticket};
 use crate::engine::{Failure, Operation, ScoreParams, SequenceInput, SequenceOutput, Submission};
 use crate::memory::{Metered, Reservation, heap_bytes};
 use crate::sampling::{Draw, Sampler, Sampling};
-use crate::text::{Fork, MAX_RESPELLED_BYTES, Unread, last_word};
 
 pub fn ends_with_space(bytes: &[u8]) -> bool {
     bytes.last().is_some_and(u8::is_ascii_whitespace)

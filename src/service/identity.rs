@@ -1,12 +1,12 @@
 //! What a served model is, and its two fingerprints.
 
+use backend::Precision;
+use checkpoint::{Architecture, Checkpoint, CheckpointError};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
+use text::{ChatTemplate, Vocabulary};
 
 use super::Stated;
-use crate::backend::Precision;
-use crate::checkpoint::{Architecture, Checkpoint, CheckpointError};
-use crate::text::{ChatTemplate, Vocabulary};
 
 pub type Fingerprint = [u8; 32];
 

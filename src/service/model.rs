@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use text::{ChatTemplate, Encoder, Tokenizer};
+
 use super::grammar::Grammars;
 use super::{Classifier, Identity};
 use crate::engine::{Engine, Variant};
 use crate::memory::Budget;
 use crate::params::Inherited;
 use crate::sandbox::Sandbox;
-use crate::text::{ChatTemplate, Encoder, Tokenizer};
 
 /// What all served models share.
 pub struct Shared {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use text::{Ending, Unread};
+
 use super::chat::{Conversation, fit_chat};
 use super::framing::{FramedPrompt, Framing, frame, start_token};
 use super::tail::Tail;
 use super::{Result, ServedModel, ServiceError, healing};
 use crate::memory::{HeapSize, Reservation};
 use crate::params::{SpecialTokens, check_ids};
-use crate::text::{Ending, Unread};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Prompt {

@@ -1,13 +1,13 @@
 //! What a model's files tell transformers' pipeline, for a client that stands in for it.
 
+use checkpoint::{CONFIG, Checkpoint, CheckpointError, TokenizerFiles, TokenizerFormat, token_text};
+use platform::text_file;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use text::Tokenizer;
 use utoipa::ToSchema;
 
-use crate::checkpoint::{CONFIG, Checkpoint, CheckpointError, TokenizerFiles, TokenizerFormat, token_text};
 use crate::params::ModelDefaults;
-use crate::text::Tokenizer;
-use crate::text_file;
 
 /// The pipeline has defaults of its own, so these count even where they change nothing for `generate`.
 const ALWAYS_STATED: [&str; 5] = ["bos_token_id", "do_sample", "max_length", "pad_token_id", "temperature"];

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use text::{Detokenizer, END_OF_TEXT, Stops, Tokenizer, Unread};
+
 use super::tail::Tail;
 use super::{Result, ServedModel};
 use crate::engine::StopRule;
 use crate::memory::{Metered, Reservation};
 use crate::params::Params;
-use crate::text::{Detokenizer, END_OF_TEXT, Stops, Tokenizer, Unread};
 
 pub async fn stops(model: &ServedModel, params: &Params, is_chat: bool, memory: &Arc<Reservation>) -> Result<Stops> {
     let mut strings = Metered::<Vec<_>>::new(memory);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use text::{CacheScope, Encoder, Unread};
+
 use super::{Result, ServedModel, ServiceError};
-use crate::cache_scope::CacheScope;
 use crate::memory::{Metered, Reservation};
-use crate::text::{Encoder, Unread};
 
 /// The last `max_length` tokens of a text. Keeping only one context's worth bounds the memory of a long prompt.
 pub struct Tail<'a> {

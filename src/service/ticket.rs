@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
+use text::CacheScope;
 
-use crate::cache_scope::CacheScope;
 use crate::engine::{Counter, Mailbox, QueueSlot};
 use crate::memory::Reservation;
 

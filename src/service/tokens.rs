@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use text::Unread;
+
 use super::chat::fit_chat;
 use super::framing::frame;
 use super::tail::Tail;
 use super::{Conversation, Result, ServedModel, ServiceError, Ticket};
 use crate::memory::{HeapSize, Metered};
 use crate::params::{SpecialTokens, check_ids};
-use crate::text::Unread;
 
 /// A token's id, and its place in the text in characters. One that was added has an empty place at 0.
 pub type TokenSpan = (u32, Range<usize>);

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction};
+use platform::text_file;
 use toml::{Table, Value};
 
 use super::config::Config;
 use super::layer::{self, Layer};
 use super::model::{ModelSettings, NamedModel};
-use crate::text_file;
 
 /// The two keys whose values are tables.
 const DEFAULTS: &str = "defaults";

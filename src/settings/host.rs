@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use backend::{BackendChoice, Device, Precision};
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
@@ -9,8 +10,6 @@ use super::declaration::section::{ENGINE, SEVERAL_MODELS};
 use super::declaration::{Attributes, parse_size};
 use super::layer::{self, Layer};
 use super::model::{ModelSettings, NamedModel};
-use crate::backend::{BackendChoice, Device, Precision};
-use crate::platform;
 
 pub const DEFAULT_MAX_QUEUE: usize = 256;
 pub const DEFAULT_MAX_BATCH: usize = 32;

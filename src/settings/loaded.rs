@@ -107,11 +107,11 @@ impl clap::Args for LoadedConfig {
 
 #[cfg(test)]
 mod tests {
+    use backend::Precision;
+    use checkpoint::Assumption::{PaddedTable, PlainLora};
     use clap::FromArgMatches;
 
     use super::*;
-    use crate::backend::Precision;
-    use crate::checkpoint::Assumption::{PaddedTable, PlainLora};
     use crate::settings::{DefaultsSource, flags, section};
 
     fn load(file: &Path, text: &str, arguments: &[&str]) -> LoadedConfig {

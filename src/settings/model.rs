@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use backend::{BackendChoice, Precision};
+use checkpoint::{ACTIVATIONS, Activation, Assumption, Checkpoint, CheckpointError, Freshness, Sources};
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use clap::{Args, ValueEnum};
 
 use super::declaration::section::{INFERENCE, MODEL, SEVERAL_MODELS};
 use super::declaration::{Attributes, one_of};
 use super::layer::{self, Layer};
-use crate::backend::{BackendChoice, Precision};
-use crate::checkpoint::{ACTIVATIONS, Activation, Assumption, Checkpoint, CheckpointError, Freshness, Sources};
 use crate::params::{Defaults, Inherited, ModelDefaults};
 
 /// Where the defaults come from for what neither a request nor `--defaults` sets.

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use backend::{BackendChoice, Precision};
 use clap::builder::PossibleValue;
 use clap::{Arg, ArgAction};
 
@@ -12,7 +13,6 @@ use super::file::ConfigFile;
 use super::host::HostSettings;
 use super::layer::{self, key};
 use super::model::ModelSettings;
-use crate::backend::{BackendChoice, Precision};
 
 const PAGE_START: &str = "\
 # Settings

@@ -3,8 +3,7 @@
 pub mod heap;
 
 pub use ::testing::*;
-
-use crate::backend::{Backend, BackendError, Batch, Sink};
+use backend::{Backend, BackendError, Batch, Sink};
 
 /// A backend that calls a hook before each step of another.
 pub struct Hooked<F>(pub Box<dyn Backend>, pub F);

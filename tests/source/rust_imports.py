@@ -52,7 +52,9 @@ class Crate:
         bound = self.bound[module].get(name)
         if bound and bound[0] != name:
             return self.definer(module, bound + rest)
-        return None if is_first or bound or not module and name not in USE.sub("", self.code[()]) else module
+        # The crate's root does not define what only loom's build puts there.
+        is_elsewhere = is_first or bound or (not module and name not in self.code[()])
+        return None if is_elsewhere else module
 
     def imports(self, module: RustPath) -> set[RustPath]:
         """A `pub use` counts only if the file itself uses the name."""
@@ -68,7 +70,8 @@ def circles(graph: dict[RustPath, set[RustPath]]) -> list[list[RustPath]]:
     """The groups of modules that can each be reached from the others."""
 
     def reached(start: RustPath) -> set[RustPath]:
-        seen, waiting = set(), [start]
+        seen: set[RustPath] = set()
+        waiting = [start]
         while waiting:
             fresh = graph[waiting.pop()] - seen
             seen |= fresh

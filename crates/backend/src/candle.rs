@@ -3,11 +3,11 @@
 use candle_core::{D, DType, Device, Module, Result, Tensor};
 use candle_nn::{Embedding, LayerNorm, Linear, ops};
 use candle_transformers::utils::build_causal_mask;
+use checkpoint::{Activation, Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 
 use super::{
     BLOCK_TOKENS, Backend, BackendError, Batch, Capacity, Footprint, KvLayout, Row, RowOutput, Segment, Sink, Want,
 };
-use checkpoint::{Activation, Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 
 const CPU: &Device = &Device::Cpu;
 

@@ -8,8 +8,9 @@
 //! Only the first term goes through the stored matrix. The second is an f32 bias for each token and the third an f32
 //! offset for each row. `s` is, for each channel, the square root of the ratio of the two sides' spreads.
 
-use super::{BLOCK_TOKENS, Batch, Precision, RowOutput, Want, vector};
 use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result};
+
+use super::{BLOCK_TOKENS, Batch, Precision, RowOutput, Want, vector};
 
 /// The most tokens from which the head is conditioned.
 pub const SAMPLE_ROWS: usize = 128;

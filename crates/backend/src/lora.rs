@@ -2,11 +2,11 @@
 
 use std::hash::Hasher;
 
+use checkpoint::{Architecture, Checkpoint};
+use platform::{Pages, resident_pages};
 use twox_hash::XxHash3_64;
 
 use super::BackendError;
-use checkpoint::{Architecture, Checkpoint};
-use platform::{Pages, resident_pages};
 
 /// The factors start on a cache line.
 const LINE_WORDS: usize = 16;

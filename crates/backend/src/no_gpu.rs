@@ -1,8 +1,9 @@
 //! Stands in for `gpu` in a build without that feature, where there is never an adapter.
 
+use checkpoint::{Architecture, Checkpoint};
+
 use super::candle::Gpt2 as NoBackend;
 use super::{AdapterInfo, BackendError, Capacity, GpuFootprint, GpuGauge, Precision, SharedMemory};
-use checkpoint::{Architecture, Checkpoint};
 
 type Result<T> = std::result::Result<T, BackendError>;
 

@@ -2,10 +2,10 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
+use testing::FIXTURES;
 
 use super::cpu::Isa;
 use super::*;
-use testing::FIXTURES;
 
 /// Those that every backend has.
 pub const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F16, Precision::Int8];

@@ -4,10 +4,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use gpt2_server_checkpoint::{Assumption, Checkpoint, Result};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-
-use gpt2_server_checkpoint::{Assumption, Checkpoint, Result};
 use text::Tokenizer;
 
 const MUTATIONS_PER_FILE: usize = 150;

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::panic;
 use std::sync::Once;
 
+use checkpoint::{AddedToken, Algorithm, Definition, TokenizerFiles, TokenizerFormat, quoted, token_text};
 use serde_json::{Value, json};
-use tokenizers::models::{bpe::BPE, bpe::Vocab, wordpiece::WordPiece};
+use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::models::wordpiece::WordPiece;
 use tokenizers::processors::template::{SpecialToken, TemplateProcessing};
 use tokenizers::{ModelWrapper, Result, Tokenizer};
 
@@ -14,7 +16,6 @@ use super::classes::Class;
 use super::parts::{Parts, find_stage, plain};
 use super::pieces::NO_SUCH_TOKEN;
 use super::sentencepiece;
-use checkpoint::{AddedToken, Algorithm, Definition, TokenizerFiles, TokenizerFormat, quoted, token_text};
 
 pub struct Assembled {
     pub tokenizer: Tokenizer,

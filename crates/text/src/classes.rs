@@ -1,11 +1,11 @@
 //! transformers' tokenizer classes. Each takes only the vocabulary from the files, and makes the rest from its settings.
 
+use checkpoint::{quoted, token_text};
 use serde_json::{Value, json};
 use tokenizers::models::unigram::Unigram;
 use tokenizers::{AddedToken, ModelWrapper, Result};
 
 use super::parts::{Parts, find_stage, metaspace, piece_decoder, plain, replace, replace_matches, sequence, when};
-use checkpoint::{quoted, token_text};
 
 pub const END_OF_TEXT: &str = "<|endoftext|>";
 const MAX_T5_SENTINELS: u64 = 4096;

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use base64::Engine;
+use checkpoint::{PieceKind, SentencePiece};
 use serde_json::json;
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::models::unigram::Unigram;
 use tokenizers::{AddedToken, Result};
 
 use super::parts::{Parts, metaspace, piece_decoder, replace, replace_matches, sequence, when};
-use checkpoint::{PieceKind, SentencePiece};
 
 /// With `legacy`, the text after each special token starts a new word too.
 pub fn convert(model: &SentencePiece, as_unigram: bool, legacy: bool) -> Result<Parts> {

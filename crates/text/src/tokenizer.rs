@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use checkpoint::{
+    Assumption, Checkpoint, CheckpointError, Definition, Doubt, GPT2_END_TOKEN, TextFiles, quoted, token_text,
+};
 use tokenizers::{Encoding, ModelWrapper, NormalizedString, Normalizer, Token};
 
 use super::assemble::{Assembled, assemble, without_panic};
 use super::classes::END_OF_TEXT;
 use super::pieces::{EncodeError, NO_SUCH_TOKEN, PieceEncoder, Unread};
 use super::vocabulary::Vocabulary;
-use checkpoint::{
-    Assumption, Checkpoint, CheckpointError, Definition, Doubt, GPT2_END_TOKEN, TextFiles, quoted, token_text,
-};
 
 /// Embedding tables are often padded to a multiple of 64 or 128 rows.
 const MAX_USUAL_PADDING: usize = 128;

@@ -1,5 +1,6 @@
 //! A classifier's labels, as transformers' text-classification pipeline gives them.
 
+use checkpoint::ScoreFunction;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -7,7 +8,6 @@ use super::body::InputTexts;
 use crate::api::error::Result;
 use crate::api::exchange::{Exchange, Request};
 use crate::api::json::Lazy;
-use crate::checkpoint::ScoreFunction;
 use crate::params::Given;
 use crate::params::values::{Count, count_or};
 use crate::service::{Classified, Classifying};

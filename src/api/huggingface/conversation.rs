@@ -1,6 +1,7 @@
 //! The Inference API's conversations, which are chats whose turns come in two lists.
 
 use serde::{Deserialize, Serialize};
+use text::Message;
 use utoipa::ToSchema;
 
 use super::address::Address;
@@ -12,7 +13,6 @@ use crate::api::messages::DEFAULT_MAX_TOKENS;
 use crate::params::Given;
 use crate::params::values::List;
 use crate::service::{Conversation, Input};
-use crate::text::Message;
 
 /// With the new message, they come to at most the 4,096 of a chat.
 type PastTurns = List<String, 2047>;

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
+use text::Vocabulary;
 use utoipa::ToSchema;
 
 use crate::memory::{BudgetError, Reservation};
 use crate::service::{Delta, FinishReason, Input, Prompt, ScoredToken};
-use crate::text::Vocabulary;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]

@@ -1,6 +1,7 @@
 //! Continues texts.
 
 use serde::Serialize;
+use text::Vocabulary;
 use utoipa::ToSchema;
 
 use super::address::Address;
@@ -13,7 +14,6 @@ use crate::api::exchange::{Answer, Exchange, Request};
 use crate::api::json::Lazy;
 use crate::params::Given;
 use crate::service::{Delta, Generation, Input, Reply};
-use crate::text::Vocabulary;
 
 #[derive(Serialize, ToSchema)]
 struct SequenceDetails<'a> {

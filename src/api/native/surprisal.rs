@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
+use text::Vocabulary;
 use utoipa::ToSchema;
 
 use crate::api::error::Result;
@@ -12,7 +13,6 @@ use crate::api::usage::InputUsage;
 use crate::params::Route;
 use crate::params::values::{Count, Texts};
 use crate::service::{Piece, Scoring, TextScore, Uncertainty, bits};
-use crate::text::Vocabulary;
 
 #[derive(Deserialize)]
 struct SurprisalRequest {

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
+use text::Vocabulary;
 use utoipa::ToSchema;
 
 use super::generation::Presentation;
 use crate::service::ScoredToken;
-use crate::text::Vocabulary;
 
 /// How a reply shows its tokens.
 #[derive(Clone, Copy)]

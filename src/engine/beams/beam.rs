@@ -5,9 +5,9 @@
 
 use std::cmp::Ordering;
 
+use backend::{BLOCK_TOKENS, Batch, BlockCopy, Want};
 use parking_lot::Mutex;
 
-use crate::backend::{BLOCK_TOKENS, Batch, BlockCopy, Want};
 use crate::engine::samplers::Samplers;
 use crate::engine::{SequenceInput, TokenRecord};
 use crate::sampling::{Candidate, Draw, Logprobs, MAX_TOP_LOGPROBS, SamplingError};

@@ -9,12 +9,13 @@ mod results;
 
 use std::sync::Arc;
 
+use backend::{BLOCK_TOKENS, Batch};
+
 use self::beam::{Beam, Step};
 use self::frontier::Frontier;
 use self::results::Results;
 use super::samplers::Samplers;
 use super::{Finish, Goal, Mailbox, ModelConfig, SearchParams, SequenceInput, SequenceOutput};
-use crate::backend::{BLOCK_TOKENS, Batch};
 use crate::sampling::{Draw, MAX_TOP_LOGPROBS, SamplingError};
 
 /// What a beam or a result costs beside its lists' contents: its struct, its alternatives and the allocator's headers.

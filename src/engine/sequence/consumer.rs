@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use backend::{Batch, RowOutput, Want};
 use parking_lot::Mutex;
 
-use crate::backend::{Batch, RowOutput, Want};
 use crate::engine::samplers::Samplers;
 use crate::engine::{Finish, Mailbox, ModelConfig, Operation, Pooling, SequenceInput, SequenceOutput};
 use crate::sampling::{Draw, Extras, Logprobs, SamplingError};

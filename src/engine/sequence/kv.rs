@@ -1,6 +1,7 @@
 //! A sequence's KV blocks, and how many of its tokens are computed in them.
 
-use crate::backend::BLOCK_TOKENS;
+use backend::BLOCK_TOKENS;
+
 use crate::engine::blocks::{BlockPool, PrefixId, Text};
 
 #[derive(Default)]

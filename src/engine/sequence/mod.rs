@@ -6,6 +6,9 @@ mod kv;
 use std::sync::Arc;
 use std::time::Instant;
 
+use backend::{BLOCK_TOKENS, Batch, RowOutput};
+use text::CacheScope;
+
 use self::consumer::Consumer;
 use self::kv::KvState;
 use super::beams::Search;
@@ -14,8 +17,6 @@ use super::samplers::Samplers;
 use super::speculation::{DraftModel, MAX_NGRAM_TOKENS, NgramDrafter};
 use super::stats::TokenClock;
 use super::{Failure, Finish, GenerateParams, Mailbox, Operation, SequenceInput, Stats, Variant};
-use crate::backend::{BLOCK_TOKENS, Batch, RowOutput};
-use crate::cache_scope::CacheScope;
 
 pub struct Sequence {
     pub variant: Arc<Variant>,

@@ -5,8 +5,9 @@
 
 use std::time::{Duration, Instant};
 
+use backend::{BLOCK_TOKENS, Backend, Batch, Capacity, RowOutput, Want};
+
 use super::ledger::{Ledger, learn};
-use crate::backend::{BLOCK_TOKENS, Backend, Batch, Capacity, RowOutput, Want};
 use crate::engine::SequenceInput;
 use crate::engine::blocks::PrefixId;
 use crate::engine::samplers::Samplers;

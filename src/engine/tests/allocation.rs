@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
+use backend::{BackendChoice, Lora, Precision, load_draft};
+use checkpoint::{Architecture, Freshness, Unmerged};
+
 use super::scheduling::config;
 use super::*;
-use crate::backend::{BackendChoice, Lora, Precision, load_draft};
-use crate::checkpoint::{Architecture, Freshness, Unmerged};
 use crate::sampling::{Bans, Sampling};
 use crate::testing;
 use crate::testing::heap::{self, ALLOCATIONS};

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use backend::{Batch, RowOutput, Sink};
+
 use super::scheduling::{CONTEXT, CONTEXT_BLOCKS, config, expected};
 use super::toy::{self, Toy};
 use super::*;
-use crate::backend::{Batch, RowOutput, Sink};
 use crate::sampling::Sampling;
 use crate::testing::Hooked;
 

@@ -6,10 +6,11 @@ mod toy;
 
 use std::sync::Arc;
 
+use backend::Backend;
+
 use super::waiting::WaitingRequest;
 use super::worker::Worker;
 use super::*;
-use crate::backend::Backend;
 
 #[derive(Clone, Copy)]
 struct Config {

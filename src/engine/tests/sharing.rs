@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use backend::Batch;
+
 use super::scheduling::{CONTEXT, CONTEXT_BLOCKS, bench, config, expected};
 use super::toy::Toy;
 use super::*;
-use crate::backend::Batch;
 use crate::testing::Hooked;
 
 fn give_room(bench: &mut Bench, kv_blocks: usize, usable_blocks: usize) {

@@ -1,6 +1,6 @@
 //! A model whose next token depends on everything in its KV blocks, so that any mistake with blocks shows.
 
-use crate::backend::{BLOCK_TOKENS, Backend, BackendError, Batch, RowOutput, Sink, Want};
+use backend::{BLOCK_TOKENS, Backend, BackendError, Batch, RowOutput, Sink, Want};
 
 pub const VOCAB: usize = 12;
 /// Makes every logit NaN while it is the last token.

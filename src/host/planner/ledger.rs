@@ -3,8 +3,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use checkpoint::Stamp;
+
 use super::version::{Cost, Piece};
-use crate::checkpoint::Stamp;
 use crate::host::name_bytes::USUAL_NAME_BYTES;
 use crate::memory::{ModelNeeds, PlanInputs};
 

@@ -3,10 +3,11 @@
 
 use std::collections::BTreeSet;
 
+use checkpoint::quoted;
+
 use super::running::{Running, Status};
 use super::version::{Piece, Version};
 use super::wanted::{Turn, Wanted};
-use crate::checkpoint::quoted;
 use crate::host::roster::Key;
 use crate::memory::{Mebibytes, Plan};
 

@@ -1,6 +1,7 @@
 //! One version of a model as the planner sees it: its names, and the pieces of memory that it needs.
 
-use crate::checkpoint::{Stamp, stamp};
+use checkpoint::{Stamp, stamp};
+
 use crate::host::name_bytes::USUAL_NAME_BYTES;
 use crate::host::roster::Key;
 use crate::memory::ModelNeeds;

@@ -8,11 +8,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backend::Backend;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
 use super::{Access, App, Limits, Origins, listen};
-use crate::backend::Backend;
 use crate::host::{Caller, Host, Loader, WorkerThread};
 use crate::settings::HostSettings;
 use crate::testing;

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Barrier, mpsc};
 use std::time::Duration;
 
+use backend::Batch;
 use serde_json::{Value, json};
 
 use super::{LONG, client, start};
-use crate::backend::Batch;
 use crate::testing::Hooked;
 
 #[test]

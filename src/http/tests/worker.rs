@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use backend::{BackendError, Batch};
 use serde_json::{Value, json};
 
 use super::{LONG, Parts, client, start};
-use crate::backend::{BackendError, Batch};
 use crate::testing::Hooked;
 
 /// Checks that a streamed and an unstreamed request both get an error, and returns why the server ended.

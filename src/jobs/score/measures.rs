@@ -1,9 +1,10 @@
 //! The columns that `score` adds, and their values.
 
+use text::Vocabulary;
+
 use super::options::{Level, Options};
 use crate::jobs::records::Field;
 use crate::service::{Identity, Piece, TextScore, Uncertainty, bits};
-use crate::text::Vocabulary;
 
 impl Level {
     fn columns(self) -> &'static [&'static str] {

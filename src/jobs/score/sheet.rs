@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use text::Vocabulary;
 
 use super::measures::Measures;
 use super::options::{Level, Options};
@@ -12,7 +13,6 @@ use super::units::Row;
 use crate::jobs::Error;
 use crate::jobs::records::{Field, MAX_COLUMNS, Record};
 use crate::service::TextScore;
-use crate::text::Vocabulary;
 
 /// The limit on the total length of the input's column names.
 const MAX_NAME_BYTES: usize = 256 * 1024;

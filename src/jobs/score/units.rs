@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use text::Vocabulary;
+
 use super::options::Options;
 use super::readings::Readings;
 use crate::host::Host;
@@ -9,7 +11,6 @@ use crate::jobs::digests::short_digest;
 use crate::jobs::records::{Cell, Input, InputError, MAX_RECORD_BYTES, Record, Source};
 use crate::jobs::{Error, Item, Outcome, Recent};
 use crate::service::{self, MAX_SEQUENCES, Scoring, Surprisals, TextScore};
-use crate::text::Vocabulary;
 
 /// A long group is scored in units of about this size, each with the group's earlier text as its context.
 const GROUP_UNIT_BYTES: usize = 256 * 1024;

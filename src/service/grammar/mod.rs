@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use text::Encoder;
 use tokio::runtime::Handle;
 
 use self::constraint::check_length;
@@ -16,7 +17,6 @@ use super::{Result, ServiceError};
 use crate::engine::{Mailbox, Submission};
 use crate::memory::{Budget, Reservation};
 use crate::sandbox::{GrammarMemory, MaskCall, Sandbox, SandboxError, Sharing};
-use crate::text::Encoder;
 
 /// An ordinary mask takes about a millisecond.
 const SLOW_CALL: Duration = Duration::from_millis(50);

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use text::{Detokenizer, Fork, Stops, TextStream, Tokenizer};
+
 use super::delta::{Delta, FinishReason};
 use crate::engine::{SequenceInput, SequenceOutput, Submission, TokenRecord};
 use crate::memory::heap_bytes;
 use crate::service::framing::FramedPrompt;
-use crate::text::{Detokenizer, Fork, Stops, TextStream, Tokenizer};
 
 /// How a request's tokens are shown.
 pub struct Style {

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use text::{Unread, Vocabulary};
+
 use super::Scoring;
 use super::words::Placing;
 use crate::engine::SequenceInput;
@@ -11,7 +13,6 @@ use crate::params::check_range;
 use crate::service::framing::start_token;
 use crate::service::tail::Tail;
 use crate::service::{MAX_SEQUENCES, Result, ServedModel, ServiceError};
-use crate::text::{Unread, Vocabulary};
 
 /// The most white space at a context's end that is tokenised again with each text.
 const MAX_GAP_BYTES: usize = 64;

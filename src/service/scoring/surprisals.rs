@@ -2,10 +2,11 @@
 
 use std::f64::consts::LN_2;
 
+use text::Vocabulary;
+
 use super::layout::Passage;
 use super::words::{self, Piece};
 use crate::engine::{MailboxReader, TokenRecord};
-use crate::text::Vocabulary;
 
 /// How sure the model was at one token.
 #[derive(Clone, Copy)]

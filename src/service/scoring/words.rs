@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use text::{Encoder, Unread, Utf8Decoder, Vocabulary};
+
 use crate::memory::{Reservation, heap_bytes};
 use crate::service::{Result, ServiceError};
-use crate::text::{Encoder, Unread, Utf8Decoder, Vocabulary};
 
 /// A token or a word.
 #[derive(Debug, Clone, PartialEq)]

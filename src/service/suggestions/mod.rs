@@ -4,16 +4,17 @@ mod rule;
 
 use std::sync::Arc;
 
+use backend::BLOCK_TOKENS;
+use text::{Detokenizer, MAX_RESPELLED_BYTES, MAX_RESPELLED_TOKENS, Phrase, Vocabulary, last_word};
+
 use self::rule::Phrasing;
 use super::framing::{FramedPrompt, Framing};
 use super::prompt::PromptReader;
 use super::submit::{check_search_fits, run_whole};
 use super::{Prompt, Result, ServedModel, Ticket, Usage};
-use crate::backend::BLOCK_TOKENS;
 use crate::engine::{Finish, Goal, Operation, SearchParams, SequenceInput, SequenceOutput, Submission};
 use crate::memory::HeapSize;
 use crate::params::{SpecialTokens, check_range};
-use crate::text::{Detokenizer, MAX_RESPELLED_BYTES, MAX_RESPELLED_TOKENS, Phrase, Vocabulary, last_word};
 
 const MAX_SUGGESTIONS: usize = 10;
 const MAX_WORDS: usize = 8;

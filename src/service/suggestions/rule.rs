@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use text::{Encoder, MAX_RESPELLED_BYTES, Phrase, TokenSet};
 use twox_hash::XxHash3_64;
 
 use crate::engine::{PhraseRule, PhraseState};
-use crate::text::{Encoder, MAX_RESPELLED_BYTES, Phrase, TokenSet};
 
 /// The most text in a beam, with what it spells again.
 pub const MAX_PHRASE_BYTES: usize = 512;

@@ -8,7 +8,8 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
 
 use crate::harness::*;
 
@@ -157,11 +158,11 @@ impl Hub {
 pub fn etag(content: &[u8]) -> String {
     let hash = match content.len() {
         ..MAX_GIT_BYTES => {
-            digest(&SHA1_FOR_LEGACY_USE_ONLY, &[format!("blob {}\0", content.len()).as_bytes(), content].concat())
+            Sha1::new_with_prefix(format!("blob {}\0", content.len())).chain_update(content).finalize().to_vec()
         }
-        _ => digest(&SHA256, content),
+        _ => Sha256::digest(content).to_vec(),
     };
-    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hash.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn serve(mut stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {

@@ -4,9 +4,9 @@ use std::io;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
+use platform::{Pages, make_resident, resident_pages};
 
 use super::slab::CACHE_LINE_BYTES;
-use platform::{Pages, make_resident, resident_pages};
 
 /// A place for some `T`s in an [`Arena`].
 #[derive(Clone, Copy)]

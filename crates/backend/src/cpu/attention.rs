@@ -6,6 +6,8 @@
 use std::array::from_fn;
 use std::ops::Range;
 
+use checkpoint::Architecture;
+
 use super::kv_pool::{Planes, Square};
 use super::math::{self, Float};
 use super::matrix::{STRIP, padded};
@@ -14,7 +16,6 @@ use super::simd::{self, Kernel, LANES, Lanes, Simd, TILE_ROWS, TileKernel};
 use super::slab::CACHE_LINE_BYTES;
 use super::threads::Cpu;
 use crate::{BLOCK_TOKENS, Batch, KvLayout, Segment, Want};
-use checkpoint::Architecture;
 
 const _: () = assert!(BLOCK_TOKENS == LANES, "a block's keys lie one position to a lane");
 

@@ -1,12 +1,13 @@
 //! A table of token vectors, which serves as the input embedding, the output head or both.
 
+use checkpoint::{Architecture, Checkpoint, Result};
+
 use super::arena::{Arena, ArenaPlan, Span};
 use super::matrix::{Matrix, Slice};
 use super::simd::{Isa, LANES};
 use super::slab::Slab;
 use super::vector;
 use crate::conditioning::{Conditioning, Moments, read_storable};
-use checkpoint::{Architecture, Checkpoint, Result};
 
 #[derive(Clone, Copy)]
 pub struct TokenTable<B> {

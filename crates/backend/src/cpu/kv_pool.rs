@@ -4,10 +4,10 @@ use std::io;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
+use platform::{Pages, resident_pages};
 
 use super::simd::{LANES, Lanes};
 use crate::KvLayout;
-use platform::{Pages, resident_pages};
 
 /// One context of GPT-2's.
 const CHUNK_BLOCKS: usize = 64;

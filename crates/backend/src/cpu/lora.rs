@@ -1,9 +1,10 @@
 //! The kernels that add an adapter's update to one row of a matrix product.
 
+use checkpoint::Activation;
+
 use super::math;
 use super::simd::{Kernel, LANES, Simd};
 use crate::lora::Factors;
-use checkpoint::Activation;
 
 /// The factors are taken this many ranks at a time, so that their sums do not wait for one another.
 const RANKS: usize = 4;

@@ -2,11 +2,11 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
+use checkpoint::Activation;
 use half::f16;
 
 use super::simd::{LANES, Lanes, Simd};
 use crate::Precision;
-use checkpoint::Activation;
 
 /// A type in which floats are stored.
 pub trait Float: bytemuck::Pod + Into<f32> + Send + Sync {

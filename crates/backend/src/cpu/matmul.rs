@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use checkpoint::Activation;
+
 use super::arena::Arena;
 use super::inputs::{Encoded, RowTerms};
 use super::math;
@@ -13,7 +15,6 @@ use super::pool::Divided;
 use super::simd::{Isa, Kernel, Lanes, Simd, TILE_ROWS, TileKernel};
 use super::slab::{CACHE_LINE_BYTES, Group, Groups, PANELS, Panels, Prefetcher, Slab};
 use super::threads::{BAND_ROWS, Cpu, Workspace};
-use checkpoint::Activation;
 
 /// How far ahead one tile prefetches: more than a run of any precision, which a narrow tile reads in several passes.
 /// Several tiles look twice as far, since the first of them needs all of the next run at once.

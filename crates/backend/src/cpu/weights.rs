@@ -1,5 +1,7 @@
 //! Where each parameter lies in the arena, and how it gets there from a checkpoint, a slice at a time.
 
+use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result};
+
 use super::arena::{Arena, ArenaPlan, Span};
 use super::head::TokenTable;
 use super::linear::Linear;
@@ -9,7 +11,6 @@ use super::simd::{Isa, LANES};
 use super::slab::{GROUP, Slab};
 use crate::conditioning::read_storable;
 use crate::lora::LinearKind;
-use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result};
 
 pub struct Layer<B> {
     pub attention_norm: Norm,

@@ -53,7 +53,7 @@ impl Adapter {
     }
 
     /// Returns the first adapter. A small `binding_bytes` makes it split even a tiny model's matrices.
-    #[doc(hidden)]
+    #[cfg(test)]
     pub fn for_tests(binding_bytes: usize) -> Self {
         let first = *Self::all().unwrap().first().expect("the GPU tests need an adapter; install mesa-vulkan-drivers");
         Self { binding_bytes: binding_bytes.min(first.binding_bytes), ..first }

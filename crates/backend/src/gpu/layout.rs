@@ -1,12 +1,12 @@
 //! Sizes every buffer and places each parameter, without a device. The memory plan and the allocation both use this.
 
+use checkpoint::{Architecture, Checkpoint, TOKEN_TABLE};
 use wgpu::BufferUsages as Usage;
 
 use super::device::MIN_ALLOCATION_BYTES;
 use super::table::StepTable;
 use crate::conditioning::TRIAL_BLOCKS;
 use crate::{BLOCK_TOKENS, Capacity, DeviceSample, GpuFootprint, KvLayout, Precision};
-use checkpoint::{Architecture, Checkpoint, TOKEN_TABLE};
 
 /// The inputs in a slab of weights, called a group. Rows of activations are padded with zeros to whole groups.
 pub const GROUP: usize = 64;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 use parking_lot::FairMutex;
 
 use super::Adapter;
@@ -18,7 +19,6 @@ use crate::{
     AdapterKind, Backend, BackendError, Batch, Capacity, DeviceSample, KvLayout, LoraSlots, Precision, RowOutput, Sink,
     Want,
 };
-use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 
 /// The number of rows in the batch that `compare_tilings` runs.
 const PROBE_ROWS: usize = 4;

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use checkpoint::Architecture;
+
 use super::layout::{GROUP, STRIP, padded};
 use super::program::{Kernel, Product};
 use super::table;
 use crate::{AdapterKind, BLOCK_TOKENS, DeviceSample, Edit, MAX_EDITS, Precision, Query};
-use checkpoint::Architecture;
 
 macro_rules! wgsl {
     ($name:literal) => {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use checkpoint::{Architecture, Checkpoint};
 use parking_lot::FairMutex;
 
 use super::device::Gpu;
@@ -10,7 +11,6 @@ use super::layout::BufferPlan;
 use super::model::GpuBackend;
 use super::{Adapter, program};
 use crate::{BackendError, Capacity, GpuFootprint, GpuGauge, Precision, SharedMemory};
-use checkpoint::{Architecture, Checkpoint};
 
 pub struct Runtime {
     adapter: Adapter,
@@ -64,7 +64,7 @@ impl Adapter {
     }
 
     /// Loads a model for tests, which look inside the backend.
-    #[doc(hidden)]
+    #[cfg(test)]
     pub fn load(
         &self,
         precision: Precision,

@@ -5,6 +5,7 @@ mod overflow;
 use std::collections::HashMap;
 
 use candle_core::Tensor;
+use checkpoint::{Activation, Architecture, CONFIG, Checkpoint, config_json};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
@@ -15,7 +16,6 @@ use super::model::GpuBackend;
 use super::pipelines::Tiling;
 use crate::tests::{BLOCKS, PRECISIONS, Target, bits, capacity, native, run, sample};
 use crate::{Backend, BackendChoice, Batch, Precision, Want, cpu};
-use checkpoint::{Activation, Architecture, CONFIG, Checkpoint, config_json};
 
 fn load(name: &str, precision: Precision, binding_bytes: usize) -> GpuBackend {
     let (adapter, checkpoint) = (Adapter::for_tests(binding_bytes), &mut testing::checkpoint(name));

@@ -1,5 +1,6 @@
 //! Uploads a checkpoint's weights to the device, a slice at a time. `weights.wgsl` reads the slabs packed here.
 
+use checkpoint::{Checkpoint, POSITION_TABLE};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
@@ -7,7 +8,6 @@ use super::device::Channel;
 use super::layout::{BufferPlan, GROUP, Matrix, QUAD_BYTES, Region, STRIP, TokenTable, padded, slab_bytes};
 use crate::conditioning::{Conditioning, Moments, read_storable};
 use crate::{BackendError, Precision};
-use checkpoint::{Checkpoint, POSITION_TABLE};
 
 /// `[output][input]`
 type Slab = [[f32; GROUP]; STRIP];

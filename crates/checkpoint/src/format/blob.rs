@@ -6,11 +6,11 @@ use std::io::{BufRead, BufReader, Read, Take};
 use std::path::Path;
 use std::sync::Arc;
 
+use platform::text_file;
 use serde::de::{DeserializeOwned, Deserializer};
 
 use super::error::{CheckpointError, Parsed, Result};
 use super::handle::Handle;
-use platform::text_file;
 
 /// The size limit for configs and indexes. A tokenizer's limit depends on the model.
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;

@@ -9,10 +9,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use platform::text_file;
 use sync_file::SyncFile;
 
 use super::error::{CheckpointError, ParseError, Parsed, Result};
-use platform::text_file;
 
 /// A model may have more shards than a process may have open files. Further ones are opened again for each use.
 const MAX_HELD_FILES: usize = 64;

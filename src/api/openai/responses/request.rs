@@ -6,6 +6,7 @@ use serde::de::SeqAccess;
 use serde::de::value::SeqAccessDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use text::Message;
 use utoipa::ToSchema;
 
 use crate::api::error::{ApiError, Result};
@@ -18,7 +19,6 @@ use crate::memory::{Reservation, heap_bytes};
 use crate::params::Route;
 use crate::params::values::{Count, List, count_or, visited};
 use crate::service::{Conversation, Generation, Input};
-use crate::text::Message;
 
 /// OpenAI's limits come to less: 16 keys of 64 characters, with values of 512.
 const MAX_METADATA_BYTES: usize = 16 * 1024;

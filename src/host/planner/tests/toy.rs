@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use backend::{BackendChoice, Precision};
+use checkpoint::{Architecture, Stamp, stamp};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
-use crate::backend::{BackendChoice, Precision};
-use crate::checkpoint::{Architecture, Stamp, stamp};
 use crate::host::name_bytes::USUAL_NAME_BYTES;
 use crate::host::planner::*;
 use crate::host::result::Result;

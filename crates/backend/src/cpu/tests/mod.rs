@@ -3,6 +3,7 @@
 mod overflow;
 mod w8a8;
 
+use checkpoint::Activation;
 use half::f16;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -15,7 +16,6 @@ use super::matrix::{Matrix, Slice, padded};
 use super::simd::{Isa, Kernel, LANES, Lanes, Simd};
 use super::slab::{FloatSlab, GROUP, Int8Slab, Slab, W8a8Slab};
 use super::threads::{Cpu, ThreadPool};
-use checkpoint::Activation;
 
 fn random(generator: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
     (0..count).map(|_| generator.random_range(-1.0..1.0)).collect()

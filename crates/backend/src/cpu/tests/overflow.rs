@@ -1,12 +1,13 @@
 //! A NaN or an overflow reaches every output that depends on it, and no other.
 
+use checkpoint::Architecture;
+
 use super::super::attention::{Attention, KvShape, score_floats};
 use super::super::kv_pool::KvPool;
 use super::super::math::Float;
 use super::super::norm::Norm;
 use super::*;
 use crate::{Batch, Want};
-use checkpoint::Architecture;
 
 const NOT_FINITE: [f32; 3] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
 

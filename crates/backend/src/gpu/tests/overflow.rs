@@ -1,9 +1,10 @@
 //! A NaN or an overflow must reach the outputs of the row that met it, and of no row that does not depend on that one.
 
+use checkpoint::{Architecture, POSITION_TABLE, TOKEN_TABLE};
+
 use super::{Weights, random_weights, saved};
 use crate::tests::{BLOCKS, PRECISIONS, bits, capacity, run};
 use crate::{Backend, Batch, Precision, Query, RowOutput, Want};
-use checkpoint::{Architecture, POSITION_TABLE, TOKEN_TABLE};
 
 const WIDTH: usize = 40;
 const VOCAB: usize = 70;

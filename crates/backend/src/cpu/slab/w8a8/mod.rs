@@ -17,9 +17,8 @@ use self::bytes::ByteGroup;
 pub use self::bytes::W8a8Slab;
 use super::format::{GROUP, Group, Prefetcher, SMALLEST_RANGE, Slab, WideningSpace, byte_scales};
 use crate::Precision;
-use crate::cpu::hadamard;
-use crate::cpu::math;
 use crate::cpu::simd::{Isa, LANES, Lanes, Portable, QUAD_BIAS, Simd};
+use crate::cpu::{hadamard, math};
 
 impl Slab for W8a8Slab {
     type Input = ByteGroup;
