@@ -89,7 +89,7 @@ impl Engine {
         })
     }
 
-    /// Blocks until no sequence holds a block beyond the usable ones. Calls must not overlap.
+    /// Blocks until no sequence holds a block beyond the usable ones. A later call ends an earlier one's wait.
     pub fn set_room(&self, room: Room) -> Result<(), Failure> {
         let (done, until_done) = mpsc::sync_channel(1);
         self.send(Message::Room(room, done));

@@ -102,8 +102,7 @@ impl Budget {
 pub struct Reservation {
     budget: Arc<Budget>,
     held: AtomicUsize,
-    /// The parts of `held` that cover the raw body and its parsed form.
-    body: AtomicUsize,
+    /// The part of `held` that covers the parsed body.
     parsed: AtomicUsize,
     /// The part of `held` that is set aside for the reply and not yet used.
     prepaid: AtomicUsize,
@@ -113,8 +112,8 @@ pub struct Reservation {
 
 impl Reservation {
     pub fn new(budget: &Arc<Budget>) -> Self {
-        let [held, body, parsed, prepaid, shared] = Default::default();
-        Self { budget: Arc::clone(budget), held, body, parsed, prepaid, shared }
+        let [held, parsed, prepaid, shared] = Default::default();
+        Self { budget: Arc::clone(budget), held, parsed, prepaid, shared }
     }
 
     pub fn grow(&self, bytes: usize) -> Result<()> {
@@ -139,21 +138,12 @@ impl Reservation {
         self.budget.give_back(bytes);
     }
 
-    /// Sets the charge for the raw body, which grows as the body arrives.
-    pub fn set_body(&self, bytes: usize) -> Result<()> {
-        self.resize(&self.body, bytes)
-    }
-
     /// Sets the charge for the parsed body: the worst case during parsing, and the real size afterwards.
     pub fn set_parsed(&self, bytes: usize) -> Result<()> {
-        self.resize(&self.parsed, bytes)
-    }
-
-    fn resize(&self, part: &AtomicUsize, bytes: usize) -> Result<()> {
-        let before = part.load(Relaxed);
+        let before = self.parsed.load(Relaxed);
         self.grow(bytes.saturating_sub(before))?;
         self.shrink(before.saturating_sub(bytes));
-        part.store(bytes, Relaxed);
+        self.parsed.store(bytes, Relaxed);
         Ok(())
     }
 
@@ -227,9 +217,9 @@ mod tests {
     fn input_and_loans_are_returned_before_the_request_ends() {
         let budget = Budget::new(100);
         let request = Arc::new(Reservation::new(&budget));
-        request.set_body(70).unwrap();
-        assert!(request.borrow(31).is_err() && request.set_body(101).is_err());
-        request.set_body(10).unwrap();
+        request.set_parsed(70).unwrap();
+        assert!(request.borrow(31).is_err() && request.set_parsed(101).is_err());
+        request.set_parsed(10).unwrap();
         let loan = request.borrow(90).unwrap();
         assert_eq!(budget.used(), 100);
         drop(loan);

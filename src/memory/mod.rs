@@ -14,8 +14,7 @@ pub use self::budget::{
 };
 pub use self::gpu::GpuPlan;
 pub use self::limit::Limit;
-#[allow(unused_imports)]
-pub use self::metered::*;
+pub use self::metered::{HeapSize, Metered};
 pub use self::plan::Plan;
 pub use self::planning::{ModelNeeds, PlanInputs};
 pub use self::sizes::*;

@@ -66,7 +66,7 @@ pub struct Config {
     #[arg(long, help_heading = SERVER, seconds_from = 1, default_value = "21600")]
     pub queue_timeout: u64,
 
-    /// The seconds that open requests get to finish after SIGTERM
+    /// The seconds that open requests get to finish after SIGTERM, or before a reload that needs their memory gives up
     #[arg(long, help_heading = SERVER, seconds_from = 0, default_value = "25")]
     pub drain_timeout: u64,
 
