@@ -68,7 +68,8 @@ pub struct Engine {
 impl Engine {
     /// Also returns the worker's thread, which ends early only if a backend fails. Nothing runs until it is given room.
     pub fn start(config: EngineConfig) -> std::io::Result<(Self, JoinHandle<Result<(), BackendError>>)> {
-        let (requests, inbox) = mpsc::sync_channel(config.max_queue + 1);
+        // Beside the queued requests, it may hold a change of room and the change that undoes it.
+        let (requests, inbox) = mpsc::sync_channel(config.max_queue + 2);
         let worker = Worker::new(config);
         let stats = Arc::clone(&worker.scheduler.stats);
         let thread = thread::Builder::new().name("worker".to_owned()).spawn(move || worker.run(&inbox))?;

@@ -151,10 +151,13 @@ impl Inventory {
         }
     }
 
-    /// Forgets the files that no served model comes from.
+    /// Forgets the files that no served model comes from, except those that a tokenizer was built from. The plan
+    /// counts the tokenizer under their stamp, so they must never build a second.
     pub fn forget_files(&mut self, served: &Records) {
         let in_use = HashSet::<_>::from_iter(served.values().map(|record| record.tokenizer_files));
-        self.tokenizers.iter_mut().for_each(|held| held.files.retain(|files, _| in_use.contains(files)));
+        for HeldTokenizer { piece, files, .. } in &mut self.tokenizers {
+            files.retain(|files, _| *files == piece.id || in_use.contains(files));
+        }
         self.equal_loras.retain(|_, lora| lora.strong_count() > 0);
     }
 }

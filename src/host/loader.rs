@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use checkpoint::{Checkpoint, stamp};
 use tracing::subscriber::{NoSubscriber, with_default};
@@ -17,18 +17,24 @@ use super::state::Host;
 use crate::service::ServedModel;
 use crate::settings::HostSettings;
 
+/// Growing the KV pool holds new sequences back while it waits. After a wait has run out, this many times as long passes
+/// before the next.
+const SETTLING_PAUSES: u32 = 20;
+
 /// The only thing that changes a host's models and its memory plan. Its methods block.
 pub struct Loader {
     pub host: Arc<Host>,
     pub(super) running: Running,
     pub(super) executor: LiveExecutor,
+    pub(super) next_settling: Instant,
 }
 
 impl Loader {
     /// Serves the models of these settings, while requests go on. No wait for open requests takes longer than
     /// `patience`. Call [`Self::settle`] afterwards.
     pub fn reload(&mut self, settings: &HostSettings, patience: Duration) -> Changes {
-        let Self { host, running, executor } = self;
+        let Self { host, running, executor, next_settling } = self;
+        *next_settling = Instant::now();
         let HostSettings { model, named, lora_dirs, .. } = settings.clone();
         let roster = match Roster::new(&HostSettings { model, named, lora_dirs, ..executor.settings.clone() }) {
             Ok(roster) => roster,
@@ -50,7 +56,16 @@ impl Loader {
 
     /// Once the old versions' last requests have ended, gives their memory to the KV pool. Says whether that is done.
     pub fn settle(&mut self) -> Result<bool> {
-        planner::settle(&mut self.running, &mut self.executor)
+        if Instant::now() < self.next_settling {
+            return Ok(false);
+        }
+        let patience = self.executor.room.patience;
+        let is_settled = planner::settle(&mut self.running, &mut self.executor);
+        let has_run_out = std::mem::replace(&mut self.executor.room.patience, patience) < patience;
+        if has_run_out {
+            self.next_settling = Instant::now() + patience * SETTLING_PAUSES;
+        }
+        is_settled
     }
 
     /// The chat templates that the settings name.

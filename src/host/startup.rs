@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use backend::{BackendChoice, BackendError, Runtime};
 
@@ -154,7 +155,7 @@ impl Loader {
             records,
             wrap,
         };
-        let mut this = Self { host, running: Running::nothing(ledger, plan), executor };
+        let mut this = Self { host, running: Running::nothing(ledger, plan), executor, next_settling: Instant::now() };
         this.load_all(&roster, &inputs)?;
         this.running.ledger.release(&reserved);
         if plan.gpu.is_some() {

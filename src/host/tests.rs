@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use backend::Batch;
 use serde_json::json;
@@ -90,6 +90,15 @@ fn a_reload_that_waits_for_kv_blocks_gives_up_and_the_pool_serves_on() {
     IS_SLOW.store(false, Relaxed);
     assert_eq!(loader.reload(&settings, Duration::from_secs(60)).added, ["wide"]);
     read_whole(long);
+
+    // Giving the other model's room back to the pool waits in the same way, and is not tried again at once.
+    IS_SLOW.store(true, Relaxed);
+    let mut long = generate(200);
+    runtime.block_on(long.next()).unwrap();
+    settings.named.clear();
+    assert_eq!(loader.reload(&settings, Duration::from_millis(500)).removed, ["wide"]);
+    assert!(!loader.settle().unwrap() && loader.next_settling > Instant::now());
+    IS_SLOW.store(false, Relaxed);
 }
 
 /// With a batch of one the pool has nothing to spare, so both the probing and the new weights need the budget.
@@ -115,4 +124,19 @@ fn a_reload_gets_its_room_from_a_budget_that_never_has_that_much_free() {
     });
     assert_eq!(changes.added, ["wide"], "{:?}", changes.errors);
     assert!(before - budget.total() > 4 * REQUEST_BYTES);
+}
+
+#[test]
+fn a_tokenizers_first_files_stay_known_for_a_rollback() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in testing::fixture("plain").read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    let config = folder.path().join("tokenizer_config.json");
+    std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replacen('{', r#"{"note": 1,"#, 1)).unwrap();
+    let (mut loader, _worker) = Loader::start(&HostSettings::new(&source("plain")), Caller::Library, None).unwrap();
+    let changes = loader.reload(&HostSettings::new(folder.path().to_str().unwrap()), Duration::from_secs(60));
+    let inventory = &loader.executor.inventory;
+    assert!(changes.errors.is_empty() && inventory.tokenizers.len() == 1, "{changes:?}");
+    assert!(inventory.tokenizer(inventory.tokenizers[0].piece.id).is_some());
 }
