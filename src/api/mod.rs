@@ -33,5 +33,6 @@ pub use error::{ApiError, Result};
 pub use exchange::{Answer, Replier};
 pub use frame::FrameStream;
 pub use json::Json;
+pub use messages::MAX_MESSAGES;
 pub use routing::ready_model;
 pub use schemas::{Describe, Schemas};

@@ -286,6 +286,26 @@ fn a_run_of_an_earlier_release_keeps_the_defaults_that_it_began_with() {
 }
 
 #[test]
+fn a_run_of_an_earlier_release_reads_no_tool_calls_and_takes_no_new_route() {
+    let desk = half_done("9d800b3");
+    let chat = |answer| json!({"messages": [answer, {"role": "user", "content": "Hi"}], "max_tokens": 1});
+    let mut requests = desk.read("requests.jsonl");
+    for (id, url, body) in [
+        ("plain", CHAT, chat(json!({"role": "assistant"}))),
+        ("called", CHAT, chat(json!({"role": "assistant", "tool_calls": [{"function": {"arguments": "{}"}}]}))),
+        ("new", "/tokenize", json!({"prompt": "a"})),
+    ] {
+        requests.extend(format!("{}\n", json!({"custom_id": id, "url": url, "body": body})).bytes());
+    }
+    desk.write("requests.jsonl", requests);
+    desk.run("batch requests.jsonl -o results.jsonl").refused(3, "resuming after");
+    let results = json_lines(std::str::from_utf8(&desk.read("results.jsonl")).unwrap());
+    let [plain, called, new] = results.last_chunk().unwrap();
+    let lengths = [plain, called].map(|result| result["response"]["body"]["usage"]["prompt_tokens"].as_u64().unwrap());
+    assert_eq!((lengths[1], &new["error"]["code"]), (lengths[0], &json!("invalid_url")));
+}
+
+#[test]
 fn plain_results_with_a_compressed_name_go_on_as_plain_text() {
     let desk = half_done("9d800b3");
     desk.write("results.jsonl.gz", desk.read("results.jsonl"));
