@@ -87,14 +87,14 @@ pub fn unix_time(time: SystemTime) -> u64 {
 
 /// How a protocol words the service's refusals.
 #[derive(Clone, Copy, Default)]
-pub struct Wording {
+pub struct ErrorWording {
     /// The service's name and the protocol's, for each field that is spelled differently.
     pub field_names: &'static [(&'static str, &'static str)],
     /// What to do about a prompt that is longer than the context.
     pub overflow_remedy: Option<&'static str>,
 }
 
-impl Wording {
+impl ErrorWording {
     fn explain(self, error: ServiceError) -> ApiError {
         match (self.field_names.iter().fold(error, |error, (name, own)| error.with_field_name(name, own)), self) {
             (error @ ServiceError::ContextExceeded { .. }, Self { overflow_remedy: Some(remedy), .. }) => {
@@ -119,13 +119,13 @@ impl Exchange {
         call: Q,
         encode: impl FnOnce(Q::Answer, Replier) -> Result<Answer> + Send + 'static,
     ) -> Self {
-        Self::growing(call, Wording::default(), false, |answer, replier| ready(encode(answer, replier)))
+        Self::growing(call, ErrorWording::default(), false, |answer, replier| ready(encode(answer, replier)))
     }
 
     /// For a call whose answer is read as it grows.
     pub fn growing<Q: Question, F: Future<Output = Result<Answer>> + Send>(
         call: Q,
-        wording: Wording,
+        wording: ErrorWording,
         is_streamed: bool,
         encode: impl FnOnce(Q::Answer, Replier) -> F + Send + 'static,
     ) -> Self {

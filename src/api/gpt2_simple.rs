@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::error::{ApiError, Result};
-use super::exchange::{Exchange, Request, Wording};
+use super::exchange::{ErrorWording, Exchange, Request};
 use super::json;
 use super::routing::Names;
 use crate::host::Host;
@@ -16,7 +16,7 @@ use crate::params::{Entries, Overrides, ProtocolDefaults, Route, Screen};
 use crate::service::{Generation, Input, Prompt};
 
 const DEFAULTS: ProtocolDefaults = ProtocolDefaults { temperature: 0.7, ..ProtocolDefaults::new(1023) };
-const WORDING: Wording = Wording {
+const WORDING: ErrorWording = ErrorWording {
     field_names: &[("n", "nsamples"), ("stop", "truncate"), ("max_tokens", "length")],
     overflow_remedy: None,
 };

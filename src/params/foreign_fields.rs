@@ -4,7 +4,7 @@
 use super::field::{Field, NEGATIVE, refused};
 use super::route::Route::{Responses, Tokenize};
 
-const RESEND: &str =
+pub const RESEND: &str =
     "this server stores nothing, so send the whole conversation in `input`, with each earlier `output`";
 const CONSTRAIN: &str = "`response_format` takes a JSON schema, a regular expression or a list";
 

@@ -35,7 +35,10 @@ impl Overrides {
     pub(super) fn take_best_of(&mut self) -> Result<Option<usize>> {
         let (searches, choices) = (self.use_beam_search == Some(true) || self.beams() > 1, self.choices());
         match self.best_of.take_if(|_| !searches) {
-            Some(count) if count < choices => refuse("best_of", format!("must be at least `n`, which is {choices}")),
+            // Some clients always send 1, which is the default.
+            Some(count @ 2..) if count < choices => {
+                refuse("best_of", format!("must be at least `n`, which is {choices}"))
+            }
             count => Ok(count.filter(|&count| count > choices)),
         }
     }

@@ -31,6 +31,7 @@ pub mod values;
 
 pub use self::defaults::{Defaults, Inherited};
 pub use self::field::{Field, Kind};
+pub use self::foreign_fields::RESEND;
 pub use self::given::{Entries, Given, Screen};
 pub use self::model_defaults::ModelDefaults;
 pub use self::overrides::{Overrides, SETTINGS};

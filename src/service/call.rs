@@ -7,13 +7,9 @@ use super::suggestions::{Suggesting, Suggestions, suggest};
 use super::tokens::{Detokenizing, Located, Locating, Tokenizing, detokenize, locate, tokenize};
 use super::{Reply, Result, ServedModel, ServiceError, Ticket};
 
-/// A call whose type says which answer it gets. A [`Call`] gets an [`Answer`], and each variant's data its own.
+/// The data of one variant of [`Call`]. Its type says which answer it gets, so a caller needs no `match`.
 pub trait Question: Into<Call> + Send + 'static {
     type Answer: TryFrom<Answer> + Send + 'static;
-}
-
-impl Question for Call {
-    type Answer = Answer;
 }
 
 /// Declares each call once: its variant, its data, its answer, and the function that answers it.

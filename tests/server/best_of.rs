@@ -54,13 +54,13 @@ fn it_is_at_least_n_and_streams_only_when_it_is_n() {
     let server = Server::tiny("plain", &[]);
     for (body, reason) in [
         (json!({"n": 3, "best_of": 2}), "at least `n`"),
-        (json!({"n": 2, "best_of": 1}), "at least `n`"),
         (json!({"best_of": 2, "stream": true}), "cannot be streamed"),
         (json!({"best_of": 129}), "from 1 to 128"),
     ] {
         let error = server.refusal(COMPLETIONS, body, 400);
         assert!(error["param"] == "best_of" && text(&error["message"]).contains(reason), "{error}");
     }
+    assert_eq!(list(&server.post(COMPLETIONS, json!({"n": 2, "best_of": 1}))["choices"]).len(), 2);
     let too_many = server.refusal(COMPLETIONS, json!({"prompt": vec!["a"; 33], "best_of": 128}), 400);
     assert!(text(&too_many["message"]).contains("at most 4096"), "{too_many}");
     let body = json!({"prompt": "The rain", "n": 2, "seed": 7});

@@ -69,7 +69,7 @@ impl<'a> Settings<'a> {
 }
 
 pub struct Body<'a> {
-    /// It is missed only once the fields have been screened, since a near miss of its name says more.
+    /// A missing `inputs` is reported after the fields are screened, since a misspelling of it gives a better error.
     pub inputs: Option<Inputs>,
     /// A JSON object, which each task parses for itself.
     pub parameters: &'a [u8],

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use super::address::Address;
 use super::parameters;
 use crate::api::error::{ApiError, Result};
-use crate::api::exchange::{Exchange, Request, Wording};
+use crate::api::exchange::{ErrorWording, Exchange, Request};
 use crate::api::json::Lazy;
 use crate::api::messages::DEFAULT_MAX_TOKENS;
 use crate::params::Given;
@@ -69,7 +69,7 @@ pub fn parse(request: &Request, address: Address, turns: Turns, given: &Given) -
     request.ticket.memory.grow(2 * input.bytes())?;
     let (mut generation, reporting) = parameters::read(given, address, input)?;
     (generation.protocol.max_tokens, generation.overrides.n) = (DEFAULT_MAX_TOKENS, Some(1));
-    Ok(Exchange::growing(generation, Wording::default(), false, async move |mut reply, replier| {
+    Ok(Exchange::growing(generation, ErrorWording::default(), false, async move |mut reply, replier| {
         let text = reporting.collect(&mut reply).await?.pop().unwrap_or_default().text;
         let said_by =
             |role| messages.iter().filter(move |message| message.role == role).map(|message| &*message.content);

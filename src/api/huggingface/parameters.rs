@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::address::Address;
 use crate::api::error::{ApiError, Result};
-use crate::api::exchange::Wording;
+use crate::api::exchange::ErrorWording;
 use crate::api::format::FormatFields;
 use crate::params::values::{Count, count_or};
 use crate::params::{Given, Overrides, ProtocolDefaults};
@@ -89,9 +89,9 @@ pub fn read(given: &Given, address: Address, input: Input) -> Result<(Generation
 }
 
 impl Reporting {
-    pub fn wording(self) -> Wording {
+    pub fn wording(self) -> ErrorWording {
         const NAMES: &[(&str, &str)] = &[("truncate_prompt_tokens", "truncate"), ("n", "best_of")];
-        Wording { field_names: if self.picks_best { NAMES } else { &NAMES[..1] }, overflow_remedy: None }
+        ErrorWording { field_names: if self.picks_best { NAMES } else { &NAMES[..1] }, overflow_remedy: None }
     }
 
     /// Waits for the whole reply, or for as much as `max_time` allows. Waiting in the queue does not count.

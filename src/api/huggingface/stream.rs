@@ -37,7 +37,7 @@ pub struct TokenEvent<'a> {
 }
 
 #[derive(Serialize)]
-struct Beside<'a> {
+struct WidenedEvent<'a> {
     #[serde(flatten)]
     event: TokenEvent<'a>,
     #[serde(flatten)]
@@ -96,7 +96,7 @@ impl TokenStream {
             generated_text: delta.finish.map(|_| FullText(&self.prompt, &self.text)),
             details,
         };
-        Beside { event, more: self.more_members.as_ref().map(|members| members(delta.clone(), usage)) }
+        WidenedEvent { event, more: self.more_members.as_ref().map(|members| members(delta.clone(), usage)) }
     }
 }
 

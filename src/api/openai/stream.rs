@@ -9,12 +9,12 @@ use super::envelope::{Dialect, Envelope};
 use super::generation::Presentation;
 use crate::api::error::{ApiError, Result};
 use crate::api::error_shapes::OpenAiError;
-use crate::api::exchange::{Answer, Exchange, Wording};
+use crate::api::exchange::{Answer, ErrorWording, Exchange};
 use crate::api::frame::{Frame, FrameStream};
 use crate::service::{Generation, Reply};
 
-pub const WORDING: Wording =
-    Wording { field_names: &[], overflow_remedy: Some(r#"`"prompt_overflow": "window"` reads its end"#) };
+pub const WORDING: ErrorWording =
+    ErrorWording { field_names: &[], overflow_remedy: Some(r#"`"prompt_overflow": "window"` reads its end"#) };
 
 pub fn exchange<D: Dialect>(dialect: D, generation: Generation, presentation: Presentation) -> Exchange {
     let is_streamed = generation.streamed;

@@ -141,8 +141,7 @@ impl Function<'_> {
         }
         schema.entry("type").or_insert(json!("object"));
         let mut schema = Value::Object(schema);
-        // The parts of an `allOf` describe one object together, so none of them may be closed alone.
-        if !text.contains(r#""allOf""#) {
+        if !combines_parts(&schema) {
             close_objects(&mut schema);
         }
         Ok(schema)
@@ -160,6 +159,14 @@ impl Function<'_> {
     }
 }
 
+/// Whether several schemas describe one object together anywhere, so that none of them may be closed alone.
+fn combines_parts(schema: &Value) -> bool {
+    let borrowed = schema["allOf"].as_array().map_or(0, Vec::len) + usize::from(schema["$ref"].is_string());
+    borrowed + usize::from(schema["properties"].is_object()) > 1
+        || schema.as_object().is_some_and(|keywords| keywords.values().any(combines_parts))
+        || schema.as_array().is_some_and(|items| items.iter().any(combines_parts))
+}
+
 /// Allows an object only the members that its schema lists. Left free, GPT-2 invents more until it runs out of tokens.
 fn close_objects(schema: &mut Value) {
     let Value::Object(keywords) = schema else { return };
@@ -170,7 +177,7 @@ fn close_objects(schema: &mut Value) {
             keywords.insert("additionalProperties".to_owned(), json!(false));
         }
     }
-    // Beside `properties`, each alternative describes only a part of the object.
+    // WidenedEvent `properties`, each alternative describes only a part of the object.
     let has_properties = keywords.contains_key("properties");
     for (keyword, value) in keywords {
         match &**keyword {
@@ -224,6 +231,21 @@ impl CallReader {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn objects_are_closed_unless_several_parts_describe_one() {
+        let part = json!({"$ref": "#/$defs/Part"});
+        for (member, is_closed) in [
+            (json!({"allOf": [part], "description": "a"}), true),
+            (json!({"allOf": [part, {"properties": {"b": {}}}]}), false),
+            (json!({"$ref": "#/$defs/Part", "properties": {"b": {}}}), false),
+        ] {
+            let schema = json!({"properties": {"a": member}, "$defs": {"Part": {"properties": {"c": {}}}}});
+            let parameters = serde_json::value::to_raw_value(&schema).unwrap();
+            let schema = Function { name: "f".to_owned(), parameters: Some(&parameters) }.arguments_schema().unwrap();
+            assert_eq!(schema["$defs"]["Part"]["additionalProperties"] == false, is_closed, "{member}");
+        }
+    }
 
     #[test]
     fn a_call_reads_the_same_wherever_its_text_is_split() {

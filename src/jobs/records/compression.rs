@@ -82,7 +82,7 @@ pub fn unpacked(mut source: impl BufRead + Send + 'static) -> io::Result<Box<dyn
         [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => {
             return Err(io::Error::other(
                 "this is a Parquet file, which is read through the Python package: \
-                 gpt2_server.Model(\"gpt2\").score(pandas.read_parquet(path)[\"text\"]); see docs/recipes.md",
+                 gpt2_server.Model(\"gpt2\").score(pandas.read_parquet(path)[\"text\"]); see docs/python.md",
             ));
         }
         _ => Box::new(source),

@@ -14,7 +14,7 @@ use super::measures::difference;
 use super::options::Options;
 use super::sheet::Sheet;
 use super::survey::Survey;
-use super::units::{self, Row, Unit};
+use super::units::{Row, Unit};
 use crate::host::Host;
 use crate::jobs::digests::{Served, digest_json};
 use crate::jobs::{Destination, Error, History, Job, Observer, Outcome, ResultsFile, Run, Sink};
@@ -41,7 +41,7 @@ pub struct Score {
 impl Score {
     /// Scores an empty text, which validates the options before the output is overwritten.
     pub async fn try_options(host: &Host, options: &Options) -> service::Result<()> {
-        units::score(host, Scoring { texts: vec![String::new()], ..options.scoring.clone() }, 0).await.map(drop)
+        host.run(Scoring { texts: vec![String::new()], ..options.scoring.clone() }, 0).await.map(drop)
     }
 
     /// `served` is needed only if the results go to a file.

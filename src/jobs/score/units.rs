@@ -10,7 +10,7 @@ use crate::host::Host;
 use crate::jobs::digests::short_digest;
 use crate::jobs::records::{Cell, Input, InputError, MAX_RECORD_BYTES, Record, Source};
 use crate::jobs::{Error, Item, Outcome, Recent};
-use crate::service::{self, MAX_SEQUENCES, Scoring, Surprisals, TextScore};
+use crate::service::{MAX_SEQUENCES, Scoring, Surprisals, TextScore};
 
 /// A long group is scored in units of about this size, each with the group's earlier text as its context.
 const GROUP_UNIT_BYTES: usize = 256 * 1024;
@@ -75,13 +75,8 @@ impl Item for Unit {
         let Some(first) = self.rows().first() else { return Ok(None) };
         let texts = self.rows().iter().flat_map(|row| row.record.texts()).map(|(_, text)| text.to_owned()).collect();
         let contexts = vec![first.record.context().unwrap_or(&self.earlier).to_owned()];
-        Ok(Some(score(host, Scoring { texts, contexts, ..self.options.scoring.clone() }, self.bytes()).await?))
+        Ok(Some(host.run(Scoring { texts, contexts, ..self.options.scoring.clone() }, self.bytes()).await?))
     }
-}
-
-/// The job's one call to the model. The request is charged for `bytes` of text.
-pub async fn score(host: &Host, scoring: Scoring, bytes: usize) -> service::Result<Surprisals> {
-    host.run(scoring, bytes).await
 }
 
 /// The units of one file.

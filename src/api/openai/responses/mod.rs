@@ -5,24 +5,24 @@ mod request;
 mod stream;
 
 pub use self::object::ResponseObject;
-use self::object::{Status, Subject};
+use self::object::{ResponseWriter, Status};
 pub use self::request::{InputItem, TextConfig};
 pub use self::stream::ResponseEvent;
 use self::stream::ResponseStream;
 use crate::api::error::Result;
-use crate::api::exchange::{Answer, Exchange, Request, Wording};
+use crate::api::exchange::{Answer, ErrorWording, Exchange, Request};
 
 pub fn parse(request: &Request) -> Result<Exchange> {
-    let (generation, presentation, echoed) = request::read(request)?;
-    let overflow_remedy = (!echoed.may_truncate()).then_some(r#"`"truncation": "auto"` drops the oldest turns"#);
-    let (wording, is_streamed) = (Wording { field_names: &[], overflow_remedy }, generation.streamed);
+    let request::Parsed { generation, presentation, repeated, call } = request::read(request)?;
+    let overflow_remedy = (!repeated.may_truncate()).then_some(r#"`"truncation": "auto"` drops the oldest turns"#);
+    let (wording, is_streamed) = (ErrorWording { field_names: &[], overflow_remedy }, generation.streamed);
     Ok(Exchange::growing(generation, wording, is_streamed, async move |mut reply, replier| {
-        let mut subject = Subject::new(replier, presentation, echoed);
+        let mut writer = ResponseWriter::new(replier, presentation, repeated, call);
         if is_streamed {
             reply.until_started().await;
-            return Ok(Answer::Stream(Box::new(ResponseStream::new(subject, reply))));
+            return Ok(Answer::Stream(Box::new(ResponseStream::new(writer, reply))));
         }
-        let output = subject.read(reply.collect().await?.pop().unwrap_or_default());
-        subject.replier.whole(&subject.response(Status::of(&output), Some(&output), Some(reply.usage())))
+        let output = writer.read(reply.collect().await?.pop().unwrap_or_default());
+        writer.replier.whole(&writer.response(Status::of(&output), Some(&output), Some(reply.usage())))
     }))
 }

@@ -5,12 +5,13 @@ use std::time::SystemTime;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::request::Echoed;
+use super::request::RepeatedFields;
 use crate::api::error::ApiError;
 use crate::api::exchange::{Replier, Source, random_id, unix_time};
 use crate::api::json::Lazy;
 use crate::api::openai::generation::Presentation;
 use crate::api::openai::logprobs::{ChatTokenLogprobs, View};
+use crate::api::openai::tools::CallReader;
 use crate::service::{self, Delta, FinishReason, ScoredToken};
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -112,28 +113,33 @@ pub struct ResponseObject<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     dropped_messages: Option<usize>,
     #[serde(flatten)]
-    echoed: &'a Echoed,
+    repeated: &'a RepeatedFields,
     /// Always false.
     store: bool,
     parallel_tool_calls: bool,
 }
 
-/// What stays the same in all of one response's events.
-pub struct Subject {
+/// Makes the objects of one response, which share their ids in all of its events.
+pub struct ResponseWriter {
     id: String,
     pub item_id: String,
     call_id: String,
     created_at: u64,
     pub replier: Replier,
     presentation: Presentation,
-    echoed: Echoed,
+    pub repeated: RepeatedFields,
+    call: Option<CallReader>,
 }
 
-impl Subject {
-    pub fn new(replier: Replier, presentation: Presentation, echoed: Echoed) -> Self {
-        let [id, item_id, call_id] =
-            ["resp_", if echoed.call.is_some() { "fc_" } else { "msg_" }, "call_"].map(random_id);
-        Self { id, item_id, call_id, created_at: unix_time(SystemTime::now()), replier, presentation, echoed }
+impl ResponseWriter {
+    pub fn new(
+        replier: Replier,
+        presentation: Presentation,
+        repeated: RepeatedFields,
+        call: Option<CallReader>,
+    ) -> Self {
+        let [id, item_id, call_id] = ["resp_", if call.is_some() { "fc_" } else { "msg_" }, "call_"].map(random_id);
+        Self { id, item_id, call_id, created_at: unix_time(SystemTime::now()), replier, presentation, repeated, call }
     }
 
     pub fn logprobs<'a>(&'a self, tokens: &'a [ScoredToken]) -> Lazy<'a, ChatTokenLogprobs<'a>> {
@@ -151,16 +157,16 @@ impl Subject {
     }
 
     pub fn is_call(&self) -> bool {
-        self.echoed.call.is_some()
+        self.call.is_some()
     }
 
     pub fn called_name(&self) -> Option<&str> {
-        self.echoed.call.as_ref()?.name.as_deref()
+        self.call.as_ref()?.name.as_deref()
     }
 
     /// If the reply is a call, this leaves only the arguments in its next piece of text.
     pub fn read(&mut self, mut delta: Delta) -> Delta {
-        if let Some(call) = &mut self.echoed.call {
+        if let Some(call) = &mut self.call {
             call.read(&mut delta.text);
         }
         delta
@@ -195,14 +201,14 @@ impl Subject {
             output: Vec::from_iter(output.and_then(|output| self.item(Some(output)))),
             usage: usage.map(ResponseUsage::from),
             dropped_messages: usage.map(|usage| usage.dropped_messages).filter(|&count| count > 0),
-            echoed: &self.echoed,
+            repeated: &self.repeated,
             store: false,
             parallel_tool_calls: false,
         }
     }
 
-    pub fn failure<'a>(&'a self, error: &'a ApiError) -> ResponseObject<'a> {
+    pub fn failure<'a>(&'a self, error: &'a ApiError, repeated: &'a RepeatedFields) -> ResponseObject<'a> {
         let error = ResponseError { code: error.code(), message: &error.message };
-        ResponseObject { error: Some(error), ..self.response(Status::Failed, None, None) }
+        ResponseObject { error: Some(error), repeated, ..self.response(Status::Failed, None, None) }
     }
 }

@@ -16,8 +16,8 @@ use crate::api::messages::{Content, ContentSchema, DEFAULT_MAX_TOKENS, MAX_MESSA
 use crate::api::openai::generation::{self, Presentation};
 use crate::api::openai::tools::{CallReader, ToolFields, force_call};
 use crate::memory::{Reservation, heap_bytes};
-use crate::params::Route;
 use crate::params::values::{Count, List, count_or, visited};
+use crate::params::{RESEND, Route};
 use crate::service::{Conversation, Generation, Input};
 
 /// OpenAI's limits come to less: 16 keys of 64 characters, with values of 512.
@@ -25,7 +25,8 @@ const MAX_METADATA_BYTES: usize = 16 * 1024;
 /// The most heap for each byte of the metadata's JSON. A pair of six bytes becomes two strings in a tree's node.
 const METADATA_EXPANSION: usize = 32;
 const LOGPROBS: &str = "message.output_text.logprobs";
-const RESEND: &str = "this server stores nothing; send the whole conversation in `input`, with each earlier `output`";
+/// `tool_choice` and `tools`, in a response that calls none.
+const NO_TOOLS: [&str; 2] = [r#""none""#, "[]"];
 
 #[derive(Deserialize, ToSchema)]
 pub struct InputItem {
@@ -98,7 +99,7 @@ struct ResponseFields {
 
 /// The request's fields that its response repeats.
 #[derive(Serialize, ToSchema)]
-pub struct Echoed {
+pub struct RepeatedFields {
     instructions: Option<String>,
     max_output_tokens: Option<usize>,
     metadata: BTreeMap<String, String>,
@@ -110,14 +111,17 @@ pub struct Echoed {
     tool_choice: Box<RawValue>,
     #[schema(value_type = Vec<Object>)]
     tools: Box<RawValue>,
-    /// The reader of a forced call's text.
-    #[serde(skip)]
-    pub(super) call: Option<CallReader>,
 }
 
-impl Echoed {
+impl RepeatedFields {
     pub fn may_truncate(&self) -> bool {
         self.truncation == Truncation::Auto
+    }
+
+    /// The same without any field that can be large, for an event that must be sent even when memory is refused.
+    pub fn without_texts(&self) -> Self {
+        let [tool_choice, tools] = NO_TOOLS.map(|json| RawValue::from_string(json.to_owned()).expect("it is JSON"));
+        Self { instructions: None, metadata: BTreeMap::new(), tool_choice, tools, ..*self }
     }
 }
 
@@ -135,7 +139,15 @@ fn one_line(json: &str, memory: &Reservation) -> Result<Box<RawValue>> {
     Ok(RawValue::from_string(json.replace(['\n', '\r'], " ")).expect("a line break in JSON is only white space"))
 }
 
-pub fn read(request: &Request) -> Result<(Generation, Presentation, Echoed)> {
+pub struct Parsed {
+    pub generation: Generation,
+    pub presentation: Presentation,
+    pub repeated: RepeatedFields,
+    /// The reader of a forced call's text.
+    pub call: Option<CallReader>,
+}
+
+pub fn read(request: &Request) -> Result<Parsed> {
     let (given, memory) = (request.fields(Route::Responses)?, &request.ticket.memory);
     let ResponseFields { input, instructions, text, truncation, include, top_logprobs, metadata } = given.read()?;
     let (truncation, mut messages) = (truncation.unwrap_or_default(), input.0);
@@ -157,16 +169,15 @@ pub fn read(request: &Request) -> Result<(Generation, Presentation, Echoed)> {
     };
     let overrides = &mut generation.overrides;
     overrides.n = Some(1);
-    let echoed = Echoed {
+    let repeated = RepeatedFields {
         instructions,
         max_output_tokens: overrides.max_tokens.and_then(|count| count.try_into().ok()),
         metadata: metadata.map(|json| read_metadata(&json, memory)).transpose()?.unwrap_or_default(),
         temperature: overrides.temperature,
         top_p: overrides.top_p,
         truncation,
-        tool_choice: if_forced(tool_choice, r#""none""#)?,
-        tools: if_forced(tools, "[]")?,
-        call,
+        tool_choice: if_forced(tool_choice, NO_TOOLS[0])?,
+        tools: if_forced(tools, NO_TOOLS[1])?,
     };
-    Ok((generation, Presentation { logprobs, ..presentation }, echoed))
+    Ok(Parsed { generation, presentation: Presentation { logprobs, ..presentation }, repeated, call })
 }

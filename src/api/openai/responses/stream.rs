@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::object::{OutputItem, OutputText, ResponseObject, Status, Subject};
+use super::object::{OutputItem, OutputText, ResponseObject, ResponseWriter, Status};
 use crate::api::error::{ApiError, Result};
 use crate::api::error_shapes::OpenAiError;
 use crate::api::frame::{Frame, FrameStream};
@@ -111,7 +111,7 @@ pub struct ResponseEvent<'a> {
 }
 
 pub struct ResponseStream {
-    subject: Subject,
+    writer: ResponseWriter,
     reply: Reply,
     /// The reply so far, which the closing events repeat.
     output: Delta,
@@ -122,9 +122,9 @@ pub struct ResponseStream {
 }
 
 impl ResponseStream {
-    pub(super) fn new(subject: Subject, reply: Reply) -> Self {
-        let stages = if subject.is_call() { CALL_STAGES } else { MESSAGE_STAGES };
-        Self { subject, reply, output: Delta::default(), shown: (0, 0), stages, sent: 0 }
+    pub(super) fn new(writer: ResponseWriter, reply: Reply) -> Self {
+        let stages = if writer.is_call() { CALL_STAGES } else { MESSAGE_STAGES };
+        Self { writer, reply, output: Delta::default(), shown: (0, 0), stages, sent: 0 }
     }
 
     fn event<'a>(&self, name: &'static str, payload: Payload<'a>) -> ResponseEvent<'a> {
@@ -132,24 +132,24 @@ impl ResponseStream {
     }
 
     fn payload(&self, stage: Stage) -> Payload<'_> {
-        let Self { subject, output, shown: (bytes, tokens), .. } = self;
-        let (item_id, delta) = (&subject.item_id, &output.text[*bytes..]);
+        let Self { writer, output, shown: (bytes, tokens), .. } = self;
+        let (item_id, delta) = (&writer.item_id, &output.text[*bytes..]);
         let place = PartPlace { item_id, output_index: 0, content_index: 0 };
         match stage {
             Stage::Created | Stage::InProgress => {
-                Payload::Response { response: subject.response(Status::InProgress, None, None) }
+                Payload::Response { response: writer.response(Status::InProgress, None, None) }
             }
-            Stage::ItemAdded => Payload::Item { output_index: 0, item: subject.item(None) },
-            Stage::PartAdded | Stage::PartDone => Payload::Part { place, part: subject.part(output) },
-            Stage::Text => Payload::Delta { place, delta, logprobs: subject.logprobs(&output.tokens[*tokens..]) },
-            Stage::TextDone => Payload::Text { place, text: &output.text, logprobs: subject.logprobs(&output.tokens) },
+            Stage::ItemAdded => Payload::Item { output_index: 0, item: writer.item(None) },
+            Stage::PartAdded | Stage::PartDone => Payload::Part { place, part: writer.part(output) },
+            Stage::Text => Payload::Delta { place, delta, logprobs: writer.logprobs(&output.tokens[*tokens..]) },
+            Stage::TextDone => Payload::Text { place, text: &output.text, logprobs: writer.logprobs(&output.tokens) },
             Stage::Arguments => Payload::ArgumentsDelta { item_id, output_index: 0, delta },
             Stage::ArgumentsDone => {
-                Payload::Arguments { item_id, output_index: 0, name: subject.called_name(), arguments: &output.text }
+                Payload::Arguments { item_id, output_index: 0, name: writer.called_name(), arguments: &output.text }
             }
-            Stage::ItemDone => Payload::Item { output_index: 0, item: subject.item(Some(output)) },
+            Stage::ItemDone => Payload::Item { output_index: 0, item: writer.item(Some(output)) },
             Stage::Ended => Payload::Response {
-                response: subject.response(Status::of(output), Some(output), Some(self.reply.usage())),
+                response: writer.response(Status::of(output), Some(output), Some(self.reply.usage())),
             },
         }
     }
@@ -157,12 +157,12 @@ impl ResponseStream {
     /// Adds the reply's next piece to the output, and says whether there was one.
     async fn read(&mut self) -> Result<bool> {
         let Some(delta) = self.reply.next().await? else { return Ok(false) };
-        self.output.append(self.subject.read(delta), &self.reply.memory)?;
+        self.output.append(self.writer.read(delta), &self.reply.memory)?;
         Ok(true)
     }
 
     async fn advance(&mut self) -> Result<Frame> {
-        while self.stages[0].0 == Stage::ItemAdded && self.subject.item(None).is_none() {
+        while self.stages[0].0 == Stage::ItemAdded && self.writer.item(None).is_none() {
             if !self.read().await? {
                 self.stages = &self.stages[self.stages.len() - 1..];
             }
@@ -200,7 +200,8 @@ impl FrameStream for ResponseStream {
             #[serde(flatten)]
             error: OpenAiError<'a>,
         }
-        let event = self.event(FAILED, Payload::Response { response: self.subject.failure(error) });
+        let repeated = self.writer.repeated.without_texts();
+        let event = self.event(FAILED, Payload::Response { response: self.writer.failure(error, &repeated) });
         Frame::event(Some(FAILED), Failure { event, error: error.into() })
     }
 }
