@@ -10,8 +10,6 @@ class Options(TypedDict, total=False):
     return_full_text: bool | None
     continue_final_message: bool | None
     add_generation_prompt: bool | None
-    tools: Sequence[Any] | None
-    tool_choice: Mapping[Any, Any] | None
     response_format: Mapping[Any, Any] | None
     structured_outputs: Mapping[Any, Any] | None
     guided_json: Mapping[Any, Any] | None

@@ -108,7 +108,7 @@ fn python_type(kind: Kind) -> String {
 }
 
 /// The package's methods fill these in themselves, or have no way to return what they ask for.
-const NOT_IN_PYTHON: [&str; 12] = [
+const NOT_IN_PYTHON: [&str; 14] = [
     "encoding_format",
     "input",
     "logprobs",
@@ -120,6 +120,8 @@ const NOT_IN_PYTHON: [&str; 12] = [
     "stream",
     "stream_options",
     "summary_only",
+    "tool_choice",
+    "tools",
     "top_logprobs",
 ];
 

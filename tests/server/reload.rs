@@ -409,9 +409,10 @@ fn while_a_replacement_waits_keys_are_revoked_and_a_crowd_that_fills_the_budget_
 #[test]
 fn a_replacement_that_waits_for_an_endless_request_gives_up_and_the_old_version_serves_on() {
     let site = Site::new();
-    let server = &site.start_tight_with(&["--drain-timeout=0"]);
+    let server = &site.start_tight_with(&["--drain-timeout=0", "--max-batch=1"]);
     let before = ["bot", "a"].map(|model| answer(server, model));
-    let stream = server.open(&merged(endless(true), json!({"n": 2})));
+    // One at a time, these take many times the 5 s that a reload always waits.
+    let stream = server.open(&merged(endless(true), json!({"n": 24})));
     eventually("it runs", || server.metric("vllm:num_requests_running") > 0.0);
     site.set_version(3);
     std::thread::scope(|scope| {

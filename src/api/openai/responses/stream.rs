@@ -56,7 +56,9 @@ const FAILED: &str = "response.failed";
 struct PartPlace<'a> {
     item_id: &'a str,
     output_index: usize,
-    content_index: usize,
+    /// A function call has no parts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_index: Option<usize>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -67,6 +69,7 @@ enum Payload<'a> {
     },
     Item {
         output_index: usize,
+        #[schema(required = true)]
         item: Option<OutputItem<'a>>,
     },
     Part {
@@ -78,17 +81,13 @@ enum Payload<'a> {
         #[serde(flatten)]
         place: PartPlace<'a>,
         delta: &'a str,
-        #[schema(value_type = Vec<ChatTokenLogprobs>)]
-        logprobs: Lazy<'a, ChatTokenLogprobs<'a>>,
-    },
-    ArgumentsDelta {
-        item_id: &'a str,
-        output_index: usize,
-        delta: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Option<Vec<ChatTokenLogprobs>>)]
+        logprobs: Option<Lazy<'a, ChatTokenLogprobs<'a>>>,
     },
     Arguments {
-        item_id: &'a str,
-        output_index: usize,
+        #[serde(flatten)]
+        place: PartPlace<'a>,
         name: Option<&'a str>,
         arguments: &'a str,
     },
@@ -134,19 +133,17 @@ impl ResponseStream {
     fn payload(&self, stage: Stage) -> Payload<'_> {
         let Self { writer, output, shown: (bytes, tokens), .. } = self;
         let (item_id, delta) = (&writer.item_id, &output.text[*bytes..]);
-        let place = PartPlace { item_id, output_index: 0, content_index: 0 };
+        let place = PartPlace { item_id, output_index: 0, content_index: (!writer.is_call()).then_some(0) };
         match stage {
             Stage::Created | Stage::InProgress => {
                 Payload::Response { response: writer.response(Status::InProgress, None, None) }
             }
             Stage::ItemAdded => Payload::Item { output_index: 0, item: writer.item(None) },
             Stage::PartAdded | Stage::PartDone => Payload::Part { place, part: writer.part(output) },
-            Stage::Text => Payload::Delta { place, delta, logprobs: writer.logprobs(&output.tokens[*tokens..]) },
+            Stage::Text => Payload::Delta { place, delta, logprobs: Some(writer.logprobs(&output.tokens[*tokens..])) },
             Stage::TextDone => Payload::Text { place, text: &output.text, logprobs: writer.logprobs(&output.tokens) },
-            Stage::Arguments => Payload::ArgumentsDelta { item_id, output_index: 0, delta },
-            Stage::ArgumentsDone => {
-                Payload::Arguments { item_id, output_index: 0, name: writer.called_name(), arguments: &output.text }
-            }
+            Stage::Arguments => Payload::Delta { place, delta, logprobs: None },
+            Stage::ArgumentsDone => Payload::Arguments { place, name: writer.called_name(), arguments: &output.text },
             Stage::ItemDone => Payload::Item { output_index: 0, item: writer.item(Some(output)) },
             Stage::Ended => Payload::Response {
                 response: writer.response(Status::of(output), Some(output), Some(self.reply.usage())),
