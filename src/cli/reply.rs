@@ -8,8 +8,10 @@ use crate::service::{Delta, Generation, Reply, ServiceError};
 /// Submits a request, once the previous one, which may have been interrupted, has returned its memory.
 pub async fn start(host: &Host, generation: Generation) -> Result<Reply, Error> {
     host.until_idle().await;
+    // No text is certain to be the best until every candidate has ended.
+    let streamed = generation.streamed && generation.overrides.best_of.is_none();
     let bytes = generation.input.bytes();
-    host.run(generation, bytes).await.map_err(refusal)
+    host.run(Generation { streamed, ..generation }, bytes).await.map_err(refusal)
 }
 
 /// Submits a trial request, so that a bad flag is reported before the user has typed anything.

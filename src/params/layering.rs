@@ -54,9 +54,10 @@ impl Overrides {
             }
         }
         match best_of {
-            Some(count) if ![1, self.choices(), self.beams()].contains(&count) => {
-                refuse("best_of", "is the number of beams here, so it needs `use_beam_search` and no other `num_beams`")
-            }
+            Some(count) if ![1, self.choices(), self.beams()].contains(&count) => refuse(
+                "best_of",
+                "as a default, or beside `num_beams`, it must be the number of beams, with `use_beam_search`",
+            ),
             _ => Ok(()),
         }
     }

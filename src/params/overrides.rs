@@ -165,7 +165,7 @@ settings! {
     use_beam_search: bool = Switch, "Search with `best_of` beams, or else `n`.".borrowed();
     best_of: usize as Count = CHOICES,
         "Generate this many and return the `n` likeliest per token, unstreamed. With `use_beam_search`, the beams."
-        .off_at(&["1"]).on(&[Completions, Chat, Responses, HfGeneration, Settings]).borrowed();
+        .off_at(&["1"]).on(&[Completions, Chat, Responses, HfGeneration, Settings]);
     penalty_alpha: f32 = Number(-UNLIMITED, UNLIMITED),
         "Contrastive search is refused, so this must be 0 unless `do_sample` is true, where it does nothing."
         .off_at(&["0"]).borrowed().in_transformers(&[]);

@@ -46,7 +46,7 @@ fn values(kind: Kind) -> String {
         Kind::Texts => "a text or a list".to_owned(),
         Kind::TokenIds => "token ids".to_owned(),
         Kind::OneOf(values) => code(values.iter().map(|value| value.trim_matches('"'))),
-        Kind::Json(_) | Kind::Named(_) => String::new(),
+        Kind::Json(_) | Kind::Named(_) => "JSON".to_owned(),
     }
 }
 
@@ -84,10 +84,10 @@ fn page() -> String {
         let own = ROUTE_FIELDS.iter().filter(|field| field.routes.contains(&route) && !is_common(field));
         page += &table(route.title(), "", own);
     }
-    page += "\n## Refused fields\n\nThese would change the answer, and are not implemented. Each gets a 400 with the code `unsupported_parameter`,\n\
-        unless it is null, empty or off.\n\n| Fields | Off at | In its place |\n|---|---|---|\n";
+    page += "\n## Refused fields\n\nThese would change the answer, and are not implemented. Except on a route that lists it above, each gets a\n\
+        400 with the code `unsupported_parameter`, unless it is null, empty or off.\n\n| Fields | Off at | In its place |\n|---|---|---|\n";
     page += &grouped(Support::Refused, |field| format!("{} | {}", code(field.off.iter().copied()), field.meaning));
-    page += "\n## Harmless fields\n\nAny value of these is accepted.\n\n| Fields | Why |\n|---|---|\n";
+    page += "\n## Harmless fields\n\nAny value of these is accepted, on a route that neither honours nor refuses it.\n\n| Fields | Why |\n|---|---|\n";
     page + &grouped(Support::Harmless, |field| field.meaning.to_owned())
 }
 

@@ -74,7 +74,7 @@ pub const ROUTE_FIELDS: &[Field] = &[
     honoured("n", Integer(1.0, 10.0), "How many suggestions. Default 3.").on(&[Suggestions]),
     honoured("words", Integer(1.0, 8.0), "How many words each has, unless its line or the text ends sooner. Default 1.")
         .on(&[Suggestions]),
-    honoured("token_healing", Switch, "False shows what healing is worth. Default true.").on(&[Suggestions]),
+    honoured("token_healing", Switch, "Complete a word that is partly typed. Default true.").on(&[Suggestions]),
 
     honoured("input", Texts, "A text or a list of them, of any length.").on(&[Surprisal]).required(),
     honoured("context", Texts, "Read first but not scored: one for all texts, or one for each.").on(&[Surprisal]),
@@ -125,8 +125,8 @@ pub const ROUTE_FIELDS: &[Field] = &[
     honoured("seed", WHOLE, "The same seed gives the same text.").on(&[Gpt2Simple]),
 
     honoured("inputs", Named("Inputs"), "A text, a list of texts, or a conversation.").on(HF_OUTER).required(),
-    honoured("parameters", Named("HuggingFaceParameters"), "The task's own fields.").on(&[HfBody, HfFeatures, Tokenize]),
-    honoured("return_full_text", Switch, "Begin each text with its prompt. Default true, but at `/generate` and `/generate_stream`.")
+    honoured("parameters", Named("HuggingFaceParameters"), "Hugging Face's settings for the task.").on(&[HfBody, HfFeatures, Tokenize]),
+    honoured("return_full_text", Switch, "Begin each text with its prompt. Default true, except at `/generate` and `/generate_stream`.")
         .on(&[HfGeneration]),
     honoured("details", Switch, "Report the tokens, their log-probabilities, the seed and why the reply ended.").on(&[HfGeneration]),
     honoured("decoder_input_details", Switch, "Report the prompt's tokens too. Not in a stream.").on(&[HfGeneration]),

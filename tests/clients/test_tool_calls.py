@@ -51,6 +51,11 @@ def test_instructor_gets_an_object(client):
     assert isinstance(create(model="gpt2", messages=MESSAGES, response_model=Person, temperature=0), Person)
 
 
+def test_instructor_gets_an_object_through_responses(client):
+    create = instructor.from_openai(client, mode=instructor.Mode.RESPONSES_TOOLS).responses.create
+    assert isinstance(create(model="gpt2", input=MESSAGES, response_model=Person, temperature=0), Person)
+
+
 @pytest.mark.parametrize("mode", [{}, {"method": "function_calling"}])
 def test_langchain_gets_an_object(gpt2_url, mode):
     model = ChatOpenAI(base_url=f"{gpt2_url}/v1", api_key="unused", model="gpt2", temperature=0)

@@ -78,3 +78,11 @@ fn it_draws_candidates_from_a_model_that_would_search() {
     let body = json!({"prompt": "The rain", "best_of": 4, "seed": 7});
     assert_eq!(Server::tiny(searching.path(), &[]).choice(body.clone()), Server::tiny("plain", &[]).choice(body));
 }
+
+#[test]
+fn the_command_prints_the_best_text() {
+    let best = Server::tiny("plain", &[])
+        .choice(json!({"prompt": "The", "best_of": 4, "seed": 7, "max_tokens": 9, "temperature": 1}));
+    let printed = success(&mut local("generate", "plain", &["The", "--best-of=4", "--seed=7", "--max-tokens=9"]));
+    assert_eq!(printed, format!("{}\n", text(&best["text"])));
+}

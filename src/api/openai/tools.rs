@@ -76,7 +76,9 @@ pub fn force_call(given: &Given, generation: &mut Generation, memory: &Arc<Reser
         }
     };
     let constraint = Constraint::JsonSchema("tools", schema.to_string());
-    generation.constraint = only_one([generation.constraint.take(), Some(constraint)])?;
+    // As at OpenAI, a format governs only a message's text, and a forced call has none.
+    let other = generation.constraint.take().filter(|other| !["response_format", "text"].contains(&other.field()));
+    generation.constraint = only_one([Some(constraint), other])?;
     Ok(Some(CallReader { is_wrapped: name.is_none(), name, held: String::new(), has_begun: false }))
 }
 
