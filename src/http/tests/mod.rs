@@ -1,6 +1,7 @@
 //! Server tests that need access to the inside of the process.
 
 mod charges;
+mod routes;
 mod waiting;
 mod worker;
 

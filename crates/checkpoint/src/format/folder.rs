@@ -138,3 +138,55 @@ impl Folder {
         self.file(name)?.map_or_else(|| Ok(T::default()), |blob| blob.json())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::time::SystemTime;
+
+    use super::*;
+
+    fn write_long_ago(path: &Path) {
+        std::fs::write(path, "old").unwrap();
+        File::options().write(true).open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
+
+    fn replace(path: &Path) {
+        std::fs::write(path.with_added_extension("new"), "new").unwrap();
+        std::fs::rename(path.with_added_extension("new"), path).unwrap();
+    }
+
+    #[track_caller]
+    fn assert_changed<T>(outcome: Result<T>, name: &str) {
+        let message = outcome.err().expect("the file was read").to_string();
+        assert!(message.contains(&format!("{name}: changed while")), "{message}");
+    }
+
+    #[test]
+    fn a_file_replaced_before_the_rest_are_open_is_an_error() {
+        let root = tempfile::tempdir().unwrap();
+        let shards = ["first", "second"].map(|name| root.path().join(name));
+        shards.iter().for_each(|shard| write_long_ago(shard));
+        let opened = Folder::on_disk(root.path()).open_consistently(|folder| {
+            folder.require("first", "")?;
+            shards.iter().for_each(|shard| replace(shard));
+            folder.require("second", "")
+        });
+        assert_changed(opened, "first");
+    }
+
+    #[test]
+    fn a_file_that_is_not_held_open_is_still_checked() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = Folder::on_disk(root.path());
+        let open = |number: u32| {
+            write_long_ago(&root.path().join(number.to_string()));
+            folder.require(&number.to_string(), "").unwrap()
+        };
+        let files = Vec::from_iter((0..100).map(open));
+        assert_eq!(files[99].head(3).unwrap(), b"old");
+        files.iter().for_each(|file| replace(&file.path));
+        assert_eq!(files[0].head(3).unwrap(), b"old");
+        assert_changed(files[99].head(3), "99");
+    }
+}
