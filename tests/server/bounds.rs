@@ -19,14 +19,21 @@ fn sandboxes(server: &Server) -> Vec<u32> {
     children.split_whitespace().map(|child| child.parse().unwrap()).filter(has_begun).collect()
 }
 
-/// The pages that the two processes share are counted twice.
+/// The resident memory that a process shares with no other.
+fn private_bytes(process: u32) -> usize {
+    let report = std::fs::read_to_string(format!("/proc/{process}/smaps_rollup")).unwrap_or_default();
+    let lines = report.lines().filter(|line| line.starts_with("Private_"));
+    lines.filter_map(|line| line.split_whitespace().nth(1)?.parse::<usize>().ok()).sum::<usize>() << 10
+}
+
+/// The program's pages, which both processes map, count once, as they do in a container.
 #[track_caller]
 fn assert_stays_within(server: &Server, mebibytes: usize, work: impl FnOnce() + Send) {
     let peak = std::thread::scope(|scope| {
         let (work, mut peak) = (scope.spawn(work), 0);
         while !work.is_finished() {
-            let processes = sandboxes(server).into_iter().chain([server.process.id()]);
-            peak = peak.max(processes.map(|process| status_bytes(process, "VmRSS:")).sum());
+            let in_sandboxes: usize = sandboxes(server).into_iter().map(private_bytes).sum();
+            peak = peak.max(in_sandboxes + status_bytes(server.process.id(), "VmRSS:"));
             std::thread::sleep(Duration::from_millis(2));
         }
         peak.max(server.peak_resident_bytes())
