@@ -28,7 +28,7 @@ pub struct ModelDigest {
     /// The architecture, every weight, and any adapter.
     weights: u128,
     tokenizer: u128,
-    precision: String,
+    pub precision: String,
 }
 
 impl ModelDigest {
@@ -168,7 +168,7 @@ pub fn figures_agree(pairs: impl IntoIterator<Item = (f64, f64)>, precision: Pre
     // On GPT-2, two implementations at f32 differ by 3e-6 of the figures' size, and f16 differs from f32 by 1e-4.
     let tolerance = match precision {
         Precision::F32 => 2e-5,
-        Precision::F16 => 2e-4,
+        Precision::F16 | Precision::Int12 => 2e-4,
         Precision::Int8 => 1e-3,
         Precision::W8a8 => 2e-2,
     };

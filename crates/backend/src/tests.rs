@@ -21,7 +21,9 @@ pub enum Target {
 
 impl Target {
     fn precisions(self) -> impl Iterator<Item = Precision> {
-        PRECISIONS.into_iter().chain(matches!(self, Self::Cpu(_)).then_some(Precision::W8a8))
+        Precision::ALL
+            .into_iter()
+            .filter(move |precision| matches!(self, Self::Cpu(_)) || PRECISIONS.contains(precision))
     }
 }
 
@@ -133,7 +135,9 @@ fn f32_and_the_reference_match_transformers() {
 #[test]
 fn rounded_precisions_stay_near_transformers() {
     for (name, target) in cases() {
-        for (precision, tolerance) in [(Precision::F16, 0.004), (Precision::Int8, 0.1), (Precision::W8a8, 0.15)] {
+        for (precision, tolerance) in
+            [(Precision::F16, 0.004), (Precision::Int12, 0.004), (Precision::Int8, 0.1), (Precision::W8a8, 0.15)]
+        {
             let (mean, _) = errors(&mut *native(name, precision, target, 2), name);
             assert!(mean < tolerance, "{name} at {precision} on {target:?}: {mean}");
         }
@@ -215,7 +219,8 @@ fn an_output_is_the_same_whatever_the_other_rows_want() {
 
 #[cfg(feature = "gpu")]
 #[test]
-fn w8a8_means_int8_on_a_gpu() {
+fn a_gpu_runs_w8a8_as_int8_and_int12_as_f16() {
     let kind = Device::Gpu(None).backend(Precision::W8a8).unwrap();
     assert_eq!([kind, kind.at(Precision::W8a8)].map(BackendChoice::precision), [Precision::Int8; 2]);
+    assert_eq!(kind.at(Precision::Int12).precision(), Precision::F16);
 }

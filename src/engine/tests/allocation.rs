@@ -109,7 +109,7 @@ fn count_allocations_in_steps(precision: Precision) -> usize {
 #[test]
 fn warm_steps_allocate_nothing() {
     heap::run_alone(|| {
-        assert_eq!(Precision::ALL.map(count_allocations_in_steps), [0; 4]);
+        assert_eq!(Precision::ALL.map(count_allocations_in_steps), [0; 5]);
         assert!(ALLOCATIONS.load(Ordering::Relaxed) > 0, "the counter is not installed");
     });
 }

@@ -22,6 +22,9 @@ const _: () = assert!(BLOCK_TOKENS == LANES, "a block's keys lie one position to
 /// Rows that one task attends for, so that they reuse one head's keys and values while those are in cache.
 const ROWS_PER_TASK: usize = 12 * TILE_ROWS;
 
+/// How far ahead of its reading a task fetches keys and values.
+const PREFETCH_PAGES: usize = 8;
+
 /// A layer has two planes in the KV pool for each head: its keys, and then its values.
 ///
 /// A page has one [`Square`] for each 16 channels. Keys lie in it as `[channel][position]` and values as
@@ -177,6 +180,11 @@ impl<T: Float> TileKernel for Attend<'_, T> {
         let visible = segment.first_position + first_row - segment.rows.start + 1;
         let table = &attention.batch.table(segment)[..(visible + R - 1).div_ceil(BLOCK_TOKENS)];
         let last_block = table.len() - 1;
+        // A task reads its head's keys and then its values, and the thread's next task is often the next head.
+        let page_ahead = |pages_read: usize| {
+            let page = pages_read + PREFETCH_PAGES;
+            pool.page((2 * head + page / table.len()) % (2 * shape.heads), table[page % table.len()])
+        };
         // `[vector][row]` and `[block][row]`, so that the rows lie at constant offsets from one another.
         let (queries, scores) = scores.as_chunks_mut().0.as_chunks_mut::<R>().0.split_at_mut(head_vectors);
         for row in 0..R {
@@ -189,16 +197,12 @@ impl<T: Float> TileKernel for Attend<'_, T> {
         for first_block in (0..table.len()).step_by(P) {
             // Past the last block a tile repeats it, which is cheaper than a narrower kernel.
             let keys: [_; P] = from_fn(|page| pool.page(2 * head, table[last_block.min(first_block + page)]));
-            let upcoming: [_; P] = from_fn(|page| match table.get(first_block + P + page) {
-                Some(&block) => pool.page(2 * head, block),
-                None => pool.page(2 * head + 1, table[last_block.min(page)]),
-            });
             let mut sums = [[simd.splat(0.0); P]; R];
             for (vector, queries) in queries.iter().enumerate() {
-                if cold {
-                    prefetch(simd, upcoming.map(|page| &page[vector]));
-                }
-                add_products(simd, &mut sums, queries, keys.map(|page| &page[vector]), LANES);
+                // The pages are fetched in the order in which they lie, which memory serves fastest.
+                let (pages, square) = (vector * P / head_vectors, vector * P % head_vectors);
+                let upcoming = cold.then(|| page_ahead(first_block + pages)[square..].as_ptr());
+                add_products(simd, &mut sums, queries, keys.map(|page| &page[vector]), LANES, upcoming);
             }
             for (page, scores) in scores[first_block..][..P].iter_mut().enumerate() {
                 for row in 0..R {
@@ -219,10 +223,8 @@ impl<T: Float> TileKernel for Attend<'_, T> {
             };
             let mut sums = [[simd.splat(0.0); P]; R];
             for (block, weights) in weights[..visible.div_ceil(BLOCK_TOKENS)].iter().enumerate() {
-                if cold {
-                    prefetch(simd, values(block + P));
-                }
-                add_products(simd, &mut sums, weights, values(block), visible - block * BLOCK_TOKENS);
+                let upcoming = cold.then(|| page_ahead(table.len() + block)[first_vector..].as_ptr());
+                add_products(simd, &mut sums, weights, values(block), visible - block * BLOCK_TOKENS, upcoming);
             }
             // A row must not touch a later position's values even with a weight of zero, since they may be infinite.
             for later in 1..R {
@@ -249,16 +251,8 @@ impl<T: Float> TileKernel for Attend<'_, T> {
     }
 }
 
-#[inline(always)]
-fn prefetch<S: Simd, T, const P: usize>(simd: S, squares: [&Square<T>; P]) {
-    for square in squares {
-        for offset in (0..size_of::<Square<T>>()).step_by(CACHE_LINE_BYTES) {
-            simd.prefetch(square.as_ptr().cast::<u8>().wrapping_add(offset));
-        }
-    }
-}
-
-/// `sums[r][p] += x[r][i] * squares[p][i]`, for each `i` below `count` in turn.
+/// `sums[r][p] += x[r][i] * squares[p][i]`, for each `i` below `count` in turn. It fetches `P` squares from `upcoming` at
+/// the same pace, since a burst of prefetches would stall it.
 #[inline(always)]
 fn add_products<S: Simd, T: Float, const R: usize, const P: usize>(
     simd: S,
@@ -266,8 +260,14 @@ fn add_products<S: Simd, T: Float, const R: usize, const P: usize>(
     x: &[Lanes<f32>; R],
     squares: [&Square<T>; P],
     count: usize,
+    upcoming: Option<*const Square<T>>,
 ) {
     for index in 0..count.min(LANES) {
+        if let Some(upcoming) = upcoming {
+            for offset in (0..size_of::<[Lanes<T>; P]>()).step_by(CACHE_LINE_BYTES) {
+                simd.prefetch(upcoming.cast::<[Lanes<T>; P]>().wrapping_add(index).wrapping_byte_add(offset).cast());
+            }
+        }
         let mut vectors = [simd.splat(0.0); P];
         for square in 0..P {
             vectors[square] = T::load(simd, &squares[square][index]);

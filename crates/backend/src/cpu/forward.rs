@@ -109,7 +109,7 @@ impl<B: Slab> Pass<'_, B> {
 
             // The MLP: x += mlp_out(gelu(mlp_in(norm(x)))).
             let normalised = Normalised(&layer.mlp_norm, x);
-            let inner = linear.activate(model.activation, &layer.mlp_in, normalised, wide); // [row][mlp_width]
+            let inner = linear.activate(model.activation, &layer.mlp_in, normalised, &layer.mlp_out, wide); // [row][mlp_width]
             linear.add(&layer.mlp_out, inner, x); // [row][width]
         }
     }

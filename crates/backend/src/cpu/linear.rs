@@ -2,7 +2,8 @@
 
 use checkpoint::Activation;
 
-use super::arena::Arena;
+use super::arena::{Arena, Span};
+use super::balance::scale_inputs;
 use super::inputs::{Encoded, Inputs, for_each_row};
 use super::lora::{Activate, Update};
 use super::matmul::{Epilogue, multiply, multiply_and_encode};
@@ -18,6 +19,8 @@ use crate::{Batch, Want};
 /// A layer's matrix, and where to find its update in an adapter.
 pub struct Linear<B> {
     pub matrix: Matrix<B>,
+    /// What the matrix's inputs are multiplied by. It is empty unless the precision balances them.
+    pub input_scales: Span<f32>,
     pub layer: usize,
     pub kind: LinearKind,
 }
@@ -47,7 +50,7 @@ impl<B: Slab> Input<'_, B> {
         cpu: &mut Cpu,
         arena: &Arena,
         rows: usize,
-        width: usize,
+        linear: &Linear<B>,
         space: &'b mut Inputs<B>,
     ) -> Encoded<'b, B>
     where
@@ -56,8 +59,9 @@ impl<B: Slab> Input<'_, B> {
         let isa = cpu.isa;
         match self {
             Self::Encoded(groups) => space.adopt(rows, groups),
-            _ => space.fill(cpu, rows, width, |row, out| {
+            _ => space.fill(cpu, rows, linear.matrix.inputs, |row, out| {
                 self.read(isa, arena, row, out);
+                scale_inputs(out, arena.get(linear.input_scales));
                 0.0
             }),
         }
@@ -96,13 +100,14 @@ impl<'a, 'b, B: Slab> Linears<'a, 'b, B> {
         self.apply(linear, input, Epilogue::Add, out);
     }
 
-    /// `activation(linear(input))`, as the input of the MLP's second matrix. Each of the three ways gives a row with no
+    /// `activation(linear(input))`, as the input of `next`. Each of the three ways gives a row with no
     /// adapter the same values.
     pub fn activate<'c>(
         &mut self,
         activation: Activation,
         linear: &Linear<B>,
         input: Input<B>,
+        next: &Linear<B>,
         out: &'c mut [f32],
     ) -> Input<'c, B> {
         let (isa, rows, Linear { matrix, .. }) = (self.cpu.isa, self.segments.len(), linear);
@@ -113,8 +118,9 @@ impl<'a, 'b, B: Slab> Linears<'a, 'b, B> {
         } else if B::SCALES_ROWS {
             self.apply(linear, input, Epilogue::Activate(activation), out);
         } else {
-            let encoded = input.encode(self.cpu, self.arena, rows, matrix.inputs, self.inputs);
-            return Input::Encoded(multiply_and_encode(self.cpu, encoded, self.arena, matrix, activation, out));
+            let encoded = input.encode(self.cpu, self.arena, rows, linear, self.inputs);
+            let (arena, scales) = (self.arena, self.arena.get(next.input_scales));
+            return Input::Encoded(multiply_and_encode(self.cpu, encoded, arena, matrix, activation, scales, out));
         }
         Input::Plain(out)
     }
@@ -137,7 +143,7 @@ impl<'a, 'b, B: Slab> Linears<'a, 'b, B> {
     }
 
     fn apply(&mut self, linear: &Linear<B>, input: Input<B>, epilogue: Epilogue, out: &mut [f32]) {
-        let encoded = input.encode(self.cpu, self.arena, self.segments.len(), linear.matrix.inputs, self.inputs);
+        let encoded = input.encode(self.cpu, self.arena, self.segments.len(), linear, self.inputs);
         multiply(self.cpu, encoded, self.arena, &linear.matrix, epilogue, out);
         if self.is_adapted(linear.kind) {
             self.add_adapters(linear, input, out);

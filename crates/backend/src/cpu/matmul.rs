@@ -8,18 +8,19 @@ use std::ops::Range;
 use checkpoint::Activation;
 
 use super::arena::Arena;
+use super::balance::scale_inputs;
 use super::inputs::{Encoded, RowTerms};
 use super::math;
 use super::matrix::{Matrix, STRIP, padded};
 use super::pool::Divided;
-use super::simd::{Isa, Kernel, Lanes, Simd, TILE_ROWS, TileKernel};
-use super::slab::{CACHE_LINE_BYTES, Group, Groups, PANELS, Panels, Prefetcher, Slab};
+use super::simd::{Isa, Kernel, Simd, TILE_ROWS, TileKernel};
+use super::slab::{CACHE_LINE_BYTES, Group, Groups, PANELS, Panels, Prefetcher, Product, Slab};
 use super::threads::{BAND_ROWS, Cpu, Workspace};
 
 /// How far ahead one tile prefetches: more than a run of any precision, which a narrow tile reads in several passes.
 /// Several tiles look twice as far, since the first of them needs all of the next run at once.
 const PREFETCH_BYTES: usize = 18 * 1024;
-/// From this many tiles, arithmetic sets the pace rather than memory, and converting a slab once for all of them pays.
+/// From this many tiles, arithmetic sets the pace rather than memory, and widening a slab once for all of them pays.
 const MANY_TILES: usize = 4;
 
 /// What happens to `inputs * weights + bias`.
@@ -52,6 +53,7 @@ pub fn multiply_and_encode<'a, B: Slab>(
     arena: &Arena,
     matrix: &Matrix<B>,
     activation: Activation,
+    next_scales: &[f32],
     space: &'a mut [f32],
 ) -> &'a [B::Input] {
     assert!(!B::SCALES_ROWS);
@@ -59,7 +61,9 @@ pub fn multiply_and_encode<'a, B: Slab>(
     let bytes = rows * matrix.outputs.div_ceil(STRIP) * size_of::<B::Input>();
     let groups = bytemuck::cast_slice_mut(&mut space[..bytes / size_of::<f32>()]);
     let out = Divided::new(&mut *groups);
-    for_each_band(cpu, inputs, arena, matrix, &|band| isa.run(Encode::<B> { band, activation, out: &out, rows }));
+    for_each_band(cpu, inputs, arena, matrix, &|band| {
+        isa.run(Encode::<B> { band, activation, next_scales, out: &out, rows })
+    });
     groups
 }
 
@@ -97,13 +101,13 @@ fn for_each_band<B: Slab>(
         let groups = |slab: usize| Groups { values: &inputs.groups[slab * all_rows + rows.start..], stride: all_rows };
         if !B::accumulate_on_matrix_unit(isa, slabs, groups(0), sums) {
             for (index, run) in slabs.chunks(B::RUN).enumerate() {
-                let inputs = groups(index * B::RUN);
+                let (inputs, is_last) = (groups(index * B::RUN), (index + 1) * B::RUN >= strip_slabs);
                 let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES * tiling.tiles.min(2));
                 let slab_bytes = if prefetches { size_of::<B>() } else { 0 };
                 if tiling.tiles >= MANY_TILES {
-                    tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, ahead, slab_bytes);
+                    tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, is_last, ahead, slab_bytes);
                 } else {
-                    tiling.accumulate(isa, run, inputs, sums, ahead, slab_bytes);
+                    tiling.accumulate(isa, run, inputs, sums, is_last, ahead, slab_bytes);
                 }
             }
         }
@@ -125,12 +129,13 @@ impl Tiling {
     }
 
     /// Adds a run's products to `sums`, and meanwhile fetches `slab_bytes` for each slab, from `ahead` on.
-    fn accumulate<B: Slab>(
+    fn accumulate<B: Product>(
         &self,
         isa: Isa,
         run: &[B],
         inputs: Groups<B::Input>,
         sums: &mut [Group<f32>],
+        is_last: bool,
         ahead: *const u8,
         slab_bytes: usize,
     ) {
@@ -141,21 +146,23 @@ impl Tiling {
         {
             if !rows.is_empty() {
                 let inputs = Groups { values: &inputs.values[rows.start..], ..inputs };
-                isa.run_tile(height, Tiles { run, inputs, sums: &mut sums[rows], prefetcher });
+                isa.run_tile(height, Tiles { run, inputs, sums: &mut sums[rows], is_last, prefetcher });
             }
         }
     }
 }
 
 /// Tiles of one height by one run of slabs.
-struct Tiles<'a, B: Slab> {
+struct Tiles<'a, B: Product> {
     run: &'a [B],
     inputs: Groups<'a, B::Input>,
     sums: &'a mut [Group<f32>],
+    /// Whether the run ends its strip.
+    is_last: bool,
     prefetcher: &'a mut Prefetcher,
 }
 
-impl<B: Slab> TileKernel for Tiles<'_, B> {
+impl<B: Product> TileKernel for Tiles<'_, B> {
     /// A narrow tile reads each slab twice, which pays only when many tiles share the wait for memory.
     fn needs_spare_registers(&self) -> bool {
         B::SHORT_SUMS && self.sums.len() >= MANY_TILES * TILE_ROWS
@@ -163,27 +170,35 @@ impl<B: Slab> TileKernel for Tiles<'_, B> {
 
     #[inline(always)]
     fn run<S: Simd, const R: usize, const P: usize>(self, simd: S) {
-        let Self { run, inputs, sums, .. } = self;
+        let Self { run, inputs, sums, is_last, .. } = self;
         // A copy stays in registers.
         let mut prefetcher = *self.prefetcher;
-        let tiles: &mut [[Panels<Lanes<f32>>; R]] = bytemuck::cast_slice_mut(sums).as_chunks_mut().0;
+        let tiles: &mut [[Panels<S::Floats>; R]] = bytemuck::cast_slice_mut(sums).as_chunks_mut().0;
         for (tile, stored) in tiles.iter_mut().enumerate() {
-            for part in 0..PANELS / P {
-                let mut sums = [[simd.splat(0.0); P]; R];
-                for row in 0..R {
-                    for panel in 0..P {
-                        sums[row][panel] = simd.load(&stored[row][part * P + panel]);
+            let x =
+                |slab: usize| inputs.values[slab * inputs.stride + tile * R..].first_chunk().expect("it was filled");
+            // Until the last run, a tile's sums lie in parts of `P` panels, as `[part][row][panel]`.
+            let parts = stored.as_flattened_mut().as_chunks_mut::<P>().0.as_chunks_mut::<R>().0;
+            if !B::HAS_INTEGER_SUMS || S::WIDE && R * P <= 12 {
+                for (part, stored) in parts.iter_mut().enumerate() {
+                    let mut sums = *stored;
+                    for (index, slab) in run.iter().enumerate() {
+                        slab.accumulate(simd, part * P, x(index), &mut sums, &mut prefetcher);
                     }
+                    *stored = sums;
                 }
+            } else {
+                // The integer sums fill the registers, so each slab adds them to the float sums in memory.
                 for (index, slab) in run.iter().enumerate() {
-                    let x =
-                        inputs.values[index * inputs.stride + tile * R..].first_chunk().expect("the rows were filled");
-                    slab.accumulate::<S, R, P>(simd, part * P, x, &mut sums, &mut prefetcher);
-                }
-                for row in 0..R {
-                    for panel in 0..P {
-                        stored[row][part * P + panel] = simd.to_array(sums[row][panel]);
+                    for (part, sums) in parts.iter_mut().enumerate() {
+                        slab.accumulate(simd, part * P, x(index), sums, &mut prefetcher);
                     }
+                }
+            }
+            if is_last && P < PANELS {
+                let parts = *stored;
+                for (index, &sum) in parts.as_flattened().iter().enumerate() {
+                    stored[index / P % R][index / (P * R) * P + index % P] = sum;
                 }
             }
         }
@@ -224,6 +239,8 @@ impl Kernel for Write<'_> {
 struct Encode<'a, B: Slab> {
     band: Band<'a>,
     activation: Activation,
+    /// The next product's input scales, if it has any.
+    next_scales: &'a [f32],
     /// `[strip][row]`
     out: &'a Divided<'a, B::Input>,
     rows: usize,
@@ -234,7 +251,7 @@ impl<B: Slab> Kernel for Encode<'_, B> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { band, activation, out, rows } = self;
+        let Self { band, activation, next_scales, out, rows } = self;
         // Two short loops keep more rows in flight than one long one.
         for sums in &mut *band.sums {
             for (sum, bias) in sums.as_chunks_mut().0.iter_mut().zip(band.bias.as_chunks().0) {
@@ -243,7 +260,10 @@ impl<B: Slab> Kernel for Encode<'_, B> {
         }
         // SAFETY: tasks have distinct pairs of strip and band.
         let out = unsafe { out.part(band.strip * rows + band.rows.start..band.strip * rows + band.rows.end) };
-        for (activated, out) in band.sums.iter().zip(out) {
+        for (activated, out) in band.sums.iter_mut().zip(out) {
+            if B::BALANCES_INPUTS {
+                scale_inputs(activated, &next_scales[band.strip * STRIP..][..STRIP]);
+            }
             B::encode(simd, activated, 1.0, out);
         }
     }

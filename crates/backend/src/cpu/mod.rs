@@ -3,6 +3,7 @@
 mod arena;
 #[allow(unsafe_code)]
 mod attention;
+mod balance;
 mod forward;
 mod hadamard;
 mod head;

@@ -8,7 +8,7 @@ use half::f16;
 
 use super::model::{CpuBackend, Memory, SharedArenas};
 use super::simd::Isa;
-use super::slab::{FloatSlab, Int8Slab, W8a8Slab};
+use super::slab::{FloatSlab, Int8Slab, Int12Slab, W8a8Slab};
 use super::threads::{Cpu, ThreadPool};
 use crate::{Backend, BackendError, Capacity, Footprint, Precision, SharedMemory};
 
@@ -18,6 +18,7 @@ macro_rules! with_slab {
         match $precision {
             Precision::F32 => CpuBackend::<FloatSlab<f32>>::$function $arguments,
             Precision::F16 => CpuBackend::<FloatSlab<f16>>::$function $arguments,
+            Precision::Int12 => CpuBackend::<Int12Slab>::$function $arguments,
             Precision::Int8 => CpuBackend::<Int8Slab>::$function $arguments,
             Precision::W8a8 => CpuBackend::<W8a8Slab>::$function $arguments,
         }

@@ -3,9 +3,10 @@
 use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result};
 
 use super::arena::{Arena, ArenaPlan, Span};
+use super::balance::{input_scale, magnitude, scale_inputs};
 use super::head::TokenTable;
 use super::linear::Linear;
-use super::matrix::{Matrix, Slice};
+use super::matrix::{Matrix, Slice, padded};
 use super::norm::Norm;
 use super::simd::{Isa, LANES};
 use super::slab::{GROUP, Slab};
@@ -37,7 +38,8 @@ impl<B: Slab> Weights<B> {
             let [attention_norm, mlp_norm] = [(); 2].map(|()| Norm::reserve(layout, model.width, model.norm_epsilon));
             let [qkv, attention_out, mlp_in, mlp_out] = LinearKind::ALL.map(|kind| {
                 let (_, inputs, outputs) = model.linears()[kind as usize];
-                Linear { matrix: Matrix::reserve(layout, inputs, outputs), layer, kind }
+                let input_scales = layout.reserve(if B::BALANCES_INPUTS { padded(inputs) } else { 0 });
+                Linear { matrix: Matrix::reserve(layout, inputs, outputs), input_scales, layer, kind }
             });
             Layer { attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out }
         };
@@ -61,7 +63,7 @@ impl<B: Slab> Weights<B> {
             load_norm(arena, checkpoint, &format!("h.{index}.ln_2"), &layer.mlp_norm)?;
             let linears = [&layer.qkv, &layer.attention_out, &layer.mlp_in, &layer.mlp_out];
             for ((name, ..), linear) in checkpoint.architecture.linears().into_iter().zip(linears) {
-                load_matrix(isa, arena, checkpoint, &format!("h.{index}.{name}"), &linear.matrix)?;
+                load_linear(isa, arena, checkpoint, &format!("h.{index}.{name}"), linear)?;
             }
         }
         Ok(())
@@ -73,24 +75,79 @@ fn load_norm(arena: &mut Arena, checkpoint: &mut Checkpoint, module: &str, norm:
     checkpoint.read(&format!("{module}.bias"), 0, arena.get_mut(norm.bias))
 }
 
-fn load_matrix<B: Slab>(
+fn load_linear<B: Slab>(
     isa: Isa,
     arena: &mut Arena,
     checkpoint: &mut Checkpoint,
     module: &str,
-    matrix: &Matrix<B>,
+    linear: &Linear<B>,
 ) -> Result<()> {
-    checkpoint.read(&format!("{module}.bias"), 0, &mut arena.get_mut(matrix.bias)[..matrix.outputs])?;
+    let Matrix { outputs, bias, .. } = linear.matrix;
+    checkpoint.read(&format!("{module}.bias"), 0, &mut arena.get_mut(bias)[..outputs])?;
     let name = format!("{module}.weight");
-    let by_output = checkpoint.is_transposed(&name);
-    let (rows, row_length, slice_rows) =
-        if by_output { (matrix.outputs, matrix.inputs, LANES) } else { (matrix.inputs, matrix.outputs, GROUP) };
+    let load = if checkpoint.is_transposed(&name) { load_by_output } else { load_by_input };
+    load(isa, arena, checkpoint, &name, linear)
+}
+
+/// Loads a matrix that is stored as `[input][output]`.
+fn load_by_input<B: Slab>(
+    isa: Isa,
+    arena: &mut Arena,
+    checkpoint: &mut Checkpoint,
+    name: &str,
+    Linear { matrix, input_scales, .. }: &Linear<B>,
+) -> Result<()> {
+    for_each_slice::<B>(checkpoint, name, [matrix.inputs, matrix.outputs], GROUP, |group, weights| {
+        let scales = arena.get_mut(*input_scales).iter_mut().skip(group * GROUP);
+        for (row, scale) in weights.chunks_mut(matrix.outputs).zip(scales) {
+            *scale = input_scale(magnitude(row) / matrix.outputs as f64);
+            let inverse = scale.recip();
+            row.iter_mut().for_each(|weight| *weight *= inverse);
+        }
+        matrix.pack(isa, arena, Slice::Inputs { group }, weights);
+    })
+}
+
+/// Loads a matrix that is stored as `[output][input]`. Its input scales take a pass of their own.
+fn load_by_output<B: Slab>(
+    isa: Isa,
+    arena: &mut Arena,
+    checkpoint: &mut Checkpoint,
+    name: &str,
+    Linear { matrix, input_scales, .. }: &Linear<B>,
+) -> Result<()> {
+    let (shape, mut inverses) = ([matrix.outputs, matrix.inputs], Vec::new());
+    if B::BALANCES_INPUTS {
+        let mut magnitudes = vec![0.0; matrix.inputs];
+        for_each_slice::<B>(checkpoint, name, shape, LANES, |_, weights| {
+            for row in weights.chunks(matrix.inputs) {
+                magnitudes.iter_mut().zip(row).for_each(|(sum, weight)| *sum += f64::from(weight.abs()));
+            }
+        })?;
+        for (scale, magnitude) in arena.get_mut(*input_scales).iter_mut().zip(magnitudes) {
+            *scale = input_scale(magnitude / matrix.outputs as f64);
+            inverses.push(scale.recip());
+        }
+    }
+    for_each_slice::<B>(checkpoint, name, shape, LANES, |panel, weights| {
+        weights.chunks_mut(matrix.inputs).for_each(|row| scale_inputs(row, &inverses));
+        matrix.pack(isa, arena, Slice::Outputs { panel }, weights);
+    })
+}
+
+/// Reads a matrix `slice_rows` rows at a time, and hands over each slice with its index.
+fn for_each_slice<B: Slab>(
+    checkpoint: &mut Checkpoint,
+    name: &str,
+    [rows, row_length]: [usize; 2],
+    slice_rows: usize,
+    mut take: impl FnMut(usize, &mut [f32]),
+) -> Result<()> {
     let mut buffer = vec![0.0; slice_rows * row_length];
     for (index, first_row) in (0..rows).step_by(slice_rows).enumerate() {
         let weights = &mut buffer[..slice_rows.min(rows - first_row) * row_length];
-        read_storable(checkpoint, &name, first_row * row_length, B::PRECISION, weights)?;
-        let slice = if by_output { Slice::Outputs { panel: index } } else { Slice::Inputs { group: index } };
-        matrix.pack(isa, arena, slice, weights);
+        read_storable(checkpoint, name, first_row * row_length, B::PRECISION, weights)?;
+        take(index, weights);
     }
     Ok(())
 }

@@ -38,7 +38,7 @@ pub fn slab_bytes(precision: Precision) -> usize {
     STRIP
         * match precision {
             Precision::F32 => 4 * GROUP,
-            Precision::F16 => 2 * GROUP,
+            Precision::F16 | Precision::Int12 => 2 * GROUP,
             Precision::Int8 | Precision::W8a8 => GROUP + size_of::<f32>(),
         }
 }

@@ -83,7 +83,7 @@ fn constants(model: &Architecture) -> String {
 pub fn source(model: &Architecture, precision: Precision, kernel: Kernel, tiling: Tiling) -> String {
     let (weights, kv) = match precision {
         Precision::F32 => (wgsl!("weights_f32"), wgsl!("kv_f32")),
-        Precision::F16 => (wgsl!("weights_f16"), wgsl!("kv_f16")),
+        Precision::F16 | Precision::Int12 => (wgsl!("weights_f16"), wgsl!("kv_f16")),
         Precision::Int8 | Precision::W8a8 => (wgsl!("weights_int8"), wgsl!("kv_f16")),
     };
     let activate = format!("fn activate(x: vec4<f32>) -> vec4<f32> {{ return {}(x); }}", model.activation.name());

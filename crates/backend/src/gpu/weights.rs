@@ -24,7 +24,7 @@ fn pack(precision: Precision, slab: &Slab, packed: &mut Vec<u8>) {
         };
         match precision {
             Precision::F32 => store(bytemuck::cast_slice(weights)),
-            Precision::F16 => {
+            Precision::F16 | Precision::Int12 => {
                 let mut halves = [f16::ZERO; GROUP];
                 halves.convert_from_f32_slice(weights);
                 store(bytemuck::cast_slice(&halves));

@@ -7,8 +7,8 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::macros::{fused_dot, per_register};
-use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd};
+use super::macros::{fourth_words, fused_dot, per_register};
+use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd, Words};
 
 /// With `VNNI` it also has AVX-VNNI, as Intel's CPUs do since Alder Lake. That changes only the speed.
 #[derive(Debug, Clone, Copy)]
@@ -131,14 +131,20 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn load_words(self, from: &Words) -> Self::Pairs {
+        cast(*from)
+    }
+
+    fourth_words!(__m256i, _mm256_slli_epi16, _mm256_xor_si256);
+
+    #[inline(always)]
     fn dot_pairs(self, sum: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {
         unsafe {
             let x = _mm256_set1_epi32(cast(*x));
             if VNNI {
                 return [vpdpwssd(sum[0], pairs[0], x), vpdpwssd(sum[1], pairs[1], x)];
             }
-            let (low, high) = (_mm256_madd_epi16(pairs[0], x), _mm256_madd_epi16(pairs[1], x));
-            [_mm256_add_epi32(sum[0], low), _mm256_add_epi32(sum[1], high)]
+            [add_products(sum[0], pairs[0], x), add_products(sum[1], pairs[1], x)]
         }
     }
 
@@ -167,6 +173,25 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             sum
         }
     }
+}
+
+/// What `vpdpwssd` does, in two instructions. The compiler would regroup a tile's additions, and run out of registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_products(mut sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
+    // SAFETY: the function's features include the instructions, which touch only these registers.
+    unsafe {
+        std::arch::asm!(
+            "vpmaddwd {products}, {a}, {b}",
+            "vpaddd {sum}, {sum}, {products}",
+            sum = inout(ymm_reg) sum,
+            a = in(ymm_reg) a,
+            b = in(ymm_reg) b,
+            products = out(ymm_reg) _,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
 }
 
 // Without the prefix, the assembler would choose AVX-512's encoding.

@@ -7,8 +7,8 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::macros::{fused_dot, per_register};
-use super::{Kernel, LANES, Lanes, Simd};
+use super::macros::{fourth_words, fused_dot, per_register};
+use super::{Kernel, LANES, Lanes, Simd, Words};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Avx512(());
@@ -114,6 +114,13 @@ impl Simd for Avx512 {
     fn load_pairs(self, from: &Lanes<[i8; 2]>) -> Self::Pairs {
         unsafe { _mm512_cvtepi8_epi16(cast(*from)) }
     }
+
+    #[inline(always)]
+    fn load_words(self, from: &Words) -> Self::Pairs {
+        cast(*from)
+    }
+
+    fourth_words!(__m512i, _mm512_slli_epi16, _mm512_xor_si512);
 
     #[inline(always)]
     fn dot_pairs(self, [sum]: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {

@@ -4,6 +4,14 @@ use half::{bf16, f16};
 
 pub const LANES: usize = 16;
 pub type Lanes<T> = [T; LANES];
+/// Two 16-bit words in each lane.
+pub type Words = Lanes<[i16; 2]>;
+
+/// The word whose top 12 bits three other words carry, one in each low nibble.
+#[inline(always)]
+pub fn fourth_word([a, b, c]: [i16; 3]) -> i16 {
+    (a << 12) ^ (b << 8) ^ (c << 4)
+}
 
 /// What is added to a signed byte to store it in a quad. x86 multiplies unsigned bytes by signed ones.
 pub const QUAD_BIAS: u8 = 128;
@@ -56,6 +64,9 @@ pub trait Simd: Copy {
     fn power_of_two(self, n: Self::Ints) -> Self::Floats;
 
     fn load_pairs(self, from: &Lanes<[i8; 2]>) -> Self::Pairs;
+    fn load_words(self, from: &Words) -> Self::Pairs;
+    /// [`fourth_word`] at each place.
+    fn fourth_words(self, from: [&Words; 3]) -> Words;
     /// `sum + pairs[0] * x[0] + pairs[1] * x[1]` in each lane, exactly.
     fn dot_pairs(self, sum: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints;
 

@@ -19,6 +19,22 @@ macro_rules! per_register {
 }
 pub(super) use per_register;
 
+/// Defines `Simd::fourth_words` from a register's type, its left shift of 16-bit words and its exclusive or.
+macro_rules! fourth_words {
+    ($register:ty, $shift:ident, $xor:ident) => {
+        #[inline(always)]
+        fn fourth_words(self, [a, b, c]: [&Words; 3]) -> Words {
+            let [mut a, b, c]: [[$register; size_of::<Words>() / size_of::<$register>()]; 3] = cast([*a, *b, *c]);
+            for ((a, b), c) in a.iter_mut().zip(b).zip(c) {
+                // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
+                *a = unsafe { $xor($xor($shift::<12>(*a), $shift::<8>(b)), $shift::<4>(c)) };
+            }
+            cast(a)
+        }
+    };
+}
+pub(super) use fourth_words;
+
 /// Defines a function that is one VNNI instruction. The compiler would split the intrinsic into a multiplication and
 /// an addition to save latency. A tile has enough sums to hide that latency, and is short of issue slots instead.
 #[cfg(target_arch = "x86_64")]

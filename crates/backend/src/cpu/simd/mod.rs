@@ -21,5 +21,7 @@ mod neon;
 mod portable;
 
 pub use self::isa::Isa;
-pub use self::lanes::{Kernel, LANES, Lanes, QUAD_BIAS, Simd, TILE_ROWS, TILE_VECTORS, TileKernel, tiles};
+pub use self::lanes::{
+    Kernel, LANES, Lanes, QUAD_BIAS, Simd, TILE_ROWS, TILE_VECTORS, TileKernel, Words, fourth_word, tiles,
+};
 pub use self::portable::Portable;

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd};
+use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd, Words, fourth_word};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Portable;
@@ -36,7 +36,7 @@ impl Simd for Portable {
 
     type Floats = Lanes<f32>;
     type Ints = Lanes<i32>;
-    type Pairs = Lanes<[i8; 2]>;
+    type Pairs = Words;
     type Quads = Lanes<[i8; 4]>;
     const BIASED_QUADS: bool = false;
 
@@ -96,7 +96,17 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn load_pairs(self, from: &Lanes<[i8; 2]>) -> Self::Pairs {
+        from.map(|pair| pair.map(i16::from))
+    }
+
+    #[inline(always)]
+    fn load_words(self, from: &Words) -> Self::Pairs {
         *from
+    }
+
+    #[inline(always)]
+    fn fourth_words(self, from: [&Words; 3]) -> Words {
+        from_fn(|lane| from_fn(|half| fourth_word(from.map(|words| words[lane][half]))))
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Group, Panels, Prefetcher, Slab, WideningSpace};
+use super::{Group, Panels, Prefetcher, Product, Slab, WideningSpace};
 use crate::Precision;
 use crate::cpu::math::{self, Float};
 use crate::cpu::simd::{Isa, Kernel, LANES, Lanes, Simd};
@@ -14,7 +14,6 @@ use crate::cpu::simd::{Isa, Kernel, LANES, Lanes, Simd};
 pub struct FloatSlab<T>(Group<Panels<Lanes<T>>>);
 
 impl<T: Float> Slab for FloatSlab<T> {
-    type Input = Group<f32>;
     type Widened = FloatSlab<f32>;
     type Kv = T;
     const PRECISION: Precision = T::PRECISION;
@@ -35,15 +34,20 @@ impl<T: Float> Slab for FloatSlab<T> {
         if size_of::<T>() == size_of::<f32>() {
             return bytemuck::cast_slice(run);
         }
-        let [slab] = run else { unreachable!("a run of floats is one slab") };
-        isa.run(Widen { from: slab, to: space });
-        std::slice::from_ref(bytemuck::cast_ref(space))
+        let widened = space.slabs(run.len());
+        isa.run(Widen::<T> { from: bytemuck::cast_slice(run), to: bytemuck::cast_slice_mut(widened) });
+        widened
     }
 
     #[inline(always)]
     fn encode<S: Simd>(_: S, x: &Group<f32>, _: f32, out: &mut Group<f32>) {
         *out = *x;
     }
+}
+
+impl<T: Float> Product for FloatSlab<T> {
+    type Input = Group<f32>;
+    const HAS_INTEGER_SUMS: bool = false;
 
     #[inline(always)]
     fn accumulate<S: Simd, const R: usize, const P: usize>(
@@ -68,8 +72,8 @@ impl<T: Float> Slab for FloatSlab<T> {
 }
 
 struct Widen<'a, T> {
-    from: &'a FloatSlab<T>,
-    to: &'a mut WideningSpace,
+    from: &'a [Lanes<T>],
+    to: &'a mut [Lanes<f32>],
 }
 
 impl<T: Float> Kernel for Widen<'_, T> {
@@ -77,7 +81,7 @@ impl<T: Float> Kernel for Widen<'_, T> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        for (to, from) in self.to.as_flattened_mut().iter_mut().zip(self.from.0.as_flattened()) {
+        for (to, from) in self.to.iter_mut().zip(self.from) {
             *to = simd.to_array(T::load(simd, from));
         }
     }

@@ -1,10 +1,9 @@
 //! What a precision must provide to be stored in slabs and multiplied.
 
-use bytemuck::Pod;
-use half::bf16;
+use bytemuck::{Pod, Zeroable};
 
 use crate::Precision;
-use crate::cpu::math::{self, Float};
+use crate::cpu::math::Float;
 use crate::cpu::simd::{Isa, Lanes, Simd, TILE_VECTORS};
 
 /// Inputs in a slab. Matrices and activations are padded with zeros to a multiple of it.
@@ -17,11 +16,15 @@ pub const CACHE_LINE_BYTES: usize = 64;
 pub const PANELS: usize = TILE_VECTORS;
 pub type Panels<T> = [T; PANELS];
 
-/// Room for a run of widened slabs.
-pub type WideningSpace = Group<Panels<Lanes<f32>>>;
+/// Room for a run of widened slabs and their scales.
+#[derive(Clone, Copy, Zeroable)]
+pub struct WideningSpace([Panels<Lanes<f32>>; GROUP + 1]);
 
-/// Values that are all zero are scaled as if they reached this, so that the scale has an inverse.
-pub const SMALLEST_RANGE: f32 = 1e-30;
+impl WideningSpace {
+    pub fn slabs<T: Pod>(&mut self, count: usize) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut bytemuck::bytes_of_mut(&mut self.0)[..count * size_of::<T>()])
+    }
+}
 
 /// The inputs that meet slab `b` in row `r` are `values[b * stride + r]`.
 #[derive(Clone, Copy)]
@@ -39,6 +42,15 @@ pub struct Prefetcher {
 }
 
 impl Prefetcher {
+    /// As [`Self::advance`] with no branch, for a tight loop. It may ask for a line several times.
+    #[inline(always)]
+    pub fn advance_evenly<S: Simd>(&mut self, simd: S, bytes_read: usize) {
+        for _ in 0..bytes_read.div_ceil(CACHE_LINE_BYTES) {
+            simd.prefetch(self.address);
+            self.address = self.address.wrapping_add(self.step_bytes.div_ceil(CACHE_LINE_BYTES.div_ceil(bytes_read)));
+        }
+    }
+
     #[inline(always)]
     pub fn advance<S: Simd>(&mut self, simd: S, bytes_read: usize) {
         let lines = bytes_read / CACHE_LINE_BYTES;
@@ -54,18 +66,37 @@ impl Prefetcher {
     }
 }
 
-pub trait Slab: Pod + Send + Sync {
+/// A slab in a form that a tile can multiply.
+pub trait Product: Pod + Send + Sync {
     /// One group of a row's activations, as a matrix product reads it.
     type Input: Pod + Send + Sync;
-    /// The same weights in the form that is fastest when many tiles read them.
-    type Widened: Slab<Input = Self::Input>;
+    /// Whether a slab's products are summed as integers, which need registers beside the float sums.
+    const HAS_INTEGER_SUMS: bool = true;
+    /// Whether a slab takes so few instructions that a tile gains by keeping its float sums in registers too.
+    const SHORT_SUMS: bool = false;
+
+    /// Adds the products for `P` panels to their sums.
+    fn accumulate<S: Simd, const R: usize, const P: usize>(
+        &self,
+        simd: S,
+        first_panel: usize,
+        inputs: &[Self::Input; R],
+        sums: &mut [[S::Floats; P]; R],
+        prefetcher: &mut Prefetcher,
+    );
+}
+
+/// A slab as a precision stores it.
+pub trait Slab: Product {
+    /// The same weights in the form that is fastest when many rows read them.
+    type Widened: Product<Input = Self::Input>;
     /// The type of the KV pool that goes with this precision.
     type Kv: Float;
     const PRECISION: Precision;
     /// How many slabs a tile reads before it stores its sums: 16 KiB of widened ones, for the first-level cache.
     const RUN: usize;
-    /// Whether a slab takes so few instructions that a tile gains by keeping its float sums in registers too.
-    const SHORT_SUMS: bool = false;
+    /// Whether a layer's inputs are scaled so that their weights are of one size; see `balance`.
+    const BALANCES_INPUTS: bool = false;
     /// Whether a row's activations share one scale, so that none can be encoded until all are known.
     const SCALES_ROWS: bool = false;
 
@@ -86,27 +117,4 @@ pub trait Slab: Pod + Send + Sync {
     fn accumulate_on_matrix_unit(_: Isa, _strip: &[Self], _: Groups<Self::Input>, _sums: &mut [Group<f32>]) -> bool {
         false
     }
-
-    /// Adds the products for `P` panels to their sums.
-    fn accumulate<S: Simd, const R: usize, const P: usize>(
-        &self,
-        simd: S,
-        first_panel: usize,
-        inputs: &[Self::Input; R],
-        sums: &mut [[S::Floats; P]; R],
-        prefetcher: &mut Prefetcher,
-    );
-}
-
-/// For each output of a panel, the scale that fits its weights into -127 to 127.
-///
-/// bf16 has f32's range, and its rounding is free: weights are quantised against the rounded scale.
-#[inline(always)]
-pub fn byte_scales<S: Simd>(simd: S, weights: &Group<Lanes<f32>>) -> Lanes<bf16> {
-    let mut largest = simd.splat(SMALLEST_RANGE);
-    for weights in weights {
-        largest = simd.max(largest, math::abs(simd, simd.load(weights)));
-    }
-    // Rounded up, so that no weight passes 127.
-    simd.to_array(largest).map(|largest| bf16::from_bits((largest / 127.0).to_bits().div_ceil(1 << 16) as u16))
 }

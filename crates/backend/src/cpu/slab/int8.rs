@@ -5,7 +5,9 @@ use std::array::from_fn;
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
-use super::format::{GROUP, Group, Panels, Prefetcher, SMALLEST_RANGE, Slab, WideningSpace, byte_scales};
+use super::format::{GROUP, Group, Panels, Prefetcher, Product, Slab, WideningSpace};
+use super::pairs::add_pairs;
+use super::rounding::{SMALLEST_RANGE, round_activations, round_to_bytes};
 use crate::Precision;
 use crate::cpu::math;
 use crate::cpu::simd::{Isa, LANES, Lanes, Simd};
@@ -23,7 +25,6 @@ pub struct Int8Slab {
 }
 
 impl Slab for Int8Slab {
-    type Input = Group<i16>;
     type Widened = Self;
     type Kv = f16;
     const PRECISION: Precision = Precision::Int8;
@@ -32,11 +33,9 @@ impl Slab for Int8Slab {
 
     #[inline(always)]
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
-        self.scales[panel] = byte_scales(simd, weights);
-        let inverse = simd.div(simd.splat(1.0), simd.load_bf16(&self.scales[panel]));
-        for (pairs, [first, second]) in self.pairs.iter_mut().zip(weights.as_chunks().0) {
-            let first = simd.to_i16(simd.round(simd.mul(simd.load(first), inverse)));
-            let second = simd.to_i16(simd.round(simd.mul(simd.load(second), inverse)));
+        let levels;
+        (levels, self.scales[panel]) = round_to_bytes(simd, weights);
+        for (pairs, [first, second]) in self.pairs.iter_mut().zip(levels.as_chunks().0) {
             pairs[panel] = from_fn(|lane| [first[lane] as i8, second[lane] as i8]);
         }
     }
@@ -59,10 +58,14 @@ impl Slab for Int8Slab {
 
     #[inline(always)]
     fn encode<S: Simd>(simd: S, x: &Group<f32>, inverse_scale: f32, out: &mut Group<i16>) {
-        for (out, x) in out.as_chunks_mut().0.iter_mut().zip(x.as_chunks().0) {
-            *out = simd.to_i16(simd.round(simd.mul(simd.load(x), simd.splat(inverse_scale))));
+        for (out, levels) in out.as_chunks_mut().0.iter_mut().zip(round_activations(simd, x, inverse_scale)) {
+            *out = simd.to_i16(levels);
         }
     }
+}
+
+impl Product for Int8Slab {
+    type Input = Group<i16>;
 
     #[inline(always)]
     fn accumulate<S: Simd, const R: usize, const P: usize>(
@@ -74,21 +77,7 @@ impl Slab for Int8Slab {
         prefetcher: &mut Prefetcher,
     ) {
         let mut exact = [[simd.splat_int(0); P]; R];
-        for (step, stored) in self.pairs.as_chunks::<2>().0.iter().enumerate() {
-            prefetcher.advance(simd, 2 * P * size_of::<Lanes<[i8; 2]>>());
-            for (half, stored) in stored.iter().enumerate() {
-                let mut weights = [simd.load_pairs(&stored[first_panel]); P];
-                for panel in 1..P {
-                    weights[panel] = simd.load_pairs(&stored[first_panel + panel]);
-                }
-                for row in 0..R {
-                    let x = &inputs[row].as_chunks().0[2 * step + half];
-                    for panel in 0..P {
-                        exact[row][panel] = simd.dot_pairs(exact[row][panel], weights[panel], x);
-                    }
-                }
-            }
-        }
+        add_pairs(simd, &self.pairs, first_panel, inputs.each_ref(), &mut exact, prefetcher);
         if first_panel == 0 {
             prefetcher.advance(simd, size_of_val(&self.scales));
         }

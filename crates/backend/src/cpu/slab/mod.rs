@@ -5,10 +5,16 @@
 
 mod float;
 mod format;
+mod int12;
 mod int8;
+mod pairs;
+mod rounding;
 mod w8a8;
 
 pub use self::float::FloatSlab;
-pub use self::format::{CACHE_LINE_BYTES, GROUP, Group, Groups, PANELS, Panels, Prefetcher, Slab, WideningSpace};
+pub use self::format::{
+    CACHE_LINE_BYTES, GROUP, Group, Groups, PANELS, Panels, Prefetcher, Product, Slab, WideningSpace,
+};
 pub use self::int8::Int8Slab;
+pub use self::int12::Int12Slab;
 pub use self::w8a8::W8a8Slab;

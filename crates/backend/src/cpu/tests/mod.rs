@@ -1,5 +1,6 @@
 //! Each kernel against the plain loop that it stands for, on every instruction set that this CPU has.
 
+mod int12;
 mod overflow;
 mod w8a8;
 
@@ -14,7 +15,7 @@ use super::math;
 use super::matmul::{Epilogue, multiply};
 use super::matrix::{Matrix, Slice, padded};
 use super::simd::{Isa, Kernel, LANES, Lanes, Simd};
-use super::slab::{FloatSlab, GROUP, Int8Slab, Slab, W8a8Slab};
+use super::slab::{FloatSlab, GROUP, Int8Slab, Int12Slab, Slab, W8a8Slab};
 use super::threads::{Cpu, ThreadPool};
 
 fn random(generator: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
@@ -81,7 +82,28 @@ fn check_product<B: Slab>(weight_error: f32, input_error: f32) {
 fn products_match_the_plain_loop() {
     check_product::<FloatSlab<f32>>(0.0, 0.0);
     check_product::<FloatSlab<f16>>(0.5 / 2048.0, 0.0);
+    check_product::<Int12Slab>(4.0 / 2048.0, 1.0 / 16384.0);
     check_product::<Int8Slab>(0.505 / 127.0, 0.5 / 32767.0);
+}
+
+fn check_company<B: Slab>() {
+    let (mut generator, inputs, outputs) = (ChaCha8Rng::seed_from_u64(7), 9 * GROUP + 5, 70);
+    let [x, weights, bias] = [170 * inputs, inputs * outputs, outputs].map(|count| random(&mut generator, count));
+    for isa in Isa::available() {
+        let (mut cpu, (matrix, arena)) =
+            (Cpu::new(isa, ThreadPool::new(1).unwrap()), packed::<B>(isa, &weights, &bias));
+        let alone = Vec::from_iter(x.chunks(inputs).flat_map(|row| product(&mut cpu, &matrix, &arena, row)));
+        for rows in (2..=35).chain([144, 161, 170]) {
+            assert_eq!(product(&mut cpu, &matrix, &arena, &x[..rows * inputs]), alone[..rows], "{rows} on {isa:?}");
+        }
+    }
+}
+
+/// The number of rows decides whether a slab is widened, and whether a product runs on AMX.
+#[test]
+fn a_row_has_the_same_bits_among_any_number_of_others() {
+    check_company::<Int12Slab>();
+    check_company::<W8a8Slab>();
 }
 
 struct Elementwise(Option<Activation>, Lanes<f32>);

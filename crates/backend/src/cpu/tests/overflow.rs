@@ -31,6 +31,7 @@ fn check_product<B: Slab>() {
 fn a_product_passes_it_on_in_its_own_row() {
     check_product::<FloatSlab<f32>>();
     check_product::<FloatSlab<f16>>();
+    check_product::<Int12Slab>();
     check_product::<Int8Slab>();
     check_product::<W8a8Slab>();
 }

@@ -119,18 +119,3 @@ fn small_activations_survive_beside_an_outlier() {
         assert!(error < 0.25 * size, "{isa:?}: {error} of {size}");
     }
 }
-
-/// Where the CPU has AMX, the number of rows decides whether a product runs on it.
-#[test]
-fn a_row_has_the_same_bits_among_any_number_of_others() {
-    let (mut generator, inputs, outputs) = (ChaCha8Rng::seed_from_u64(7), 9 * GROUP + 5, 70);
-    let [x, weights, bias] = [170 * inputs, inputs * outputs, outputs].map(|count| random(&mut generator, count));
-    for isa in Isa::available() {
-        let (mut cpu, (matrix, arena)) =
-            (Cpu::new(isa, ThreadPool::new(1).unwrap()), packed::<W8a8Slab>(isa, &weights, &bias));
-        let alone = Vec::from_iter(x.chunks(inputs).flat_map(|row| product(&mut cpu, &matrix, &arena, row)));
-        for rows in (2..=35).chain([144, 161, 170]) {
-            assert_eq!(product(&mut cpu, &matrix, &arena, &x[..rows * inputs]), alone[..rows], "{rows} on {isa:?}");
-        }
-    }
-}

@@ -1,8 +1,4 @@
 //! int8 weights against int8 activations, both rotated.
-//!
-//! One outlier among 64 activations would leave the others a few of int8's levels. The Hadamard transform `H` spreads
-//! it evenly over all 64, and `x . w = Hx . Hw / 64`, so rotating both sides changes nothing until they are rounded.
-//! QuaRot (Ashkboos et al., 2024) does the same over whole rows.
 
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
@@ -15,42 +11,31 @@ use half::f16;
 
 use self::bytes::ByteGroup;
 pub use self::bytes::W8a8Slab;
-use super::format::{GROUP, Group, Prefetcher, SMALLEST_RANGE, Slab, WideningSpace, byte_scales};
+use super::format::{GROUP, Group, Prefetcher, Product, Slab, WideningSpace};
+use super::rounding::{SMALLEST_RANGE, rotate_weights, round_activations, round_to_bytes, unrotate_weights};
 use crate::Precision;
-use crate::cpu::simd::{Isa, LANES, Lanes, Portable, QUAD_BIAS, Simd};
+use crate::cpu::simd::{Isa, LANES, Lanes, QUAD_BIAS, Simd};
 use crate::cpu::{hadamard, math};
 
 impl Slab for W8a8Slab {
-    type Input = ByteGroup;
     type Widened = Self;
     type Kv = f16;
     const PRECISION: Precision = Precision::W8a8;
     const RUN: usize = 4;
-    const SHORT_SUMS: bool = true;
 
     #[inline(always)]
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
-        // Divided first, so that the transform cannot overflow.
-        let mut rotated = *weights;
-        rotated.as_flattened_mut().iter_mut().for_each(|weight| *weight /= GROUP as f32);
-        hadamard::transform_columns(simd, &mut rotated);
-        self.scales[panel] = byte_scales(simd, &rotated);
-        let inverse = simd.div(simd.splat(1.0), simd.load_bf16(&self.scales[panel]));
-        for (quads, rotated) in self.quads.iter_mut().zip(rotated.as_chunks::<4>().0) {
-            let mut rounded = [[0; LANES]; 4];
-            for (rounded, rotated) in rounded.iter_mut().zip(rotated) {
-                *rounded = simd.to_i16(simd.round(simd.mul(simd.load(rotated), inverse)));
-            }
-            quads[panel] = from_fn(|lane| from_fn(|input| (rounded[input][lane] as u8).wrapping_add(QUAD_BIAS)));
+        let levels;
+        (levels, self.scales[panel]) = round_to_bytes(simd, &rotate_weights(simd, weights));
+        for (quads, levels) in self.quads.iter_mut().zip(levels.as_chunks::<4>().0) {
+            quads[panel] = from_fn(|lane| from_fn(|input| (levels[input][lane] as u8).wrapping_add(QUAD_BIAS)));
         }
     }
 
     fn unpack(&self, output: usize) -> Group<f32> {
         let (panel, lane) = (output / LANES, output % LANES);
         let level = |input: usize| f32::from(self.quads[input / 4][panel][lane][input % 4]) - f32::from(QUAD_BIAS);
-        let scale = self.scales[panel][lane].to_f32();
-        // Applied twice, the transform multiplies by 64, which `pack` divided by.
-        hadamard::transform(Portable, &from_fn(level)).map(|weight| weight * scale)
+        unrotate_weights(&from_fn(level), self.scales[panel][lane])
     }
 
     fn widen<'a>(_: Isa, run: &'a [Self], _: &'a mut WideningSpace) -> &'a [Self] {
@@ -62,12 +47,7 @@ impl Slab for W8a8Slab {
         let rotated = hadamard::transform(simd, x);
         // `clamp` keeps a NaN, which `max` would drop.
         out.scale = math::largest_magnitude(&rotated).clamp(SMALLEST_RANGE, f32::INFINITY) / 127.0;
-        let inverse = simd.splat(1.0 / out.scale);
-        let mut rounded = [simd.splat_int(0); GROUP / LANES];
-        for (rounded, rotated) in rounded.iter_mut().zip(rotated.as_chunks().0) {
-            *rounded = simd.round(simd.mul(simd.load(rotated), inverse));
-        }
-        out.values = simd.to_i8(rounded);
+        out.values = simd.to_i8(round_activations(simd, &rotated, 1.0 / out.scale));
         let mut biased_sum = 0;
         for value in out.values {
             // Unsigned bytes are summed by one instruction.
@@ -87,6 +67,11 @@ impl Slab for W8a8Slab {
         amx.0.run(amx::AmxStrip { amx, slabs, inputs, sums });
         true
     }
+}
+
+impl Product for W8a8Slab {
+    type Input = ByteGroup;
+    const SHORT_SUMS: bool = true;
 
     #[inline(always)]
     fn accumulate<S: Simd, const R: usize, const P: usize>(
