@@ -19,6 +19,7 @@ CASES: dict[str, tuple[int, int, dict[str, Any]]] = {
     # Greedy GPT-2 soon repeats itself, which n-grams predict for nothing. These two cases have less of that.
     "greedy, 32 tokens": (1, 24, {"max_tokens": 32, "temperature": 0}),
     "greedy, no 3-gram repeated": (1, 24, {"max_tokens": 128, "temperature": 0, "no_repeat_ngram_size": 3}),
+    "greedy, repetition penalty 1.2": (1, 24, {"max_tokens": 128, "temperature": 0, "repetition_penalty": 1.2}),
     "temperature 0.7, top-k 40": (1, 24, {"max_tokens": 128, "temperature": 0.7, "top_k": 40}),
     "temperature 1": (1, 24, {"max_tokens": 64}),
     "temperature 3": (1, 24, {"max_tokens": 64, "temperature": 3}),
@@ -42,11 +43,12 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--model", default="774M")
     parser.add_argument("--draft-model", default="124M")
+    parser.add_argument("--precision", default="int12")
     parser.add_argument("--text", type=Path, default=SAMPLE, help="each long line is a prompt")
     parser.add_argument("--rounds", type=int, default=6)
     options = parser.parse_args()
     paragraphs = [line.split() for line in options.text.read_text(encoding="utf-8").splitlines() if len(line) > 200]
-    flags = ["--model", options.model, "--precision", "int8", "--no-prefix-cache"]
+    flags = ["--model", options.model, "--precision", options.precision, "--no-prefix-cache"]
     print("| | no drafts, tokens/s | n-grams | draft model | over no drafts | over n-grams |\n|---|" + "--:|" * 5)
     with (
         Server(*flags, "--no-draft") as plain,

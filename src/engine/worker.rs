@@ -84,8 +84,9 @@ impl Worker {
         let Runner { backend, draft_model, samplers } = &mut *model.runner();
         let (turn_began, parallel_before) = (Instant::now(), parallel_time(&**backend));
         scheduler.plan(&model, batch, draft_model.as_mut(), &mut samplers.lock(0));
-        let began = Instant::now();
+        let (began, served_level) = (Instant::now(), draft_model.as_ref().map(DraftModel::served_level));
         backend.step_in_parallel(batch, &|thread, segment, position, output| {
+            served_level.iter().for_each(|level| level.observe(output));
             scheduler.receive(segment, position, output, &mut samplers.lock(thread));
         })?;
         let accepted = scheduler.advance();

@@ -53,14 +53,8 @@ impl Sampler {
     }
 
     pub fn sample(&mut self, logits: &[f32], draw: Draw) -> Result<u32, SamplingError> {
-        let settings = draw.settings;
         self.row.load(logits)?;
-        let largest = self.adjust(draw)?;
-        if settings.is_greedy() {
-            return Ok(self.row.best(1)[0].0);
-        }
-        settings.weigh(&mut self.row, largest);
-        Ok(self.row.locate(draw.uniform()))
+        self.adjust(draw).map(|largest| self.pick(largest, draw))
     }
 
     /// Up to `count` best ways to extend a beam, in no order. As in transformers, penalties apply to log-probabilities.
@@ -80,12 +74,17 @@ impl Sampler {
         Ok(best.iter().copied().filter(|&(_, value)| value > f32::NEG_INFINITY))
     }
 
-    /// The model's own probability for a token, among the tokenizer's tokens.
-    pub fn probability(&mut self, logits: &[f32], token: u32) -> Result<f32, SamplingError> {
-        self.row.load(logits)?;
-        let largest = self.row.survey()?;
-        let total = self.row.exponentiate(largest, 1.0);
-        Ok(self.row.values[token as usize] / total as f32)
+    /// As [`Self::sample`], with `shift` added to every logit first. Also returns the token's probability after the
+    /// penalties and bans, at a temperature of 1.
+    pub fn draft(&mut self, logits: &[f32], shift: f32, draw: Draw) -> Result<(u32, f32), SamplingError> {
+        let adjusted = |sampler: &mut Self| {
+            sampler.row.load(logits)?;
+            sampler.row.values.iter_mut().for_each(|logit| *logit += shift);
+            sampler.adjust(draw)
+        };
+        let token = adjusted(self).map(|largest| self.pick(largest, draw))?;
+        let total = adjusted(self).map(|largest| self.row.exponentiate(largest, 1.0))?;
+        Ok((token, self.row.values[token as usize] / total as f32))
     }
 
     /// The probability with which `sample` picks each token.
@@ -95,6 +94,14 @@ impl Sampler {
         let largest = self.adjust(draw).unwrap();
         draw.settings.weigh(&mut self.row, largest);
         self.row.values.iter().map(|&weight| f64::from(weight) / self.row.total()).collect()
+    }
+
+    fn pick(&mut self, largest: f32, draw: Draw) -> u32 {
+        if draw.settings.is_greedy() {
+            return self.row.best(1)[0].0;
+        }
+        draw.settings.weigh(&mut self.row, largest);
+        self.row.locate(draw.uniform())
     }
 
     /// Applies the penalties, bans and masks to the row, and returns its largest value.

@@ -2,6 +2,7 @@
 //! same token there. So drafts change how fast the output comes, and never what it is.
 
 mod ledger;
+mod level;
 mod model;
 mod ngram;
 

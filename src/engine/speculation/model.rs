@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use backend::{BLOCK_TOKENS, Backend, Batch, Capacity, RowOutput, Want};
 
 use super::ledger::{Ledger, learn};
+use super::level::LogitLevel;
 use crate::engine::SequenceInput;
 use crate::engine::blocks::PrefixId;
 use crate::engine::samplers::Samplers;
@@ -40,6 +41,7 @@ pub struct DraftModel {
     acceptance_by_confidence: [f32; CONFIDENCE_LEVELS],
     /// The confidence level of each token that is waiting to be checked.
     pending: Vec<usize>,
+    served_level: LogitLevel,
 }
 
 impl DraftModel {
@@ -61,6 +63,7 @@ impl DraftModel {
             acceptance: 0.7,
             acceptance_by_confidence: std::array::from_fn(|level| 0.5 + 0.5 * level as f32 / CONFIDENCE_LEVELS as f32),
             pending: Vec::with_capacity(MAX_MODEL_TOKENS),
+            served_level: LogitLevel::unknown(),
         }
     }
 
@@ -98,6 +101,10 @@ impl DraftModel {
                 return;
             }
         }
+    }
+
+    pub(in crate::engine) fn served_level(&self) -> &LogitLevel {
+        &self.served_level
     }
 
     /// Counts a step of the served model, which accepted this many draft tokens.
@@ -151,10 +158,8 @@ impl DraftModel {
             self.batch.push(first, &self.table, (first..).zip(chunk).map(|(position, &token)| (token, want(position))));
             // Whatever goes wrong in the draft model, there is only no draft.
             let mut sink = |_, _, output: RowOutput| {
-                if let RowOutput::Logits(logits) = output
-                    && let Ok(token) = samplers.host.sample(logits, draw)
-                {
-                    drawn = samplers.host.probability(logits, token).ok().map(|probability| (token, probability));
+                if let RowOutput::Logits(logits) = output {
+                    drawn = samplers.host.draft(logits, self.served_level.shift(logits), draw).ok();
                 }
             };
             self.backend.step(&self.batch, &mut sink).ok()?;

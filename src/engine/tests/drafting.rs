@@ -90,3 +90,28 @@ fn no_draft_model_changes_the_output() {
         assert!(draft_steps.get() > 0, "draft {index} never ran");
     }
 }
+
+/// It gives the same logits for every row, whatever the text.
+struct Steady([f32; toy::VOCAB]);
+
+impl Backend for Steady {
+    fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError> {
+        std::thread::sleep(Duration::from_millis(2));
+        let wanting = batch.rows().iter().filter(|row| row.want == backend::Want::Logits);
+        wanting.for_each(|row| sink(row.segment, row.position, RowOutput::Logits(&self.0)));
+        Ok(())
+    }
+}
+
+/// Unshifted, the penalty would ban every token that the draft model has seen, and the served model repeats them.
+#[test]
+fn a_draft_whose_logits_lie_far_lower_agrees_under_a_repetition_penalty() {
+    let logits: [f32; toy::VOCAB] = std::array::from_fn(|token| if token < 3 { 12.0 } else { 0.0 });
+    let draft = DraftModel::new(Box::new(Constant(logits.map(|logit| logit - 100.0))), CONTEXT, 0.02);
+    let mut bench = Bench::new(config(CONTEXT_BLOCKS, 1), Box::new(Steady(logits)), Some(draft));
+    let sampling = Sampling { repetition_penalty: 1.2, ..Sampling::default() };
+    let _reader =
+        bench.submit(GenerateParams { sampling, ..GenerateParams::default() }, vec![input(&[1], 200)]).unwrap();
+    let steps = bench.drain();
+    assert!(steps < 100, "{steps}");
+}
