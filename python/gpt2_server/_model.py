@@ -36,7 +36,7 @@ class Model:
         self,
         model: str | os.PathLike[str] = "gpt2",
         *,
-        precision: Literal["f32", "f16", "int8", "w8a8"] | None = None,
+        precision: Literal["f32", "f16", "int12", "int8", "w8a8"] | None = None,
         memory_limit: str | None = None,
         threads: int | None = None,
         hf_token: str | bool | None = None,

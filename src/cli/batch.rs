@@ -8,7 +8,7 @@ use super::job::{Launch, parse_encoding, usage};
 use super::local::Local;
 use super::name_flags::NameFlags;
 use super::status::{Error, Status};
-use crate::jobs::batch::{self, Survey};
+use crate::jobs::batch::{self, Survey, Version};
 use crate::jobs::records::Source;
 use crate::jobs::{Destination, Job};
 
@@ -46,8 +46,11 @@ impl Batch {
         let inputs = [Source::new(&self.file)];
         let destination = Destination::new(self.output.as_deref(), &inputs, self.overwrite, false).map_err(usage)?;
         let survey = Survey::new(&inputs[0], self.encoding, &destination)?;
-        if survey.continues_version_1 {
+        if survey.version == Version::One {
             self.local.pass_over_model_defaults();
+        }
+        if survey.version <= Version::Two {
+            self.local.default_to_f16();
         }
         let advice = match destination.file() {
             Some(_) if self.overwrite => "run the command again without --overwrite to resume",

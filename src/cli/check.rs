@@ -47,7 +47,7 @@ impl Check {
         writeln!(out, "{name}, {} tokens, {threads} threads, against the candle reference\n\n{COLUMNS}", ids.len())?;
         let mut comparison = Comparison::new(model, ids, threads)?;
         let (mut verdicts, mut safe) = (String::new(), Vec::new());
-        // A GPU runs w8a8 as int8, which need not be measured twice.
+        // A GPU runs int12 as f16 and w8a8 as int8, which need not be measured twice.
         for precision in Precision::ALL.into_iter().filter(|&one| backend.at(one).precision() == one) {
             match comparison.measure(backend.at(precision)) {
                 Err(error) => verdicts += &format!("{precision} does not work for this model: {error}\n"),

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use backend::Precision;
 use checkpoint::with_model_files;
 
 use super::name_flags::NameFlags;
 use super::status::Error;
 use crate::host::{self, Caller, Host, Loader};
-use crate::settings::{DefaultsSource, LoadedConfig, flags, section};
+use crate::settings::{BackendName, DefaultsSource, LoadedConfig, flags, section};
 
 #[derive(clap::Args)]
 #[command(args = flags(&[section::MODEL, section::INFERENCE, section::ENGINE]))]
@@ -24,6 +25,14 @@ impl Local {
         let chosen = &mut self.settings.config.engine.model.generation_defaults;
         if *chosen == DefaultsSource::Auto {
             *chosen = DefaultsSource::Server;
+        }
+    }
+
+    /// Takes f16, the default of earlier releases, unless a precision is chosen.
+    pub fn default_to_f16(&mut self) {
+        let engine = &mut self.settings.config.engine;
+        if engine.backend == BackendName::Native {
+            engine.model.precision.get_or_insert(Precision::F16);
         }
     }
 

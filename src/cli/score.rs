@@ -206,6 +206,9 @@ impl Score {
         if self.resume && !is_resumable {
             return Err(usage("--resume needs a file as --output"));
         }
+        if self.resume && score::began_at_f16(destination) {
+            self.local.default_to_f16();
+        }
         let survey = Survey::new(&options, destination)?;
         let advice = match destination.file() {
             Some(_) => "the results are incomplete; to go on, run the command again with --resume and no --overwrite",

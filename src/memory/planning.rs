@@ -233,7 +233,10 @@ impl PlanInputs {
             needed(&Self { models: self.models.iter().copied().map(change).collect(), ..self.clone() })
         };
         let mut ways = Vec::new();
-        for precision in [Precision::F16, Precision::Int8] {
+        // On a GPU, int12 means f16.
+        for precision in
+            [Precision::Int12, Precision::Int8].map(|smaller| self.models[0].backend.at(smaller).precision())
+        {
             let smaller = with(&|model| ModelNeeds { backend: model.backend.at(precision), ..model });
             if smaller < needed(self) {
                 let native = if self.models[0].backend == BackendChoice::Candle { "--backend native " } else { "" };
@@ -282,6 +285,8 @@ mod tests {
     #[test]
     fn the_promised_limits_hold_their_models() {
         assert!(inputs(Precision::F16, SMALL).plan(Limit::Chosen(448 * MIB), None).is_ok());
+        assert!(inputs(Precision::Int12, SMALL).plan(Limit::Chosen(320 * MIB), None).is_ok());
+        assert!(inputs(Precision::Int12, (48, 1600, 25)).plan(Limit::Chosen(2816 * MIB), None).is_ok());
         assert!(inputs(Precision::Int8, SMALL).plan(Limit::Chosen(256 * MIB), None).is_ok());
         assert!(inputs(Precision::Int8, (48, 1600, 25)).plan(Limit::Chosen(2048 * MIB), None).is_ok());
     }
@@ -303,7 +308,7 @@ mod tests {
         let smallest: usize = message.split("works is ").nth(1).unwrap().split("MiB").next().unwrap().parse().unwrap();
         assert!(inputs.plan(Limit::Chosen(smallest * MIB), None).is_ok());
         assert!(inputs.plan(Limit::Chosen((smallest - 1) * MIB), None).is_err());
-        assert!(message.contains("--precision f16") && message.contains("--precision int8"), "{message}");
+        assert!(message.contains("--precision int12") && message.contains("--precision int8"), "{message}");
     }
 
     proptest! {

@@ -153,7 +153,7 @@ mod tests {
         assert_eq!(error("memory_limt = '1GiB'"), "unknown key `memory_limt`; did you mean `memory_limit`?");
         assert!(error("[zzz]\nport = 1").contains("with no sections"));
         assert!(error("port = 70000").starts_with("`port`: invalid value '70000'"));
-        assert!(error("precision = 'f8'").contains("f32, f16, int8"));
+        assert!(error("precision = 'f8'").contains("f32, f16, int12, int8"));
         assert!(
             error("\napi_key = hunter2").starts_with("line 2: ") && !error("api_key = hunter2").contains("hunter2")
         );

@@ -54,7 +54,7 @@ pub struct ModelSettings {
     #[arg(long, value_name = "WHOSE", default_value = "auto", ignore_case = true)]
     pub generation_defaults: DefaultsSource,
 
-    /// How weights and the KV cache are stored [default: f16]
+    /// How weights and the KV cache are stored [default: int12, or f16 on a GPU]
     #[arg(long, help_heading = INFERENCE, example = "int8")]
     #[arg(ignore_case = true, value_parser = one_of(&Precision::ALL, Precision::description))]
     pub precision: Option<Precision>,
@@ -93,7 +93,7 @@ fn parse_activation(text: &str) -> Result<Activation, String> {
 
 impl ModelSettings {
     pub fn backend(&self, device: BackendChoice) -> BackendChoice {
-        if device == BackendChoice::Candle { device } else { device.at(self.precision.unwrap_or(Precision::F16)) }
+        if device == BackendChoice::Candle { device } else { device.at(self.precision.unwrap_or(Precision::Int12)) }
     }
 
     pub fn sources(&self) -> Sources<'_> {

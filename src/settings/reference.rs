@@ -138,8 +138,8 @@ fn the_sample_file_opens_with_every_key_in_use() {
 #[test]
 fn the_default_precision_is_as_its_help_says() {
     let settings = HostSettings::new("gpt2");
-    assert_eq!(settings.model.backend(settings.choose_device().unwrap()), BackendChoice::Native(Precision::F16));
-    assert_eq!(help(&flags(&["precision"])[0]).default.unwrap(), "f16");
+    assert_eq!(settings.model.backend(settings.choose_device().unwrap()), BackendChoice::Native(Precision::Int12));
+    assert_eq!(help(&flags(&["precision"])[0]).default.unwrap(), "int12, or f16 on a GPU");
 }
 
 #[test]

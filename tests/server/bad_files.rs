@@ -75,7 +75,6 @@ fn safetensors_and_config() {
         (weights, set(POINTER), "model.safetensors: this is a Git LFS pointer"),
         (weights, set([0xff; 64]), "not a safetensors file"),
         (weights, patched(-4, f32::NAN.to_le_bytes()), "model.safetensors: tensor wte.weight holds NaN"),
-        (weights, patched(-4, 1e6f32.to_le_bytes()), "too large for f16"),
         (weights, replaced("F32", "I32"), "is of type I32"),
         (weights, removed(), "no model.safetensors or pytorch_model.bin"),
         (config, removed(), "config.json: not found"),

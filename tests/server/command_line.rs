@@ -41,7 +41,7 @@ fn settings_that_cannot_work_are_refused_at_start() {
     assert!(failure(binary().args(["--model", "./absent"])).contains("./absent: no such folder"));
     let refusal = start(&["--memory-limit", "10MB"]);
     let smallest = refusal.split("works is ").nth(1).unwrap().split('.').next().unwrap();
-    let server = Server::tiny("plain", &["--precision", "f16", "--memory-limit", smallest]);
+    let server = Server::tiny("plain", &["--precision", "int12", "--memory-limit", smallest]);
     let reply = server.post(COMPLETIONS, json!({"prompt": vec![1; 200], "n": 6, "max_tokens": 56, "ignore_eos": true}));
     assert_eq!(reply["usage"]["completion_tokens"], 6 * 56);
 }
@@ -56,6 +56,7 @@ fn check_reports_each_precision() {
     let error = |name: &str| row(name)[2].parse::<f64>().unwrap();
     assert_eq!((row("f32")[1], row("f32")[4]), ("100.00%", "48/48"));
     assert!(error("f32") < 1e-4 && error("f32") < error("f16") && error("f16") < error("int8"), "{report}");
+    assert!(error("f32") < error("int12") && error("int12") < 3.0 * error("f16"), "{report}");
     assert!(error("f16") < error("w8a8") && error("w8a8") < 0.15, "{report}");
 
     let speed = |name: &str| row(name)[6..].iter().map(|rate| rate.parse::<f64>().unwrap()).product::<f64>();
@@ -64,5 +65,5 @@ fn check_reports_each_precision() {
     assert!(keeps(fastest), "{report}");
     // The table's rates are rounded.
     let beats_it = |name: &str| keeps(name) && speed(name) > 1.05 * speed(fastest);
-    assert!(!["f32", "f16", "int8", "w8a8"].into_iter().any(beats_it), "{report}");
+    assert!(!["f32", "f16", "int12", "int8", "w8a8"].into_iter().any(beats_it), "{report}");
 }

@@ -72,7 +72,7 @@ fn answers_repeat_in_any_company_and_under_any_optimisation() {
         let body = json!({"prompt": prompt(index), "n": 2, "seed": index, "temperature": (index % 2) as f64, "max_tokens": 60, "logprobs": 2});
         server.post(COMPLETIONS, body)["choices"].to_string()
     };
-    for precision in ["f32", "f16", "int8", "w8a8"] {
+    for precision in ["f32", "f16", "int12", "int8", "w8a8"] {
         let plain = Server::tiny(
             "plain",
             &["--precision", precision, "--threads", "1", "--max-batch", "1", "--no-draft", "--no-prefix-cache"],

@@ -33,7 +33,7 @@ fn assert_same_once_drafted(server: &Server, expected: &[Value], max_tokens: usi
 #[test]
 fn replies_are_the_same_bytes_at_each_precision_and_thread_count() {
     let draft = fixture("plain");
-    for (precision, threads) in [("f32", "1"), ("f16", "2"), ("int8", "5"), ("w8a8", "3")] {
+    for (precision, threads) in [("f32", "1"), ("f16", "2"), ("int12", "2"), ("int8", "5"), ("w8a8", "3")] {
         let plain = Server::tiny("plain", &["--precision", precision, "--threads", "1", "--no-draft"]);
         let drafted = Server::tiny(
             "plain",

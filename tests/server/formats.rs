@@ -39,6 +39,7 @@ fn every_format_gives_the_reference_s_log_probabilities_at_every_precision() {
             ("--precision=f32", 1e-4),
             ("--backend=candle", 1e-4),
             ("--precision=f16", 0.02),
+            ("--precision=int12", 0.02),
             ("--precision=int8", 0.3),
         ] {
             println!("{name} {flag}");

@@ -84,7 +84,7 @@ fn f32_gives_transformers_numbers_and_text() {
 #[test]
 fn rounded_precisions_keep_gpt2s_answers() {
     for (precision, least_agreement, most_error) in
-        [("f16", 0.997, 0.004), ("int8", 0.983, 0.03), ("w8a8", 0.978, 0.032)]
+        [("f16", 0.997, 0.004), ("int12", 0.997, 0.002), ("int8", 0.983, 0.03), ("w8a8", 0.978, 0.032)]
     {
         let (server, _turn) = gpt2(&["--precision", precision]);
         let (errors, agreement) = distance(&server, &expected("gpt2.json"));
@@ -116,7 +116,7 @@ fn the_built_in_chat_writes_one_turn() {
 #[cfg(target_os = "linux")]
 #[test]
 fn eight_long_prompts_at_once_stay_under_the_memory_limit() {
-    for (precision, mebibytes) in [("f16", 448), ("int8", 256), ("w8a8", 256)] {
+    for (precision, mebibytes) in [("f16", 448), ("int12", 320), ("int8", 256), ("w8a8", 256)] {
         let (server, _turn) = gpt2(&["--precision", precision, "--memory-limit", &format!("{mebibytes}MiB")]);
         server.choice(json!({"response_format": {"type": "json_object"}}));
         std::thread::scope(|scope| {

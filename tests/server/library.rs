@@ -42,7 +42,7 @@ async fn it_works_inside_a_callers_runtime() {
 #[test]
 fn mistakes_are_errors_that_name_the_cause() {
     let refusal = |settings| model(settings).err().unwrap().to_string();
-    assert!(refusal(&[("precision", "f8")]).contains("f32, f16, int8"));
+    assert!(refusal(&[("precision", "f8")]).contains("f32, f16, int12, int8"));
     assert!(refusal(&[("port", "1")]).contains("--port"));
     assert!(refusal(&[("alias", "a")]).contains("--alias is not"));
     assert!(refusal(&[("max_batch", "0")]).contains("1..=1024"));

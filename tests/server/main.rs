@@ -33,6 +33,7 @@ mod huggingface;
 mod library;
 mod load;
 mod operation;
+mod outliers;
 mod outputs;
 mod overflow;
 mod playground;

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-const ROUNDED: [&str; 3] = ["f16", "int8", "w8a8"];
+const ROUNDED: [&str; 4] = ["f16", "int12", "int8", "w8a8"];
 /// The width of `plain`.
 const WIDTH: usize = 48;
 const REASON: &str = "not a number";
@@ -77,4 +77,16 @@ fn a_request_that_overflows_leaves_its_neighbours_unharmed() {
         });
         assert_eq!(server.choice(short.clone()), alone, "{precision}");
     }
+}
+
+#[test]
+fn a_weight_too_large_for_f16_is_refused_only_at_f16() {
+    let model = plain_with("h.1.mlp.c_proj.weight", 7, 1e6);
+    assert!(failure(&mut command("serve", &model, "f16")).contains("too large for f16"));
+    let [exact, rounded] = ["f32", "int12"].map(|precision| {
+        let server = Server::start(command("serve", &model, precision));
+        let choice = server.choice(json!({"prompt": "The keys are", "max_tokens": 0, "echo": true, "logprobs": 0}));
+        numbers(&list(&choice["logprobs"]["token_logprobs"])[1..])
+    });
+    assert_close(&rounded, &exact, 0.02);
 }

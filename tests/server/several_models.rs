@@ -58,7 +58,7 @@ fn each_adapter_gives_peft_s_log_probabilities() {
 
 #[test]
 fn a_reply_is_the_same_alone_or_among_other_adapters_and_models() {
-    for precision in ["f32", "f16", "int8", "w8a8"] {
+    for precision in ["f32", "f16", "int12", "int8", "w8a8"] {
         assert_company_changes_nothing(&["--precision", precision]);
     }
 }

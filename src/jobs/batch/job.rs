@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 
 use super::history::{EarlierResults, Tally};
 use super::request::{Request, Requests};
-use super::version1;
+use super::version::Version;
 use crate::host::Host;
 use crate::jobs::digests::Served;
 use crate::jobs::records::{Lines, Source};
@@ -20,8 +20,8 @@ const MAX_NAMED_FIELDS: usize = 64;
 pub struct Survey {
     lines: Lines,
     total: Option<u64>,
-    /// Whether the results began in version 1, whose defaults then still apply.
-    pub continues_version_1: bool,
+    /// The version in which the results began, whose defaults still apply.
+    pub version: Version,
 }
 
 impl Survey {
@@ -33,14 +33,15 @@ impl Survey {
                 *count += 1;
             }
         }
-        let continues_version_1 = !destination.overwrites && destination.file().is_some_and(version1::began);
-        Ok(Self { lines: Lines::read(input, encoding)?, total, continues_version_1 })
+        let version =
+            destination.file().filter(|_| !destination.overwrites).and_then(Version::of_file).unwrap_or_default();
+        Ok(Self { lines: Lines::read(input, encoding)?, total, version })
     }
 
     pub fn start(self, host: &Arc<Host>, served: Served) -> Run<Batch> {
         let (input, (tally, earlier, unknown_fields)) = (self.lines.name().to_owned(), Default::default());
         let job = Batch { host: Arc::clone(host), input, tally, earlier, unknown_fields };
-        let requests = Requests::new(self.lines, Arc::clone(host), served, self.continues_version_1);
+        let requests = Requests::new(self.lines, Arc::clone(host), served, self.version);
         Run { job, items: Box::new(requests), total: self.total }
     }
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::call::Call;
 use super::earlier_defaults::{EARLIER_ROUTES, state_earlier_defaults};
 use super::stored::LINE_START;
+use super::version::Version;
 use crate::api::{ApiError, Json};
 use crate::host::Host;
 use crate::jobs::digests::{Served, short_digest};
@@ -17,8 +18,6 @@ use crate::jobs::records::{Line, Lines};
 use crate::jobs::{Error, Item, Outcome, Recent};
 use crate::service::{Classifier, RequestProgress, ServedModel};
 
-/// An id starts with this, in place of its first digits. Those of version 1 have only digits.
-const VERSION_MARK: &str = "v2";
 const MAX_CUSTOM_ID_BYTES: usize = 1024;
 
 #[derive(Deserialize)]
@@ -48,7 +47,7 @@ pub struct Requests {
     lines: Lines,
     host: Arc<Host>,
     served: Served,
-    continues_version_1: bool,
+    version: Version,
     count: u64,
     custom_ids: Recent,
 }
@@ -67,8 +66,8 @@ fn string(field: Option<Box<RawValue>>, name: &str) -> Result<String, ApiError> 
 }
 
 impl Requests {
-    pub fn new(lines: Lines, host: Arc<Host>, served: Served, continues_version_1: bool) -> Self {
-        Self { lines, host, served, continues_version_1, count: 0, custom_ids: Recent::default() }
+    pub fn new(lines: Lines, host: Arc<Host>, served: Served, version: Version) -> Self {
+        Self { lines, host, served, version, count: 0, custom_ids: Recent::default() }
     }
 
     fn request(&mut self, line: Line) -> Request {
@@ -86,9 +85,10 @@ impl Requests {
             let parts = [model_digest, &number, line.text.trim().as_bytes()];
             format!("{:032x}", short_digest(parts.into_iter().chain(head.iter().map(|head| &head[..]))))
         };
-        let id = [VERSION_MARK, &id_on(&digest)[VERSION_MARK.len()..]].concat();
-        let version_1_id = self.continues_version_1.then(|| id_on(&model.identity.stored_fingerprint));
-        if let Some(Call { endpoint, body, .. }) = call.as_mut().ok().filter(|_| self.continues_version_1) {
+        let mark = self.version.mark();
+        let id = [mark, &id_on(&digest)[mark.len()..]].concat();
+        let version_1_id = (self.version == Version::One).then(|| id_on(&model.identity.stored_fingerprint));
+        if let Some(Call { endpoint, body, .. }) = call.as_mut().ok().filter(|_| self.version == Version::One) {
             state_earlier_defaults(endpoint.path, body, &model);
         }
         Request { line: line.number, model, id, version_1_id, custom_id, progress: Arc::default(), call }
@@ -121,7 +121,7 @@ impl Requests {
         if fields.method.is_some() && !string(fields.method, "method")?.eq_ignore_ascii_case("POST") {
             return Err(bad_line("invalid_method", "`method` must be POST"));
         }
-        let is_known = |path: &str| !self.continues_version_1 || EARLIER_ROUTES.contains(&path);
+        let is_known = |path: &str| self.version > Version::One || EARLIER_ROUTES.contains(&path);
         Call::new(&self.host, &string(fields.url, "url")?, required(fields.body, "body"), is_known)
     }
 }

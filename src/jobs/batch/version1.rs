@@ -3,19 +3,15 @@
 //! Their ids cover only the first row of each tensor, and not the model's config. Later results of that version also
 //! carry a `system_fingerprint`, which covers both. Earlier ones do not, so a few of their requests are run again.
 
-use std::fs::File;
-use std::io::{BufReader, Read};
-use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::request::Request;
-use super::stored::{LINE_START, StoredLine};
+use super::stored::StoredLine;
 use crate::host::Host;
 use crate::jobs::Item;
 use crate::jobs::digests::figures_agree;
-use crate::jobs::records::unpacked;
 use crate::service::{ServedModel, digest};
 
 const FINGERPRINT_START: &[u8] = br#""system_fingerprint":"fp_"#;
@@ -74,13 +70,6 @@ impl Audit {
     pub fn replayed_alike(&self) -> bool {
         self.with_other_figures == 0 && 2 * self.with_other_texts <= self.with_texts
     }
-}
-
-/// Whether the file starts with an id of this version. Its user may have compressed it since.
-pub fn began(path: &Path) -> bool {
-    let mut start = [0; LINE_START.len() + 1];
-    File::open(path).and_then(|file| unpacked(BufReader::new(file))?.read_exact(&mut start)).is_ok()
-        && start.strip_prefix(LINE_START.as_bytes()).is_some_and(|id| id[0].is_ascii_hexdigit())
 }
 
 fn fingerprint_in(bytes: &[u8]) -> Option<&[u8]> {

@@ -4,6 +4,7 @@ mod job;
 mod survey;
 
 mod history;
+mod precision;
 mod version1;
 
 mod checkpoint;
@@ -20,5 +21,6 @@ mod options;
 
 pub use self::job::Score;
 pub use self::options::{Choices, Filter, Level, Options};
+pub use self::precision::began_at_f16;
 pub use self::survey::Survey;
 pub use self::tally::Tally;
