@@ -15,6 +15,7 @@ WORDS = {"guided_regex": "( [a-z]{2,5})+"}
 CONTEXT = 256
 MARKUP = """<img src=x onerror="alert(1)"><script>alert(2)</script></textarea><b>bold</b> &amp; <!--"""
 SAMPLING = {"max_tokens": 24, "temperature": 0.7, "top_p": 0.9, "top_k": 30, "repetition_penalty": 1.2, "seed": 5}
+PHONE = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True}
 # A false clock is a whole window's, and any option of a window asks for a new one.
 WITH_CLOCK = {"before": lambda page: page.clock.install(), "offline": False}
 

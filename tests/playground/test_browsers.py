@@ -110,6 +110,15 @@ def test_two_windows_show_the_same_work(ui, visit):
     expect(ui["text"]).to_have_value("From the first")
 
 
+def test_the_message_box_grows_with_its_text(ui):
+    ui.open_tab("Chat")
+    low = ui["message"].bounding_box()["height"]
+    ui["message"].fill("A line\n" * 5)
+    assert ui["message"].evaluate("area => area.scrollHeight - area.clientHeight") <= 1
+    ui["message"].fill("")
+    assert ui["message"].bounding_box()["height"] == pytest.approx(low, abs=1)
+
+
 def test_damaged_data_is_passed_over(ui):
     sample = ui["text"].input_value()
     ui.write(PROMPT)
@@ -153,9 +162,9 @@ def test_typed_and_generated_text_share_one_history(ui):
     ui.button("Retry").click()
     assert ui.written() == written
     type_at_end(ui, " Mine. More")
-    expect_texts(ui, "Control+z", f"{written} Mine. ", written, PROMPT, sample)
+    expect_texts(ui, "Control+z", f"{written} Mine. ", written, written, PROMPT, sample)
     expect(ui.button("Undo")).to_be_disabled()
-    expect_texts(ui, "Control+Shift+Z", PROMPT, written, f"{written} Mine. ")
+    expect_texts(ui, "Control+Shift+Z", PROMPT, written, written, f"{written} Mine. ")
     expect_texts(ui, "Control+y", f"{written} Mine. More")
     expect(ui.button("Redo")).to_be_disabled()
 

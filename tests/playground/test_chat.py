@@ -129,6 +129,54 @@ def test_turns_can_be_edited_and_removed(ui, api):
     expect(ui.questions).to_have_text(["One", "Two", "Three"])
 
 
+def test_undo_takes_back_a_retry_that_gave_the_same_text_and_then_the_message(ui):
+    reply = ui.say("Hello")
+    ui.button("Retry").click()
+    assert ui.replied() == reply
+    ui.button("Undo").click()
+    assert ui.replies.all_text_contents() == [reply]
+    ui.button("Undo").click()
+    expect(ui.replies).to_have_count(0)
+    expect(ui["message"]).to_have_value("Hello")
+
+
+def test_an_earlier_message_can_be_edited_cancelled_reverted_and_answered_again(ui, api):
+    def edit(text, button):
+        ui.button("Edit message 1").click()
+        ui.page.get_by_label("Text of message 1").fill(text)
+        ui.button(button).click()
+
+    replies = [ui.say("One"), ui.say("Two")]
+    marks = ui.page.locator(".ending")
+    unedited = marks.all_text_contents()
+    edit("Three", "Cancel")
+    expect(ui.questions).to_have_text(["One", "Two"])
+    ui.button("Undo").click()
+    expect(ui.questions).to_have_text(["Three", "Two"])
+    expect(marks.first).to_contain_text("before you edited it")
+    edit("One", "Done")
+    expect(marks).to_have_text(unedited)
+
+    edit("Four", "Done")
+    ui.button("New reply to message 1").click()
+    ui.finished("chat")
+    assert ui.replies.all_text_contents() == [api.chat("Four")[0], replies[1]]
+    expect(marks.first).not_to_contain_text("edited")
+
+
+def test_a_second_window_marks_a_reply_as_stopped_only_when_it_is(ui, visit, proxy):
+    proxy.hold_next_stream(events=6)
+    ui["message"].fill("Hello")
+    ui["message"].press("Enter")
+    expect(ui.replies).not_to_be_empty()
+    second = visit(proxy.url)
+    second.open_tab("Chat")
+    expect(second.replies).not_to_be_empty()
+    assert second.page.locator(".ending").all_text_contents() == [""]
+    ui.page.close()
+    expect(second.page.locator(".ending")).to_have_text("Stopped before the end")
+
+
 def test_a_full_chat_takes_no_more_and_forgets_nothing(ui):
     ui.say("Hello")
     ui.reload()

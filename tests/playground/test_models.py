@@ -95,16 +95,41 @@ def test_two_models_score_a_text_side_by_side(ui, api):
     expect(ui.figures("Total bits")).to_have_text([f"{total:.1f}" for total in totals.values()])
     expect(ui["verdict"]).to_contain_text(f"likelier under {min(totals, key=totals.get)} than")
     ui["model"].select_option("base")
-    expect(ui.cards).to_have_count(0)
+    expect(ui["outdated"]).to_be_visible()
+    expect(ui.cards.locator("h2")).to_have_text(list(totals))
 
 
-def test_scores_go_when_a_reload_changes_their_model(ui, server, config):
+def test_a_model_that_a_reload_changes_or_removes_is_announced(ui, server, config):
+    def reload(text):
+        config.write_text(text)
+        server.process.send_signal(signal.SIGHUP)
+
     ui["model"].select_option("changing")
     ui.score(PROMPT)
+    expect(ui["news"]).to_be_hidden()
+    reload(CONFIG.replace("/odd", "/wide"))
+    expect(ui["news"]).to_contain_text("another version of changing")
+    expect(ui["outdated"]).to_be_visible()
     expect(ui.cards).to_have_count(1)
-    config.write_text(CONFIG.replace("/odd", "/wide"))
-    server.process.send_signal(signal.SIGHUP)
-    expect(ui.cards).to_have_count(0)
+    reload(CONFIG.replace("changing", "renamed"))
+    expect(ui["news"]).to_contain_text("changing is no longer served, so the page now uses plain.")
+    ui.button("Dismiss").click()
+    expect(ui["news"]).to_be_hidden()
+
+
+def test_a_pick_outlasts_a_retry_with_another_model(ui):
+    ui.write(PROMPT)
+    ui.choose_token(0)
+    row = ui["choices"].get_by_role("group").first.locator("[aria-current=false]:not(:has(em))").first
+    picked = row.locator(".spelling").text_content().replace("·", " ")
+    row.click()
+    ui.written()
+    kept = ui["tokens"].locator("> *").first.text_content() + picked
+    ui["model"].select_option("careful")
+    with ui.page.expect_request("**/v1/completions") as sent:
+        ui.button("Retry").click()
+    assert sent.value.post_data_json["prompt"] == kept
+    assert ui.written().startswith(kept)
 
 
 def test_a_model_is_not_compared_with_itself(ui):

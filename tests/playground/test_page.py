@@ -4,12 +4,11 @@ import json
 import re
 
 import pytest
-from driver import CONTEXT, TINY, Api, run_shell, shown
+from driver import CONTEXT, PHONE, TINY, Api, refusal, run_shell, shown
 from playwright.sync_api import expect
-from proxy import hang, hang_up
+from proxy import answer_with, hang, hang_up
 
 KEY = "correct-horse"
-PHONE = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True}
 AWKWARD = 'It\'s "$HOME" `date` $(date) \\ ! %s 😀\nnext line'
 
 SET_HIDDEN = """hidden => {
@@ -81,6 +80,41 @@ def test_the_key_is_asked_for_and_kept_for_the_tab(visit, start):
         expect(other_tab.locator("#key")).to_be_visible()
         other_tab.close()
         ui.page.close()
+
+
+def test_the_page_follows_a_server_that_gains_and_loses_a_key(visit, proxy):
+    locked = {"*": answer_with(401, refusal("no key", "invalid_api_key"))}
+    proxy.answers["/info"] = locked["*"]
+    ui = visit(proxy.url, ready=False)
+    ui.button("Cancel").click()
+    expect(ui["state"]).to_have_text("Locked")
+    ui["temperature"].fill("1.5")
+    proxy.answers = {}
+    ui.connected()
+    expect(ui["temperature"]).to_have_value("1.5")
+    expect(ui.button("API key")).to_be_hidden()
+    expect(ui["curl"]).not_to_contain_text("API_KEY")
+
+    ui["text"].fill("Mine")
+    proxy.answers = locked
+    expect(ui["state"]).to_have_text("Locked")
+    ui.page.keyboard.type(" alone")
+    expect(ui["text"]).to_have_value("Mine alone")
+
+
+def test_the_key_dialog_closes_when_no_key_is_needed_and_withheld_metrics_do_not_cost_a_key(visit, proxy):
+    refuse = answer_with(401, refusal("no key", "invalid_api_key"))
+    proxy.answers = {"/info": refuse, "/metrics": refuse}
+    ui = visit(proxy.url, ready=False)
+    expect(ui["key"]).to_be_visible()
+    del proxy.answers["/info"]
+    expect(ui["key"]).to_be_hidden()
+
+    ui.page.evaluate("key => sessionStorage.setItem('gpt2-server-key', key)", KEY)
+    ui.reload()
+    with ui.page.expect_request("**/v1/completions") as sent:
+        ui.write("Hello")
+    assert sent.value.headers["authorization"] == f"Bearer {KEY}"
 
 
 def test_each_tabs_curl_command_prints_its_result(visit, proxy, api):
@@ -227,6 +261,23 @@ def test_buttons_keep_their_place_and_meaning_on_a_phone(visit, proxy, tab, path
     expect(ui[f"{name}-error"]).to_be_in_viewport(ratio=1)
     assert places(buttons) == before
     expect(buttons.last).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.parametrize(("width", "height"), [(320, 568), (844, 390)])
+def test_a_low_screen_is_usable_with_notices_showing(visit, proxy, width, height):
+    ui = visit(proxy.url, **{**PHONE, "viewport": {"width": width, "height": height}})
+    ui.failed_requests_are_expected = True
+    proxy.answers = {"*": hang_up}
+    expect(ui["banner"]).to_contain_text("not answering")
+    for tab, scroller in [("Write", "editor"), ("Chat", "turns"), ("Score", "result")]:
+        ui.open_tab(tab)
+        name = tab.lower()
+        expect(ui[f"{name}-go"]).to_be_in_viewport(ratio=1)
+        ui[f"{name}-go"].tap()
+        expect(ui[f"{name}-error"]).to_contain_text("reached")
+        assert ui[scroller].bounding_box()["height"] >= 120
+        assert ui.page.evaluate("[scrollY, document.documentElement.scrollWidth]") == [0, width]
+        expect(ui[f"{name}-go"]).to_be_in_viewport(ratio=1)
 
 
 def test_two_taps_on_undo_are_two_undos(visit):

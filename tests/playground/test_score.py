@@ -1,8 +1,10 @@
 import csv
+import io
+import random
 import re
 
 import pytest
-from driver import MARKUP, refusal
+from driver import MARKUP, PHONE, refusal
 from playwright.sync_api import expect
 from proxy import Handler, answer_with, hang, in_turn
 
@@ -19,15 +21,16 @@ def downloaded(ui):
         ui.button("Download CSV").click()
     assert download.value.suggested_filename == "surprisal.csv"
     with open(download.value.path(), encoding="utf-8", newline="") as file:
-        assert file.read(1) == "\ufeff"
-        return list(csv.DictReader(file))
+        text = file.read()
+    assert text.startswith("\ufeff") != text.isascii()
+    return list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"), newline="")))
 
 
 def test_the_figures_and_colours_are_the_servers(ui, api):
     text = f"  😀😀 a  the 日本語\n\n{MARKUP} "
     ui.score(text)
-    expected = api.score(text.strip())
-    assert ui.cards.locator(".words").text_content() == text.strip()
+    expected = api.score(text)
+    assert ui.cards.locator(".words").text_content() == text
     expect(ui["score"].locator("img, script, b")).to_have_count(0)
     entropy = sum(token["entropy"] for token in expected["tokens"]) / expected["scored_tokens"]
     expect(ui.cards.locator("dd")).to_have_text(
@@ -75,29 +78,81 @@ def test_a_long_text_shows_progress_and_scores_as_it_would_whole(proxied, proxy,
     expect(ui.figures("Total bits")).to_have_text(f"{whole['surprisal']:,.1f}")
 
 
-def test_figures_never_stand_under_another_text(proxied, proxy):
+def test_generated_texts_get_the_services_words_and_figures(ui, api):
+    rng = random.Random(27)
+    parts = [
+        "The",
+        "dog",
+        "'s",
+        "n't",
+        ".",
+        ",",
+        "(",
+        ")",
+        "日本語",
+        "。",
+        "😀",
+        "é",
+        " ",
+        " ",
+        "  ",
+        "\n",
+        "\t",
+        "\u00a0",
+    ]
+    for length in (3, 8, 20, 40, 700, 900):
+        text = "".join(rng.choices(parts, k=length)) + rng.choice(["", " ", "\n", " \n "])
+        text = rng.choice(["", " ", "\n"]) + "A" + text
+        ui.score(text)
+        rows, whole = downloaded(ui), api.score(text)
+        assert ui.cards.locator(".words span").all_text_contents() == [word["word"] for word in whole["words"]]
+        for column in ("start", "end", "surprisal", "entropy", "rank"):
+            figures = [float(row[column]) if row[column] else None for row in rows]
+            assert figures == pytest.approx([word[column] for word in whole["words"]], abs=1e-3), (column, text)
+        totals = [f"{whole['surprisal']:,.1f}", f"{whole['perplexity']:,.1f}", f"{whole['bits_per_byte']:.2f}"]
+        assert ui.cards.locator("dd").all_text_contents()[:3] == totals
+
+
+def test_a_result_stays_under_its_own_text_until_another_has_arrived(proxied, proxy):
     ui = proxied
     ui.failed_requests_are_expected = True
-
-    def expect_none():
-        expect(ui.button("Score")).to_be_enabled()
-        expect(ui.cards).to_have_count(0)
-        expect(ui["verdict"]).to_be_empty()
-        expect(ui.button("Download CSV")).to_be_disabled()
-
     ui.score("The first text")
-    expect(ui.cards).to_have_count(1)
+    expect(ui["outdated"]).to_be_hidden()
     ui["passage"].fill("The second text")
-    expect_none()
-    for answer, then in [
-        (hang, ui.button("Stop").click),
-        (hang, lambda: ui["passage"].fill("The third text")),
-        (answer_with(500, refusal("it broke")), lambda: expect(ui["score-error"]).to_have_text("It broke.")),
+    for answer, then, said, words in [
+        (hang, ui.button("Stop").click, "score-status", "Stopped"),
+        (hang, lambda: ui["passage"].fill("The third text"), "score-status", "Stopped"),
+        (answer_with(500, refusal("it broke")), lambda: None, "score-error", "It broke."),
     ]:
         proxy.answers["/v1/surprisal"] = answer
-        ui.button("Score").click()
+        with ui.page.expect_request("**/v1/surprisal"):
+            ui.button("Score").click()
         then()
-        expect_none()
+        expect(ui[said]).to_contain_text(words)
+        expect(ui.cards.locator(".words")).to_have_text("The first text")
+        expect(ui["outdated"]).to_be_visible()
+    proxy.answers = {}
+    ui.score("The fourth text")
+    expect(ui.cards.locator(".words")).to_have_text("The fourth text")
+    expect(ui["outdated"]).to_be_hidden()
+
+
+def test_on_a_phone_the_tip_goes_with_its_word_and_hebrew_runs_from_the_right(visit):
+    ui = visit(**PHONE)
+    ui.score("שלום עולם, " * 60)
+    words = ui.cards.locator(".words span")
+    first, second, block = (part.bounding_box() for part in (words.first, words.nth(1), ui.cards.locator(".words")))
+    assert first["x"] > second["x"]
+    assert first["x"] + first["width"] == pytest.approx(block["x"] + block["width"], abs=2)
+
+    words.first.tap()
+    expect(ui["tip"]).to_be_visible()
+    top = ui["tip"].evaluate("tip => getComputedStyle(tip).top")
+    ui["result"].evaluate("box => box.scrollTop += 20")
+    expect(ui["tip"]).not_to_have_css("top", top)
+    assert ui["tip"].bounding_box()["y"] == pytest.approx(float(top.removesuffix("px")) - 20, abs=1)
+    ui["result"].evaluate("box => box.scrollTop += 600")
+    expect(ui["tip"]).to_be_hidden()
 
 
 def test_two_texts_are_ranked_by_their_totals(ui, api):

@@ -5,7 +5,7 @@ import re
 import pytest
 from driver import CONTEXT, MARKUP, PROMPT, WITH_CLOCK, WORDS, shown, token_id
 from playwright.sync_api import expect
-from proxy import adding, hang, hang_up
+from proxy import adding, answer_with, hang, hang_up
 
 WIDE = {"temperature": 2, "top_p": 1, "top_k": 0, "max_tokens": 6}
 
@@ -234,6 +234,35 @@ def test_a_failed_retry_leaves_the_old_continuation(ui, proxy):
     ui.button("Retry").click()
     expect(ui["write-error"]).to_contain_text("The seed must be a whole number")
     assert ui["text"].input_value() == text != PROMPT
+
+
+def test_retry_repeats_a_continuation_that_failed(ui, proxy):
+    ui.failed_requests_are_expected = True
+    text = ui.write(PROMPT)
+    proxy.answers = {"*": hang_up}
+    ui.button("Continue").click()
+    expect(ui["write-error"]).to_have_text("The server could not be reached.")
+    proxy.answers = {}
+    ui.button("Retry").click()
+    assert ui.written().startswith(text)
+    assert ui.written() != text
+
+
+def test_picking_the_end_token_ends_the_text(ui, proxy, api):
+    def event(letter, reason):
+        label = f"token_id:{api.tokenize(letter)[0]}"
+        logprobs = {"tokens": [label], "token_logprobs": [-1], "top_logprobs": [{label: -1, "token_id:0": -2}]}
+        choice = {"text": letter, "logprobs": logprobs, "finish_reason": reason}
+        return f"data: {json.dumps({'choices': [choice], 'usage': {'prompt_tokens': 1}})}\n\n"
+
+    proxy.answers["/v1/completions"] = answer_with(200, event("a", None) + event("b", "length") + "data: [DONE]\n\n")
+    assert ui.write("1") == "1ab"
+    ui.choose_token(1)
+    ui["choices"].get_by_text("end of the text").click()
+    expect(ui["write-status"]).to_have_text("The text ends here, as you chose.")
+    assert ui.written() == "1a"
+    ui.button("Undo").click()
+    expect(ui["text"]).to_have_value("1ab")
 
 
 def test_a_paste_past_the_limit_is_refused_whole(ui):

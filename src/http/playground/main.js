@@ -4,6 +4,8 @@ import { readout as chat } from "./chat/chat.js";
 import { readout as score } from "./score/score.js";
 import { startControls } from "./shared/controls.js";
 import { find } from "./shared/dom.js";
+import { startKeyDialog } from "./shared/key-dialog.js";
+import { catchTyping } from "./shared/keyboard.js";
 import { monitor } from "./shared/monitor.js";
 import { startPicker } from "./shared/picker.js";
 import { watchSaving } from "./shared/saving.js";
@@ -13,6 +15,8 @@ import { readout as write } from "./write/write.js";
 /** @type {Record<string, import("./shared/readout.js").Readout>} */
 const readouts = { write, chat, score };
 
+catchTyping();
+startKeyDialog();
 startControls();
 startPicker();
 watchSaving();

@@ -1,56 +1,48 @@
-// The Chat tab. All that it shows is drawn from the present conversation.
+// Draws the Chat tab from its state, and ties its buttons to the actions.
 
-import { stream } from "../shared/api.js";
 import { enable, onPress } from "../shared/buttons.js";
 import { find, following, setText } from "../shared/dom.js";
-import { Problem } from "../shared/errors.js";
-import { bind, limitLength } from "../shared/fields.js";
-import { Job } from "../shared/job.js";
+import { bind, fitHeight, limitLength, replaceText } from "../shared/fields.js";
+import { connectJob } from "../shared/job-controls.js";
 import { Latest } from "../shared/latest.js";
-import { currentModel, modelEvents, requireModel } from "../shared/models.js";
-import { serverEvents } from "../shared/monitor.js";
+import { currentModel, modelEvents } from "../shared/models.js";
 import { Readout } from "../shared/readout.js";
-import { requireValidSeed, samplingFields, settings } from "../shared/sampling.js";
-import { connectUndo } from "../shared/undo.js";
-import { boxes, conversations, MAX_MESSAGE_LENGTH, MAX_TURNS, messagesOf } from "./conversation.js";
+import { settings } from "../shared/sampling.js";
+import { serverEvents } from "../shared/server.js";
+import { connectUndo, drawUndo } from "../shared/undo.js";
+import {
+  answeredIndex, canMove, canRetry, chatEvents, job, lease, messageInBox, move, newChat, retry, send, typeMessage,
+  waitingAttempt,
+} from "./actions.js";
+import { boxes, chatCommand, conversations, MAX_MESSAGE_LENGTH } from "./conversation.js";
 import { adviseCut, measureFit } from "./fit.js";
-import { drawTurns, log } from "./turns.js";
-
-/** @import { Turn } from "./conversation.js" */
+import { drawTurns, log, revealTurn } from "./turns.js";
 
 const TYPING_PAUSE_MS = 250;
 
 const panel = find("chat", HTMLElement);
 const message = find("message", HTMLTextAreaElement);
 const system = find("system", HTMLTextAreaElement);
-const retry = find("chat-retry", HTMLButtonElement);
+const retryButton = find("chat-retry", HTMLButtonElement);
 const clear = find("chat-clear", HTMLButtonElement);
 const advice = find("advice", HTMLElement);
 
 export const readout = new Readout();
 
-const job = new Job(panel, send, () => (draw(), measure()));
 const measuring = new Latest();
 let firstRead = 0;
-/** @type {Turn | null} */
-let growing = null;
-
-/**
- * @param {Turn[]} before
- * @param {string} question
- */
-function chatCommand(before, question) {
-  const body = { messages: messagesOf(before, question), ...samplingFields(currentModel()) };
-  return { path: "v1/chat/completions", body, wanted: ".choices[0].message.content" };
-}
 
 function draw() {
-  const hasTurns = conversations.now.items.length > 0;
-  drawTurns(job, firstRead, job.running ? growing : null);
+  following(log, () => {
+    replaceText(message, messageInBox(), { keepsCaret: true });
+    for (const area of [message, system]) fitHeight(area);
+  });
+  drawTurns(firstRead);
   // A screen reader then reads a reply once, when it is whole.
   log.setAttribute("aria-busy", String(job.running));
-  enable(retry, hasTurns && !job.running);
-  enable(clear, hasTurns);
+  enable(retryButton, canRetry());
+  enable(clear, conversations.now.items.length > 0);
+  drawUndo(panel, canMove);
 }
 
 /** @param {string} cut The notice takes its room from the log. */
@@ -60,7 +52,7 @@ function advise(cut) {
 
 /** Works out what the model would read if the message in the box were sent now. */
 function measure() {
-  const [model, { items }, question] = [currentModel(), conversations.now, boxes.value.message.trim()];
+  const [model, { items }, question] = [currentModel(), conversations.now, messageInBox().trim()];
   if (!model || job.running || panel.hidden) return measuring.cancel();
   measuring.run(
     TYPING_PAUSE_MS,
@@ -78,89 +70,59 @@ function measure() {
   );
 }
 
-function changed() {
+/** @param {import("./actions.js").Attempt} attempt */
+function showRequest(attempt) {
   const { items } = conversations.now;
-  const [last, question] = [items.at(-1), boxes.value.message.trim()];
-  job.clearError();
+  if ("typed" in attempt) readout.setCommands(chatCommand(items, attempt.typed.trim()));
+  else readout.setCommands(chatCommand(items.slice(0, attempt.index), items[attempt.index].question));
+}
+
+function changed() {
   draw();
   if (job.running) return;
-  if (question || !last) readout.setCommands(chatCommand(items, question));
-  else readout.setCommands(chatCommand(items.slice(0, -1), last.question));
+  const [typed, index] = [messageInBox(), answeredIndex()];
+  showRequest(typed.trim() || index < 0 ? { typed } : { index });
   measure();
 }
 
-/**
- * Nothing changes until the reply has begun, so a refusal or a failure loses neither the message nor an old reply.
- * @param {Turn[]} before
- * @param {string} question
- * @param {(cut: string) => void} onTooLong
- * @param {() => void} [onBegun]
- */
-function answer(before, question, onTooLong, onBegun) {
-  growing = null;
-  job.run(async (signal) => {
-    requireValidSeed();
-    const model = await requireModel(signal);
-    const cut = await adviseCut(question, model, { signal });
-    if (cut) return onTooLong(cut);
-    const command = chatCommand(before, question);
-    readout.setCommands(command);
-    const record = conversations.begin();
-    let reply = "";
-    for await (const { choices } of stream(command, signal)) {
-      const [{ delta, finish_reason: reason }] = choices;
-      const isFirst = !growing;
-      reply += (delta.content ?? "").replaceAll("\r", "");
-      if (isFirst && !reply && !reason) continue;
-      growing = { question, reply, model: model.name, ending: reason ?? "unfinished" };
-      record({ items: [...before, growing] });
-      if (!isFirst) continue;
-      log.scrollTop = log.scrollHeight;
-      onBegun?.();
-    }
-  });
+function sendOrAsk() {
+  if (messageInBox().trim()) send();
+  else message.focus();
 }
 
-function send() {
-  const [{ items }, typed] = [conversations.now, boxes.value.message];
-  if (!typed.trim()) return message.focus();
-  if (items.length >= MAX_TURNS) {
-    return job.showError(new Problem(`A chat holds ${MAX_TURNS} turns. Remove one, or start a new chat.`));
-  }
-  answer(items, typed.trim(), advise, () => {
-    // Whatever has been typed since stays.
-    const now = boxes.value.message;
-    if (now.startsWith(typed)) boxes.update({ message: now.slice(typed.length) });
-  });
-}
-
+message.addEventListener("input", () => typeMessage(message.value));
 message.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.ctrlKey || event.metaKey || event.isComposing) return;
   event.preventDefault();
-  if (!job.running) send();
+  send();
 });
-onPress(retry, () => {
-  const { items } = conversations.now;
-  answer(items.slice(0, -1), items[items.length - 1].question, (cut) => job.showError(new Problem(cut)));
-});
+onPress(retryButton, retry);
 onPress(clear, () => {
-  job.stop();
-  conversations.add({ items: [] });
+  newChat();
   message.focus();
 });
-connectUndo(panel, conversations, () => job.stop());
-bind(message, boxes, "message");
+connectJob(panel, job, sendOrAsk);
+connectUndo(panel, move);
 bind(system, boxes, "system");
+system.addEventListener("input", () => job.clearError());
 for (const area of [message, system]) limitLength(area, MAX_MESSAGE_LENGTH, job);
 
-conversations.listen((isFromOutside) => {
-  if (isFromOutside) job.stop();
-  changed();
+job.listen(() => {
+  const attempt = waitingAttempt();
+  draw();
+  measure();
+  if (!attempt) return;
+  showRequest(attempt);
+  revealTurn("index" in attempt ? attempt.index : conversations.now.items.length);
 });
-for (const store of [boxes, settings]) store.listen(changed);
+lease.listen(draw);
+for (const store of [conversations, boxes, settings]) store.listen(changed);
+chatEvents.addEventListener("change", draw);
+chatEvents.addEventListener("refused", (event) => advise(/** @type {CustomEvent<string>} */ (event).detail));
 modelEvents.addEventListener("change", changed);
 serverEvents.addEventListener("ready", measure);
 panel.addEventListener("open", () => {
+  draw();
   log.scrollTop = log.scrollHeight;
   measure();
 });

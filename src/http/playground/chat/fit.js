@@ -22,10 +22,10 @@ async function count(before, question, model, options) {
   try {
     return (await json({ path: "v1/chat/completions", body }, options)).usage.prompt_tokens;
   } catch (error) {
-    const isTooLong = error instanceof ApiError && error.code === "context_length_exceeded";
-    const stated = isTooLong && error.message.match(/has (\d+) tokens/);
-    if (!stated) throw error;
-    return Number(stated[1]);
+    if (!(error instanceof ApiError && error.code === "context_length_exceeded")) throw error;
+    // The server has dropped every earlier turn by then.
+    const alone = { model: model.name, messages: messagesOf([], question) };
+    return (await json({ path: "tokenize", body: alone }, options)).count;
   }
 }
 

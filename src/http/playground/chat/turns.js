@@ -1,12 +1,18 @@
-// Draws the conversation, and lets its turns be edited and removed.
+// Draws the conversation's turns, each with its buttons.
 
 import { onPress } from "../shared/buttons.js";
 import { find, following, make, setText } from "../shared/dom.js";
-import { limitLength } from "../shared/fields.js";
+import { fitHeight, limitLength, replaceText } from "../shared/fields.js";
+import { currentModel } from "../shared/models.js";
+import {
+  answerAgain, answeredIndex, beginEdit, cancelEdit, closeEdit, job, lease, openEdit, removeTurn, typeEdit,
+  waitingAttempt,
+} from "./actions.js";
 import { conversations, ENDINGS, MAX_MESSAGE_LENGTH } from "./conversation.js";
 
-/** @import { Job } from "../shared/job.js" */
+/** @import { Part } from "./actions.js" */
 /** @import { Turn } from "./conversation.js" */
+/** @typedef {"unsent" | "waiting" | "growing" | "settled"} Stage An unsent turn is not in the conversation yet. */
 
 export const log = find("turns", HTMLElement);
 
@@ -14,120 +20,134 @@ export const log = find("turns", HTMLElement);
 const views = [];
 
 /**
- * @param {Turn} turn
- * @param {"question" | "reply"} part
+ * @param {Record<string, string>} attributes
  * @param {string} text
- * @returns {Turn}
+ * @param {() => void} action
  */
-function editedTurn(turn, part, text) {
-  return { ...turn, [part]: text, ending: part === "reply" || turn.ending === "edited" ? "edited" : "outdated" };
+function button(attributes, text, action) {
+  const element = make("button", attributes, text);
+  onPress(element, action);
+  return element;
 }
 
 /**
- * An edit takes effect as it is typed, so that nothing can lose it, and Undo takes it back whole.
  * @param {number} index
- * @param {"question" | "reply"} part
- * @param {Job} job
+ * @param {Part} part
  */
-function makeBubble(index, part, job) {
-  const noun = part === "reply" ? "reply" : "message";
+function makeBubble(index, part) {
+  const name = `${part === "reply" ? "reply" : "message"} ${index + 1}`;
   const speaker = make("span", { class: "speaker" }, "You");
-  const edit = make("button", { class: "quiet", "aria-label": `Edit ${noun} ${index + 1}` }, "Edit");
   const text = make("p", { dir: "auto" });
-  const area = make("textarea", { dir: "auto", rows: "3", "aria-label": `Text of ${noun} ${index + 1}`, hidden: "" });
-  const head = make("div", { class: "head" }, speaker, edit);
-  let record = conversations.begin();
-  /** @type {Turn | null} The turn as it was when the edit began. */
-  let unedited = null;
+  const area = make("textarea", { dir: "auto", rows: "3", "aria-label": `Text of ${name}` });
+  const isOpen = () => openEdit()?.index === index && openEdit()?.part === part;
 
-  /** @param {boolean} isEditing */
-  function setEditing(isEditing) {
-    [text.hidden, area.hidden] = [isEditing, !isEditing];
-    edit.setAttribute("aria-pressed", String(isEditing));
-  }
-  onPress(edit, () => {
-    job.stop();
-    record = conversations.begin();
-    unedited = conversations.now.items[index];
-    setEditing(Boolean(area.hidden));
-    (area.hidden ? edit : area).focus();
+  /** @param {() => void} action */
+  const closing = (action) => () => {
+    action();
+    edit.focus();
+  };
+  const edit = button({ class: "quiet", "aria-label": `Edit ${name}` }, "Edit", () => {
+    if (isOpen()) return closeEdit();
+    beginEdit(index, part);
+    area.focus();
+    actions.scrollIntoView({ block: "nearest" });
   });
+  const actions = make(
+    "div",
+    { class: "actions" },
+    button({ class: "small" }, "Done", closing(closeEdit)),
+    button({ class: "small" }, "Cancel", closing(cancelEdit)),
+  );
+  const editor = make("div", { class: "editor" }, area, actions);
+  const head = make("div", { class: "head" }, speaker, edit);
   limitLength(area, MAX_MESSAGE_LENGTH, job);
-  area.addEventListener("input", () => {
-    const { items } = conversations.now;
-    job.stop();
-    const turn = editedTurn(items[index], part, area.value);
-    // Undo passes over steps with the same text, so it could not take back a mark that was left alone.
-    if (turn.question === unedited?.question && turn.reply === unedited.reply) turn.ending = unedited.ending;
-    record({ items: items.with(index, turn) });
-  });
+  area.addEventListener("input", () => typeEdit(area.value));
   area.addEventListener("keydown", (event) => {
     if (event.isComposing || !(event.key === "Escape" || (event.key === "Enter" && !event.shiftKey))) return;
     event.preventDefault();
     event.stopPropagation();
-    setEditing(false);
-    edit.focus();
+    closing(closeEdit)();
   });
 
   /** @param {Turn} turn */
   function show(turn) {
     setText(text, turn[part]);
-    if (area.value !== turn[part]) {
-      area.value = turn[part];
-      // After Remove or Undo this may be another turn, which nobody asked to edit.
-      if (!area.hidden) setEditing(false);
-    }
+    [text.hidden, editor.hidden] = [isOpen(), !isOpen()];
+    edit.setAttribute("aria-pressed", String(isOpen()));
     if (part === "reply") setText(speaker, turn.model);
+    if (!isOpen()) return;
+    replaceText(area, turn[part]);
+    fitHeight(area);
   }
-  return { element: make("div", { class: part === "reply" ? "assistant" : "user" }, head, text, area), head, show };
+  return { element: make("div", { class: part === "reply" ? "assistant" : "user" }, head, text, editor), head, show };
 }
 
-/**
- * @param {number} index
- * @param {Job} job
- */
-function makeTurn(index, job) {
-  const [question, reply] = [makeBubble(index, "question", job), makeBubble(index, "reply", job)];
-  const remove = make("button", { class: "quiet", "aria-label": `Remove turn ${index + 1}` }, "Remove");
+/** @param {number} index */
+function makeTurn(index) {
+  const [question, reply] = [makeBubble(index, "question"), makeBubble(index, "reply")];
   const ending = make("small", { class: "ending" });
   const skipped = make("small", { class: "skipped" }, "The model no longer reads this turn");
   const element = make("div", { class: "turn" }, skipped, question.element, reply.element);
-  question.head.append(remove);
+  question.head.append(
+    button({ class: "quiet", "aria-label": `Remove turn ${index + 1}` }, "Remove", () => {
+      removeTurn(index);
+      log.focus({ preventScroll: true });
+    }),
+  );
+  const again = { class: "quiet", "aria-label": `New reply to message ${index + 1}` };
+  reply.head.append(button(again, "New reply", () => answerAgain(index)));
   reply.element.append(ending);
-  onPress(remove, () => {
-    job.stop();
-    conversations.add({ items: conversations.now.items.toSpliced(index, 1) });
-    log.focus({ preventScroll: true });
-  });
 
   /**
    * @param {Turn} turn
+   * @param {Stage} stage
    * @param {boolean} isRead
-   * @param {boolean} isGrowing
    */
-  function show(turn, isRead, isGrowing) {
+  function show(turn, stage, isRead) {
     question.show(turn);
     reply.show(turn);
-    setText(ending, isGrowing ? "" : ENDINGS[turn.ending]);
+    const marks = { unsent: "Waiting for the server…", waiting: "Waiting for a new reply…", growing: "" };
+    setText(ending, stage === "settled" ? ENDINGS[turn.ending] : marks[stage]);
     skipped.hidden = isRead;
     element.classList.toggle("unread", !isRead);
-    element.classList.toggle("growing", isGrowing);
+    element.dataset.stage = stage;
   }
   return { element, show };
 }
 
 /**
- * @param {Job} job
- * @param {number} firstRead
- * @param {Turn | null} growing The turn whose reply is arriving.
+ * @param {Turn} turn
+ * @param {number} index
+ * @returns {Stage}
  */
-export function drawTurns(job, firstRead, growing) {
-  const { items } = conversations.now;
+function stageOf(turn, index) {
+  const attempt = waitingAttempt();
+  if (index === conversations.now.items.length) return "unsent";
+  if (attempt) return "index" in attempt && attempt.index === index ? "waiting" : "settled";
+  const isBeingWritten = (job.running || lease.isHeldElsewhere) && index === answeredIndex();
+  return isBeingWritten && turn.ending === "unfinished" ? "growing" : "settled";
+}
+
+/** @param {number} firstRead */
+export function drawTurns(firstRead) {
+  const attempt = waitingAttempt();
+  const turns = [...conversations.now.items];
+  if (attempt && "typed" in attempt) {
+    turns.push({ question: attempt.typed.trim(), reply: "", model: currentModel()?.name ?? "", ending: "unfinished" });
+  }
   following(log, () => {
-    for (const { element } of views.splice(items.length)) element.remove();
-    for (const [index, turn] of items.entries()) {
-      if (!views[index]) log.append((views[index] = makeTurn(index, job)).element);
-      views[index].show(turn, index >= firstRead || turn === growing, turn === growing);
+    for (const { element } of views.splice(turns.length)) element.remove();
+    for (const [index, turn] of turns.entries()) {
+      const stage = stageOf(turn, index);
+      if (!views[index]) log.append((views[index] = makeTurn(index)).element);
+      views[index].show(turn, stage, index >= firstRead || stage !== "settled");
     }
   });
+}
+
+/** @param {number} index */
+export function revealTurn(index) {
+  const bottom = views[index]?.element.getBoundingClientRect().bottom ?? 0;
+  if (index >= views.length - 1) log.scrollTop = log.scrollHeight;
+  else log.scrollTop += bottom - log.getBoundingClientRect().bottom;
 }

@@ -1,17 +1,17 @@
 // Draws scores side by side, each with its totals and its coloured words.
 
-import { find, make, place } from "../shared/dom.js";
+import { find, make } from "../shared/dom.js";
 import { bitsOf, counted, number, percent } from "../shared/format.js";
 import { heat, WORD_SCALES } from "../shared/heat.js";
 import { keepTabStop, rove } from "../shared/roving.js";
+import { showTip, tipWithin } from "./tip.js";
 import { TIE_BITS } from "./verdict.js";
 
 /** @import { Score, Word } from "./scoring.js" */
-/** @import { Result } from "./subjects.js" */
+/** @import { Result } from "./results.js" */
 /** @typedef {keyof typeof WORD_SCALES} Measure */
 
 const cards = find("cards", HTMLElement);
-const tip = find("tip", HTMLElement);
 
 /** @type {unknown[]} What the cards were drawn from. A long text takes too long to draw again at every change. */
 let drawn = [];
@@ -36,7 +36,8 @@ function drawWord(text, [, , logprob, entropy, rank], measure) {
  * @param {Measure} measure
  */
 function drawWords({ label, score }, measure) {
-  const map = make("div", { class: "words", role: "toolbar", "aria-label": `${label}: words. Arrow keys move.` });
+  const name = `${label}: words. Arrow keys move.`;
+  const map = make("div", { class: "words", dir: "auto", role: "toolbar", "aria-label": name });
   const characters = [...score.text];
   let done = 0;
   for (const word of score.words) {
@@ -51,11 +52,11 @@ function drawWords({ label, score }, measure) {
 }
 
 /** @param {Score} score */
-function drawFigures({ text, logprob, entropy, tokens }) {
+function drawFigures({ text, logprob, entropy, tokens, bytes = new TextEncoder().encode(text).length }) {
   const figures = {
     "Total bits": number(bitsOf(logprob), 1),
     Perplexity: tokens ? number(Math.exp(-logprob / tokens), 1) : "–",
-    "Bits a byte": number(bitsOf(logprob) / new TextEncoder().encode(text).length, 2),
+    "Bits a byte": bytes ? number(bitsOf(logprob) / bytes, 2) : "–",
     "Mean entropy": tokens ? number(entropy / tokens, 1) : "–",
   };
   const pairs = Object.entries(figures).map(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]);
@@ -67,33 +68,22 @@ function drawFigures({ text, logprob, entropy, tokens }) {
  * @param {Measure} measure
  */
 export function drawCards(results, measure) {
-  const sources = [measure, ...results.flatMap(({ label, score }) => [label, score])];
+  const sources = [measure, ...results.flatMap(({ label, model, score }) => [label, model, score])];
   if (sources.length === drawn.length && sources.every((source, index) => source === drawn[index])) return;
   drawn = sources;
   const best = Math.max(...results.map(({ score }) => score.logprob));
   const elements = results.map((result) => {
-    const { label, score } = result;
+    const { label, model, score } = result;
     const gap = bitsOf(score.logprob - best);
     const isBest = gap < TIE_BITS;
     const standing = make("b", isBest ? { class: "best" } : {}, isBest ? "Likeliest" : `+${number(gap, 1)} bits`);
     const size = make("small", {}, `${counted(score.words.length, "word")}, ${counted(score.tokens, "token")}`);
+    if (model && model !== label) size.append(` · ${model}`);
     const head = make("div", { class: "head" }, make("h2", {}, label), results.length > 1 ? standing : "");
     return make("section", { class: "card" }, head, size, drawFigures(score), drawWords(result, measure));
   });
   cards.replaceChildren(...elements);
-  tip.hidden = true;
+  showTip(null);
 }
 
-/** @param {EventTarget | null} word Anything but a word hides the tip. */
-function showTip(word) {
-  const isWord = word instanceof HTMLElement && word.matches(".words > span");
-  tip.hidden = !isWord;
-  if (!isWord) return;
-  tip.textContent = word.dataset.detail ?? "";
-  place(tip, word);
-}
-
-for (const type of ["pointerover", "focusin"]) cards.addEventListener(type, ({ target }) => showTip(target));
-cards.addEventListener("focusout", () => showTip(null));
-cards.addEventListener("pointerleave", () => showTip(document.activeElement));
-addEventListener("scroll", () => tip.hidden || showTip(document.activeElement), true);
+tipWithin(cards);

@@ -3,7 +3,7 @@
 import { make } from "../shared/dom.js";
 import { bitsOf } from "../shared/format.js";
 
-/** @import { Result } from "./subjects.js" */
+/** @import { Result } from "./results.js" */
 
 const HEADER = "position,word,start,end,logprob,surprisal,entropy,rank,text,model";
 /** A download reads its address some time after the click. */
@@ -20,7 +20,7 @@ function cell(word) {
 /** @param {Result} result */
 function rowsOf({ label, model, score }) {
   const characters = [...score.text];
-  const source = [label === model.name ? "Text" : label, cell(model.name)];
+  const source = [label === model ? "Text" : cell(label), cell(model)];
   return score.words.map(([start, end, logprob, entropy, rank], index) => {
     const [word, surprisal] = [cell(characters.slice(start, end).join("")), logprob === null ? null : bitsOf(logprob)];
     return [index + 1, word, start, end, logprob, surprisal, entropy, rank, ...source].join(",");

@@ -1,18 +1,17 @@
-// The Score tab. All that it shows is drawn from the form, and from the scores that belong to it.
+// Draws the Score tab from the form and the results, and ties its buttons to the actions.
 
 import { enable, onPress } from "../shared/buttons.js";
 import { find, setText } from "../shared/dom.js";
-import { Problem } from "../shared/errors.js";
 import { bind, limitLength } from "../shared/fields.js";
 import { drawLegend, WORD_SCALES } from "../shared/heat.js";
-import { Job } from "../shared/job.js";
-import { allModels, currentModel, modelEvents, requireModel } from "../shared/models.js";
+import { connectJob } from "../shared/job-controls.js";
+import { allModels, currentModel, modelEvents } from "../shared/models.js";
 import { listModels } from "../shared/picker.js";
 import { Readout } from "../shared/readout.js";
 import { drawCards } from "./cards.js";
 import { downloadCsv } from "./csv.js";
-import { scoreText } from "./scoring.js";
-import { form, MAX_LINES, MAX_PASSAGE_LENGTH, results, rivalModel, scoreOf, scores, subjects } from "./subjects.js";
+import { areOutdated, job, progress, progressEvents, results, score, scores } from "./results.js";
+import { form, isBlank, MAX_PASSAGE_LENGTH, rivalModel, subjects } from "./subjects.js";
 import { verdict } from "./verdict.js";
 
 /** @import { Subject } from "./subjects.js" */
@@ -24,18 +23,11 @@ const passage = find("passage", HTMLTextAreaElement);
 const rival = find("rival", HTMLTextAreaElement);
 const rivalMenu = find("rival-model", HTMLSelectElement);
 const download = find("download", HTMLButtonElement);
-const progress = find("progress", HTMLProgressElement);
+const bar = find("progress", HTMLProgressElement);
 const legend = find("score-legend", HTMLElement);
-const status = find("score-status", HTMLElement);
 const summary = find("verdict", HTMLElement);
 
 export const readout = new Readout();
-
-const job = new Job(panel, () => job.run(score), draw);
-/** What the running job is for. */
-let asked = "";
-
-const describeSubjects = () => JSON.stringify(subjects().map(({ text, model }) => [text, model.fingerprint]));
 
 /** @param {Subject[]} all */
 function commandsFor(all) {
@@ -46,20 +38,37 @@ function commandsFor(all) {
   });
 }
 
+/** @param {boolean} hasResults */
+function statusOf(hasResults) {
+  if (job.running) return "Scoring…";
+  if (job.wasStopped) return hasResults ? "Stopped. The earlier result is kept." : "Stopped.";
+  return hasResults ? "Choose a word to see its figures." : "";
+}
+
+/** @param {string} text */
+const hasLines = (text) => text.trim().includes("\n");
+
+function drawProgress() {
+  bar.hidden = !job.running;
+  if (progress.done) Object.assign(bar, { max: progress.total, value: progress.done });
+  else bar.removeAttribute("value");
+}
+
 function draw() {
   const { mode, measure, passage: text } = form.value;
   const shown = results();
   panel.dataset.mode = mode;
   find("passage-label", HTMLElement).textContent = mode === "texts" ? "Text A" : "Text to score";
-  find("lines-note", HTMLElement).hidden = mode === "lines" || !subjects().some(({ text }) => text.includes("\n"));
-  find("lines-apart", HTMLElement).hidden = !text.trim().includes("\n");
-  find("score-empty", HTMLElement).hidden = shown.length > 0 || job.running || !text.trim();
+  find("lines-note", HTMLElement).hidden = mode === "lines" || !subjects().some(({ text }) => hasLines(text));
+  find("lines-apart", HTMLElement).hidden = !hasLines(text);
+  find("score-empty", HTMLElement).hidden = shown.length > 0 || job.running || isBlank(text);
+  find("outdated", HTMLElement).hidden = !areOutdated();
   rivalMenu.value = rivalModel()?.name ?? "";
   for (const option of rivalMenu.options) option.disabled = option.value === currentModel()?.name;
   find("mode-models", HTMLOptionElement).disabled = allModels().length < 2;
-  progress.hidden = !job.running;
+  drawProgress();
   setText(summary, shown.length ? verdict(shown) : "");
-  setText(status, job.running ? "Scoring…" : shown.length ? "Choose a word to see its figures." : "");
+  setText(find("score-status", HTMLElement), statusOf(shown.length > 0));
   drawCards(shown, measure);
   drawLegend(legend, WORD_SCALES[measure]);
   [legend.children[0].textContent, legend.children[2].textContent] = LEGEND_ENDS[measure];
@@ -67,43 +76,19 @@ function draw() {
   readout.setCommands(...commandsFor(subjects()));
 }
 
-/** @param {AbortSignal} signal */
-async function score(signal) {
-  progress.removeAttribute("value");
-  asked = "";
-  await requireModel(signal);
-  const all = subjects();
-  const blank = all.find(({ text }) => !text);
-  if (blank) {
-    (form.value.passage.trim() ? rival : passage).focus();
-    throw new Problem(form.value.mode === "texts" ? `${blank.label} is empty.` : "There is no text to score.");
-  }
-  if (all.length > MAX_LINES) throw new Problem(`Up to ${MAX_LINES} lines can be compared, not ${all.length}.`);
-  asked = describeSubjects();
-  scores.value = [...new Set(all.flatMap((subject) => scoreOf(subject) ?? []))];
-  progress.max = all.reduce((sum, { text }) => sum + text.length, 0);
-  let done = 0;
-  for (const subject of all) {
-    if (!scoreOf(subject)) {
-      const scored = await scoreText(subject.text, subject.model, signal, (length) => (progress.value = done + length));
-      signal.throwIfAborted();
-      scores.value = [...scores.value, scored];
-    }
-    done += subject.text.length;
-  }
-  summary.scrollIntoView({ block: "nearest" });
+async function begin() {
+  const boxes = form.value.mode === "texts" ? [passage, rival] : [passage];
+  boxes.find(({ value }) => isBlank(value))?.focus();
+  const earlier = scores.value;
+  await score();
+  if (scores.value !== earlier) summary.scrollIntoView({ block: "nearest" });
 }
 
-function changed() {
-  if (asked && asked !== describeSubjects()) job.stop();
-  job.clearError();
-  draw();
-}
-
+connectJob(panel, job, begin);
 onPress(download, () => downloadCsv(results()));
 onPress(find("lines-apart", HTMLElement), () => {
   form.update({ mode: "lines" });
-  job.run(score);
+  begin();
 });
 bind(passage, form, "passage");
 bind(rival, form, "rival");
@@ -113,7 +98,7 @@ listModels(rivalMenu, rivalModel);
 rivalMenu.addEventListener("change", () => form.update({ rivalModel: rivalMenu.value }));
 for (const area of [passage, rival]) limitLength(area, MAX_PASSAGE_LENGTH, job);
 
-form.listen(changed);
-scores.listen(draw);
-modelEvents.addEventListener("change", changed);
+for (const source of [form, scores, job]) source.listen(draw);
+progressEvents.addEventListener("change", drawProgress);
+modelEvents.addEventListener("change", draw);
 draw();

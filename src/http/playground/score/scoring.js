@@ -16,6 +16,7 @@ import { json, tokenize } from "../shared/api.js";
  * @property {number} logprob
  * @property {number} entropy The sum over the scored tokens.
  * @property {number} tokens
+ * @property {number} [bytes] Those that the server spreads the bits over.
  * @property {Word[]} words
  */
 
@@ -23,13 +24,13 @@ import { json, tokenize } from "../shared/api.js";
 const CHARACTERS_PER_CONTEXT_TOKEN = 2;
 
 /**
- * Cuts between a word and the white space after it, which belongs to the next word.
+ * Cuts only between a letter or a mark and a space that leads to more, so that the parts score as the whole text does.
  * @param {string} text
  * @param {number} length
  */
 function partsOf(text, length) {
   const cuts = [0];
-  for (const { index } of text.matchAll(/(?<=[\p{L}\p{N}\p{P}])[ \n]/gu)) {
+  for (const { index } of text.matchAll(/(?<=[\p{L}\p{N}\p{P}])[ \n](?=\n?\S)/gu)) {
     if (index - cuts[cuts.length - 1] >= length) cuts.push(index);
   }
   return cuts.map((start, index) => text.slice(start, cuts[index + 1]));
@@ -60,13 +61,14 @@ async function scoreParts(parts, model, signal, onProgress) {
     score.text += input;
     score.logprob += part.logprob;
     score.tokens += part.scored_tokens;
+    score.bytes = (score.bytes ?? 0) + (part.bits_per_byte ? Math.round(part.surprisal / part.bits_per_byte) : 0);
     onProgress(score.text.length);
   }
   return { score, ids };
 }
 
 /**
- * @param {string} text It has no white space at either end.
+ * @param {string} text
  * @param {Model} model
  * @param {AbortSignal} signal
  * @param {(length: number) => void} onProgress With how much of the text is done.

@@ -1,10 +1,10 @@
-// The Score tab's state: what is to be scored, and the scores. A score shows only beside its own text and model.
+// The Score tab's form, and the texts and models that it asks about.
 
-import { allModels, currentModel } from "../shared/models.js";
-import { isCount, isNumber, isText, listOf, oneOf, optional, record } from "../shared/shape.js";
+import { allModels, currentModel, modelEvents } from "../shared/models.js";
+import { announce } from "../shared/news.js";
+import { isText, oneOf, record } from "../shared/shape.js";
 import { Store } from "../shared/store.js";
 
-/** @import { Score } from "./scoring.js" */
 /** @typedef {{ label: string, text: string, model: import("../shared/models.js").Model }} Subject */
 
 export const MAX_PASSAGE_LENGTH = 100_000;
@@ -30,22 +30,8 @@ export const form = new Store(
   }),
 );
 
-const isFigure = optional(isNumber);
-const isWord = record({ 0: isCount, 1: isCount, 2: isFigure, 3: isFigure, 4: isFigure, length: oneOf(5) });
-const isScore = record({
-  text: isText,
-  fingerprint: isText,
-  logprob: isNumber,
-  entropy: isNumber,
-  tokens: isCount,
-  words: listOf((word) => Array.isArray(word) && isWord(word)),
-});
-
-/** Those of the last request. They can be worked out again, so if they do not fit the storage they are left out. */
-export const scores = new Store("scores", /** @type {Score[]} */ ([]), listOf(isScore), {
-  pack: (all) => [all, []],
-  unpack: (stored) => stored,
-});
+/** @param {string} text */
+export const isBlank = (text) => !/\S/.test(text);
 
 export function rivalModel() {
   const others = allModels().filter((model) => model !== currentModel());
@@ -53,33 +39,31 @@ export function rivalModel() {
 }
 
 /**
- * White space around a text is left out, since a line break that came with a paste would count toward the last word.
+ * Each text is as it was typed, since the server decides what white space counts toward.
  * @returns {Subject[]}
  */
 export function subjects() {
   const [model, second] = [currentModel(), rivalModel()];
-  const { mode, passage, rival } = form.value;
-  const text = passage.trim();
+  const { mode, passage: text, rival } = form.value;
   if (!model || !second) return [];
   if (mode === "models") return [model, second].map((model) => ({ label: model.name, text, model }));
-  if (mode === "texts") return [{ label: "Text A", text, model }, { label: "Text B", text: rival.trim(), model }];
-  if (mode === "one" || !text) return [{ label: "Text", text, model }];
-  const lines = passage.split("\n").map((line, index) => ({ label: `Line ${index + 1}`, text: line.trim(), model }));
-  return lines.filter((line) => line.text);
+  if (mode === "texts") return [{ label: "Text A", text, model }, { label: "Text B", text: rival, model }];
+  if (mode === "one" || isBlank(text)) return [{ label: "Text", text, model }];
+  const lines = text.split("\n").map((line, index) => ({ label: `Line ${index + 1}`, text: line, model }));
+  return lines.filter((line) => !isBlank(line.text));
 }
 
-/** @param {Subject} subject */
-export function scoreOf({ text, model }) {
-  return scores.value.find((score) => score.text === text && score.fingerprint === model.fingerprint);
+/** The name of the model that the comparison was last shown with. */
+let shownRival = form.value.rivalModel;
+
+function announceLostRival() {
+  const name = rivalModel()?.name ?? shownRival;
+  const isLost = shownRival && name !== shownRival && !allModels().some((model) => model.name === shownRival);
+  if (isLost && form.value.mode === "models") {
+    announce("rival", `${shownRival} is no longer served, so Score now compares with ${name}.`);
+  }
+  shownRival = name;
 }
 
-/** @typedef {Subject & { score: Score }} Result */
-
-/**
- * The subjects with their scores, or none unless each has one.
- * @returns {Result[]}
- */
-export function results() {
-  const all = subjects().map((subject) => ({ ...subject, score: scoreOf(subject) }));
-  return all.every(({ score }) => score) ? /** @type {Result[]} */ (all) : [];
-}
+form.listen(announceLostRival);
+modelEvents.addEventListener("change", announceLostRival);

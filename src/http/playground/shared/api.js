@@ -1,6 +1,6 @@
 // The server's public API, with every failure as an ApiError.
 
-import { askForKey, currentKey } from "./key.js";
+import { askForKey, currentKey, noteRefusal } from "./key.js";
 
 /** @typedef {{ path: string, body?: Record<string, unknown> }} Call */
 /**
@@ -14,12 +14,13 @@ export class ApiError extends Error {
   /**
    * @param {string} message
    * @param {number} status 0 if the failure came with none.
-   * @param {string | null} [code]
+   * @param {{ code?: string | null, param?: string | null }} [details] `param` is the field at fault.
    */
-  constructor(message, status, code = null) {
+  constructor(message, status, { code = null, param = null } = {}) {
     super(message);
     this.status = status;
     this.code = code;
+    this.param = param;
   }
 }
 
@@ -48,7 +49,7 @@ async function refusal(response) {
   // A proxy's error page is not JSON.
   const error = (await response.json().catch(() => null))?.error;
   const fallback = `the server answered ${response.status} ${response.statusText}`.trim();
-  return new ApiError(typeof error?.message === "string" ? error.message : fallback, response.status, error?.code);
+  return new ApiError(typeof error?.message === "string" ? error.message : fallback, response.status, error ?? {});
 }
 
 /**
@@ -70,8 +71,13 @@ export async function send({ path, body }, { signal, patienceMs, quiet }) {
     });
     if (response.ok) return response;
     const error = await refusal(response);
-    if (response.status !== 401 || quiet) throw error;
-    if (key === currentKey() && !(await askForKey())) throw error;
+    if (response.status !== 401) throw error;
+    // A key that was entered meanwhile has yet to be tried.
+    if (key !== currentKey() && currentKey()) continue;
+    // A proxy may refuse one route to a key that is good, so a quiet call proves nothing about the key.
+    if (quiet) throw error;
+    noteRefusal();
+    if (!(await askForKey())) throw error;
   }
 }
 
@@ -110,11 +116,21 @@ export async function* stream({ path, body }, signal) {
       complete = data === "[DONE]";
       if (complete) break;
       const event = JSON.parse(data);
-      if (event.error) throw new ApiError(event.error.message, 0, event.error.code);
+      if (event.error) throw new ApiError(event.error.message, 0, event.error);
       yield event;
     }
   }
   if (!complete) throw brokenOff();
+}
+
+/**
+ * @param {string} model
+ * @param {Options} options
+ * @returns {Promise<{ start: number, ends: number[] }>} The ids of the tokens that start and end a text.
+ */
+export async function specialTokens(model, options) {
+  const info = await json({ path: `tokenizer_info?${new URLSearchParams({ model })}` }, options);
+  return { start: info.bos_token_id, ends: info.end_token_ids };
 }
 
 /**

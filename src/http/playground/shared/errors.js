@@ -2,6 +2,9 @@
 
 import { ApiError } from "./api.js";
 
+/** The page has no field of these names, so it leaves them out of a message. */
+const UNSEEN_FIELDS = ["prompt", "input", "context", "messages"];
+
 /** A failure that the page found itself, with a message for the user. */
 export class Problem extends Error {}
 
@@ -12,8 +15,8 @@ export function explain(error) {
     console.warn(error);
     return "The page could not make sense of the server's reply.";
   }
-  // The page has no field of these names.
-  const message = error.message.replace(/^(prompt|input|context|messages): /, "");
+  const label = UNSEEN_FIELDS.includes(error.param ?? "") ? `${error.param}: ` : "";
+  const message = error.message.startsWith(label) ? error.message.slice(label.length) : error.message;
   if (error.status === 401) return "This server needs an API key.";
   if (error.status === 429) return `The server was busy: ${message}.`;
   if (error.status >= 400 && error.status < 500) return `The server refused the request: ${message}.`;

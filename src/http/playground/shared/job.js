@@ -1,46 +1,33 @@
-// Runs one request at a time for a tab, with the buttons that start and stop it, and the notice of its failure.
+// A tab's work with the server: one request at a time, and how the last one ended.
 
-import { enable, onPress } from "./buttons.js";
-import { find } from "./dom.js";
 import { explain } from "./errors.js";
 import { modelEvents } from "./models.js";
-import { serverEvents } from "./monitor.js";
+import { serverEvents } from "./server.js";
 
 export class Job {
+  /** A failure in words, or empty. */
+  error = "";
+  wasStopped = false;
   /** @type {AbortController | null} */
   #current = null;
-  #panel;
-  #go;
-  #stop;
-  #notice;
-  #onChange;
+  /** @type {(() => void)[]} */
+  #listeners = [];
 
-  /**
-   * @param {HTMLElement} panel Ctrl+Enter starts the work while it shows, and Escape stops it.
-   * @param {() => void} begin
-   * @param {() => void} onChange
-   */
-  constructor(panel, begin, onChange) {
-    this.#panel = panel;
-    this.#go = find(`${panel.id}-go`, HTMLButtonElement);
-    this.#stop = find(`${panel.id}-stop`, HTMLButtonElement);
-    this.#notice = find(`${panel.id}-error`, HTMLElement);
-    this.#onChange = onChange;
-    onPress(this.#go, begin);
-    onPress(this.#stop, () => this.stop(), { repeats: true });
-    addEventListener("keydown", (event) => {
-      if (panel.hidden || event.isComposing || document.querySelector("dialog:modal")) return;
-      if (event.key === "Escape") this.stop();
-      if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
-      event.preventDefault();
-      if (!this.running && !event.repeat) begin();
+  constructor() {
+    modelEvents.addEventListener("switch", () => {
+      this.stop();
+      this.clearError();
     });
-    modelEvents.addEventListener("switch", () => this.reset());
     serverEvents.addEventListener("ready", () => this.clearError());
   }
 
   get running() {
     return this.#current !== null;
+  }
+
+  /** @param {() => void} listener */
+  listen(listener) {
+    this.#listeners.push(listener);
   }
 
   /**
@@ -50,43 +37,42 @@ export class Job {
   async run(work) {
     this.#current?.abort();
     const controller = new AbortController();
-    this.clearError();
     this.#become(controller);
+    let failure = "";
     try {
       await work(controller.signal);
     } catch (error) {
-      if (this.#current === controller) this.showError(error);
+      if (this.#current === controller) failure = explain(error);
     }
-    if (this.#current === controller) this.stop();
+    if (this.#current !== controller) return;
+    controller.abort();
+    this.#become(null, failure);
   }
 
   stop() {
     if (!this.#current) return;
     this.#current.abort();
-    this.#become(null);
+    this.#become(null, "", true);
   }
 
-  /** Call it when the work's input has changed, which makes both its result and its failure out of date. */
+  /** Call it when the work's input has changed, which makes both the work and its outcome out of date. */
   reset() {
-    this.stop();
-    this.clearError();
+    if (this.running) this.stop();
+    else if (this.error || this.wasStopped) this.#become(null);
   }
 
   /** @param {unknown} error */
   showError(error) {
-    this.#notice.textContent = explain(error);
+    this.#become(this.#current, explain(error));
   }
 
   clearError() {
-    this.#notice.replaceChildren();
+    if (this.error) this.#become(this.#current);
   }
 
   /** @param {AbortController | null} controller */
-  #become(controller) {
-    this.#current = controller;
-    enable(this.#go, !this.running);
-    enable(this.#stop, this.running);
-    this.#panel.classList.toggle("running", this.running);
-    this.#onChange();
+  #become(controller, error = "", wasStopped = false) {
+    [this.#current, this.error, this.wasStopped] = [controller, error, wasStopped];
+    for (const listener of this.#listeners) listener();
   }
 }

@@ -1,15 +1,8 @@
-// The API key: the dialog that asks for it, and its storage, which lasts as long as the tab.
-
-import { find } from "./dom.js";
+// The API key, which is stored for as long as the browser's tab is open.
 
 const STORED_AS = "gpt2-server-key";
 
-const dialog = find("key-dialog", HTMLDialogElement);
-const input = find("key", HTMLInputElement);
-const problem = find("key-problem", HTMLElement);
-const opener = find("key-open", HTMLButtonElement);
-
-/** Fires `change` when a key turns out to be needed, and `entered` when one is given. */
+/** Fires `change` with the need for a key, `wanted` to ask for one, and `entered` when one is given. */
 export const keyEvents = new EventTarget();
 
 let key = "";
@@ -18,13 +11,15 @@ try {
 } catch {
   // Storage is blocked, so a key lasts until the page is reloaded.
 }
-opener.hidden = !key;
+let isNeeded = Boolean(key);
+let wasRefused = false;
 
 /** @type {((entered: boolean) => void)[]} */
 const waiting = [];
 
 export const currentKey = () => key;
-export const keyIsNeeded = () => !opener.hidden;
+export const keyIsNeeded = () => isNeeded;
+export const keyWasRefused = () => wasRefused;
 
 /** @param {string} text */
 function keep(text) {
@@ -37,38 +32,39 @@ function keep(text) {
   }
 }
 
-/** @param {boolean} entered */
-function answer(entered) {
-  input.value = "";
-  dialog.close();
-  for (const resolve of waiting.splice(0)) resolve(entered);
-}
-
-/** @param {string} reason */
-function open(reason) {
-  if (dialog.open) return;
-  problem.textContent = reason;
-  dialog.showModal();
-}
-
-/**
- * Forgets the key that the server refused, if there was one, and asks for another.
- * @returns {Promise<boolean>} Whether one was entered.
- */
-export function askForKey() {
-  open(key ? "The server did not accept that key." : "");
-  keep("");
-  opener.hidden = false;
+/** @param {boolean} needed */
+function need(needed) {
+  if (isNeeded === needed) return;
+  isNeeded = needed;
   keyEvents.dispatchEvent(new Event("change"));
-  return new Promise((resolve) => waiting.push(resolve));
 }
 
-find("key-form", HTMLFormElement).addEventListener("submit", (event) => {
-  event.preventDefault();
-  keep(input.value.trim());
-  answer(true);
-  keyEvents.dispatchEvent(new Event("entered"));
-});
-find("key-cancel", HTMLButtonElement).addEventListener("click", () => answer(false));
-dialog.addEventListener("cancel", () => answer(false));
-opener.addEventListener("click", () => open(""));
+/** Forgets the key that the server has refused, if there was one. */
+export function noteRefusal() {
+  wasRefused ||= Boolean(key);
+  keep("");
+  need(true);
+}
+
+/** Call it when the server has answered a request that had no key. */
+export function noteOpenServer() {
+  if (key) return;
+  wasRefused = false;
+  need(false);
+}
+
+/** @returns {Promise<boolean>} Whether one was entered. */
+export function askForKey() {
+  return new Promise((resolve) => {
+    waiting.push(resolve);
+    keyEvents.dispatchEvent(new Event("wanted"));
+  });
+}
+
+/** @param {string | null} text Null if the person declines to give one. */
+export function giveKey(text) {
+  wasRefused = false;
+  if (text !== null) keep(text);
+  for (const resolve of waiting.splice(0)) resolve(text !== null);
+  if (text !== null) keyEvents.dispatchEvent(new Event("entered"));
+}

@@ -1,6 +1,6 @@
 // The served models, and which of them is chosen.
 
-import { json } from "./api.js";
+import { announce } from "./news.js";
 import { isText } from "./shape.js";
 import { Store } from "./store.js";
 
@@ -32,30 +32,40 @@ export function chooseModel(name) {
   choice.value = name;
 }
 
-function announce() {
+/**
+ * Says why the server's list has given the page another model than it had, or than was chosen.
+ * @param {Model | null} previous
+ * @param {Model} model
+ */
+function explainSwitch(previous, { name }) {
+  const was = previous?.name ?? (choice.value || name);
+  if (was === name) return previous ? `The server has loaded another version of ${name}.` : "";
+  if (!models.some((model) => model.name === was)) return `${was} is no longer served, so the page now uses ${name}.`;
+  if (name === choice.value) return `${name} is served again, so the page has gone back to it.`;
+  return `The server's default model is now ${name}, so the page uses it.`;
+}
+
+/** @param {(previous: Model | null, model: Model) => string} explain Gives the news of a switch. */
+function settle(explain) {
   const previous = current;
   current = models.find(({ name }) => name === choice.value) ?? models[0] ?? null;
-  const isSame = previous?.name === current?.name && previous?.fingerprint === current?.fingerprint;
-  if (previous && !isSame) modelEvents.dispatchEvent(new Event("switch"));
+  if (current && (previous?.name !== current.name || previous.fingerprint !== current.fingerprint)) {
+    announce("model", explain(previous, current));
+    if (previous) modelEvents.dispatchEvent(new Event("switch"));
+  }
   modelEvents.dispatchEvent(new Event("change"));
 }
 
-/** @param {import("./api.js").Options} options */
-export async function refreshModels(options) {
-  /** @type {any[]} */
-  const served = (await json({ path: "info" }, options)).models;
+/** @param {any[]} served As `/info` lists them. */
+export function setModels(served) {
   const listed = served.map(({ id, parent, max_model_len, fingerprint, status, defaults }) => (
     { name: id, parent, context: max_model_len, fingerprint, hasFailed: status === "failed", defaults }
   ));
   if (JSON.stringify(listed) === JSON.stringify(models)) return;
   models = listed;
-  announce();
+  settle(explainSwitch);
 }
 
-/** @param {AbortSignal} signal */
-export async function requireModel(signal) {
-  if (!current) await refreshModels({ signal });
-  return current ?? models[0];
-}
-
-choice.listen(announce);
+choice.listen((isFromOutside) => {
+  settle((_, { name }) => (isFromOutside && choice.value ? `Another window has chosen ${name}.` : ""));
+});

@@ -1,17 +1,19 @@
-// Watches the server while the page is visible: whether it is ready, its models, and its metrics.
+// Polls the server while the page is visible, and shows its state and its metrics.
 
 import { ApiError, send } from "./api.js";
-import { find } from "./dom.js";
-import { keyEvents } from "./key.js";
-import { currentModel, modelEvents, refreshModels } from "./models.js";
+import { find, setText } from "./dom.js";
+import { openKeyDialog } from "./key-dialog.js";
+import { dismissNews, news, newsEvents } from "./news.js";
+import { checkServer, serverEvents, serverState, setStalled } from "./server.js";
 import { forgetLastReading, showMetrics } from "./strip.js";
 
 const INTERVAL_MS = 1000;
-const ROUNDS_PER_LISTING = 5;
+const ROUNDS_PER_LISTING = 3;
 const PATIENCE_MS = 5000;
 const STALLED_ROUNDS = 30;
 
 const STATES = {
+  connecting: ["Connecting…", ""],
   ready: ["Ready", ""],
   loading: ["Loading…", "The model is loading. The page will be ready as soon as it is."],
   away: ["Not connected", "The server is not answering. The page will reconnect by itself."],
@@ -21,26 +23,19 @@ const STATES = {
 };
 
 const badge = find("state", HTMLElement);
-const banner = find("banner", HTMLElement);
-
-/** Fires `ready` when the server has become so. */
-export const serverEvents = new EventTarget();
 
 let metricsAreWithheld = false;
 let progress = { tokens: 0, stillRounds: 0 };
 
-/** @param {keyof typeof STATES} state */
-function showState(state) {
-  if (badge.dataset.state === state) return;
-  badge.dataset.state = state;
-  [badge.textContent, banner.textContent] = STATES[state];
-  badge.title = STATES[state][0];
-  if (state === "ready") serverEvents.dispatchEvent(new Event("ready"));
+function drawState() {
+  badge.dataset.state = serverState();
+  [badge.textContent, find("banner", HTMLElement).textContent] = STATES[serverState()];
+  badge.title = badge.textContent;
 }
 
-function showAnswering() {
-  if (currentModel()?.hasFailed) showState("failed");
-  else showState(progress.stillRounds >= STALLED_ROUNDS ? "stalled" : "ready");
+function drawNews() {
+  find("news", HTMLElement).hidden = !news();
+  setText(find("news-text", HTMLElement), news());
 }
 
 /**
@@ -78,22 +73,14 @@ function noteProgress(metrics) {
   const tokens = sum("gpt2_prompt_tokens_total", "gpt2_generated_tokens_total");
   const isStill = tokens === progress.tokens && sum("vllm:num_requests_waiting", "vllm:num_requests_running") > 0;
   progress = { tokens, stillRounds: isStill ? progress.stillRounds + 1 : 0 };
-}
-
-async function connect() {
-  try {
-    await refreshModels({ patienceMs: PATIENCE_MS });
-    showAnswering();
-  } catch (error) {
-    const { status, code } = error instanceof ApiError ? error : { status: 0, code: null };
-    showState(status === 401 ? "locked" : code === "model_loading" ? "loading" : "away");
-  }
+  setStalled(progress.stillRounds >= STALLED_ROUNDS);
 }
 
 export async function monitor() {
-  // Whoever has declined to give a key is not asked again every second.
-  keyEvents.addEventListener("entered", () => badge.dataset.state === "locked" && connect());
-  modelEvents.addEventListener("change", () => badge.dataset.state === "ready" && showAnswering());
+  serverEvents.addEventListener("change", drawState);
+  serverEvents.addEventListener("ready", () => (metricsAreWithheld = false));
+  newsEvents.addEventListener("change", drawNews);
+  find("news-dismiss", HTMLButtonElement).addEventListener("click", dismissNews);
   for (let round = 0; ; round += 1) {
     while (document.hidden) {
       forgetLastReading();
@@ -102,9 +89,11 @@ export async function monitor() {
     const metrics = await readMetrics();
     showMetrics(metrics);
     noteProgress(metrics);
-    // Only a server that answers, and has loaded its model, reports a queue.
-    const isSettled = badge.dataset.state === "ready" && metrics.has("vllm:num_requests_waiting");
-    if (badge.dataset.state !== "locked" && (!isSettled || round % ROUNDS_PER_LISTING === 0)) await connect();
+    // Only a server that answers, and has loaded its model, reports a queue. Each refusal is a line in its log.
+    const isSettled = serverState() === "ready" ? metrics.has("vllm:num_requests_waiting") : serverState() === "locked";
+    if (!isSettled || round % ROUNDS_PER_LISTING === 0) await checkServer({ quiet: true });
+    // A dialog that nobody asked for would take what is being typed, so one opens only on arrival.
+    if (round === 0 && serverState() === "locked" && !document.activeElement?.matches("textarea")) openKeyDialog();
     await new Promise((resolve) => setTimeout(resolve, INTERVAL_MS));
   }
 }

@@ -10,6 +10,9 @@ const MOVES = {
   End: (_, count) => count - 1,
 };
 
+/** @type {Record<string, string>} */
+const MIRRORED = { ArrowLeft: "ArrowRight", ArrowRight: "ArrowLeft" };
+
 /**
  * The items are the group's buttons and its elements that have a `tabindex`.
  * @param {HTMLElement} group
@@ -17,7 +20,8 @@ const MOVES = {
 export function rove(group) {
   const items = () => [.../** @type {NodeListOf<HTMLElement>} */ (group.querySelectorAll("button, [tabindex]"))];
   group.addEventListener("keydown", (event) => {
-    const move = MOVES[event.key];
+    const isMirrored = getComputedStyle(group).direction === "rtl";
+    const move = MOVES[(isMirrored && MIRRORED[event.key]) || event.key];
     if (!move || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     const all = items();

@@ -1,6 +1,7 @@
 // The sampling settings: the user's for each model, over that model's defaults, over the page's.
 
 import { Problem } from "./errors.js";
+import { currentModel, modelEvents } from "./models.js";
 import { isNumber, isText, listOf, record } from "./shape.js";
 import { Store } from "./store.js";
 
@@ -45,6 +46,18 @@ export function setChanges(model, fields) {
   const others = settings.value.changes.filter((entry) => entry.model !== name);
   settings.update({ changes: [...others, { model: name, fields }].slice(-MAX_MODELS) });
 }
+
+/** What was set before any model was known goes to the first that is. */
+function adoptChanges() {
+  const [model, { changes }] = [currentModel(), settings.value];
+  if (!model || !changes.some((entry) => !entry.model)) return;
+  // The list is in the order of the last change, so the newer value wins.
+  const own = changes.filter((entry) => !entry.model || entry.model === model.name);
+  settings.update({ changes: changes.filter((entry) => entry.model) });
+  setChanges(model, Object.assign({}, ...own.map(({ fields }) => fields)));
+}
+
+modelEvents.addEventListener("change", adoptChanges);
 
 /** @param {Record<string, any>} defaults */
 function fromDefaults(defaults) {

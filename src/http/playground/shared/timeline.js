@@ -1,9 +1,11 @@
-// A stored undo history. A change after Undo keeps the undone steps too, so Undo reaches all that was ever shown.
+// A stored undo history, with a step for each action. A change after Undo keeps the undone steps too, so Undo reaches
+// all that was ever shown.
 
 import { isCount, listOf, record } from "./shape.js";
 import { Store } from "./store.js";
 
 /** @import { Shape } from "./shape.js" */
+/** @typedef {-1 | 1} Direction Back to undo, and forward to redo. */
 
 const MAX_STEPS = 100;
 /** How many steps on each side of the present one to store, as room allows. */
@@ -47,22 +49,19 @@ function unpack({ steps, index }) {
 export class Timeline {
   /** @type {Store<{ steps: Step[], index: number }>} */
   #store;
-  #looks;
 
   /**
    * @param {string} name
    * @param {object} kind
    * @param {Step} kind.first
    * @param {Shape} kind.shape
-   * @param {(step: Step) => string} kind.looks Undo and Redo pass over steps for which this is the same.
    * @param {(step: Step) => Step} [kind.essence] What to store if even one whole step does not fit.
    */
-  constructor(name, { first, shape, looks, essence }) {
+  constructor(name, { first, shape, essence }) {
     const isStep = record({ shared: isCount });
     const isHistory = record({ steps: listOf((step) => isStep(step) && shape(step)), index: isCount });
     /** @type {Shape} */
     const isUsable = (stored) => isHistory(stored) && stored.index < stored.steps.length;
-    this.#looks = looks;
     this.#store = new Store(name, { steps: [first], index: 0 }, isUsable, {
       *pack({ steps, index }) {
         for (const reach of STORED_REACHES) {
@@ -93,7 +92,8 @@ export class Timeline {
   }
 
   /**
-   * Returns a function for the stages of one change, such as a reply as it grows. They make one step together.
+   * Returns a function for the stages of one action, such as a reply as it grows. They make one step together, or none
+   * if the last stage is the very step that the action began from.
    * @returns {(step: Step) => void}
    */
   begin() {
@@ -102,30 +102,23 @@ export class Timeline {
     return (step) => {
       const { steps, index } = this.#store.value;
       const isUnbroken = latest === this.now && index === steps.length - 1;
-      latest = step;
-      if (isUnbroken) this.#store.update({ steps: steps.with(index, step) });
+      if (step === this.now) return;
+      const isTakenBack = isUnbroken && step === steps[index - 1];
+      latest = isTakenBack ? null : step;
+      if (isTakenBack) this.#store.value = { steps: steps.slice(0, index), index: index - 1 };
+      else if (isUnbroken) this.#store.update({ steps: steps.with(index, step) });
       else this.add(step);
     };
   }
 
-  /** @param {-1 | 1} direction Back to undo, and forward to redo. */
+  /** @param {Direction} direction */
   canMove(direction) {
-    return this.#neighbour(direction) !== null;
-  }
-
-  /** @param {-1 | 1} direction */
-  move(direction) {
-    const index = this.#neighbour(direction);
-    if (index !== null) this.#store.update({ index });
-  }
-
-  /** @param {-1 | 1} direction */
-  #neighbour(direction) {
     const { steps, index } = this.#store.value;
-    const present = this.#looks(this.now);
-    for (let other = index + direction; steps[other]; other += direction) {
-      if (this.#looks(steps[other]) !== present) return other;
-    }
-    return null;
+    return index + direction in steps;
+  }
+
+  /** @param {Direction} direction */
+  move(direction) {
+    if (this.canMove(direction)) this.#store.update({ index: this.#store.value.index + direction });
   }
 }

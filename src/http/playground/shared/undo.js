@@ -3,9 +3,13 @@
 import { enable, onPress } from "./buttons.js";
 import { find } from "./dom.js";
 
+/** @import { Direction } from "./timeline.js" */
+
+const BUTTONS = /** @type {const} */ ([["undo", -1], ["redo", 1]]);
+
 /**
  * @param {KeyboardEvent} event
- * @returns {-1 | 1 | null}
+ * @returns {Direction | null}
  */
 function directionOf({ key, code, ctrlKey, metaKey, altKey, shiftKey }) {
   if (!(ctrlKey || metaKey) || altKey) return null;
@@ -17,29 +21,26 @@ function directionOf({ key, code, ctrlKey, metaKey, altKey, shiftKey }) {
 
 /**
  * @param {HTMLElement} panel
- * @param {import("./timeline.js").Timeline<any>} timeline
- * @param {() => void} beforeMove
- * @param {HTMLTextAreaElement} [area] It shares the timeline. Other fields keep the browser's own history.
+ * @param {(direction: Direction) => boolean} canMove
  */
-export function connectUndo(panel, timeline, beforeMove, area) {
-  /** @param {-1 | 1} direction */
-  function move(direction) {
-    beforeMove();
-    timeline.move(direction);
-  }
+export function drawUndo(panel, canMove) {
+  for (const [name, direction] of BUTTONS) enable(find(`${panel.id}-${name}`, HTMLButtonElement), canMove(direction));
+}
 
-  for (const [name, direction] of /** @type {const} */ ([["undo", -1], ["redo", 1]])) {
-    const button = find(`${panel.id}-${name}`, HTMLButtonElement);
-    const draw = () => enable(button, timeline.canMove(direction));
-    onPress(button, () => move(direction), { repeats: true });
-    timeline.listen(draw);
-    draw();
+/**
+ * @param {HTMLElement} panel
+ * @param {(direction: Direction) => void} move
+ * @param {HTMLTextAreaElement} [area] It shares the tab's history. Other fields keep the browser's own.
+ */
+export function connectUndo(panel, move, area) {
+  for (const [name, direction] of BUTTONS) {
+    onPress(find(`${panel.id}-${name}`, HTMLButtonElement), () => move(direction), { repeats: true });
   }
   addEventListener("keydown", (event) => {
     const { target } = event;
     const direction = directionOf(event);
     const isInOtherField = target !== area && target instanceof Element && target.matches(":read-write");
-    if (!direction || panel.hidden || isInOtherField || event.isComposing) return;
+    if (!direction || panel.hidden || isInOtherField || document.querySelector("dialog:modal")) return;
     event.preventDefault();
     move(direction);
   });

@@ -1,14 +1,17 @@
 // The pop-up that lists what the model might have written in a token's place.
 
-import { detokenize } from "../shared/api.js";
 import { fill, find, make, place } from "../shared/dom.js";
 import { bitsOf, percent, visible } from "../shared/format.js";
 import { heat, TOKEN_SCALE } from "../shared/heat.js";
-import { requireModel } from "../shared/models.js";
+import { currentModel } from "../shared/models.js";
 import { rove } from "../shared/roving.js";
+import { requireModel } from "../shared/server.js";
+import { listChoices } from "./choices.js";
+import { currentPieces } from "./draft.js";
 
-/** @import { Alternative, Piece, Token } from "./pieces.js" */
-/** @typedef {(token: Token, alternative: Alternative) => void} OnPick */
+/** @import { Choice } from "./choices.js" */
+/** @import { Piece } from "./pieces.js" */
+/** @typedef {(choice: Choice) => void} OnPick */
 
 const popup = find("alternatives", HTMLElement);
 const choices = find("choices", HTMLElement);
@@ -18,11 +21,9 @@ const editHere = find("edit-here", HTMLButtonElement);
 let anchor = null;
 let opening = new AbortController();
 
-/**
- * @param {string} text
- * @param {number} id
- */
-function label(text, id) {
+/** @param {Choice} choice */
+function label({ text, alternative: [id], endsText }) {
+  if (endsText) return make("span", { class: "spelling" }, make("em", {}, "end of the text"));
   if (!text.includes("\ufffd")) return make("span", { class: "spelling" }, visible(text));
   const whole = visible(text.replaceAll("\ufffd", ""));
   return make("span", { class: "spelling" }, whole, make("em", {}, `part of a character, #${id}`));
@@ -31,27 +32,25 @@ function label(text, id) {
 /**
  * @param {Piece} piece
  * @param {number} index Which of its tokens.
+ * @param {Choice[]} listed
  * @param {OnPick} onPick
- * @param {AbortSignal} signal
  */
-async function list(piece, index, onPick, signal) {
-  const [token, model] = [piece.tokens[index], await requireModel(signal)];
-  // With the piece's earlier tokens before it, an alternative may complete a character.
-  const earlier = piece.tokens.slice(0, index).map(({ id }) => id);
-  const rows = token.alternatives.map(async (alternative) => {
-    const [id, logprob] = alternative;
+function drawList(piece, index, listed, onPick) {
+  const token = piece.tokens[index];
+  const rows = listed.map((choice) => {
+    const [id, logprob] = choice.alternative;
     const row = make(
       "button",
       { value: String(id), "data-heat": heat(TOKEN_SCALE, bitsOf(logprob)), "aria-current": String(id === token.id) },
-      label(await detokenize(model.name, [...earlier, id], { signal }), id),
+      label(choice),
       make("span", { class: "chance" }, percent(logprob)),
     );
     fill(row, Math.exp(logprob - token.alternatives[0][1]));
-    row.addEventListener("click", () => onPick(token, alternative));
+    row.addEventListener("click", () => onPick(choice));
     return row;
   });
   const title = piece.tokens.length > 1 ? `Token ${index + 1} of ${piece.tokens.length}` : "What could come here";
-  return make("div", { role: "group", "aria-label": title }, make("h2", {}, title), ...(await Promise.all(rows)));
+  return make("div", { role: "group", "aria-label": title }, make("h2", {}, title), ...rows);
 }
 
 function release() {
@@ -73,9 +72,10 @@ export async function openAlternatives(piece, element, { takesFocus, onPick, onE
   closeAlternatives();
   const { signal } = (opening = new AbortController());
   try {
-    const lists = await Promise.all(piece.tokens.map((_, index) => list(piece, index, onPick, signal)));
+    const { name } = currentModel() ?? (await requireModel(signal));
+    const lists = await listChoices(currentPieces(), piece, name, signal);
     if (signal.aborted || !element.checkVisibility()) return;
-    choices.replaceChildren(...lists);
+    choices.replaceChildren(...lists.map((listed, index) => drawList(piece, index, listed, onPick)));
   } catch (error) {
     if (!signal.aborted) onError(error);
     return;

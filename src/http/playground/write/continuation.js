@@ -1,6 +1,6 @@
 // Streams a completion onto the Write tab's pieces.
 
-import { detokenize, json, stream } from "../shared/api.js";
+import { detokenize, specialTokens, stream } from "../shared/api.js";
 import { samplingFields } from "../shared/sampling.js";
 import { heal } from "./healing.js";
 import { idsOf, promptOf } from "./pieces.js";
@@ -83,13 +83,17 @@ async function reopen({ pieces, open }, spell) {
  */
 export async function* continueFrom(start, model, signal) {
   const { path, body } = completionCommand(start, model);
-  const special = await json({ path: `tokenizer_info?${new URLSearchParams({ model: model.name })}` }, { signal });
+  const special = await specialTokens(model.name, { signal });
   /** @param {number[]} ids */
   const spell = (ids) => detokenize(model.name, ids, { signal });
 
   // The streamed text cannot complete a character that the prompt left unfinished. So while `seam` holds the text
   // before the open tokens, their text comes from detokenizing everything, until that ends on a whole character.
   let [state, before] = typeof body.prompt === "string" ? [start, ""] : await reopen(start, spell);
+  // A pick that ends on a whole character is a piece of its own.
+  if (start.picked && !start.picked.includes(BROKEN) && state.pieces === start.pieces) {
+    state = settle(state, start.picked);
+  }
   let seam = state.open.length ? before : null;
   let isJoined = typeof body.prompt !== "string";
   let written = 0;
@@ -97,12 +101,12 @@ export async function* continueFrom(start, model, signal) {
   for await (const { choices: [choice], usage } of stream({ path, body: { ...body, ...DETAILS } }, signal)) {
     if (!choice) continue;
     const ending = choice.finish_reason;
-    const tokens = tokensOf(choice.logprobs).filter(({ id }) => id !== special.eos_token_id);
+    const tokens = tokensOf(choice.logprobs).filter(({ id }) => !special.ends.includes(id));
     let { text } = choice;
     state = { ...state, open: [...state.open, ...tokens] };
     written += tokens.length;
     if (!isJoined && text) {
-      const reply = { added: text, promptTokens: usage.prompt_tokens, startToken: special.bos_token_id };
+      const reply = { added: text, promptTokens: usage.prompt_tokens, startToken: special.start };
       [state, text] = await heal(state, reply, model, signal);
       isJoined = true;
     } else if (seam !== null) {

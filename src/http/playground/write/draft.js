@@ -1,6 +1,5 @@
 // The Write tab's state: the text with its history, and the two switches.
 
-import { find } from "../shared/dom.js";
 import { currentModel } from "../shared/models.js";
 import { isCount, isFlag, isNumber, isText, listOf, oneOf, optional, record } from "../shared/shape.js";
 import { Store } from "../shared/store.js";
@@ -8,17 +7,23 @@ import { sharedStart, Timeline } from "../shared/timeline.js";
 import { edited, textOf } from "./pieces.js";
 
 /** @import { Piece, Start, Token } from "./pieces.js" */
-/** @typedef {{ written: number, ending: "length" | "stop" | "unfinished" }} Outcome */
+
+/**
+ * How a continuation ended. It is `picked` if the person picked the end of the text.
+ * @typedef {{ written: number, ending: "length" | "stop" | "unfinished" | "picked" }} Outcome
+ */
 
 /**
  * @typedef {object} Draft
  * @property {Piece[]} items
  * @property {string} fingerprint That of the model whose tokens these are.
- * @property {(Outcome & { kept: number, rest: Piece[], open: Token[] }) | null} reply The continuation that ends the
- *   text, which started after `kept` items and `rest`. It is null after an edit, which a retry would throw away.
+ * @property {(Outcome & { kept: number, rest: Piece[], open: Token[], picked?: string }) | null} reply The continuation
+ *   that ends the text, which started after `kept` items and `rest`. It is null after an edit, which a retry would
+ *   throw away.
  */
 
 export const MAX_DRAFT_LENGTH = 100_000;
+export const STORY = "The old lighthouse keeper had one rule, and on the night of the storm he broke it.";
 
 const isTokens = listOf(
   record({
@@ -26,18 +31,25 @@ const isTokens = listOf(
     logprob: isNumber,
     alternatives: listOf(record({ 0: isCount, 1: isNumber, length: oneOf(2) })),
     lead: optional(listOf(isCount)),
+    typed: optional(isText),
   }),
 );
 const isPieces = listOf(record({ text: isText, tokens: isTokens }));
-const isReply = record({ written: isCount, ending: isText, kept: isCount, rest: isPieces, open: isTokens });
+const isReply = record({
+  written: isCount,
+  ending: isText,
+  kept: isCount,
+  rest: isPieces,
+  open: isTokens,
+  picked: optional(isText),
+});
 
 /** @type {(text: string) => Draft} */
 export const plainDraft = (text) => ({ items: edited([], text), fingerprint: "", reply: null });
 
 export const drafts = new Timeline("write", {
-  first: plainDraft(find("story", HTMLButtonElement).value),
+  first: plainDraft(STORY),
   shape: record({ items: isPieces, fingerprint: isText, reply: optional(isReply) }),
-  looks: ({ items }) => textOf(items),
   essence: ({ items }) => plainDraft(textOf(items)),
 });
 
@@ -71,14 +83,30 @@ export function editedDraft(text) {
  * @param {Outcome} outcome
  * @returns {Draft}
  */
-export function continuedDraft({ pieces, open }, items, fingerprint, outcome) {
+export function continuedDraft({ pieces, open, picked }, items, fingerprint, outcome) {
   const kept = sharedStart(pieces, items);
-  return { items, fingerprint, reply: { ...outcome, kept, rest: pieces.slice(kept), open } };
+  return { items, fingerprint, reply: { ...outcome, kept, rest: pieces.slice(kept), open, picked } };
 }
 
-/** @returns {Start} */
+/**
+ * A start in the present draft, as the present model reads it. Another model gets a pick as typed text.
+ * @param {Start} start
+ * @returns {Start}
+ */
+export function forCurrentModel(start) {
+  if (!isForeign()) return start;
+  return { pieces: edited([], textOf(start.pieces) + (start.picked ?? "").replace(/\ufffd+$/, "")), open: [] };
+}
+
+/**
+ * Where the continuation that ends the text started, if there is one to retry.
+ * @returns {Start | null}
+ */
 export function lastStart() {
   const { items, reply } = drafts.now;
-  const pieces = reply ? [...items.slice(0, reply.kept), ...reply.rest] : items;
-  return isForeign() ? { pieces: edited([], textOf(pieces)), open: [] } : { pieces, open: reply?.open ?? [] };
+  if (!reply || reply.ending === "picked") return null;
+  const pieces = [...items.slice(0, reply.kept), ...reply.rest];
+  // Where the pick's own text is not known, it is within the piece that follows.
+  const isUnspelled = isForeign() && reply.open.length > 0 && !reply.picked?.match(/[^\ufffd]$/);
+  return { pieces, open: reply.open, picked: isUnspelled ? items[pieces.length]?.text : reply.picked };
 }

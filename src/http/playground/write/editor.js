@@ -1,8 +1,7 @@
 // The Write tab's text area. It lies over the drawn text and takes every click, so selection is the browser's own.
 
 import { find, following } from "../shared/dom.js";
-import { selectedLength } from "../shared/fields.js";
-import { sharedStart } from "../shared/timeline.js";
+import { replaceText, selectedLength } from "../shared/fields.js";
 import { boxBefore, drawPieces, layer, pieceOf, tokenUnder } from "./layer.js";
 import { textOf } from "./pieces.js";
 
@@ -10,20 +9,6 @@ import { textOf } from "./pieces.js";
 
 export const area = find("text", HTMLTextAreaElement);
 const scroller = find("editor", HTMLElement);
-
-/**
- * Replaces only what differs, so that a selection elsewhere lasts. A caret goes to the end of the change.
- * @param {string} text
- */
-function replaceText(text) {
-  const old = area.value;
-  const start = sharedStart(old, text);
-  const most = Math.min(old.length, text.length) - start;
-  let end = 0;
-  while (end < most && old.at(-1 - end) === text.at(-1 - end)) end += 1;
-  const mode = selectedLength(area) && area.selectionEnd <= start ? "preserve" : "end";
-  area.setRangeText(text.slice(start, text.length - end), start, old.length - end, mode);
-}
 
 function revealCaret() {
   const [caret, view] = [boxBefore(area.selectionEnd), scroller.getBoundingClientRect()];
@@ -40,14 +25,15 @@ function revealCaret() {
 export function showText(pieces, unreadLength, isWriting) {
   const text = textOf(pieces);
   const hasChanged = area.value !== text;
-  area.readOnly = isWriting;
-  if (hasChanged) replaceText(text);
+  replaceText(area, text, { keepsCaret: isWriting });
   if (isWriting) return following(scroller, () => drawPieces(pieces, unreadLength));
   drawPieces(pieces, unreadLength);
   if (hasChanged) revealCaret();
 }
 
+/** The caret goes there too, since what is typed next belongs after what the model writes. */
 export function showEnd() {
+  area.setSelectionRange(area.value.length, area.value.length);
   scroller.scrollTop = scroller.scrollHeight;
 }
 

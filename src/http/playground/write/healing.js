@@ -51,7 +51,7 @@ export async function heal({ pieces, open }, { added, promptTokens, startToken }
   const taken = text.endsWith(respelled) ? respelled : "";
   const start = {
     pieces: edited(pieces, text.slice(0, text.length - taken.length)),
-    open: open.with(0, { ...open[0], lead: lead.slice(-model.context) }),
+    open: open.with(0, { ...open[0], lead: lead.slice(-model.context), ...(taken && { typed: taken }) }),
   };
   return [start, taken + added];
 }

@@ -8,6 +8,7 @@
  * @property {number} logprob
  * @property {Alternative[]} alternatives The likeliest first. The token itself is among them.
  * @property {number[]} [lead] The ids before it, if it follows typed text. At most one context of them is kept.
+ * @property {string} [typed] The end of the typed text, which it spells again.
  */
 
 /**
@@ -16,8 +17,9 @@
  */
 
 /**
- * Where a continuation starts: after the pieces, and after some tokens that are in none yet.
- * @typedef {{ pieces: Piece[], open: Token[] }} Start
+ * Where a continuation starts: after the pieces, and after some tokens that are in none yet. If a person picked those
+ * tokens, `picked` is their text.
+ * @typedef {{ pieces: Piece[], open: Token[], picked?: string }} Start
  */
 
 /** @param {Piece[]} pieces */
@@ -50,14 +52,14 @@ export function edited(pieces, text) {
  * The start that has an alternative in place of a token.
  * @param {Piece[]} pieces
  * @param {Piece} piece
- * @param {Token} token
+ * @param {number} index Which of its tokens.
  * @param {Alternative} alternative
  * @returns {Start}
  */
-export function branch(pieces, piece, token, [id, logprob]) {
+export function branch(pieces, piece, index, [id, logprob]) {
   return {
     pieces: pieces.slice(0, pieces.indexOf(piece)),
-    open: [...piece.tokens.slice(0, piece.tokens.indexOf(token)), { ...token, id, logprob }],
+    open: [...piece.tokens.slice(0, index), { ...piece.tokens[index], id, logprob }],
   };
 }
 

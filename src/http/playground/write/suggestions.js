@@ -1,84 +1,72 @@
-// Suggests the next word while someone types at the end of the text: in grey after the caret, and as buttons.
+// The next words that are suggested while someone types at the end of the text, and what the Tab key does with them.
 
 import { json } from "../shared/api.js";
-import { find, make } from "../shared/dom.js";
 import { Latest } from "../shared/latest.js";
 import { currentModel, modelEvents } from "../shared/models.js";
-import { drafts, editedDraft, MAX_DRAFT_LENGTH, switches } from "./draft.js";
-import { area } from "./editor.js";
-import { layer } from "./layer.js";
+import { job, type } from "./actions.js";
+import { drafts, MAX_DRAFT_LENGTH, switches } from "./draft.js";
+import { textOf } from "./pieces.js";
 
 /** @typedef {{ text: string, label: string }} Suggestion */
 
 const TYPING_PAUSE_MS = 120;
 
-const list = find("suggestions", HTMLElement);
+/** Fires `change`. */
+export const suggestionEvents = new EventTarget();
+
 const asking = new Latest();
 
 /** @type {Suggestion[]} For the present text, since any change dismisses them. */
 let offered = [];
-/** Whether one was just taken, and those that follow it have yet to arrive. */
-let isRefilling = false;
+/** Whether someone is typing with suggestions on. They may press Tab for one that is late, or will never come. */
+let isExpected = false;
 
-const isAtEnd = () => document.activeElement === area && area.selectionStart === area.value.length;
+export const offeredSuggestions = () => offered;
 
 /** @param {Suggestion[]} suggestions */
 function offer(suggestions) {
   offered = suggestions;
-  layer.dataset.suggestion = offered[0]?.text.replaceAll("\n", "↵") ?? "";
-  const buttons = offered.map((suggestion) => {
-    const button = make("button", { class: "chip", tabindex: "-1" }, suggestion.label.trim());
-    button.addEventListener("click", () => accept(suggestion));
-    return button;
-  });
-  list.replaceChildren(...buttons);
+  suggestionEvents.dispatchEvent(new Event("change"));
 }
 
-export function dismissSuggestions() {
+function withdraw() {
   asking.cancel();
-  isRefilling = false;
   if (offered.length) offer([]);
 }
 
-/** @param {boolean} followsAccepted */
-function suggest(followsAccepted) {
-  const model = currentModel();
-  const prompt = area.value;
-  if (!model || !switches.value.suggest || !isAtEnd() || !prompt.trim() || prompt.length >= MAX_DRAFT_LENGTH) return;
-  isRefilling = followsAccepted;
+export function dismissSuggestions() {
+  isExpected = false;
+  withdraw();
+}
+
+/** @param {boolean} isAtEnd Whether the typing that has just been recorded left the caret at the text's end. */
+export function suggest(isAtEnd) {
+  const [model, prompt] = [currentModel(), textOf(drafts.now.items)];
+  isExpected = switches.value.suggest;
+  if (!model || !isExpected || !isAtEnd || !prompt.trim() || prompt.length >= MAX_DRAFT_LENGTH) return;
   asking.run(
     TYPING_PAUSE_MS,
     (options) => json({ path: "v1/suggestions", body: { model: model.name, prompt } }, options),
-    (reply) => {
-      isRefilling = false;
-      if (isAtEnd()) offer(reply?.data ?? []);
-    },
+    (reply) => offer(reply?.data ?? []),
   );
 }
 
 /** @param {Suggestion} suggestion */
-function accept({ text }) {
-  drafts.add(editedDraft(area.value + text.replaceAll("\r", "")));
+export function accept({ text }) {
+  type(textOf(drafts.now.items) + text.replaceAll("\r", ""), false);
   suggest(true);
 }
 
-/** Call it after typing is set to be recorded, since recording a change dismisses what was asked for before. */
-export function startSuggestions() {
-  drafts.listen(dismissSuggestions);
-  switches.listen(dismissSuggestions);
-  modelEvents.addEventListener("switch", dismissSuggestions);
-  area.addEventListener("blur", dismissSuggestions);
-  document.addEventListener("selectionchange", () => isAtEnd() || dismissSuggestions());
-  // Phones compose every word, so a composition gets suggestions too.
-  area.addEventListener("input", () => suggest(false));
-  area.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") dismissSuggestions();
-    const isPlainTab = event.key === "Tab" && !(event.shiftKey || event.ctrlKey || event.altKey || event.metaKey);
-    if (!isPlainTab || event.isComposing || !isAtEnd()) return;
-    // A second Tab that came early would move to Continue, and the next space typed would press that.
-    if (offered.length || isRefilling) event.preventDefault();
-    if (offered.length) accept(offered[0]);
-  });
-  // The caret stays in the text, and a phone's keyboard stays up.
-  list.addEventListener("mousedown", (event) => event.preventDefault());
+/**
+ * Takes the first suggestion, if it has arrived.
+ * @returns {boolean} Whether the key was for the suggestions, and so must not move the focus.
+ */
+export function pressTab() {
+  if (offered.length) accept(offered[0]);
+  return isExpected;
 }
+
+drafts.listen(withdraw);
+switches.listen(dismissSuggestions);
+modelEvents.addEventListener("switch", withdraw);
+job.listen(() => job.running && dismissSuggestions());

@@ -1,8 +1,9 @@
-// Records typing in the Write tab's history. A step is a sentence typed in one place, a run of deletions, or a paste.
+// Turns the text area's events into actions. A step is a sentence typed in one place, a run of deletions, or a paste.
 
 import { selectedLength } from "../shared/fields.js";
-import { drafts, editedDraft } from "./draft.js";
+import { type } from "./actions.js";
 import { area } from "./editor.js";
+import { dismissSuggestions, offeredSuggestions, pressTab, suggest } from "./suggestions.js";
 
 /** @type {Record<string, string | undefined>} Any other kind of input is a step of its own. */
 const RUNS = {
@@ -14,21 +15,41 @@ const RUNS = {
 };
 
 export function recordTyping() {
-  let record = drafts.begin();
-  /** @type {{ run?: string, caret?: number }} */
+  /** @type {{ run?: string, caret?: number, isComposing?: boolean }} */
   let last = {};
+  let goesOn = false;
 
+  const isAtEnd = () => area.selectionStart === area.value.length;
+
+  area.addEventListener("compositionstart", () => (last.isComposing = false));
   area.addEventListener("beforeinput", ({ inputType, data, isComposing }) => {
     const run = RUNS[inputType];
     const isInPlace = !selectedLength(area) && area.selectionStart === last.caret;
     const before = area.value.slice(Math.max(0, area.selectionStart - 2), area.selectionStart);
     const startsSentence = run === "typing" && /\S/.test(data ?? "") && /[.!?] $|\n$/.test(before);
-    const goesOn = run && run === last.run && (isInPlace || isComposing) && !startsSentence;
-    if (!goesOn) record = drafts.begin();
-    last = { run };
+    // A composition replaces its own word at each key. Only its first can replace other text.
+    const isSameWord = isComposing && last.isComposing;
+    goesOn = Boolean(run && run === last.run && (isSameWord || (isInPlace && !startsSentence)));
+    last = { ...last, run, isComposing };
   });
   area.addEventListener("input", () => {
     last.caret = area.selectionStart;
-    record(editedDraft(area.value));
+    type(area.value, goesOn);
+    // Phones compose every word, so a composition gets suggestions too.
+    suggest(isAtEnd());
   });
+  area.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") dismissSuggestions();
+    const isPlainTab = event.key === "Tab" && !(event.shiftKey || event.ctrlKey || event.altKey || event.metaKey);
+    if (!isPlainTab) return;
+    dismissIfMoved();
+    if (pressTab()) event.preventDefault();
+  });
+
+  function dismissIfMoved() {
+    const isWhereTyped = area.selectionStart === last.caret && !selectedLength(area) && !offeredSuggestions().length;
+    if (!isAtEnd() && !isWhereTyped) dismissSuggestions();
+  }
+  document.addEventListener("selectionchange", dismissIfMoved);
+  area.addEventListener("blur", dismissSuggestions);
 }

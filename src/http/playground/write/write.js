@@ -1,26 +1,28 @@
-// The Write tab. All that it shows is drawn from the present draft.
+// Draws the Write tab from its state, and ties its buttons to the actions.
 
 import { enable, onPress } from "../shared/buttons.js";
 import { find, following, setText } from "../shared/dom.js";
-import { Problem } from "../shared/errors.js";
 import { bind, limitLength } from "../shared/fields.js";
-import { counted, number } from "../shared/format.js";
+import { counted } from "../shared/format.js";
 import { drawLegend, TOKEN_SCALE } from "../shared/heat.js";
-import { Job } from "../shared/job.js";
+import { connectJob } from "../shared/job-controls.js";
 import { Latest } from "../shared/latest.js";
-import { currentModel, modelEvents, requireModel } from "../shared/models.js";
-import { serverEvents } from "../shared/monitor.js";
+import { currentModel, modelEvents } from "../shared/models.js";
 import { Readout } from "../shared/readout.js";
-import { requireValidSeed, settings } from "../shared/sampling.js";
-import { connectUndo } from "../shared/undo.js";
+import { settings } from "../shared/sampling.js";
+import { serverEvents } from "../shared/server.js";
+import { connectUndo, drawUndo } from "../shared/undo.js";
+import {
+  canMove, canRetry, continueText, endOfText, job, lease, move, pick, retry, unansweredStart, useExample,
+} from "./actions.js";
 import { closeAlternatives, openAlternatives } from "./alternatives.js";
-import { completionCommand, continueFrom } from "./continuation.js";
-import { continuedDraft, currentPieces, drafts, lastStart, MAX_DRAFT_LENGTH, plainDraft, switches } from "./draft.js";
+import { showSuggestions } from "./chips.js";
+import { completionCommand } from "./continuation.js";
+import { currentPieces, drafts, forCurrentModel, MAX_DRAFT_LENGTH, STORY, switches } from "./draft.js";
 import { area, onTokenChosen, putCaret, showEnd, showText } from "./editor.js";
 import { layer } from "./layer.js";
-import { branch, textOf } from "./pieces.js";
+import { textOf } from "./pieces.js";
 import { measureReach } from "./reach.js";
-import { dismissSuggestions, startSuggestions } from "./suggestions.js";
 import { recordTyping } from "./typing.js";
 
 /** @import { Piece, Start } from "./pieces.js" */
@@ -28,29 +30,34 @@ import { recordTyping } from "./typing.js";
 const TYPING_PAUSE_MS = 200;
 
 const panel = find("write", HTMLElement);
-const retry = find("write-retry", HTMLButtonElement);
+const retryButton = find("write-retry", HTMLButtonElement);
 const legend = find("write-legend", HTMLElement);
 
 export const readout = new Readout();
 
-const job = new Job(panel, () => write(end), () => (draw(), measure()));
 const measuring = new Latest();
 /** The start of the text, as far as it is out of the model's reach. */
 let unread = "";
-
-/** @returns {Start} */
-const end = () => ({ pieces: currentPieces(), open: [] });
 
 /** @param {Piece[]} pieces */
 function statusOf(pieces) {
   const { reply } = drafts.now;
   if (job.running) return "Writing…";
-  if (!reply) return "Press Continue, or write on.";
+  if (lease.isHeldElsewhere) return "Writing in another window…";
+  if (unansweredStart()) return `${job.wasStopped ? "Stopped before anything was" : "Nothing was"} written.`;
+  if (!reply) return job.wasStopped ? "Stopped." : "Press Continue, or write on.";
   const tokens = counted(reply.written, "token");
   const hint = switches.value.colour && pieces.at(-1)?.tokens.length ? " Choose one to see its alternatives." : "";
+  if (reply.ending === "picked") return "The text ends here, as you chose.";
   if (reply.ending === "unfinished") return `Stopped after ${tokens}.`;
   if (reply.ending === "length") return `Wrote ${tokens}.${hint}`;
   return reply.written ? `Wrote ${tokens} and ended the text.${hint}` : "Wrote nothing: the model ended the text here.";
+}
+
+function drawControls() {
+  enable(retryButton, canRetry());
+  drawUndo(panel, canMove);
+  setText(find("write-status", HTMLElement), statusOf(currentPieces()));
 }
 
 function draw() {
@@ -58,9 +65,8 @@ function draw() {
   if (!textOf(pieces).startsWith(unread)) unread = "";
   showText(pieces, unread.length, job.running);
   layer.inert = legend.hidden = !switches.value.colour;
-  enable(retry, Boolean(drafts.now.reply) && !job.running);
-  setText(find("write-status", HTMLElement), statusOf(pieces));
   find("write-unread", HTMLElement).hidden = !unread;
+  drawControls();
 }
 
 function measure() {
@@ -74,84 +80,71 @@ function measure() {
   });
 }
 
+/** @param {Start} start */
+function showRequest(start) {
+  readout.setCommands(completionCommand(forCurrentModel(start), currentModel()));
+}
+
 /** Shows the next request in place of the last, which no longer says what the page would do. */
 function changed() {
   draw();
-  if (job.running) return;
+  if (job.running && !unansweredStart()) return;
   closeAlternatives();
-  readout.setCommands(completionCommand(end(), currentModel()));
+  showRequest(job.running ? (unansweredStart() ?? endOfText()) : endOfText());
   measure();
 }
 
-/** @param {() => Start} findStart It is called once the model is known, since a start depends on that. */
-function write(findStart) {
-  closeAlternatives();
-  dismissSuggestions();
-  job.run(async (signal) => {
-    requireValidSeed();
-    const model = await requireModel(signal);
-    const start = findStart();
-    if (textOf(start.pieces).length >= MAX_DRAFT_LENGTH) {
-      throw new Problem(`The text has reached the limit of ${number(MAX_DRAFT_LENGTH)} characters.`);
-    }
-    readout.setCommands(completionCommand(start, model));
-    showEnd();
-    const record = drafts.begin();
-    for await (const { pieces, ...outcome } of continueFrom(start, model, signal)) {
-      signal.throwIfAborted();
-      record(continuedDraft(start, pieces, model.fingerprint, outcome));
-    }
-  });
-}
-
 onTokenChosen((piece, token, keepsCaret) => {
-  /** @param {(pieces: Piece[]) => void} action */
-  function ifStillThere(action) {
-    closeAlternatives();
-    if (currentPieces().includes(piece)) action(currentPieces());
-  }
   openAlternatives(piece, token, {
     takesFocus: !keepsCaret,
     onError: (error) => job.showError(error),
-    onPick: (token, alternative) =>
-      ifStillThere((pieces) => {
-        write(() => branch(pieces, piece, token, alternative));
-        find("write-go", HTMLElement).focus({ preventScroll: true });
-      }),
-    onEdit: () =>
-      ifStillThere((pieces) => {
-        job.stop();
-        putCaret(textOf(pieces.slice(0, pieces.indexOf(piece) + 1)).length);
-      }),
+    onPick(choice) {
+      closeAlternatives();
+      pick(choice);
+      find("write-go", HTMLElement).focus({ preventScroll: true });
+    },
+    onEdit() {
+      closeAlternatives();
+      job.stop();
+      const pieces = currentPieces();
+      if (pieces.includes(piece)) putCaret(textOf(pieces.slice(0, pieces.indexOf(piece) + 1)).length);
+    },
   });
 });
 area.addEventListener("pointerdown", closeAlternatives);
+area.addEventListener("beforeinput", closeAlternatives);
 area.addEventListener("keydown", ({ key }) => key === "Escape" || closeAlternatives());
 
+find("story", HTMLButtonElement).value = STORY;
 for (const example of find("examples", HTMLElement).querySelectorAll("button")) {
   onPress(example, () => {
-    job.stop();
-    drafts.add(plainDraft(example.value));
+    useExample(example.value);
+    showEnd();
     if (!example.value) putCaret(0);
   });
 }
-onPress(retry, () => write(lastStart));
-connectUndo(panel, drafts, () => job.stop(), area);
+onPress(retryButton, retry);
+connectJob(panel, job, continueText);
+connectUndo(panel, move, area);
 limitLength(area, MAX_DRAFT_LENGTH, job);
 bind(find("colour", HTMLInputElement), switches, "colour");
 bind(find("suggest", HTMLInputElement), switches, "suggest");
 recordTyping();
-startSuggestions();
+showSuggestions();
 
-drafts.listen((isFromOutside) => {
-  if (isFromOutside) job.stop();
-  job.clearError();
-  changed();
+// This leaves the text alone: typing stops the job before it is recorded, and drawing then would take the typing back.
+job.listen(() => {
+  const start = unansweredStart();
+  if (job.running && start) {
+    closeAlternatives();
+    showEnd();
+    showRequest(start);
+  }
+  drawControls();
+  measure();
 });
-settings.listen(() => {
-  job.clearError();
-  changed();
-});
+lease.listen(drawControls);
+for (const store of [drafts, settings]) store.listen(changed);
 switches.listen(draw);
 modelEvents.addEventListener("change", changed);
 serverEvents.addEventListener("ready", measure);
