@@ -9,6 +9,7 @@ from ._errors import (
     BusyError,
     ContextLengthError,
     Error,
+    ModelChangedError,
     ModelWarning,
     RequestError,
     ServerError,
@@ -18,7 +19,7 @@ from ._errors import (
 from ._model import Model
 from ._options import Options
 from ._pipeline import TextGenerationPipeline, pipeline, set_seed
-from ._rows import Classification, Completion, Suggestion, TextScore, TokenScore, WordScore
+from ._rows import Classification, Completion, Suggestion, TextScore, TextVector, TokenScore, WordScore
 
 __all__ = [
     "AuthenticationError",
@@ -28,6 +29,7 @@ __all__ = [
     "ContextLengthError",
     "Error",
     "Model",
+    "ModelChangedError",
     "ModelWarning",
     "Options",
     "RequestError",
@@ -36,6 +38,7 @@ __all__ = [
     "Suggestion",
     "TextGenerationPipeline",
     "TextScore",
+    "TextVector",
     "TokenScore",
     "UnreachableError",
     "WordScore",

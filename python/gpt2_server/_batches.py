@@ -2,91 +2,116 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ._client import Body, Cancellation, Client
+from ._client import Body
+from ._connections import Cancellation
 from ._errors import RequestError
+from ._inputs import Inputs
+from ._link import Link
 from ._progress import Progress
+from ._rows import Refusal
 
 # Twice the server's usual batch, so that a sequence is waiting whenever another one ends.
 GENERATING_REQUESTS = 64
 # Reading a text fills a step alone, so a few requests of many texts are enough.
 READING_REQUESTS, MAX_GROUP_TEXTS, MAX_GROUP_CHARACTERS = 4, 64, 8192
 WAKE_SECONDS = 0.2
-INPUT_FIELDS = {"prompt", "messages", "input", "context", "max_length"}
+INPUT_FIELDS = {"prompt", "messages", "input", "context", "max_length", "tokens"}
+INPUT_CODES = {"context_length_exceeded", "no_token_allowed"}
 
 Result = TypeVar("Result")
 Ask = Callable[[str, Body], Any]
+Send = Callable[[Sequence[int], Ask], list[Result]]
 
 
-def _groups(lengths: Sequence[int]) -> Iterator[range]:
-    start = characters = 0
-    for end, length in enumerate(lengths):
-        if end > start and (end - start == MAX_GROUP_TEXTS or characters + length > MAX_GROUP_CHARACTERS):
-            yield range(start, end)
-            start, characters = end, 0
+def is_about_input(error: RequestError) -> bool:
+    """Whether other inputs might be accepted with the same settings."""
+    return error.status == 413 or error.code in INPUT_CODES or error.param in INPUT_FIELDS
+
+
+def _groups(lengths: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+    group: list[int] = []
+    characters = 0
+    for item, length in lengths:
+        if group and (len(group) == MAX_GROUP_TEXTS or characters + length > MAX_GROUP_CHARACTERS):
+            yield group
+            group, characters = [], 0
+        group.append(item)
         characters += length
-    if lengths:
-        yield range(start, len(lengths))
+    if group:
+        yield group
 
 
-def _narrowing(send: Callable[[range, Ask], list[Result]], group: range, ask: Ask, total: int) -> list[Result]:
-    """Halves a group that is refused, until its parts fit the server's memory or the input at fault is found."""
-    try:
-        return send(group, ask)
-    except RequestError as error:
-        if total == 1 or (error.status != 413 and error.param not in INPUT_FIELDS):
-            raise
-        if len(group) == 1:
-            error.item = group.start
-            raise
-    half = len(group) // 2
-    return _narrowing(send, group[:half], ask, total) + _narrowing(send, group[half:], ask, total)
+class Batch(NamedTuple):
+    """A call on several inputs. Each gets a result in its place."""
 
+    link: Link
+    items: Sequence[Any]
+    progress: bool | None = None
+    nulls: bool = False
+    """Whether an input that is refused gets a `Refusal` as its result. Otherwise the call fails."""
+    unusable: Mapping[int, str] = {}
+    """The inputs that are refused unsent, with the reasons."""
 
-def _gather(
-    client: Client,
-    send: Callable[[range, Ask], list[Result]],
-    groups: Iterable[range],
-    total: int,
-    requests: int,
-    progress: bool | None,
-) -> list[Result]:
-    cancellation, bar, unsent = Cancellation(), Progress(total, progress), iter(groups)
-    ask = functools.partial(client.ask, group=cancellation)
-    pending: dict[Future[list[Result]], range] = {}
-    results: list[Any] = [None] * total
-    pool = ThreadPoolExecutor(requests, thread_name_prefix="gpt2-server")
-    try:
-        while True:
-            for group in itertools.islice(unsent, requests - len(pending)):
-                pending[pool.submit(_narrowing, send, group, ask, total)] = group
-            if not pending:
-                return results
-            # Windows delivers Ctrl-C only between waits.
-            finished, _ = wait(pending, WAKE_SECONDS, FIRST_COMPLETED)
-            bar.advance(sum(len(pending[future]) for future in finished))
-            for future in finished:
-                group = pending.pop(future)
-                results[group.start : group.stop] = future.result()
-    finally:
-        cancellation.cancel()
-        pool.shutdown(wait=False, cancel_futures=True)
-        bar.close()
+    @classmethod
+    def of(cls, link: Link, inputs: Inputs, progress: bool | None) -> "Batch":
+        return cls(link, inputs.items, progress, inputs.nulls, inputs.unusable)
 
+    def generate_each(self, send: Callable[[int, Ask], Result]) -> list[Any]:
+        """Calls `send` with each position."""
+        singles = ([item] for item in self._usable())
+        return self._gather(lambda group, ask: [send(group[0], ask)], singles, GENERATING_REQUESTS)
 
-def generate_each(
-    client: Client, send: Callable[[int, Ask], Result], count: int, progress: bool | None
-) -> list[Result]:
-    """Calls `send` with each position, and returns the results in order."""
-    singles = (range(item, item + 1) for item in range(count))
-    return _gather(client, lambda group, ask: [send(group.start, ask)], singles, count, GENERATING_REQUESTS, progress)
+    def read_in_groups(self, send: Send[Result], length_of: Callable[[int], int] | None = None) -> list[Any]:
+        """Calls `send` with several positions, for each of which it returns a result."""
+        lengths = ((item, length_of(item) if length_of else len(self.items[item])) for item in self._usable())
+        return self._gather(send, _groups(lengths), READING_REQUESTS)
 
+    def _usable(self) -> Iterator[int]:
+        return (item for item in range(len(self.items)) if item not in self.unusable)
 
-def read_in_groups(
-    client: Client, send: Callable[[range, Ask], list[Result]], texts: Sequence[str], progress: bool | None
-) -> list[Result]:
-    """Calls `send` with runs of positions, for each of which it returns a result."""
-    return _gather(client, send, _groups([len(text) for text in texts]), len(texts), READING_REQUESTS, progress)
+    def _narrowing(self, send: Send[Result], group: Sequence[int], ask: Ask) -> list[Any]:
+        """Halves a group that is refused, until its parts fit the server's memory or the input at fault is found."""
+        try:
+            return send(group, ask)
+        except RequestError as error:
+            if not is_about_input(error):
+                raise
+            if len(group) == 1:
+                if self.nulls:
+                    return [Refusal(str(error))]
+                error.item = group[0] if len(self.items) > 1 else None
+                raise
+        half = len(group) // 2
+        return self._narrowing(send, group[:half], ask) + self._narrowing(send, group[half:], ask)
+
+    def _gather(self, send: Send[Result], unsent: Iterator[list[int]], requests: int) -> list[Result]:
+        results: list[Any] = [None] * len(self.items)
+        for item, reason in self.unusable.items():
+            results[item] = Refusal(reason)
+        if len(self.unusable) < len(self.items):
+            # On this thread, Ctrl-C can end a long download.
+            self.link.server()
+        cancellation, bar = Cancellation(), Progress(len(self.items) - len(self.unusable), self.progress)
+        ask = functools.partial(self.link.ask, group=cancellation)
+        pending: dict[Future[list[Result]], list[int]] = {}
+        pool = ThreadPoolExecutor(requests, thread_name_prefix="gpt2-server")
+        try:
+            while True:
+                for group in itertools.islice(unsent, requests - len(pending)):
+                    pending[pool.submit(self._narrowing, send, group, ask)] = group
+                if not pending:
+                    return results
+                # Windows delivers Ctrl-C only between waits.
+                finished, _ = wait(pending, WAKE_SECONDS, FIRST_COMPLETED)
+                bar.advance(sum(len(pending[future]) for future in finished))
+                for future in finished:
+                    for item, result in zip(pending.pop(future), future.result(), strict=True):
+                        results[item] = result
+        finally:
+            cancellation.cancel()
+            pool.shutdown(wait=False, cancel_futures=True)
+            bar.close()

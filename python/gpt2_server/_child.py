@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import secrets
+import select
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import threading
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -34,6 +35,8 @@ MAX_KEPT_LINES = 20
 EXIT_SECONDS = 5
 
 _running: "weakref.WeakSet[subprocess.Popen[bytes]]" = weakref.WeakSet()
+# A fork waits for this, since one in the middle of a start would get pipes that nothing knows to close.
+_spawning = threading.RLock()
 
 
 def binary() -> str:
@@ -44,8 +47,9 @@ def binary() -> str:
         for file in distribution.files or []:
             if file.name in (NAME, f"{NAME}.exe") and (path := Path(str(file.locate()))).is_file():
                 return str(path)
-    if on_path := shutil.which(NAME):
-        return on_path
+    # `pip install --target` puts it here, and records another place.
+    if found := shutil.which(NAME, path=Path(__file__).parents[1] / "bin") or shutil.which(NAME):
+        return found
     raise StartError(f"the {NAME} program is missing; install the wheel again, or set GPT2_SERVER_BINARY")
 
 
@@ -67,7 +71,7 @@ def has_gpu() -> bool:
 def flags(settings: Mapping[str, Any]) -> list[str]:
     """Spells `memory_limit="1GiB"` as `--memory-limit=1GiB`. A list repeats its flag, and a dict becomes JSON."""
     spelled = []
-    for name, setting in settings.items():
+    for name, setting in sorted({**DEFAULTS, **settings}.items()):
         if name in FIXED:
             raise TypeError(f"a private server has no `{name}`; start {NAME} yourself, and use Model.connect")
         flag = f"--{name.replace('_', '-')}"
@@ -118,34 +122,50 @@ def _disown_all() -> None:
     """A forked process has a copy of each pipe, which would keep the server alive after its owner has died."""
     for process in _running:
         _close_pipe(process)
+    _spawning.release()
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_disown_all)
+    os.register_at_fork(before=_spawning.acquire, after_in_parent=_spawning.release, after_in_child=_disown_all)
 
 
 class Child:
     """A server that answers only to `key`, and ends when this object or this process does."""
 
-    def __init__(self, settings: Mapping[str, Any], variables: Mapping[str, str]) -> None:
-        command = [binary(), "--for-owner", "--log-format=json", *flags({**DEFAULTS, **settings})]
+    def __init__(self, arguments: Sequence[str], variables: Mapping[str, str], folder: str | None = None) -> None:
+        program = binary()
+        # A relative path would be looked for in `folder`.
+        command = [os.path.abspath(shutil.which(program) or program), "--for-owner", "--log-format=json", *arguments]
         self.key, self._owner = secrets.token_urlsafe(32), os.getpid()
         self._errors: deque[str] = deque(maxlen=MAX_KEPT_LINES)
+        variables = {**environment(), **variables}
         try:
-            # In a process group of its own, it does not get the Ctrl-C that is meant to cancel one call.
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                # One pipe keeps the log's warnings ahead of the answer.
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env={**environment(), **variables},
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
+            with _spawning:
+                # In a process group of its own, it does not get the Ctrl-C that is meant to cancel one call.
+                self._process = subprocess.Popen(
+                    command,
+                    # A buffer has a lock, which a fork would find held by the thread that relays the log.
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    # One pipe keeps the log's warnings ahead of the answer.
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    cwd=folder,
+                    env=variables,
+                    start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                )
+                _running.add(self._process)
         except OSError as error:
-            raise StartError(f"cannot run {command[0]}: {error}") from error
-        _running.add(self._process)
+            raise StartError(f"cannot run {program}: {error}") from error
         self.stop = weakref.finalize(self, _stop, self._process, self._owner)
         log = cast(IO[bytes], self._process.stdout)
         try:
@@ -170,7 +190,7 @@ class Child:
             if level == logging.ERROR:
                 self._errors.append(text)
             elif level == logging.WARNING:
-                warnings.warn(text, ModelWarning, stacklevel=4)
+                warnings.warn(text, ModelWarning, stacklevel=_callers_level())
             elif DOWNLOAD.match(text):
                 print(text, file=sys.stderr)
             else:
@@ -178,10 +198,31 @@ class Child:
         ending = f"{NAME} ended with status {self._process.wait()} before it was ready"
         raise StartError("\n".join([ending, *self._errors]))
 
-    def check(self) -> None:
-        """Raises unless the server is running. Once it has ended, anyone may be listening on its port."""
+    def has_ended(self, patience: float = 0) -> bool:
         if not self.stop.alive:
-            raise UnreachableError("the model has been closed")
-        if os.getpid() == self._owner and self._process.poll() is not None:
-            self._relay.join(EXIT_SECONDS)
-            raise UnreachableError("\n".join([f"{NAME} ended with status {self._process.returncode}", *self._errors]))
+            return True
+        if os.getpid() == self._owner:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(patience)
+            return self._process.returncode is not None
+        # A forked process cannot wait for its parent's child, but it has a copy of the log's pipe.
+        log, hangups = cast(IO[bytes], self._process.stdout), select.poll()
+        if log.closed:
+            return True
+        hangups.register(log, select.POLLHUP)
+        return bool(hangups.poll(1000 * patience))
+
+    def has_died(self) -> bool:
+        """Whether it is known to have ended unasked."""
+        return self.stop.alive and os.getpid() == self._owner and self.has_ended()
+
+    def ending(self) -> str:
+        if not self.has_died():
+            return "the model has been closed"
+        self._relay.join(EXIT_SECONDS)
+        return "\n".join([f"{NAME} ended with status {self._process.returncode}", *self._errors])
+
+    def check(self, patience: float = 0) -> None:
+        """Raises unless the server is running. Once it has ended, anyone may be listening on its port."""
+        if self.has_ended(patience):
+            raise UnreachableError(self.ending())

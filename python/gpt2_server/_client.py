@@ -1,52 +1,22 @@
-"""HTTP calls to one server, which can be cancelled from another thread."""
+"""Calls to one server: JSON there and back, typed errors, and waiting while it is busy."""
 
 import contextlib
 import http.client
 import json
-import socket
-import threading
 import time
 from collections.abc import Generator, Iterator, Mapping
-from concurrent.futures import CancelledError
 from typing import Any
-from urllib.parse import urlsplit
 
 from ._child import Child
-from ._errors import BusyError, Error, ServerError, UnreachableError, from_reply
+from ._connections import Cancellation, Connections
+from ._errors import BusyError, Error, ServerError, UnreachableError, from_reply, refusal
 
-CONNECT_SECONDS = 30
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.02, 1.0
+# The server's limit. It hangs up on a body that is far larger, and its reason would be lost.
+MAX_BODY_BYTES = 2 << 20
+# A process's sockets close a moment before it can be seen to have ended.
+DYING_SECONDS = 2.0
 Body = Mapping[str, Any]
-
-
-class Cancellation:
-    """Ends a group of calls. The server stops working on a request when its connection closes."""
-
-    def __init__(self) -> None:
-        self._cancelled, self._lock = threading.Event(), threading.Lock()
-        self._sockets: set[socket.socket] = set()
-
-    def cancel(self) -> None:
-        with self._lock:
-            self._cancelled.set()
-            for each in self._sockets:
-                with contextlib.suppress(OSError):
-                    each.shutdown(socket.SHUT_RDWR)
-
-    def pause(self, seconds: float) -> None:
-        if self._cancelled.wait(seconds):
-            raise CancelledError
-
-    @contextlib.contextmanager
-    def watching(self, connected: socket.socket) -> Iterator[None]:
-        with self._lock:
-            self.pause(0)
-            self._sockets.add(connected)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._sockets.remove(connected)
 
 
 def _plain(value: Any) -> Any:
@@ -56,38 +26,52 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be sent to the server")
 
 
+def _member(name: str, value: Any) -> bytes:
+    spelled = json.dumps({name: value}, default=_plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    try:
+        return spelled[1:-1].encode()
+    except UnicodeEncodeError as error:
+        problem = f"{name}: holds U+{ord(error.object[error.start]):X}, a lone surrogate, which is not a character"
+        raise refusal(problem, name) from None
+
+
+def _encode(body: Body) -> bytes:
+    data = b"{%b}" % b",".join(_member(name, value) for name, value in body.items())
+    if len(data) > MAX_BODY_BYTES:
+        raise too_large()
+    return data
+
+
+def too_large() -> Error:
+    return refusal(f"too large: a request may have {MAX_BODY_BYTES:,} bytes", None, 413, "request_too_large")
+
+
 class Client:
     def __init__(self, url: str, key: str | None, busy_timeout: float, child: Child | None = None) -> None:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError(f"{url!r} is not a URL such as http://localhost:8000")
-        self._kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        self._host, self._port, self._root = parts.hostname, parts.port, parts.path.rstrip("/").removesuffix("/v1")
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
-        self._busy_timeout, self._answered_at = busy_timeout, 0.0
+        self._connections, self._busy_timeout, self._answered_at = Connections(url, key), busy_timeout, 0.0
         self.url, self.child = url, child
+
+    def close(self) -> None:
+        self._connections.close()
+        if self.child:
+            self.child.stop()
 
     @contextlib.contextmanager
     def _exchange(self, path: str, data: bytes | None, group: Cancellation) -> Iterator[http.client.HTTPResponse]:
         if self.child:
             self.child.check()
-        connection = self._kind(self._host, self._port, timeout=CONNECT_SECONDS)
         try:
-            connection.connect()
-            # A reply takes as long as its work does.
-            connection.sock.settimeout(None)
-            with group.watching(connection.sock):
-                connection.request("GET" if data is None else "POST", self._root + path, data, self._headers)
-                with connection.getresponse() as response:
-                    if response.status != 200:
-                        raise self._refusal(response)
+            with self._connections.exchange(path, data, group) as response:
+                if response.status == 200:
                     yield response
+                    return
+                refused = self._refusal(response)
         except (OSError, http.client.HTTPException, json.JSONDecodeError) as error:
+            group.pause(0)
             if self.child:
-                self.child.check()
+                self.child.check(DYING_SECONDS)
             raise UnreachableError(f"no answer from gpt2-server at {self.url}: {error}") from error
-        finally:
-            connection.close()
+        raise refused
 
     def _refusal(self, response: http.client.HTTPResponse) -> Error:
         try:
@@ -100,7 +84,7 @@ class Client:
     @contextlib.contextmanager
     def _accepted(self, path: str, body: Body | None, group: Cancellation) -> Iterator[http.client.HTTPResponse]:
         """Tries again while the server is busy, for as long as it keeps answering this client's other calls."""
-        data = None if body is None else json.dumps(body, default=_plain, allow_nan=False).encode()
+        data = None if body is None else _encode(body)
         began, pause = time.monotonic(), FIRST_PAUSE_SECONDS
         with contextlib.ExitStack() as stack:
             while True:
@@ -130,6 +114,7 @@ class Client:
             yield None
             for data in (line.removeprefix(b"data:").strip() for line in response if line.startswith(b"data:")):
                 if data == b"[DONE]":
+                    response.read()
                     return
                 event = json.loads(data)
                 if "error" in event:

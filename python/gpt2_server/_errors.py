@@ -23,6 +23,10 @@ class StartError(Error):
     """The model could not be found or loaded, or a setting is wrong."""
 
 
+class ModelChangedError(StartError):
+    """A copy of a `Model` found other weights than the original had."""
+
+
 class RequestError(Error, ValueError):
     """The server refused a request, and would refuse it again."""
 
@@ -65,3 +69,8 @@ def from_reply(status: int, reply: Any) -> Error:
     error = kind(detail["message"])
     error.status, error.code, error.param = status, detail.get("code"), detail.get("param")
     return error
+
+
+def refusal(message: str, param: str | None, status: int = 400, code: str | None = None) -> Error:
+    """The error for a request that cannot even be sent."""
+    return from_reply(status, {"error": {"message": message, "param": param, "code": code}})

@@ -19,7 +19,7 @@ def variables(
 ) -> dict[str, str]:
     chosen = {OFFLINE: "1"} if local_files_only else {}
     if cache_dir is not None:
-        chosen["HF_HUB_CACHE"] = os.fspath(cache_dir)
+        chosen["HF_HUB_CACHE"] = os.path.abspath(os.path.expanduser(cache_dir))
     if isinstance(token, str):
         # A blank token must not give way to the stored one.
         chosen |= {"HF_TOKEN": token, NO_TOKEN: "0" if token.strip() else "1"}

@@ -3,40 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
-from urllib.parse import quote
 
-from . import _hub, _inputs
-from ._batches import Ask, generate_each, read_in_groups
-from ._child import Child
-from ._client import Client
-from ._inputs import Message
-from ._options import Classifying, Embedding, Options, Scoring, check_names
-from ._rows import ROW_MAKERS, Classification, Completion, Suggestion, TextScore, TokenScore, WordScore, classifications
+from . import _generation, _hub, _inputs, _scoring, _tokens, _vectors
+from ._inputs import Message, OnError, Text, gives_nulls
+from ._link import Link
+from ._options import Classifying, Embedding, Options, Scoring
+from ._recipes import BUSY_SECONDS, Private, Remote
+from ._rows import Classification, Completion, Suggestion, TextScore, TokenScore, WordScore
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-BUSY_SECONDS = 600.0
-COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
-
 
 class Model:
-    """A GPT-2 model. It may be used from several threads.
+    """A GPT-2 model. It may be used from several threads, and pickled for other processes.
 
     Each method takes one input or a list of them, such as a column of a table. A list runs as a batch, and its results
-    keep its order. `progress` turns the progress bar on or off.
+    keep its order. `progress` turns the progress bar on or off. With `on_error="null"`, the results are rows with an
+    `error`, and an input that is missing or refused gets a row of nulls with the reason there.
     """
-
-    info: dict[str, Any]
-    """The model's entry in `/v1/models`: its name as `id`, `max_model_len`, `precision`, `fingerprint` and more."""
 
     def __init__(
         self,
         model: str | os.PathLike[str] = "gpt2",
         *,
-        precision: Literal["f32", "f16", "int8", "w8a8"] | None = None,
+        precision: Literal["f32", "f16", "int12", "int8", "w8a8"] | None = None,
         memory_limit: str | None = None,
         threads: int | None = None,
         hf_token: str | bool | None = None,
@@ -49,8 +42,8 @@ class Model:
         `hf_token`, `local_files_only` and `cache_dir` mean what huggingface_hub's `token` and the other two do.
         """
         named = {"model": os.path.expanduser(model), "precision": precision, "memory_limit": memory_limit}
-        child = Child({**named, "threads": threads, **settings}, _hub.variables(hf_token, local_files_only, cache_dir))
-        self._attach(Client(child.url, child.key, BUSY_SECONDS, child), None)
+        variables = _hub.variables(hf_token, local_files_only, cache_dir)
+        self._link = Link(Private.of({**named, "threads": threads, **settings}, variables))
 
     @classmethod
     def connect(
@@ -58,20 +51,17 @@ class Model:
     ) -> Self:
         """Uses a running server's default model, or the one named. It waits while the server is loading or busy."""
         connected = cls.__new__(cls)
-        connected._attach(Client(url, api_key, busy_timeout), model)
+        connected._link = Link(Remote(url, model, api_key, busy_timeout))
         return connected
 
-    def _attach(self, client: Client, name: str | None) -> None:
-        self._client = client
-        self.info = client.ask(f"/v1/models/{quote(name)}") if name else client.ask("/v1/models")["data"][0]
-
-    def _body(self, **fields: Any) -> dict[str, Any]:
-        return {"model": self.info["id"], **fields}
+    @property
+    def info(self) -> dict[str, Any]:
+        """The model's entry in `/v1/models`: its name as `id`, `max_model_len`, `precision`, `fingerprint` and more."""
+        return self._link.card()
 
     def close(self) -> None:
-        """Ends a private server, and frees its memory. A server that was connected to goes on."""
-        if self._client.child:
-            self._client.child.stop()
+        """Ends a private server, unless an equal model still uses it. A server that was connected to goes on."""
+        self._link.close()
 
     def __enter__(self) -> Self:
         return self
@@ -80,33 +70,44 @@ class Model:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<gpt2_server.Model {self.info['id']} at {self.info['precision']}>"
+        return f"<gpt2_server.Model {self._link}>"
 
     @overload
     def generate(
-        self, prompt: str, *, stream: Literal[True], **options: Unpack[Options]
+        self,
+        prompt: Any,
+        *,
+        on_error: OnError,
+        details: bool = False,
+        progress: bool | None = None,
+        **options: Unpack[Options],
+    ) -> Any: ...
+    @overload
+    def generate(
+        self, prompt: Text, *, stream: Literal[True], **options: Unpack[Options]
     ) -> Generator[str, None, None]: ...
     @overload
     def generate(
         self,
-        prompt: str | Iterable[str],
+        prompt: Text | Iterable[Text],
         *,
         details: Literal[True],
         progress: bool | None = None,
         **options: Unpack[Options],
     ) -> list[Completion]: ...
     @overload
-    def generate(self, prompt: str, **options: Unpack[Options]) -> str: ...  # type: ignore[overload-overlap]
+    def generate(self, prompt: Text, **options: Unpack[Options]) -> str: ...  # type: ignore[overload-overlap]
     @overload
     def generate(
-        self, prompt: Iterable[str], *, progress: bool | None = None, **options: Unpack[Options]
+        self, prompt: Iterable[Text], *, progress: bool | None = None, **options: Unpack[Options]
     ) -> list[str]: ...
     def generate(
         self,
-        prompt: str | Iterable[str],
+        prompt: Any,
         *,
         stream: bool = False,
         details: bool = False,
+        on_error: OnError = "raise",
         progress: bool | None = None,
         **options: Unpack[Options],
     ) -> Any:
@@ -114,9 +115,20 @@ class Model:
 
         With `details` it returns a row for each prompt and each of its `n` choices.
         """
-        inputs = [{"prompt": text} for text in _inputs.texts(prompt, "prompt")]
-        return self._complete(COMPLETIONS, inputs, not isinstance(prompt, str), stream, details, progress, options)
+        inputs = _inputs.texts(prompt, "prompt", gives_nulls(on_error))
+        shape = _generation.Shape(stream, details, progress)
+        return _generation.complete(self._link, _generation.COMPLETIONS, inputs, shape, options)
 
+    @overload
+    def chat(
+        self,
+        messages: Any,
+        *,
+        on_error: OnError,
+        details: bool = False,
+        progress: bool | None = None,
+        **options: Unpack[Options],
+    ) -> Any: ...
     @overload
     def chat(
         self, messages: str | Iterable[Message], *, stream: Literal[True], **options: Unpack[Options]
@@ -138,128 +150,69 @@ class Model:
     ) -> list[str]: ...
     def chat(
         self,
-        messages: str | Iterable[Any],
+        messages: Any,
         *,
         stream: bool = False,
         details: bool = False,
+        on_error: OnError = "raise",
         progress: bool | None = None,
         **options: Unpack[Options],
     ) -> Any:
         """Answers a conversation: a list of `{"role": ..., "content": ...}`, or one text from the user."""
-        conversations, is_list = _inputs.conversations(messages)
-        inputs = [{"messages": conversation} for conversation in conversations]
-        return self._complete(CHAT, inputs, is_list, stream, details, progress, options)
+        inputs = _inputs.conversations(messages, gives_nulls(on_error))
+        shape = _generation.Shape(stream, details, progress)
+        return _generation.complete(self._link, _generation.CHAT, inputs, shape, options)
 
-    def _complete(
-        self,
-        path: str,
-        inputs: list[dict[str, Any]],
-        is_list: bool,
-        stream: bool,
-        details: bool,
-        progress: bool | None,
-        options: Mapping[str, Any],
-    ) -> Any:
-        check_names(options)
-        if not details:
-            if any(options.get(name) not in (None, 1) for name in ("n", "num_return_sequences")):
-                raise TypeError("several choices come as rows, so they need details=True")
-            options = {**options, "n": 1}
-        if stream:
-            if is_list or details:
-                raise TypeError("stream=True takes one input, and gives no details")
-            events = self._client.events(path, self._body(**inputs[0], **options, stream=True))
-            return (piece for event in events if (piece := _text(event["choices"][0])))
-
-        def send(item: int, ask: Ask) -> list[Completion]:
-            choices = ask(path, self._body(**inputs[item], **options))["choices"]
-            return [Completion(item, c["index"], _text(c), c["finish_reason"], c.get("score")) for c in choices]
-
-        rows = [row for rows in generate_each(self._client, send, len(inputs), progress) for row in rows]
-        if details:
-            return rows
-        return [row.text for row in rows] if is_list else rows[0].text
-
-    def suggest(self, text: str, *, n: int = 3, words: int = 1) -> list[Suggestion]:
+    def suggest(self, text: str, *, n: int = 3, words: int = 1, on_error: OnError = "raise") -> list[Suggestion]:
         """The likeliest next words or phrases of one text that is being typed, best first."""
-        reply = self._client.ask("/v1/suggestions", self._body(prompt=text, n=n, words=words))
-        return [Suggestion(each["text"], each["label"], each["probability"]) for each in reply["data"]]
+        return _generation.suggest(self._link, text, n, words, gives_nulls(on_error))
 
     @overload
+    def score(self, texts: Any, *, on_error: OnError, by: str = ..., **options: Unpack[Scoring]) -> Any: ...
+    @overload
     def score(
-        self, texts: str | Iterable[str], *, by: Literal["words"], **options: Unpack[Scoring]
+        self, texts: Text | Iterable[Text], *, by: Literal["words"], **options: Unpack[Scoring]
     ) -> list[WordScore]: ...
     @overload
     def score(
-        self, texts: str | Iterable[str], *, by: Literal["tokens"], **options: Unpack[Scoring]
+        self, texts: Text | Iterable[Text], *, by: Literal["tokens"], **options: Unpack[Scoring]
     ) -> list[TokenScore]: ...
     @overload
-    def score(self, texts: str, *, by: Literal["totals"] = ..., **options: Unpack[Scoring]) -> TextScore: ...  # type: ignore[overload-overlap]
+    def score(self, texts: Text, *, by: Literal["totals"] = ..., **options: Unpack[Scoring]) -> TextScore: ...  # type: ignore[overload-overlap]
     @overload
     def score(
-        self, texts: Iterable[str], *, by: Literal["totals"] = ..., **options: Unpack[Scoring]
+        self, texts: Iterable[Text], *, by: Literal["totals"] = ..., **options: Unpack[Scoring]
     ) -> list[TextScore]: ...
-    def score(self, texts: str | Iterable[str], *, by: str = "totals", **options: Unpack[Scoring]) -> Any:
+    def score(self, texts: Any, *, by: str = "totals", on_error: OnError = "raise", **options: Unpack[Scoring]) -> Any:
         """Scores texts of any length, with a row for each text, word or token."""
-        check_names(options, Scoring.__annotations__)
-        if by not in ROW_MAKERS:
-            raise ValueError(f"`by` must be one of {', '.join(ROW_MAKERS)}, not {by!r}")
-        listed, progress = _inputs.texts(texts, "texts"), options.pop("progress", None)
-        context = options.pop("context", None)
-        contexts = None if context is None or isinstance(context, str) else _inputs.texts(context, "context")
-        if contexts is not None and len(contexts) != len(listed):
-            raise ValueError(f"there are {len(listed)} texts, but {len(contexts)} contexts")
+        return _scoring.score(self._link, _inputs.texts(texts, "texts", gives_nulls(on_error)), by, options)
 
-        def send(group: range, ask: Ask) -> list[list[Any]]:
-            before = context if contexts is None else contexts[group.start : group.stop]
-            body = self._body(
-                input=listed[group.start : group.stop], context=before, summary_only=by == "totals", **options
-            )
-            scores = zip(group, ask("/v1/surprisal", body)["data"], strict=True)
-            return [ROW_MAKERS[by](item, listed[item], score) for item, score in scores]
-
-        rows = [row for rows in read_in_groups(self._client, send, listed, progress) for row in rows]
-        return rows[0] if isinstance(texts, str) and by == "totals" else rows
+    def embed(self, texts: Text | Iterable[Text], *, on_error: OnError = "raise", **options: Unpack[Embedding]) -> Any:
+        """Pools each text's hidden states into a vector: a NumPy array, or a list where NumPy is not installed."""
+        return _vectors.embed(self._link, _inputs.texts(texts, "texts", gives_nulls(on_error)), options)
 
     @overload
-    def embed(self, texts: str, **options: Unpack[Embedding]) -> list[float]: ...  # type: ignore[overload-overlap]
+    def classify(self, texts: Any, *, on_error: OnError, **options: Unpack[Classifying]) -> Any: ...
     @overload
-    def embed(self, texts: Iterable[str], **options: Unpack[Embedding]) -> list[list[float]]: ...
-    def embed(self, texts: str | Iterable[str], **options: Unpack[Embedding]) -> Any:
-        """Pools each text's last hidden states into a vector."""
-        check_names(options, Embedding.__annotations__)
-        return self._read(
-            "/v1/embeddings", texts, options, lambda _, reply: [each["embedding"] for each in reply["data"]]
-        )
-
+    def classify(self, texts: Text, **options: Unpack[Classifying]) -> Classification: ...  # type: ignore[overload-overlap]
     @overload
-    def classify(self, texts: str, **options: Unpack[Classifying]) -> Classification: ...  # type: ignore[overload-overlap]
-    @overload
-    def classify(self, texts: Iterable[str], **options: Unpack[Classifying]) -> list[Classification]: ...
-    def classify(self, texts: str | Iterable[str], **options: Unpack[Classifying]) -> Any:
+    def classify(self, texts: Iterable[Text], **options: Unpack[Classifying]) -> list[Classification]: ...
+    def classify(self, texts: Any, *, on_error: OnError = "raise", **options: Unpack[Classifying]) -> Any:
         """Labels each text. The model must be a `GPT2ForSequenceClassification`."""
-        check_names(options, Classifying.__annotations__)
-        return self._read("/classify", texts, options, classifications)
+        return _vectors.classify(self._link, _inputs.texts(texts, "texts", gives_nulls(on_error)), options)
 
-    def _read(
-        self,
-        path: str,
-        texts: str | Iterable[str],
-        options: Mapping[str, Any],
-        rows_of: Callable[[list[str], Any], list[Any]],
-    ) -> Any:
-        listed, fields = _inputs.texts(texts, "texts"), dict(options)
-        progress = fields.pop("progress", None)
+    @overload
+    def tokenize(self, texts: str, *, add_special_tokens: bool = False) -> list[int]: ...  # type: ignore[overload-overlap]
+    @overload
+    def tokenize(self, texts: Iterable[str], *, add_special_tokens: bool = False) -> list[list[int]]: ...
+    def tokenize(self, texts: str | Iterable[str], *, add_special_tokens: bool = False) -> Any:
+        """Each text's token ids, which the other methods take in place of a text."""
+        return _tokens.tokenize(self._link, texts, add_special_tokens)
 
-        def send(group: range, ask: Ask) -> list[Any]:
-            part = listed[group.start : group.stop]
-            return rows_of(part, ask(path, self._body(input=part, **fields)))
-
-        rows = read_in_groups(self._client, send, listed, progress)
-        return rows[0] if isinstance(texts, str) else rows
-
-
-def _text(choice: Any) -> str:
-    """The text of a completion's choice or a chat's, whole or in a stream."""
-    text: str = choice["text"] if "text" in choice else (choice.get("message") or choice["delta"])["content"]
-    return text
+    @overload
+    def detokenize(self, ids: int | Sequence[int], *, skip_special_tokens: bool = False) -> str: ...
+    @overload
+    def detokenize(self, ids: Iterable[Sequence[int]], *, skip_special_tokens: bool = False) -> list[str]: ...
+    def detokenize(self, ids: Any, *, skip_special_tokens: bool = False) -> Any:
+        """The text of a list of token ids, or of each of several lists."""
+        return _tokens.detokenize(self._link, ids, skip_special_tokens)

@@ -1,7 +1,8 @@
 """The settings of each kind of call, and the check of their names."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from ._fields import ClassifyingFields, EmbeddingFields, ScoringFields
 from ._fields import Options as Options
@@ -28,3 +29,17 @@ def check_names(given: Iterable[str], known: Collection[str] = NAMES) -> None:
         if name not in known:
             hint = "".join(f"; did you mean `{near}`?" for near in difflib.get_close_matches(name, known, 1, 0.8))
             raise TypeError(f"`{name}` is not a setting that gpt2-server supports{hint}")
+
+
+def with_schemas(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Puts its JSON schema in the place of a pydantic class."""
+    fields = dict(options)
+    for name in ("response_format", "guided_json"):
+        if isinstance(kind := fields.get(name), type):
+            if not hasattr(kind, "model_json_schema"):
+                raise TypeError(f"`{name}` takes a dict or a class of pydantic 2, and {kind.__name__} is neither")
+            schema = kind.model_json_schema()
+            fields[name] = (
+                schema if name == "guided_json" else {"type": "json_schema", "json_schema": {"schema": schema}}
+            )
+    return fields

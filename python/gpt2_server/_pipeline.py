@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import _child, _hub, _inputs
-from ._batches import Ask, generate_each
+from ._batches import Ask, Batch
 from ._errors import Error
-from ._model import CHAT, Model
+from ._generation import CHAT
+from ._model import Model
 from ._options import check_names
 from ._pipeline_call import OWN, Arguments, Call
 from ._pipeline_parts import Tokenizer, model_part
@@ -39,13 +40,13 @@ class TextGenerationPipeline:
 
     def __init__(self, model: Model, arguments: Mapping[str, Any]) -> None:
         self._model = model
-        self._client = client = model._client
-        self.tokenizer = Tokenizer(client.ask, client.ask("/tokenizer_info"))
+        self._link = link = model._link
+        self.tokenizer = Tokenizer(link.ask, link.ask("/tokenizer_info"))
         self.model, self.task = model_part(self.tokenizer), "text-generation"
         self._arguments = Arguments(arguments, self.tokenizer)
         if "prefix" not in self._arguments.own:
             self._arguments.own |= Arguments({"prefix": self.tokenizer._stated["prefix"]}, self.tokenizer).own
-        check_support(self._arguments.settings, client)
+        check_support(self._arguments.settings, link)
 
     def close(self) -> None:
         """Ends the server, and frees its memory."""
@@ -53,7 +54,7 @@ class TextGenerationPipeline:
 
     def __call__(self, text_inputs: Any, *, progress: bool | None = None, **arguments: Any) -> Any:
         given = Arguments(arguments, self.tokenizer)
-        call = Call(self._arguments, given, self._client, self.tokenizer, self._model.info)
+        call = Call(self._arguments, given, self._link, self.tokenizer, self._model.info)
         if isinstance(text_inputs, Iterator):
             first = list(itertools.islice(text_inputs, 1))
             text_inputs = itertools.chain(first, text_inputs)
@@ -79,7 +80,7 @@ class TextGenerationPipeline:
 
     def _run(self, inputs: list[Any], call: Call, progress: bool | None) -> list[list[dict[str, Any]]]:
         if not all(isinstance(each, list | tuple) for each in inputs):
-            _inputs.texts(inputs, "text_inputs")
+            _inputs.strings(inputs, "text_inputs")
         # Each input gets a seed of its own, so that a prompt that is repeated gets different samples.
         seeds = [_seeds.getrandbits(63) for _ in inputs]
 
@@ -89,7 +90,7 @@ class TextGenerationPipeline:
                 {"generated_token_ids" if call.return_type == "TENSORS" else "generated_text": each} for each in results
             ]
 
-        return generate_each(self._client, send, len(inputs), progress)
+        return Batch(self._link, inputs, progress).generate_each(send)
 
 
 def _answer(given: Any, call: Call, seed: int, has_template: bool, ask: Ask) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from . import _pipeline_settings as generation
 from . import _tokens
 from ._batches import Ask
-from ._client import Client
+from ._link import Link
 from ._options import check_names
 from ._pipeline_parts import Tokenizer
 
@@ -58,7 +58,7 @@ class Call:
     """`options` are the fields for the server, and the methods do the rest."""
 
     def __init__(
-        self, constructor: Arguments, call: Arguments, client: Client, tokenizer: Tokenizer, info: Mapping[str, Any]
+        self, constructor: Arguments, call: Arguments, link: Link, tokenizer: Tokenizer, info: Mapping[str, Any]
     ) -> None:
         self._own = own = constructor.own | call.own
         self._tokenizer, self._context, self._is_bpe = (
@@ -78,7 +78,7 @@ class Call:
         self._settings = generation.stated(constructor.settings, given | length, tokenizer._stated)
         if "stop_sequence" in call.own or ("stop_sequence" in own and "stop_strings" not in given):
             self._settings["stop_strings"] = own["stop_sequence"]
-        generation.check_support(self._settings, client)
+        generation.check_support(self._settings, link)
         self.options = generation.server_options(self._settings, own.get("prefix_tokens", 0), tokenizer.vocab_size)
         self.return_type: str = own.get("return_type", "FULL_TEXT")
         self.skips_special_tokens = bool(own.get("skip_special_tokens", True))

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ._client import Client
 from ._errors import RequestError
+from ._link import Link
 from ._options import NAMES, check_names
 
 Settings = dict[str, Any]
@@ -52,13 +52,13 @@ def check_known(arguments: Mapping[str, Any], also: set[str]) -> None:
     check_names(given, KNOWN | also)
 
 
-def check_support(settings: Mapping[str, Any], client: Client) -> None:
+def check_support(settings: Mapping[str, Any], link: Link) -> None:
     """Raises unless each setting is honoured, harmless or off."""
     for name in sorted(settings.keys() & GENERATION - (NAMES - UNSUPPORTED) - {"pad_token_id"}):
         try:
             check_known({name: settings[name]}, set())
             # Every route refuses the same fields, and this one does no work.
-            client.ask("/detokenize", {"tokens": [], name: settings[name]})
+            link.ask("/detokenize", {"tokens": [], name: settings[name]})
         except (RequestError, TypeError) as error:
             raise TypeError(f"{error}; to run without it, pass {name}=None") from None
 

@@ -1,7 +1,15 @@
 """Results. A list of any of these is a table: `pandas.DataFrame(rows)`."""
 
-from collections.abc import Callable
+import functools
+from collections import namedtuple
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+
+class Refusal(NamedTuple):
+    """What stands for an input's rows under `on_error="null"`."""
+
+    reason: str
 
 
 class Completion(NamedTuple):
@@ -54,6 +62,10 @@ class TokenScore(NamedTuple):
     rank: int | None
 
 
+class TextVector(NamedTuple):
+    embedding: Any
+
+
 class Suggestion(NamedTuple):
     text: str
     """What to append."""
@@ -70,29 +82,36 @@ class Classification(NamedTuple):
     """Every label's score."""
 
 
-def _totals(_: int, text: str, score: Any) -> list[TextScore]:
-    return [TextScore(text, *(score[name] for name in TextScore._fields[1:]))]
+@functools.cache
+def _wider(kind: Any, names: tuple[str, ...]) -> Any:
+    def reduce(row: tuple[Any, ...]) -> tuple[Any, ...]:
+        return _widened, (kind, names, tuple(row))
+
+    fields = namedtuple(kind.__name__, [*kind._fields, *names])  # type: ignore[misc]
+    return type(kind.__name__, (fields, kind), {"__slots__": (), "__reduce__": reduce, "_narrow": (kind, names)})
 
 
-def _measure(piece: Any) -> tuple[int, int, float | None, float | None, float | None, int | None]:
-    return piece["start"], piece["end"], piece["logprob"], piece["surprisal"], piece.get("entropy"), piece.get("rank")
+def _widened(kind: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    return _wider(kind, names)._make(values)
 
 
-def _words(item: int, _: str, score: Any) -> list[WordScore]:
-    return [WordScore(item, number, word["word"], *_measure(word)) for number, word in enumerate(score["words"], 1)]
+def widen(row: Any, **more: Any) -> Any:
+    """The row with more fields at its end. A field that was not asked for makes no column."""
+    kind, names = getattr(row, "_narrow", (type(row), ()))
+    return _widened(kind, (*names, *more), (*row, *more.values())) if more else row
 
 
-def _tokens(item: int, _: str, score: Any) -> list[TokenScore]:
-    numbered = enumerate(score["tokens"], 1)
-    return [TokenScore(item, number, token["token"], token["id"], *_measure(token)) for number, token in numbered]
+Results = list[list[Any] | Refusal]
+"""The rows of each input."""
 
 
-# Each makes the rows of one text, from its position, itself, and its entry in a reply from /v1/surprisal.
-ROW_MAKERS: dict[str, Callable[[int, str, Any], list[Any]]] = {"totals": _totals, "words": _words, "tokens": _tokens}
-
-
-def classifications(texts: list[str], reply: Any) -> list[Classification]:
-    return [
-        Classification(text, each["label"], max(each["probs"]), dict(zip(reply["labels"], each["probs"], strict=True)))
-        for text, each in zip(texts, reply["data"], strict=True)
-    ]
+def table_of(results: Results, kind: Any, nulls: bool, extras: Sequence[str] = ()) -> list[Any]:
+    """Joins rows of `kind` that were widened by `extras`. With `nulls`, each gets an `error`."""
+    table = []
+    for item, rows in enumerate(results):
+        if isinstance(rows, Refusal):
+            blank = kind._make(item if name == "item" else None for name in kind._fields)
+            table.append(widen(blank, **dict.fromkeys(extras), error=rows.reason))
+        else:
+            table += [widen(row, error=None) for row in rows] if nulls else rows
+    return table

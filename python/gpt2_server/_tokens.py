@@ -1,8 +1,12 @@
 """Calls that work on token ids. The libraries that this package stands in for decode ids in their own ways."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ._batches import Ask
+from . import _inputs
+from ._batches import Ask, Batch
+from ._inputs import Inputs
+from ._link import Link
 
 
 class Generated(NamedTuple):
@@ -29,3 +33,20 @@ def generate(ask: Ask, ids: list[int], **options: Any) -> list[Generated]:
         )
         for choice in ask("/v1/completions", body)["choices"]
     ]
+
+
+def tokenize(link: Link, texts: Any, add_special_tokens: bool) -> Any:
+    inputs = _inputs.strings(texts, "texts")
+    return _each(link, inputs, lambda ask, text: encode(ask, text, add_special_tokens))
+
+
+def detokenize(link: Link, ids: Any, skip_special_tokens: bool) -> Any:
+    inputs = _inputs.id_lists(ids)
+    return _each(link, inputs, lambda ask, each: decode(ask, each, skip_special_tokens))
+
+
+def _each(link: Link, inputs: Inputs, convert: Callable[[Ask, Any], Any]) -> Any:
+    results = Batch.of(link, inputs, None).read_in_groups(
+        lambda group, ask: [convert(ask, inputs.items[item]) for item in group]
+    )
+    return results if inputs.is_list else results[0]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _child, _tokens
-from ._batches import Ask, generate_each
+from ._batches import Ask, Batch
 from ._errors import StartError
 from ._model import Model
 
@@ -140,8 +140,8 @@ def generate(
     if session._model is None:
         load_gpt2(session, "latest", run_name, checkpoint_dir, model_name, model_dir)
     assert session._model is not None
-    client, context = session._model._client, session._model.info["max_model_len"]
-    ids, draws = _tokens.encode(client.ask, prefix), random.Random(None if seed is None else int(seed))
+    link, context = session._model._link, session._model.info["max_model_len"]
+    ids, draws = _tokens.encode(link.ask, prefix), random.Random(None if seed is None else int(seed))
     seeds = [seed if sample == 0 and seed is not None else draws.getrandbits(63) for sample in range(nsamples)]
     filters = {"top_p": top_p} if top_p > 0 else {"top_k": top_k}
     options = {"max_tokens": max(0, min(length, context - 1 - len(ids))), "temperature": temperature, **filters}
@@ -162,7 +162,7 @@ def generate(
     with contextlib.ExitStack() as stack:
         out = stack.enter_context(open(destination_path, "w", encoding="utf-8")) if destination_path else sys.stdout
         for first in range(0, nsamples, _BLOCK):
-            block = generate_each(client, functools.partial(sample, first), min(_BLOCK, nsamples - first), None)
+            block = Batch(link, seeds[first : first + _BLOCK]).generate_each(functools.partial(sample, first))
             texts += block if return_as_list else []
             if destination_path or not return_as_list:
                 out.writelines(f"{text}\n{sample_delim if nsamples > 1 else ''}" for text in block)

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from server import ROOT
@@ -9,4 +10,9 @@ def binary():
     """The package runs from its source, on the build that the other tests use."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPT2_SERVER_BINARY", os.environ.get("SERVER_BINARY", str(ROOT / "target/debug/gpt2-server")))
+        patch.setenv("PYTHONPATH", os.pathsep.join(str(ROOT / path) for path in ("python", "tests/python", "benches")))
+        # Spark listens only on loopback, and its workers run in this environment.
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.setenv("SPARK_LOCAL_HOSTNAME", "localhost")
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
         yield

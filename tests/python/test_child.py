@@ -7,41 +7,20 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gpt2_server
 import pytest
 from gpt2_server import Model
-from gpt2_server._child import Child
+from gpt2_server._child import Child, flags
+from processes import child_of, eventually, is_running, metric, pid_of
 from server import ROOT
 
 PLAIN = ROOT / "tests/fixtures/plain"
 ENDLESS = "max_tokens=16384, context_overflow='slide', ignore_eos=True"
-
-
-def is_running(process):
-    """One that has ended but has not been waited for does not count."""
-    try:
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def eventually(holds):
-    deadline = time.monotonic() + 30
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def metric(url, key, name):
-    with urllib.request.urlopen(
-        urllib.request.Request(f"{url}/metrics", headers={"Authorization": f"Bearer {key}"})
-    ) as page:
-        return sum(float(line.split()[-1]) for line in page if line.startswith(name.encode()))
 
 
 @pytest.fixture
@@ -50,7 +29,8 @@ def run_owner():
     owners = []
 
     def run(code):
-        start = f"import gpt2_server, os, time; model = gpt2_server.Model({str(PLAIN)!r}); child = model._client.child"
+        start = f"import gpt2_server, os, time; model = gpt2_server.Model({str(PLAIN)!r})"
+        start += "; child = model._link.server().client.child"
         script = f"{start}; print(child._process.pid, child.url, child.key)\n{code}"
         environment = {**os.environ, "PYTHONPATH": str(ROOT / "python")}
         # A shell that runs tests in the background ignores Ctrl-C, and its children inherit that.
@@ -102,8 +82,8 @@ def test_ctrl_c_cancels_the_work_and_keeps_the_model(run_owner, call):
 
 def test_closing_or_dropping_a_model_ends_its_server():
     with Model(PLAIN) as closed:
-        dropped = Model(PLAIN)
-        servers = [model._client.child._process.pid for model in (closed, dropped)]
+        dropped = Model(PLAIN, precision="f32")
+        servers = [pid_of(model) for model in (closed, dropped)]
         assert all(map(is_running, servers))
     del dropped
     gc.collect()
@@ -112,12 +92,33 @@ def test_closing_or_dropping_a_model_ends_its_server():
         closed.generate("a")
 
 
-def test_a_server_that_died_is_reported():
-    with Model(PLAIN) as model:
-        model._client.child._process.kill()
-        model._client.child._process.wait()
+def kill_when_busy(model):
+    child = child_of(model)
+    eventually(lambda: metric(child.url, child.key, "gpt2_model_sequences_running") > 0)
+    child._process.kill()
+    child._process.wait()
+
+
+def test_a_server_that_dies_is_replaced_once_for_each_call(caplog):
+    endless = {"max_tokens": 16384, "context_overflow": "slide", "ignore_eos": True}
+    with Model(PLAIN) as model, ThreadPoolExecutor() as pool:
+        before, first = model.score("a"), child_of(model)
+        first._process.kill()
+        assert model.score("a") == before and child_of(model) is not first
+        assert "ended with status -9; starting another" in caplog.text
+        call = pool.submit(model.generate, "a", **endless)
+        kill_when_busy(model)
+        kill_when_busy(model)
         with pytest.raises(gpt2_server.UnreachableError, match="status -9"):
-            model.generate("a")
+            call.result()
+
+
+def test_a_fork_goes_on_when_its_parent_has_closed_the_model(run_owner):
+    code = (
+        "if os.fork() == 0:\n while not child.has_ended(1): pass\n print(len(model.embed('a')))\nelse:\n model.close()"
+    )
+    owner, *_ = run_owner(code)
+    assert int(owner.stdout.readline()) > 0
 
 
 def test_no_route_answers_without_the_key_whatever_the_settings(monkeypatch, tmp_path):
@@ -125,7 +126,7 @@ def test_no_route_answers_without_the_key_whatever_the_settings(monkeypatch, tmp
     monkeypatch.setenv("GPT2_DEFAULTS", '{"temperature": 0}')
     (tmp_path / "config.toml").write_text('host = "0.0.0.0"\napi_key = "sesame"\n')
     with Model(PLAIN, config=tmp_path / "config.toml") as model:
-        child = model._client.child
+        child = child_of(model)
         child._process.send_signal(signal.SIGHUP)
         eventually(lambda: metric(child.url, child.key, "gpt2_reloads_total") == 1)
         assert child.url.startswith("http://127.0.0.1:") and model.info["defaults"] == {}
@@ -155,13 +156,13 @@ def test_a_start_that_fails_says_why(settings, message):
 
 def test_the_address_and_a_failure_come_without_the_log():
     silent = {"RUST_LOG": "off"}
-    child = Child({"model": PLAIN}, silent)
+    child = Child(flags({"model": PLAIN}), silent)
     assert metric(child.url, child.key, "gpt2_memory_planned_bytes") > 0
     child.stop()
     with pytest.raises(gpt2_server.StartError, match=r"^\./absent: no such folder"):
-        Child({"model": "./absent"}, silent)
+        Child(["--model=./absent"], silent)
     with pytest.raises(gpt2_server.StartError, match=r"^absent\.toml: "):
-        Child({"config": "absent.toml"}, silent)
+        Child(["--config=absent.toml"], silent)
 
 
 def test_the_servers_warnings_reach_the_caller(tmp_path):

@@ -2,13 +2,19 @@
 
 import json
 import math
+import pickle
 import urllib.request
+from typing import Literal
 
 import gpt2_server
 import numpy
 import pandas
+import polars
+import pyarrow
+import pydantic
 import pytest
-from gpt2_server import Model
+import requests
+from gpt2_server import Model, _client
 from server import ROOT
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -132,3 +138,97 @@ def test_a_key_is_sent_and_a_small_queue_is_waited_for(serving):
             Model.connect(url, api_key="sesame", busy_timeout=0).generate(**work)
     with pytest.raises(gpt2_server.UnreachableError):
         Model.connect(url)
+
+
+BAD = {
+    None: "is null",
+    math.nan: "nan is not a text",
+    b"bytes": "is not a text",
+    "a \ud83d b": "U+D83D, a lone surrogate",
+    "word " * 500_000: "too large",
+    "a" * 40_000: "no word boundary",
+}
+
+
+@pytest.mark.parametrize("method", ["score", "embed", "generate", "chat"])
+def test_a_bad_text_gets_nulls_and_a_reason_and_harms_no_other(tiny, method):
+    call, options = getattr(tiny, method), {"seed": 1} if method in ("generate", "chat") else {}
+    texts = [each for number, bad in enumerate(BAD) for each in (f"{number} rivers", bad)]
+    rows = call(texts, on_error="null", **options)
+    for good, row in zip(texts[::2], rows[::2], strict=True):
+        alone, value = (
+            call(good, **options),
+            row[:-1] if method == "score" else row[0] if method == "embed" else row.text,
+        )
+        assert row.error is None and numpy.array_equal(value, alone)
+    for (bad, reason), row in zip(BAD.items(), rows[1::2], strict=True):
+        assert reason in row.error and {value for name, value in row._asdict().items() if name != "item"} == {
+            None,
+            row.error,
+        }
+        assert call(bad, on_error="null", **options).error == row.error
+    assert pandas.DataFrame(rows).error.notna().sum() == len(BAD) and pickle.loads(pickle.dumps(rows[1])) == rows[1]
+
+
+def test_nulls_keep_a_row_for_the_item_and_hide_no_wrong_setting(tiny):
+    rows = tiny.score(["a b", None, "c"], context=["x", "y", None], by="words", on_error="null")
+    assert [(row.item, row.word, row.error) for row in rows] == [
+        *((0, word, None) for word in "ab"),
+        (1, None, "texts: is null"),
+        (2, None, "context: is null"),
+    ]
+    assert isinstance(rows[0], gpt2_server.WordScore) and tiny.suggest(None, on_error="null")[0].error
+    for call in (lambda **o: tiny.generate(["a"], top_p=2, **o), lambda **o: tiny.classify(["a"], **o)):
+        with pytest.raises(gpt2_server.RequestError):
+            call(on_error="null")
+    with pytest.raises(ValueError, match="on_error"):
+        tiny.score("a", on_error="ignore")
+
+
+def test_a_text_that_cannot_be_sent_is_named(tiny, tiny_url):
+    with pytest.raises(gpt2_server.RequestError, match=r"item 1: too large") as refusal:
+        tiny.score(["a", "a " * 40_000_000])
+    assert refusal.value.status == 413
+    with pytest.raises(gpt2_server.RequestError, match=r"item 2: .*lone surrogate"):
+        tiny.embed(["a", "b", "\udc80"])
+    # The package's limit is the server's.
+    body = b'{"prompt": "a"}'.ljust(_client.MAX_BODY_BYTES)
+    assert [requests.post(f"{tiny_url}/tokenize", body + more).status_code for more in (b"", b" ")] == [200, 413]
+
+
+def test_any_librarys_column_is_a_list(tiny):
+    texts = ["a river", "the mill"]
+    arrays = [pyarrow.array(texts), pyarrow.table({"a": texts})["a"], list(pyarrow.array(texts))]
+    for column in [*arrays, polars.Series(texts), numpy.array(texts), pandas.Series(texts, ["columns", "b"])]:
+        assert tiny.score(column) == tiny.score(texts)
+    for numbers in (pandas.Series([1, 2]), polars.Series([1, 2]), pyarrow.array([1, 2])):
+        with pytest.raises(TypeError, match="item 0 of prompt is 1"):
+            tiny.generate(numbers)
+
+
+def test_a_pydantic_class_is_a_response_format(tiny):
+    class Answer(pydantic.BaseModel):
+        is_wet: bool
+        side: Literal["left", "right"]
+
+    for name in ("response_format", "guided_json"):
+        assert Answer.model_validate_json(tiny.chat("Well?", max_tokens=200, **{name: Answer})).side in (
+            "left",
+            "right",
+        )
+    with pytest.raises(TypeError, match="pydantic"):
+        tiny.generate("a", response_format=dict)
+
+
+@pytest.mark.parametrize("text", ["今天天气很好\u3002" * 57_143, "中文" * 200_000, "a river " * 400_000], ids=len)
+def test_suggestions_follow_a_document_of_any_length(tiny, text):
+    assert len(tiny.suggest(text)) > 0
+
+
+def test_token_ids_are_transformers_and_stand_for_texts(gpt2):
+    text, ids = EXPECTED["text"], EXPECTED["ids"]
+    assert gpt2.tokenize(text) == ids and gpt2.tokenize(["", text]) == [[], ids]
+    assert gpt2.detokenize(numpy.array(ids)) == text and gpt2.detokenize([[], ids]) == ["", text]
+    prompt = gpt2.tokenize(PROMPT)
+    assert gpt2.generate(prompt, **GREEDY) == TEXT and gpt2.generate(numpy.array([prompt]), **GREEDY) == [TEXT]
+    assert numpy.array_equal(gpt2.embed([ids, text]), [gpt2.embed(ids)] * 2)

@@ -4,11 +4,15 @@ import contextlib
 import itertools
 import json
 import os
+import pickle
 import random
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
+import gpt2_server
 import pytest
 from huggingface_hub import _CACHED_NO_EXIST, constants, hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import RemoteEntryNotFoundError
@@ -257,3 +261,15 @@ def test_a_busy_hub_is_left_alone_for_as_long_as_huggingface_hub_leaves_it(hub, 
         assert time.monotonic() - began >= wait
     else:
         assert ended.returncode == 1 and f"try again in {wait - 1:.0f} s" in ended.stderr, ended.stderr
+
+
+def test_workers_that_start_together_download_once(hub, tmp_path):
+    with gpt2_server.Model(MODEL) as model:
+        pickled, expected = pickle.dumps(model), model.score("a river").logprob
+    hub.set(HF_HOME=tmp_path / "new machine")
+    hub.take_requests()
+    code = f"import pickle; print(pickle.loads({pickled!r}).score('a river').logprob)"
+    workers = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) for _ in range(4)]
+    assert [float(worker.communicate()[0]) for worker in workers] == [expected] * 4
+    fetched = [each.path for each in hub.take_requests() if each.method == "GET" and "/resolve/" in each.path]
+    assert len(fetched) == len(set(fetched)) and any(path.endswith("model.safetensors") for path in fetched)
