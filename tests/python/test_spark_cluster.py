@@ -53,7 +53,8 @@ def pack(folder):
     """Lays the package out as `pip install --target` does, which `.ci/wheel` checks."""
     shutil.copytree(PLAIN, folder / "private")
     with tarfile.open(folder / "private.tar", "w") as model:
-        model.add(PLAIN, ".")
+        for file in PLAIN.iterdir():
+            model.add(file, file.name)
     with tarfile.open(folder / "packages.tar", "w", dereference=True) as packages:
         packages.add(ROOT / "python/gpt2_server", "gpt2_server")
         packages.add(os.environ["GPT2_SERVER_BINARY"], "bin/gpt2-server")
