@@ -9,6 +9,7 @@ import re
 import secrets
 import select
 import shutil
+import stat
 import subprocess
 import sys
 import threading
@@ -48,8 +49,14 @@ def binary() -> str:
             if file.name in (NAME, f"{NAME}.exe") and (path := Path(str(file.locate()))).is_file():
                 return str(path)
     # `pip install --target` puts it here, and records another place.
-    if found := shutil.which(NAME, path=Path(__file__).parents[1] / "bin") or shutil.which(NAME):
-        return found
+    if (beside := Path(__file__).parents[1] / "bin" / NAME).is_file():
+        # Spark unpacks an archive without its files' modes.
+        if not os.access(beside, os.X_OK):
+            with contextlib.suppress(OSError):
+                beside.chmod(beside.stat().st_mode | stat.S_IXUSR)
+        return str(beside)
+    if on_path := shutil.which(NAME):
+        return on_path
     raise StartError(f"the {NAME} program is missing; install the wheel again, or set GPT2_SERVER_BINARY")
 
 
