@@ -16,6 +16,7 @@ pub struct EngineConfig {
 pub struct ModelConfig {
     pub context: usize,
     pub width: usize,
+    pub layers: usize,
     /// Logits in a row.
     pub vocab: usize,
     /// Ids below this are tokens; the rest of the vocabulary is padding and is never drawn.

@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle, Thread};
 
+pub use backend::Layers;
 use backend::{BLOCK_TOKENS, BackendError, Capacity};
 use text::CacheScope;
 
@@ -32,7 +33,7 @@ pub use self::config::{EngineConfig, ModelConfig};
 pub use self::goal::{EarlyStopping, Goal, PhraseRule, PhraseState, ReplyGoal, StopRule};
 pub use self::mailbox::{Mailbox, MailboxReader};
 pub use self::model::{Model, Variant};
-pub use self::operation::{GenerateParams, Operation, Pooling, ScoreParams, SearchParams, SequenceInput};
+pub use self::operation::{GenerateParams, Operation, ScoreParams, SearchParams, SequenceInput};
 pub use self::output::{Failure, Finish, SequenceOutput, TokenRecord};
 pub use self::queue::{Queue, QueueSlot};
 pub use self::samplers::SamplerSets;

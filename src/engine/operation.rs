@@ -1,8 +1,9 @@
 //! What the engine can do with a sequence. The service has already checked each setting against the model.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use backend::BLOCK_TOKENS;
+use backend::{BLOCK_TOKENS, Layers};
 use text::TokenSet;
 
 use super::output::TokenRecord;
@@ -18,8 +19,8 @@ pub enum Operation {
     Score(ScoreParams),
     /// Search for the likeliest replies or phrases.
     Search(Arc<SearchParams>),
-    /// Pool the last hidden states into one vector.
-    Embed(Pooling),
+    /// Average the hidden states over each of the input's spans, at each of these layers.
+    Embed(Layers),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -39,8 +40,12 @@ pub struct GenerateParams {
 pub struct ScoreParams {
     /// The tokens whose probability is summed at each position.
     pub set: Option<TokenSet>,
-    /// Record the token's rank and the entropy.
+    /// Record the token's rank, the entropy and the variance.
     pub uncertainty: bool,
+    /// How many of the likeliest tokens to record at each position. It is at most the number of logits.
+    pub alternatives: usize,
+    /// Record all of that for each of these layers, through the logit lens. `None` is the last layer.
+    pub layers: Option<Layers>,
 }
 
 pub struct SearchParams {
@@ -48,12 +53,6 @@ pub struct SearchParams {
     /// How many of the best replies are returned, at most `width`.
     pub results: usize,
     pub goal: Goal,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Pooling {
-    Mean,
-    Last,
 }
 
 /// The input of one sequence. A beam search is one sequence, however many beams and results it has.
@@ -69,6 +68,9 @@ pub struct SequenceInput {
     /// Sets of tokens, each for the position that comes with it. A token that is drawn there comes from the set, and
     /// one that is scored there has the set's probability recorded.
     pub sets: Option<Arc<[(usize, TokenSet)]>>,
+    /// The runs of the prompt's tokens that each become a vector. None is empty, and neither their starts nor their
+    /// ends descend.
+    pub spans: Option<Arc<[Range<usize>]>>,
 }
 
 impl Operation {
@@ -83,8 +85,8 @@ impl Operation {
     /// What is recorded beside each token's log-probability, or `None` if not even that is.
     pub(super) fn logprobs(&self) -> Option<Extras<'_>> {
         let top = match self {
-            Self::Score(ScoreParams { set, uncertainty }) => {
-                return Some(Extras { top: 0, set: set.as_deref(), uncertainty: *uncertainty });
+            Self::Score(ScoreParams { set, uncertainty, alternatives, .. }) => {
+                return Some(Extras { top: *alternatives, set: set.as_deref(), uncertainty: *uncertainty });
             }
             Self::Generate(params) => params.top_logprobs,
             Self::Search(search) => search.goal.top_logprobs(),
@@ -93,15 +95,35 @@ impl Operation {
         top.map(|top| Extras { top, ..Extras::default() })
     }
 
+    /// The layers at which its rows are read. `None` is the last.
+    pub(super) fn layers(&self) -> Option<&Layers> {
+        match self {
+            Self::Score(params) => params.layers.as_ref(),
+            Self::Embed(layers) => Some(layers),
+            Self::Generate(_) | Self::Search(_) => None,
+        }
+    }
+
+    /// The places of a layer in the list that was asked for.
+    pub(super) fn slots_of(&self, layer: usize) -> impl Iterator<Item = usize> {
+        let layers = self.layers().map_or(&[][..], |layers| layers);
+        (0..layers.len()).filter(move |&slot| layers[slot] == layer)
+    }
+
+    /// Whether its rows go through every layer, and so fill their KV blocks.
+    pub(super) fn runs_all_layers(&self, config: &ModelConfig) -> bool {
+        self.layers().is_none_or(|layers| layers.contains(&config.layers))
+    }
+
     pub(super) fn slides(&self) -> bool {
         matches!(self, Self::Generate(GenerateParams { slide: true, .. }))
     }
 
-    /// The length of one record of the output, which is a token with its log-probabilities, or a vector.
+    /// The length of one record of the output at one layer, which is a token with its log-probabilities, or a vector.
     pub(super) fn record_words(&self, config: &ModelConfig) -> usize {
         match self {
             Self::Embed(_) => config.width,
-            _ => TokenRecord::words(self.logprobs().map(|extras| extras.top + usize::from(extras.uncertainty))),
+            _ => TokenRecord::words(self.logprobs().map(|extras| (extras.top, extras.uncertainty))),
         }
     }
 }
@@ -117,7 +139,17 @@ impl SearchParams {
 impl SequenceInput {
     /// A first choice that scores nothing.
     pub fn new(prompt: Arc<[u32]>, max_tokens: usize) -> Self {
-        Self { score_from: prompt.len(), prompt, max_tokens, choice: 0, sets: None }
+        Self { score_from: prompt.len(), prompt, max_tokens, choice: 0, sets: None, spans: None }
+    }
+
+    /// Pools these spans of the tokens. No token sees those after it, so the ones past the last span are left out.
+    pub fn pooling(tokens: &[u32], spans: Arc<[Range<usize>]>) -> Self {
+        let prompt = tokens[..spans.last().expect("there is a span to pool").end].into();
+        Self { spans: Some(spans), ..Self::new(prompt, 0) }
+    }
+
+    pub(super) fn spans(&self) -> &[Range<usize>] {
+        self.spans.as_deref().unwrap_or_default()
     }
 
     /// The most tokens in the prompt and the reply together.

@@ -10,7 +10,7 @@ use std::sync::{
 // `tests/loom` compiles this file against models of the same types.
 #[cfg(loom)]
 use crate::modelled::{AtomicBool, AtomicU32, AtomicUsize, OnceLock};
-use crate::sampling::{Logprobs, SamplingError};
+use crate::sampling::{Logprobs, SamplingError, Uncertainty};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
@@ -32,8 +32,8 @@ pub enum Finish {
     Failed(Failure),
 }
 
-/// One scored or generated token, as the words `token, logprob, set's logprob`, and then pairs: either `rank, entropy`,
-/// or `id, logprob` for each alternative.
+/// One scored or generated token, as the words `token, logprob, set's logprob`, then `rank, entropy, variance` if they
+/// were asked for, and then `id, logprob` for each alternative. So only a record with those three has an even length.
 #[derive(Clone, Copy)]
 pub struct TokenRecord<'a>(&'a [AtomicU32]);
 
@@ -42,16 +42,19 @@ fn float(word: &AtomicU32) -> f32 {
 }
 
 impl<'a> TokenRecord<'a> {
-    /// `pairs` is `None` for no log-probabilities at all.
-    pub(super) fn words(pairs: Option<usize>) -> usize {
-        pairs.map_or(1, |pairs| 3 + 2 * pairs)
+    /// `extras` are the number of alternatives and whether there is an uncertainty, or `None` for the token alone.
+    pub(super) fn words(extras: Option<(usize, bool)>) -> usize {
+        extras.map_or(1, |(top, has_uncertainty)| 3 + 3 * usize::from(has_uncertainty) + 2 * top)
     }
 
     pub(super) fn encode(token: u32, logprobs: Option<Logprobs>) -> impl Iterator<Item = u32> {
         let rest = logprobs.into_iter().flat_map(|Logprobs { of_token, of_set, uncertainty, top }| {
-            let pairs = uncertainty.into_iter().chain(top.iter().copied());
-            let pairs = pairs.flat_map(|(whole, real)| [whole, real.to_bits()]);
-            [of_token.to_bits(), of_set.to_bits()].into_iter().chain(pairs)
+            let spread = |Uncertainty { rank, entropy, variance }| [rank, entropy.to_bits(), variance.to_bits()];
+            let pairs = top.iter().flat_map(|&(id, logprob)| [id, logprob.to_bits()]);
+            [of_token.to_bits(), of_set.to_bits()]
+                .into_iter()
+                .chain(uncertainty.into_iter().flat_map(spread))
+                .chain(pairs)
         });
         [token].into_iter().chain(rest)
     }
@@ -69,13 +72,23 @@ impl<'a> TokenRecord<'a> {
         self.0.get(2).map(float)
     }
 
-    /// The token's rank and its distribution's entropy in nats, for a request that asked for them.
-    pub fn uncertainty(self) -> Option<(u32, f32)> {
-        self.top().next()
+    fn has_uncertainty(self) -> bool {
+        self.0.len().is_multiple_of(2)
     }
 
+    /// `None` unless the request asked for it.
+    pub fn uncertainty(self) -> Option<Uncertainty> {
+        let words = self.has_uncertainty().then(|| &self.0[3..6])?;
+        Some(Uncertainty { rank: words[0].load(Relaxed), entropy: float(&words[1]), variance: float(&words[2]) })
+    }
+
+    /// The likeliest tokens with their log-probabilities, best first.
     pub fn top(self) -> impl Iterator<Item = (u32, f32)> + 'a {
-        self.0.get(3..).unwrap_or_default().chunks(2).map(|pair| (pair[0].load(Relaxed), float(&pair[1])))
+        self.0
+            .get(if self.has_uncertainty() { 6 } else { 3 }..)
+            .unwrap_or_default()
+            .chunks(2)
+            .map(|pair| (pair[0].load(Relaxed), float(&pair[1])))
     }
 }
 
@@ -83,8 +96,10 @@ impl<'a> TokenRecord<'a> {
 pub struct OutputShape {
     /// The records of the prompt's tokens that are scored.
     pub prompt_records: usize,
-    /// The most records after those: one for each token of a reply, or one vector.
+    /// The most records after those: one for each token of a reply, or one for each vector.
     pub new_records: usize,
+    /// Each record has `record_words` for each of this many layers.
+    pub layers: usize,
     pub record_words: usize,
     /// 0 unless the output takes a grammar's masks.
     pub mask_words: usize,
@@ -92,7 +107,7 @@ pub struct OutputShape {
 
 impl OutputShape {
     fn words(self) -> usize {
-        (self.prompt_records + self.new_records) * self.record_words
+        (self.prompt_records + self.new_records) * self.layers * self.record_words
     }
 
     pub fn bytes(self) -> usize {
@@ -103,6 +118,7 @@ impl OutputShape {
         let zeros = |words: usize| (0..words).map(|_| AtomicU32::new(0)).collect();
         SequenceOutput {
             words: zeros(self.words()),
+            layers: self.layers,
             record_words: self.record_words,
             prompt_records: self.prompt_records,
             records: AtomicUsize::new(0),
@@ -117,7 +133,9 @@ impl OutputShape {
 }
 
 pub struct SequenceOutput {
+    /// `[record][layer][word]`
     words: Box<[AtomicU32]>,
+    layers: usize,
     record_words: usize,
     prompt_records: usize,
     /// Stored with `Release` after a record's words, which makes them visible.
@@ -149,11 +167,20 @@ impl SequenceOutput {
 
     /// The most tokens that it can generate.
     pub fn max_tokens(&self) -> usize {
-        self.words.len() / self.record_words - self.prompt_records
+        self.words.len() / (self.layers * self.record_words) - self.prompt_records
+    }
+
+    fn words_at(&self, index: usize, slot: usize) -> &[AtomicU32] {
+        &self.words[(index * self.layers + slot) * self.record_words..][..self.record_words]
     }
 
     pub fn record(&self, index: usize) -> TokenRecord<'_> {
-        TokenRecord(&self.words[index * self.record_words..][..self.record_words])
+        self.record_at(index, 0)
+    }
+
+    /// `slot` is a place in the list of layers that the operation reads.
+    pub fn record_at(&self, index: usize, slot: usize) -> TokenRecord<'_> {
+        TokenRecord(self.words_at(index, slot))
     }
 
     /// The tokens of the reply so far.
@@ -161,9 +188,9 @@ impl SequenceOutput {
         (self.prompt_records..self.len()).map(|index| self.record(index).token())
     }
 
-    /// The pooled hidden state, once finished.
-    pub fn vector(&self) -> impl Iterator<Item = f32> {
-        self.words.iter().map(float)
+    /// The mean hidden state of one of the input's spans, once finished.
+    pub fn vector(&self, span: usize, slot: usize) -> impl Iterator<Item = f32> {
+        self.words_at(span, slot).iter().map(float)
     }
 
     /// A beam search result's score, once finished.
@@ -207,11 +234,12 @@ impl SequenceOutput {
     }
 
     /// Fills a record that has not been published. Threads may fill different records at once.
-    pub(super) fn write(&self, index: usize, token: u32, logprobs: Option<Logprobs>) {
-        self.write_words(index, TokenRecord::encode(token, logprobs).take(self.record_words));
+    pub(super) fn write(&self, index: usize, slot: usize, token: u32, logprobs: Option<Logprobs>) {
+        let words = self.words_at(index, slot).iter();
+        words.zip(TokenRecord::encode(token, logprobs)).for_each(|(word, value)| word.store(value, Relaxed));
     }
 
-    /// Fills records from this one on. The reader must not be looking at them.
+    /// Fills a search's records from this one on. The reader must not be looking at them.
     pub(super) fn write_words(&self, first_record: usize, words: impl Iterator<Item = u32>) {
         self.words[first_record * self.record_words..]
             .iter()
@@ -229,8 +257,8 @@ impl SequenceOutput {
         self.records.store(count, Release);
     }
 
-    pub(super) fn add_to_vector(&self, values: &[f32], weight: f32) {
-        for (word, value) in self.words.iter().zip(values) {
+    pub(super) fn add_to_vector(&self, span: usize, slot: usize, values: &[f32], weight: f32) {
+        for (word, value) in self.words_at(span, slot).iter().zip(values) {
             word.store(value.mul_add(weight, float(word)).to_bits(), Relaxed);
         }
     }

@@ -38,15 +38,17 @@ impl Submission {
     /// The shapes of the mailbox's outputs, and of its beams.
     fn shapes(&self, config: &ModelConfig) -> [impl ExactSizeIterator<Item = OutputShape>; 2] {
         let (record_words, mask_words) = (self.operation.record_words(config), config.tokens.div_ceil(32));
+        let layers = self.operation.layers().map_or(1, |layers| layers.len());
         [(self.outputs_each(), false), (self.masked_beams(), true)].map(|(each, is_beam)| {
             (0..self.inputs.len() * each).map(move |index| {
-                let SequenceInput { prompt, score_from, max_tokens, .. } = &self.inputs[index / each];
+                let input @ SequenceInput { prompt, score_from, max_tokens, .. } = &self.inputs[index / each];
                 let prompt_records = prompt.len() - score_from;
-                let shape = OutputShape { prompt_records, new_records: *max_tokens, record_words, mask_words: 0 };
+                let shape =
+                    OutputShape { prompt_records, new_records: *max_tokens, layers, record_words, mask_words: 0 };
                 match &self.operation {
                     _ if is_beam => OutputShape { prompt_records: 0, mask_words, ..shape },
                     Operation::Generate(params) if params.constrained => OutputShape { mask_words, ..shape },
-                    Operation::Embed(_) => OutputShape { new_records: 1, ..shape },
+                    Operation::Embed(_) => OutputShape { new_records: input.spans().len(), ..shape },
                     _ => shape,
                 }
             })

@@ -289,6 +289,7 @@ impl LiveExecutor {
         let config = ModelConfig {
             context: needs.architecture.context,
             width: needs.architecture.width,
+            layers: needs.architecture.layers,
             vocab: needs.architecture.vocab,
             tokens: tokenizer.vocabulary.len(),
             prefix_cache: self.settings.prefix_cache,

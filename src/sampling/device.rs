@@ -1,16 +1,16 @@
 //! Turns a request's sampling settings into queries for a backend that samples on its device.
 
-use backend::{DeviceSample, Edit, Query};
+use backend::{DeviceSample, Edit, MAX_DEVICE_TOP_LOGPROBS, Query};
 
 use super::settings::Change;
 use super::spans::Candidate;
-use super::{Draw, Logprobs, MAX_TOP_LOGPROBS, SamplingError};
+use super::{Draw, Logprobs, SamplingError};
 
 pub struct DeviceSampler {
     /// Scratch for counting how often each token has occurred.
     counts: Vec<u32>,
     edits: Vec<Edit>,
-    top: [Candidate; MAX_TOP_LOGPROBS],
+    top: [Candidate; MAX_DEVICE_TOP_LOGPROBS],
 }
 
 impl DeviceSampler {

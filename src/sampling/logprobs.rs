@@ -4,9 +4,6 @@ use backend::vector;
 
 use super::spans::{Candidate, SamplingError, Spans, by_rank};
 
-/// The most alternatives that can be reported for one position.
-pub const MAX_TOP_LOGPROBS: usize = backend::MAX_DEVICE_TOP_LOGPROBS;
-
 /// What to report beside a token's own log-probability.
 #[derive(Clone, Copy, Default)]
 pub struct Extras<'a> {
@@ -15,13 +12,23 @@ pub struct Extras<'a> {
     pub uncertainty: bool,
 }
 
+/// How sure the model was at one token.
+#[derive(Debug, Clone, Copy)]
+pub struct Uncertainty {
+    /// The token's, where the likeliest has 1.
+    pub rank: u32,
+    /// The distribution's, in nats.
+    pub entropy: f32,
+    /// Of the natural log-probability of a token that is drawn from the distribution.
+    pub variance: f32,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Logprobs<'a> {
     pub of_token: f32,
     /// Of all the tokens in the given set together.
     pub of_set: f32,
-    /// The token's rank from 1, and the distribution's entropy in nats.
-    pub uncertainty: Option<(u32, f32)>,
+    pub uncertainty: Option<Uncertainty>,
     /// The most likely tokens, best first.
     pub top: &'a [Candidate],
 }
@@ -41,7 +48,6 @@ impl LogSoftmax {
 
 pub struct Scorer {
     row: Spans,
-    top: Vec<Candidate>,
 }
 
 impl Scorer {
@@ -50,19 +56,21 @@ impl Scorer {
     }
 
     pub fn new(vocab: usize) -> Self {
-        Self { row: Spans::new(vocab), top: Vec::with_capacity(MAX_TOP_LOGPROBS) }
+        Self { row: Spans::new(vocab) }
     }
 
     pub fn score(&mut self, logits: &[f32], token: u32, extras: Extras) -> Result<Logprobs<'_>, SamplingError> {
-        let ((softmax, _), own) = (self.normalise(logits, extras.top)?, logits[token as usize]);
+        let (softmax, top) = self.normalise(logits, extras.top).map(|(softmax, top)| (softmax, top.len()))?;
+        let own = logits[token as usize];
         let of_set = extras.set.map_or(0.0, |set| self.probability(set).max(f64::MIN_POSITIVE).ln() as f32);
         let uncertainty = extras.uncertainty.then(|| {
             let logits = &logits[..self.row.values.len()];
-            let shortfall = vector::weighted_shortfall(&self.row.values, logits, softmax.largest);
+            let (sum, squares) = vector::weighted_shortfalls(&self.row.values, logits, softmax.largest);
+            let [mean, mean_square] = [sum, squares].map(|sum| sum / self.row.total() as f32);
             let rank = 1 + logits.iter().map(|&logit| u32::from(logit > own)).sum::<u32>();
-            (rank, softmax.log_total + shortfall / self.row.total() as f32)
+            Uncertainty { rank, entropy: softmax.log_total + mean, variance: (mean_square - mean * mean).max(0.0) }
         });
-        Ok(Logprobs { of_token: softmax.of(own), of_set, uncertainty, top: &self.top })
+        Ok(Logprobs { of_token: softmax.of(own), of_set, uncertainty, top: &self.row.candidates[..top] })
     }
 
     /// The probability of these tokens together, in the row that was last normalised.
@@ -74,13 +82,13 @@ impl Scorer {
     pub fn normalise(&mut self, logits: &[f32], top: usize) -> Result<(LogSoftmax, &[Candidate]), SamplingError> {
         self.row.load(logits)?;
         let largest = self.row.survey()?;
-        self.top.clear();
+        let top = top.min(self.row.values.len());
         if top > 0 {
-            self.top.extend_from_slice(self.row.best(top));
-            self.top.sort_unstable_by(by_rank);
+            self.row.best(top).sort_unstable_by(by_rank);
         }
         let softmax = LogSoftmax { largest, log_total: self.row.exponentiate(largest, 1.0).ln() as f32 };
-        self.top.iter_mut().for_each(|(_, value)| *value = softmax.of(*value));
-        Ok((softmax, &self.top))
+        let best = &mut self.row.candidates[..top];
+        best.iter_mut().for_each(|(_, value)| *value = softmax.of(*value));
+        Ok((softmax, best))
     }
 }

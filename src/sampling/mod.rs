@@ -11,7 +11,7 @@ mod spans;
 mod tests;
 
 pub use device::DeviceSampler;
-pub use logprobs::{Extras, LogSoftmax, Logprobs, MAX_TOP_LOGPROBS, Scorer};
+pub use logprobs::{Extras, LogSoftmax, Logprobs, Scorer, Uncertainty};
 pub use sampler::{Draw, Sampler};
 pub use settings::{BANNING_BIAS, Bans, Sampling};
 pub use spans::{Candidate, SamplingError};

@@ -152,10 +152,12 @@ fn logprobs_match_a_plain_log_softmax() {
     ranked.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
     let mut scorer = Scorer::new(logits.len());
     let logprobs = logits.iter().map(|&logit| f64::from(logit) - log_total);
-    let entropy = -logprobs.map(|logprob| logprob.exp() * logprob).sum::<f64>();
-    for count in [0, 1, 3, MAX_TOP_LOGPROBS] {
+    let entropy = -logprobs.clone().map(|logprob| logprob.exp() * logprob).sum::<f64>();
+    let variance: f64 = logprobs.map(|logprob| logprob.exp() * (logprob + entropy).powi(2)).sum();
+    for count in [0, 1, 3, 21, logits.len()] {
         let got = scorer.score(&logits, 599, Extras { top: count, set: Some(&[1, 2]), uncertainty: true }).unwrap();
-        let (rank, got_entropy) = got.uncertainty.unwrap();
+        let Uncertainty { rank, entropy: got_entropy, variance: got_variance } = got.uncertainty.unwrap();
+        assert!((f64::from(got_variance) - variance).abs() < 1e-4);
         assert!(ranked[rank as usize - 1] == 599 && (f64::from(got_entropy) - entropy).abs() < 1e-5);
         assert!(near(got.of_token, logits[599]) && near(got.of_set, (logits[1].exp() + logits[2].exp()).ln()));
         assert_eq!(got.top.iter().map(|&(id, _)| id).collect::<Vec<_>>(), ranked[..count]);

@@ -12,8 +12,8 @@ use crate::sampling::Logprobs;
 const TOKENS: [u32; 2] = [7, 9];
 
 fn converse(top: Option<usize>, worker: impl FnOnce(&Mailbox), reader: fn(MailboxReader)) {
-    let record_words = TokenRecord::words(top);
-    let output = OutputShape { prompt_records: 0, new_records: TOKENS.len(), record_words, mask_words: 1 }.allocate();
+    let record_words = TokenRecord::words(top.map(|top| (top, false)));
+    let output = OutputShape { prompt_records: 0, new_records: TOKENS.len(), layers: 1, record_words, mask_words: 1 }.allocate();
     let mailbox = Arc::new(Mailbox::new((), [output].into(), [].into(), thread::current(), Box::new(())));
     let held = MailboxReader(Arc::clone(&mailbox));
     let reading = loom::thread::spawn(move || reader(held));
@@ -23,7 +23,7 @@ fn converse(top: Option<usize>, worker: impl FnOnce(&Mailbox), reader: fn(Mailbo
 
 fn push(output: &SequenceOutput, token: u32, logprobs: Option<Logprobs>) {
     let index = output.len();
-    output.write(index, token, logprobs);
+    output.write(index, 0, token, logprobs);
     output.publish(index + 1);
 }
 

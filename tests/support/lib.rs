@@ -18,6 +18,21 @@ pub struct Expected {
     pub chat: Option<String>,
 }
 
+/// What `tests/fixtures/make_insides.py` got for the model `odd`.
+#[derive(serde::Deserialize)]
+pub struct Insides {
+    pub ids: Vec<u32>,
+    /// `[layer][position][channel]`
+    pub states: Vec<Vec<Vec<f32>>>,
+    pub lens: Lens,
+}
+
+#[derive(serde::Deserialize)]
+pub struct Lens {
+    /// `[layer][position]`
+    pub logprobs: Vec<Vec<f32>>,
+}
+
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("fixtures").join(name)
 }

@@ -8,11 +8,14 @@ use crate::{DeviceSample, Edit, Lora, Query};
 /// Positions in one block of the KV pool.
 pub const BLOCK_TOKENS: usize = 16;
 
-/// The output that a row asks for.
+/// Indices into transformers' `hidden_states`, in any order: 0 is the embeddings, `n` is the residual stream after `n`
+/// layers, and the last has the final norm.
+pub type Layers = Arc<[usize]>;
+
+/// The output that a row asks for, at each of its segment's layers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Want {
     Nothing,
-    /// The last hidden state, after the final norm.
     Hidden,
     Logits,
     /// The result of the batch's query at this index. Only for a backend that samples on its device.
@@ -22,15 +25,20 @@ pub enum Want {
 /// What a row asked for, as the backend delivers it.
 #[derive(Clone, Copy)]
 pub enum RowOutput<'a> {
-    Hidden(&'a [f32]),
+    /// The hidden state at this layer.
+    Hidden(usize, &'a [f32]),
     Logits(&'a [f32]),
+    /// The logit lens, for a segment that lists its layers: this layer's state through the final norm and the head.
+    Lens(usize, &'a [f32]),
     Sample(&'a DeviceSample),
 }
 
 #[doc(hidden)]
 impl<'a> RowOutput<'a> {
     pub fn values(self) -> &'a [f32] {
-        let (Self::Hidden(values) | Self::Logits(values)) = self else { panic!("a sample has no values") };
+        let (Self::Hidden(_, values) | Self::Logits(values) | Self::Lens(_, values)) = self else {
+            panic!("a sample has no values")
+        };
         values
     }
 }
@@ -47,6 +55,8 @@ pub struct Row {
 #[derive(Clone)]
 pub struct Segment {
     pub lora: Option<Arc<Lora>>,
+    /// Where its rows give their outputs. `None` is the last layer. Past the deepest, its blocks may get no K and V.
+    pub layers: Option<Layers>,
     pub rows: Range<usize>,
     pub first_position: usize,
     blocks: Range<usize>,
@@ -55,6 +65,35 @@ pub struct Segment {
 impl Segment {
     pub fn end_position(&self) -> usize {
         self.first_position + self.rows.len()
+    }
+}
+
+/// A stretch of the pass, at whose end some segment's rows give their outputs. Most steps have only one.
+pub(crate) struct Stage {
+    /// The layers to run. The outputs are those of the hidden state at `layers.end`.
+    pub layers: Range<usize>,
+    /// Whether the pass stops after it.
+    pub is_last: bool,
+    /// Whether it ends with the model's last layer, whose hidden state has the final norm.
+    pub reaches_top: bool,
+}
+
+impl Stage {
+    fn is_read_by(&self, segment: &Segment) -> bool {
+        segment.layers.as_ref().map_or(self.reaches_top, |layers| layers.contains(&self.layers.end))
+    }
+
+    /// What a row wants at the end of this stage.
+    pub fn want(&self, batch: &Batch, row: &Row) -> Want {
+        if self.is_read_by(&batch.segments[row.segment]) { row.want } else { Want::Nothing }
+    }
+
+    /// Labels a row's logits.
+    pub fn logits<'a>(&self, batch: &Batch, row: &Row, logits: &'a [f32]) -> RowOutput<'a> {
+        match batch.segments[row.segment].layers {
+            Some(_) => RowOutput::Lens(self.layers.end, logits),
+            None => RowOutput::Logits(logits),
+        }
     }
 }
 
@@ -113,7 +152,29 @@ impl Batch {
         let rows = self.segments.last().map_or(0, |last| last.rows.end)..self.rows.len();
         let first_block = self.blocks.len();
         self.blocks.extend_from_slice(&table[..(first_position + rows.len()).div_ceil(BLOCK_TOKENS)]);
-        self.segments.push(Segment { lora: None, rows, first_position, blocks: first_block..self.blocks.len() });
+        let blocks = first_block..self.blocks.len();
+        self.segments.push(Segment { lora: None, layers: None, rows, first_position, blocks });
+    }
+
+    /// Has the latest segment's rows give their outputs at these layers. None of them may want a sample.
+    pub fn read_at(&mut self, layers: &Layers) {
+        self.segments.last_mut().expect("a segment has been ended").layers = Some(Arc::clone(layers));
+    }
+
+    /// Cuts the pass over a model of `top` layers at each layer that a segment reads, and ends it at the deepest.
+    pub(crate) fn stages(&self, top: usize) -> impl Iterator<Item = Stage> {
+        let listed = move |segment: &Segment, from: usize| match &segment.layers {
+            Some(layers) => layers.iter().copied().filter(|&layer| layer >= from).min(),
+            None => (top >= from).then_some(top),
+        };
+        let next = move |from: usize| self.segments.iter().filter_map(|segment| listed(segment, from)).min();
+        let (mut start, mut upcoming) = (0, next(0));
+        std::iter::from_fn(move || {
+            let end = upcoming?;
+            upcoming = next(end + 1);
+            let layers = std::mem::replace(&mut start, end)..end;
+            Some(Stage { layers, is_last: upcoming.is_none(), reaches_top: end == top })
+        })
     }
 
     /// Runs the segments from `first` on with an adapter.

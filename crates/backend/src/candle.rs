@@ -5,6 +5,7 @@ use candle_nn::{Embedding, LayerNorm, Linear, ops};
 use candle_transformers::utils::build_causal_mask;
 use checkpoint::{Activation, Architecture, Checkpoint, POSITION_TABLE, TOKEN_TABLE};
 
+use super::batch::Stage;
 use super::{
     BLOCK_TOKENS, Backend, BackendError, Batch, Capacity, Footprint, KvLayout, Row, RowOutput, Segment, Sink, Want,
 };
@@ -93,12 +94,15 @@ impl Gpt2 {
         Ok(())
     }
 
-    /// The last hidden states, `[row, width]`.
-    fn forward(&self, batch: &Batch) -> Result<Tensor> {
+    /// The residual stream at its start, `[row, width]`.
+    fn embed(&self, batch: &Batch) -> Result<Tensor> {
         let tokens = Tensor::from_iter(batch.rows().iter().map(|row| row.token), CPU)?;
         let positions = Tensor::from_iter(batch.rows().iter().map(|row| row.position as u32), CPU)?;
-        let mut x = (self.tokens.forward(&tokens)? + self.positions.forward(&positions)?)?;
-        for layer in &self.layers {
+        self.tokens.forward(&tokens)? + self.positions.forward(&positions)?
+    }
+
+    fn run_layers(&self, batch: &Batch, stage: &Stage, mut x: Tensor) -> Result<Tensor> {
+        for layer in &self.layers[stage.layers.clone()] {
             for copy in &batch.copies {
                 let block =
                     layer.cache.narrow(0, copy.from as usize * BLOCK_TOKENS, BLOCK_TOKENS)?.force_contiguous()?;
@@ -111,7 +115,32 @@ impl Gpt2 {
             let inner = self.activate(&x.apply(&layer.mlp_norm)?.apply(&layer.mlp_in)?)?;
             x = (x + inner.apply(&layer.mlp_out)?)?;
         }
-        x.apply(&self.final_norm)
+        Ok(x)
+    }
+
+    fn deliver(&self, batch: &Batch, stage: &Stage, x: &Tensor, sink: &mut Sink) -> Result<()> {
+        for want in [Want::Hidden, Want::Logits] {
+            let (indices, rows): (Vec<u32>, Vec<&Row>) =
+                (0..).zip(batch.rows()).filter(|(_, row)| stage.want(batch, row) == want).unzip();
+            if rows.is_empty() {
+                continue;
+            }
+            let chosen = x.index_select(&Tensor::new(indices, CPU)?, 0)?;
+            let outputs = match want {
+                Want::Logits => chosen.apply(&self.final_norm)?.apply(&self.head)?,
+                _ if stage.reaches_top => chosen.apply(&self.final_norm)?,
+                _ => chosen,
+            };
+            for (index, row) in rows.into_iter().enumerate() {
+                let values: Vec<f32> = outputs.get(index)?.to_vec1()?;
+                let output = match want {
+                    Want::Logits => stage.logits(batch, row, &values),
+                    _ => RowOutput::Hidden(stage.layers.end, &values),
+                };
+                sink(row.segment, row.position, output);
+            }
+        }
+        Ok(())
     }
 
     fn attend(&self, layer: &Layer, qkv: &Tensor, segment: &Segment, table: &[u32]) -> Result<Tensor> {
@@ -150,20 +179,10 @@ impl Gpt2 {
 impl Backend for Gpt2 {
     fn step(&mut self, batch: &Batch, sink: &mut Sink) -> std::result::Result<(), BackendError> {
         self.grow_cache(batch)?;
-        let hidden = self.forward(batch)?;
-        for want in [Want::Hidden, Want::Logits] {
-            let (indices, rows): (Vec<u32>, Vec<&Row>) =
-                (0..).zip(batch.rows()).filter(|(_, row)| row.want == want).unzip();
-            if rows.is_empty() {
-                continue;
-            }
-            let chosen = hidden.index_select(&Tensor::new(indices, CPU)?, 0)?;
-            let outputs = if want == Want::Logits { chosen.apply(&self.head)? } else { chosen };
-            for (index, row) in rows.into_iter().enumerate() {
-                let values: Vec<f32> = outputs.get(index)?.to_vec1()?;
-                let output = if want == Want::Logits { RowOutput::Logits(&values) } else { RowOutput::Hidden(&values) };
-                sink(row.segment, row.position, output);
-            }
+        let mut x = self.embed(batch)?;
+        for stage in batch.stages(self.model.layers) {
+            x = self.run_layers(batch, &stage, x)?;
+            self.deliver(batch, &stage, &x, sink)?;
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Moments {
     /// A text's first position is unlike any other, and would skew so small a sample. A state that overflowed is
     /// left out too, or it would spoil the logits of every request.
     pub fn add_hidden(&mut self, position: usize, output: RowOutput) {
-        if let RowOutput::Hidden(hidden) = output
+        if let RowOutput::Hidden(_, hidden) = output
             && position > 0
             && hidden.iter().all(|value| value.is_finite())
         {

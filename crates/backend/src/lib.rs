@@ -22,7 +22,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{BLOCK_TOKENS, Batch, BlockCopy, Row, RowOutput, Segment, Want};
+pub use batch::{BLOCK_TOKENS, Batch, BlockCopy, Layers, Row, RowOutput, Segment, Want};
 pub use choice::{BackendChoice, Device, NO_ADAPTER};
 pub use conditioning::check_storable;
 pub use cpu::{ThreadPool, vector};

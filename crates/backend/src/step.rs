@@ -2,16 +2,16 @@
 
 use crate::{BackendError, Batch, LoraSlots, RowOutput, ThreadPool};
 
-/// Receives what a row asked for: `(segment, position, output)`. A segment's rows arrive in order.
+/// Receives what a row asked for: `(segment, position, output)`. At each layer, a segment's rows arrive in order.
 pub type Sink<'a> = dyn FnMut(usize, usize, RowOutput) + 'a;
 
-/// A sink that several threads call at once: `(thread, segment, position, output)`. A segment's hidden states arrive in
-/// order, and its logits in any order.
+/// A sink that several threads call at once: `(thread, segment, position, output)`. At each layer, a segment's hidden
+/// states arrive in order, and its logits in any order.
 pub type ParallelSink<'a> = dyn Fn(usize, usize, usize, RowOutput) + Sync + 'a;
 
 pub trait Backend: Send {
-    /// Makes the batch's copies, runs every row, stores its K and V in its segment's blocks, and hands the wanted
-    /// outputs to `sink`.
+    /// Makes the batch's copies, runs every row as far as the deepest layer that any segment reads, stores its K and V
+    /// in its segment's blocks, and hands the wanted outputs to `sink`.
     fn step(&mut self, batch: &Batch, sink: &mut Sink) -> Result<(), BackendError>;
 
     /// As `step`, but a backend with a thread pool calls `sink` on that pool.

@@ -1,8 +1,10 @@
 //! What every backend must do, on tiny models of awkward shapes.
 
+use std::collections::BTreeMap;
+
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
-use testing::FIXTURES;
+use testing::{FIXTURES, Insides};
 
 use super::cpu::Isa;
 use super::*;
@@ -193,7 +195,7 @@ fn an_output_is_the_same_whatever_the_other_rows_want() {
                 for table in [[0, 1, 2, 3, 4], [9, 8, 7, 6, 5]] {
                     batch.push(rows.start, &table, ids[rows.clone()].iter().copied().zip(&mut wants));
                 }
-                let mut got = std::collections::BTreeMap::new();
+                let mut got = BTreeMap::new();
                 let mut keep = |segment, position, output: RowOutput| {
                     drop(got.insert((segment, position), output.values().to_vec()))
                 };
@@ -211,6 +213,88 @@ fn an_output_is_the_same_whatever_the_other_rows_want() {
         });
         result.unwrap_or_else(|failure| panic!("{name} at {precision}: {failure}"));
     }
+}
+
+/// Runs one text in two steps, once for each reader. The first rows want nothing, nor does the whole first step of a
+/// reader that lists no layers. Returns the outputs by reader, layer and position.
+fn read_layers(
+    backend: &mut dyn Backend,
+    ids: &[u32],
+    readers: &[(Want, &[usize])],
+) -> BTreeMap<(usize, usize, usize), Vec<f32>> {
+    let (mut batch, mut outputs) = (Batch::new(STEP_ROWS, readers.len(), 256), BTreeMap::new());
+    for rows in [0..5, 5..ids.len()] {
+        batch.clear();
+        for (reader, &(want, layers)) in (0..).zip(readers) {
+            let first = if layers.is_empty() { 5 } else { 2 };
+            let row = |position: usize| (ids[position], if position < first { Want::Nothing } else { want });
+            batch.push(rows.start, &[3 * reader, 3 * reader + 1, 3 * reader + 2], rows.clone().map(row));
+            if !layers.is_empty() {
+                batch.read_at(&layers.into());
+            }
+        }
+        let mut keep = |segment, position, output: RowOutput| {
+            let layer = if let RowOutput::Hidden(layer, _) | RowOutput::Lens(layer, _) = output { layer } else { 3 };
+            assert!(outputs.insert((segment, layer, position), output.values().to_vec()).is_none());
+        };
+        backend.step(&batch, &mut keep).unwrap();
+    }
+    outputs
+}
+
+#[test]
+fn every_layer_s_states_and_lens_match_transformers() {
+    let Insides { ids, states, lens } = testing::json("insides.json");
+    for mut backend in targets().map(|target| native("odd", Precision::F32, target, 2)).chain([reference("odd")]) {
+        let outputs = read_layers(&mut *backend, &ids, &[(Want::Hidden, &[3, 0, 1, 2]), (Want::Logits, &[0, 1, 2, 3])]);
+        assert_eq!(outputs.len(), 2 * 4 * (ids.len() - 2));
+        for ((reader, layer, position), values) in outputs {
+            if reader == 0 {
+                assert_close(&values, &states[layer][position], 1e-4);
+            } else if let Some(&next) = ids.get(position + 1) {
+                let total: f32 = values.iter().map(|logit| logit.exp()).sum();
+                assert_close(&[values[next as usize] - total.ln()], &[lens.logprobs[layer][position]], 1e-4);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_layer_gives_the_same_bits_whether_the_pass_stops_there_or_goes_on() {
+    let ids = testing::json::<Insides>("insides.json").ids;
+    for (target, precision) in
+        targets().flat_map(|target| target.precisions().map(move |precision| (target, precision)))
+    {
+        let mut backend = native("odd", precision, target, 2);
+        let readers: [(Want, &[usize]); 3] =
+            [(Want::Hidden, &[0, 1, 2, 3]), (Want::Logits, &[3, 2, 1, 0]), (Want::Logits, &[])];
+        let together = read_layers(&mut *backend, &ids, &readers);
+        assert!((5..ids.len()).all(|position| together[&(1, 3, position)] == together[&(2, 3, position)]));
+        for (layer, (reader, &(want, _))) in
+            (0..4).flat_map(|layer| readers[..2].iter().enumerate().map(move |reader| (layer, reader)))
+        {
+            let alone = read_layers(&mut *backend, &ids, &[(want, &[layer])]);
+            assert_eq!(alone.len(), ids.len() - 2);
+            for ((_, _, position), values) in alone {
+                assert!(values == together[&(reader, layer, position)], "layer {layer} at {precision} on {target:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pass_ends_at_the_deepest_layer_that_is_read() {
+    let stages = |segments: &[Option<&[usize]>]| {
+        let mut batch = Batch::new(4, 4, 16);
+        for layers in segments {
+            batch.push(0, &[0], [(0, Want::Nothing)]);
+            layers.iter().for_each(|&layers| batch.read_at(&layers.into()));
+        }
+        Vec::from_iter(batch.stages(12).map(|stage| (stage.layers, stage.is_last)))
+    };
+    assert_eq!(stages(&[None, None]), [(0..12, true)]);
+    assert_eq!(stages(&[Some(&[6, 0, 6]), Some(&[2])]), [(0..0, false), (0..2, false), (2..6, true)]);
+    assert_eq!(stages(&[Some(&[6]), None]), [(0..6, false), (6..12, true)]);
 }
 
 #[cfg(feature = "gpu")]

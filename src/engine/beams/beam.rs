@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::engine::samplers::Samplers;
 use crate::engine::{SequenceInput, TokenRecord};
-use crate::sampling::{Candidate, Draw, Logprobs, MAX_TOP_LOGPROBS, SamplingError};
+use crate::sampling::{Candidate, Draw, Logprobs, SamplingError};
 
 /// A way to extend a beam.
 #[derive(Clone, Copy)]
@@ -58,17 +58,17 @@ impl Beam {
     pub fn new(
         input: &SequenceInput,
         record_words: usize,
-        has_logprobs: bool,
+        top_logprobs: Option<usize>,
         proposals: usize,
         is_live: bool,
     ) -> Self {
-        let (steps, top) = (Vec::with_capacity(proposals), Vec::with_capacity(MAX_TOP_LOGPROBS));
+        let (steps, top) = (Vec::with_capacity(proposals), Vec::with_capacity(top_logprobs.unwrap_or(0)));
         Self {
             is_live,
             records: Vec::with_capacity(record_words),
             table: Vec::with_capacity(input.length().div_ceil(BLOCK_TOKENS)),
             tokens: input.token_buffer(),
-            has_logprobs,
+            has_logprobs: top_logprobs.is_some(),
             sum: 0.0,
             inherited: None,
             proposal: Mutex::new(Proposal { steps, top, of_set: 0.0, failure: None }),

@@ -16,10 +16,10 @@ use self::frontier::Frontier;
 use self::results::Results;
 use super::samplers::Samplers;
 use super::{Finish, Goal, Mailbox, ModelConfig, SearchParams, SequenceInput, SequenceOutput};
-use crate::sampling::{Draw, MAX_TOP_LOGPROBS, SamplingError};
+use crate::sampling::{Draw, SamplingError};
 
-/// What a beam or a result costs beside its lists' contents: its struct, its alternatives and the allocator's headers.
-const BEAM_OVERHEAD_BYTES: usize = 512 + 8 * MAX_TOP_LOGPROBS;
+/// What a beam or a result costs beside its lists' contents: its struct and the allocator's headers.
+const BEAM_OVERHEAD_BYTES: usize = 512;
 
 pub struct Search {
     mailbox: Arc<Mailbox>,
@@ -39,7 +39,8 @@ fn proposals(params: &SearchParams, config: &ModelConfig) -> usize {
 impl Search {
     /// What `new` allocates.
     pub fn bytes(params: &SearchParams, input: &SequenceInput, record_words: usize, config: &ModelConfig) -> usize {
-        let words = input.length() + 2 * input.length().div_ceil(BLOCK_TOKENS) + 2 * input.max_tokens * record_words;
+        let words =
+            input.length() + 2 * input.length().div_ceil(BLOCK_TOKENS) + (2 * input.max_tokens + 1) * record_words;
         let steps = 2 * proposals(params, config) + 1;
         params.width * (words * size_of::<u32>() + steps * size_of::<Step>() + 2 * BEAM_OVERHEAD_BYTES)
     }
@@ -52,9 +53,9 @@ impl Search {
         config: &ModelConfig,
     ) -> Self {
         let (proposals, record_words) = (proposals(params, config), mailbox.operation.record_words(config));
-        let (words, has_logprobs) = (input.max_tokens * record_words, params.goal.top_logprobs().is_some());
+        let (words, top_logprobs) = (input.max_tokens * record_words, params.goal.top_logprobs());
         let beams =
-            (0..params.width).map(|beam| Beam::new(&input, words, has_logprobs, proposals, beam == 0)).collect();
+            (0..params.width).map(|beam| Beam::new(&input, words, top_logprobs, proposals, beam == 0)).collect();
         let (steps, results) = (Vec::with_capacity(params.width * proposals), Results::new(params.width, words));
         let frontier = Frontier { input, beams, steps, results, generated: 0, evidence: 0.0 };
         Self { mailbox: Arc::clone(mailbox), params: Arc::clone(params), index, proposals, record_words, frontier }

@@ -1,12 +1,12 @@
-//! What a sequence asks of each row, and what it makes of the row's output: a token, a score or a pooled vector.
+//! What a sequence asks of each row, and what it makes of the row's output: a token, a score or pooled vectors.
 
 use std::sync::Arc;
 
-use backend::{Batch, RowOutput, Want};
+use backend::{Batch, MAX_DEVICE_TOP_LOGPROBS, RowOutput, Want};
 use parking_lot::Mutex;
 
 use crate::engine::samplers::Samplers;
-use crate::engine::{Finish, Mailbox, ModelConfig, Operation, Pooling, SequenceInput, SequenceOutput};
+use crate::engine::{Finish, Mailbox, ModelConfig, Operation, SequenceInput, SequenceOutput};
 use crate::sampling::{Draw, Extras, Logprobs, SamplingError};
 
 pub struct Consumer {
@@ -27,16 +27,16 @@ pub struct Consumer {
 
 impl Consumer {
     pub fn new(mailbox: Arc<Mailbox>, index: usize, input: SequenceInput, config: &ModelConfig) -> Self {
-        let next_wanted = match mailbox.operation {
-            Operation::Embed(Pooling::Mean) => 0,
-            _ => input.score_from - 1,
-        };
+        let next_wanted = input.spans().first().map_or(input.score_from - 1, |span| span.start);
         let fits_a_query = match &mailbox.operation {
             Operation::Generate(params) => !params.constrained && params.sampling.fits_a_query(input.length()),
-            Operation::Score(params) => params.set.is_none() && !params.uncertainty,
+            Operation::Score(params) => params.set.is_none() && !params.uncertainty && params.layers.is_none(),
             Operation::Search(_) | Operation::Embed(_) => false,
         };
-        let samples_on_device = config.samples_on_device && fits_a_query && input.sets.is_none();
+        let has_few_alternatives =
+            mailbox.operation.logprobs().is_none_or(|extras| extras.top <= MAX_DEVICE_TOP_LOGPROBS);
+        let samples_on_device =
+            config.samples_on_device && fits_a_query && has_few_alternatives && input.sets.is_none();
         let (tokens, first_failure) = (input.token_buffer(), Mutex::default());
         let consumer =
             Self { mailbox, index, input, tokens, drafted: 0, next_wanted, samples_on_device, first_failure };
@@ -114,9 +114,14 @@ impl Consumer {
     /// Turns the output of the row at `index` into its record. Rows are evaluated on any thread, and nobody sees the
     /// results until `commit`.
     pub fn evaluate(&self, index: usize, output: RowOutput, samplers: &mut Samplers) {
-        let record = |(token, logprobs)| self.output().write(index + 1 - self.input.score_from, token, logprobs);
+        let record_at =
+            |slot, (token, logprobs)| self.output().write(index + 1 - self.input.score_from, slot, token, logprobs);
+        let record = |prediction| record_at(0, prediction);
         let result = match output {
-            RowOutput::Hidden(hidden) => self.pool(hidden),
+            RowOutput::Hidden(layer, hidden) => self.pool(index, layer, hidden),
+            RowOutput::Lens(layer, logits) => self
+                .predict(index + 1, logits, samplers)
+                .map(|prediction| self.mailbox.operation.slots_of(layer).for_each(|slot| record_at(slot, prediction))),
             RowOutput::Logits(logits) => self.predict(index + 1, logits, samplers).map(record),
             RowOutput::Sample(sample) => samplers.device.read(sample, self.top_logprobs()).map(record),
         };
@@ -155,10 +160,15 @@ impl Consumer {
         finish.map_or_else(|| self.finish_if_complete(), |finish| self.finish(finish));
     }
 
-    fn pool(&self, hidden: &[f32]) -> Result<(), SamplingError> {
-        let rows =
-            if matches!(self.mailbox.operation, Operation::Embed(Pooling::Mean)) { self.tokens.len() } else { 1 };
-        self.output().add_to_vector(hidden, (rows as f32).recip());
+    /// Adds the state of the token at `index` to the mean of each span that holds the token.
+    fn pool(&self, index: usize, layer: usize, hidden: &[f32]) -> Result<(), SamplingError> {
+        let spans = self.input.spans();
+        let first = spans.partition_point(|span| span.end <= index);
+        for (number, span) in (first..).zip(&spans[first..]).take_while(|(_, span)| span.start <= index) {
+            for slot in self.mailbox.operation.slots_of(layer) {
+                self.output().add_to_vector(number, slot, hidden, (span.len() as f32).recip());
+            }
+        }
         if hidden.iter().all(|value| value.is_finite()) { Ok(()) } else { Err(SamplingError::NotFinite) }
     }
 

@@ -16,16 +16,19 @@ pub struct KvState {
     pub window_start: usize,
     /// `tokens[window_start..computed]` have their K and V in the blocks.
     pub computed: usize,
-    /// Whether blocks come from and go to the prefix cache. A sequence that will slide overwrites its own.
+    /// Whether blocks come from the prefix cache. A sequence that will slide overwrites its own.
     pub uses_prefix_cache: bool,
+    /// Whether they go there too. A pass that stops early leaves the later layers of its blocks unwritten.
+    pub publishes: bool,
     reused_blocks: usize,
     published_blocks: usize,
     prefix: PrefixId,
 }
 
 impl KvState {
-    pub fn new(root: PrefixId, blocks: usize, uses_prefix_cache: bool) -> Self {
-        Self { root, table: Vec::with_capacity(blocks), blocks, uses_prefix_cache, ..Self::default() }
+    pub fn new(root: PrefixId, blocks: usize, uses_prefix_cache: bool, runs_all_layers: bool) -> Self {
+        let publishes = uses_prefix_cache && runs_all_layers;
+        Self { root, table: Vec::with_capacity(blocks), blocks, uses_prefix_cache, publishes, ..Self::default() }
     }
 
     /// Takes every block that the sequence can ever need, so that it cannot run out of memory later. Says whether
@@ -49,7 +52,7 @@ impl KvState {
     /// Counts `rows` more tokens as computed, and publishes the blocks that they have filled.
     pub fn advance(&mut self, rows: usize, tokens: &[u32], pool: &mut BlockPool) {
         self.computed += rows;
-        while self.uses_prefix_cache && self.published_blocks < self.computed / BLOCK_TOKENS {
+        while self.publishes && self.published_blocks < self.computed / BLOCK_TOKENS {
             let block_tokens = tokens.as_chunks().0[self.published_blocks];
             self.prefix = pool.publish(self.table[self.published_blocks], self.prefix, block_tokens);
             self.published_blocks += 1;

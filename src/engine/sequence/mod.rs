@@ -50,7 +50,9 @@ impl Sequence {
         let consumer = Consumer::new(Arc::clone(mailbox), output, input, config);
         let positions = consumer.positions();
         let blocks = search.as_ref().map_or(positions.min(context).div_ceil(BLOCK_TOKENS), |search| search.blocks());
-        let kv = KvState::new(variant.prefix_root(scope), blocks, config.prefix_cache && positions <= context);
+        let (uses_prefix_cache, runs_all_layers) =
+            (config.prefix_cache && positions <= context, mailbox.operation.runs_all_layers(config));
+        let kv = KvState::new(variant.prefix_root(scope), blocks, uses_prefix_cache, runs_all_layers);
         let (drafter, clock) = (NgramDrafter::default(), TokenClock::start());
         Self { variant, consumer, search, kv, drafter, clock, context, rows: 0 }
     }
@@ -97,7 +99,7 @@ impl Sequence {
         let end = (pool.matches(reusable).count() + 1) * BLOCK_TOKENS;
         let Some(prefix) = reusable.1.get(..end) else { return false };
         let computes_it = |other: &Self| other.kv.computed < end && other.consumer.tokens.starts_with(prefix);
-        running.iter().any(|other| other.kv.uses_prefix_cache && other.kv.root == reusable.0 && computes_it(other))
+        running.iter().any(|other| other.kv.publishes && other.kv.root == reusable.0 && computes_it(other))
     }
 
     pub fn blocks_to_take(&self, pool: &BlockPool) -> usize {
@@ -172,6 +174,7 @@ impl Sequence {
             batch.push_row(consumer.tokens[index], index - kv.window_start, want);
         }
         batch.end_segment(kv.computed - kv.window_start, &kv.table);
+        consumer.mailbox.operation.layers().inspect(|layers| batch.read_at(layers));
         added(0);
     }
 

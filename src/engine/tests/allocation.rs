@@ -11,7 +11,7 @@ use crate::sampling::{Bans, Sampling};
 use crate::testing;
 use crate::testing::heap::{self, ALLOCATIONS};
 
-/// Between them: every sampling setting, scoring, pooling, masks, sliding, beams, drafts and shared prefixes.
+/// Between them: every sampling setting, the logit lens, pooling, masks, sliding, beams, drafts and shared prefixes.
 fn requests(round: u32) -> Vec<(Operation, Vec<SequenceInput>)> {
     let prompt: Vec<u32> = (0..180).map(|index| 1 + (index * round) % 383).collect();
     let everything = Sampling {
@@ -35,15 +35,16 @@ fn requests(round: u32) -> Vec<(Operation, Vec<SequenceInput>)> {
     };
     let looping = Sampling { logit_bias: vec![(5, 100.0)], temperature: 0.0, ..Sampling::default() };
     let sliding = GenerateParams { sampling: looping, slide: true, ..GenerateParams::default() };
-    let scoring = ScoreParams { set: Some((0..384).collect()), uncertainty: true };
+    let scoring =
+        ScoreParams { set: Some((0..384).collect()), uncertainty: true, alternatives: 25, layers: Some([0, 2].into()) };
     let streaming =
-        GenerateParams { sampling: everything, top_logprobs: Some(20), incremental: true, ..GenerateParams::default() };
+        GenerateParams { sampling: everything, top_logprobs: Some(30), incremental: true, ..GenerateParams::default() };
     let constrained = GenerateParams { constrained: true, ..GenerateParams::default() };
     let sets = Some([(prompt.len(), (9..99).collect())].into());
     vec![
         (Operation::Generate(streaming.clone()), vec![input(&prompt, 20); 3]),
         (Operation::Score(scoring), vec![SequenceInput { score_from: 1, ..input(&prompt, 0) }]),
-        (Operation::Embed(Pooling::Mean), vec![input(&prompt[9..], 0)]),
+        (Operation::Embed([1, 0].into()), vec![SequenceInput::pooling(&prompt[9..], [0..5, 4..171].into())]),
         (Operation::Generate(constrained), vec![input(&prompt[..9], 1)]),
         (Operation::Generate(sliding.clone()), vec![input(&prompt, 120)]),
         (three_beams(replies(streaming)), vec![input(&prompt, 20)]),

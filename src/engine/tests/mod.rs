@@ -1,5 +1,6 @@
 mod allocation;
 mod drafting;
+mod layers;
 mod scheduling;
 mod sharing;
 mod toy;

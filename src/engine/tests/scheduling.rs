@@ -14,6 +14,7 @@ pub fn config(kv_blocks: usize, max_batch: usize) -> Config {
     let model = ModelConfig {
         context: CONTEXT,
         width: 1,
+        layers: 2,
         vocab,
         tokens,
         prefix_cache: true,

@@ -13,6 +13,7 @@ use super::matrix::padded;
 use super::slab::Slab;
 use super::threads::Cpu;
 use super::weights::Weights;
+use crate::batch::Stage;
 use crate::conditioning::SAMPLE_ROWS;
 use crate::{Batch, Capacity, ParallelSink, Row, RowOutput, Sink, Want};
 
@@ -62,9 +63,15 @@ pub struct Pass<'a, B: Slab> {
 impl<B: Slab> Pass<'_, B> {
     pub fn run(mut self, kv: &mut KvPool, delivery: &mut Delivery) {
         self.embed();
-        self.run_layers(kv);
-        self.deliver_hidden(delivery);
-        self.deliver_logits(delivery);
+        self.run_embedded(kv, delivery);
+    }
+
+    pub fn run_embedded(mut self, kv: &mut KvPool, delivery: &mut Delivery) {
+        for stage in self.batch.stages(self.model.layers) {
+            self.run_layers(&stage, kv);
+            self.deliver_hidden(&stage, delivery);
+            self.deliver_logits(&stage, delivery);
+        }
     }
 
     /// `x = wte[token] + wpe[position]`
@@ -86,15 +93,15 @@ impl<B: Slab> Pass<'_, B> {
         Ok(())
     }
 
-    /// Takes the residual stream `x` from the embeddings to just before the final norm. By then it holds only the rows
-    /// that want an output.
-    pub fn run_layers(&mut self, kv: &mut KvPool) {
+    /// Takes the residual stream `x` through a stage's layers. After the pass's last layer it holds only the rows that
+    /// want an output.
+    fn run_layers(&mut self, stage: &Stage, kv: &mut KvPool) {
         let (model, batch, shape) = (self.model, self.batch, KvShape::new(self.model));
         let Buffers { residual: x, inputs, wide, attended, scores, segments } = &mut self.buffers;
         let mut linear = Linears::new(self.cpu, self.arena, batch, inputs, segments);
 
-        for (index, layer) in self.weights.layers.iter().enumerate() {
-            let is_last = index + 1 == model.layers;
+        for index in stage.layers.clone() {
+            let (layer, is_last) = (&self.weights.layers[index], stage.is_last && index + 1 == stage.layers.end);
             let cache = kv.planes::<B::Kv>(index, shape.of_layer::<B::Kv>());
 
             // Self-attention: x += attention_out(softmax(scale * q k) v), where q, k, v = qkv(norm(x)).
@@ -114,28 +121,31 @@ impl<B: Slab> Pass<'_, B> {
         }
     }
 
-    /// `hidden = final_norm(x)`
-    pub fn deliver_hidden(&mut self, delivery: &mut Delivery) {
-        let rows = wanting(self.batch, Want::Hidden);
+    /// `hidden = x`, and after the model's last layer `hidden = final_norm(x)`
+    fn deliver_hidden(&mut self, stage: &Stage, delivery: &mut Delivery) {
+        let rows = wanting(self.batch, stage, Want::Hidden);
         let Some((last, _)) = rows.clone().last() else { return };
         let (isa, width, stride) = (self.cpu.isa, self.model.width, padded(self.model.width));
-        let (x, hidden) = (&*self.buffers.residual, &mut self.buffers.wide[..(last + 1) * stride]);
-        for_each_row(self.cpu, hidden, stride, |row, out| {
-            self.weights.final_norm.apply(isa, self.arena, &x[row * stride..], &mut out[..width])
-        });
+        let (x, normalised) = (&*self.buffers.residual, &mut self.buffers.wide[..(last + 1) * stride]);
+        if stage.reaches_top {
+            for_each_row(self.cpu, normalised, stride, |row, out| {
+                self.weights.final_norm.apply(isa, self.arena, &x[row * stride..], &mut out[..width])
+            });
+        }
+        let hidden = if stage.reaches_top { &*normalised } else { x };
         // Pooling sums a segment's rows, so they stay on one thread and in order.
         delivery.run(self.cpu, self.batch.segments().len(), |segment, sink| {
             for (index, row) in rows.clone().filter(|(_, row)| row.segment == segment) {
-                sink(segment, row.position, RowOutput::Hidden(&hidden[index * stride..][..width]));
+                sink(segment, row.position, RowOutput::Hidden(stage.layers.end, &hidden[index * stride..][..width]));
             }
         });
     }
 
     /// `logits = head(final_norm(x))`
-    fn deliver_logits(&mut self, delivery: &mut Delivery) {
+    fn deliver_logits(&mut self, stage: &Stage, delivery: &mut Delivery) {
         let Self { cpu, weights, arena, batch, buffers: Buffers { residual: x, inputs, wide: logits, .. }, .. } = self;
         let (isa, Architecture { width, vocab, .. }) = (cpu.isa, *self.model);
-        let mut rows = wanting(batch, Want::Logits);
+        let mut rows = wanting(batch, stage, Want::Logits);
         let mut remaining = rows.clone().count();
         while remaining > 0 {
             // Even slices: a last one of a few rows would read the whole table for next to nothing.
@@ -147,17 +157,19 @@ impl<B: Slab> Pass<'_, B> {
             });
             multiply(cpu, hidden, arena, &weights.head.matrix, Epilogue::Store, logits);
             delivery.run(cpu, slice.len(), |index, sink| {
-                let Row { segment, position, .. } = *slice[index].1;
-                sink(segment, position, RowOutput::Logits(&logits[index * padded(vocab)..][..vocab]));
+                let (_, row) = slice[index];
+                sink(row.segment, row.position, stage.logits(batch, row, &logits[index * padded(vocab)..][..vocab]));
             });
             remaining -= slice.len();
         }
     }
 }
 
-/// The rows with this want, each with its index in the buffers after the last layer.
-fn wanting(batch: &Batch, want: Want) -> impl Iterator<Item = (usize, &Row)> + Clone {
-    batch.rows().iter().filter(|row| row.want != Want::Nothing).enumerate().filter(move |(_, row)| row.want == want)
+/// The rows that have this want at the end of a stage, each with its index in the buffers by then.
+fn wanting<'a>(batch: &'a Batch, stage: &'a Stage, want: Want) -> impl Iterator<Item = (usize, &'a Row)> + Clone {
+    let keeps_all = !stage.is_last || stage.layers.is_empty();
+    let kept = batch.rows().iter().filter(move |row| keeps_all || row.want != Want::Nothing);
+    kept.enumerate().filter(move |(_, row)| stage.want(batch, row) == want)
 }
 
 /// How outputs reach the caller.

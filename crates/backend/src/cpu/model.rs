@@ -113,8 +113,10 @@ impl<B: Slab> CpuBackend<B> {
         let scratch = &mut memory.lock().scratch;
         let mut pass = self.pass(&batch, scratch);
         pass.embed_from(checkpoint)?;
-        pass.run_layers(&mut pool);
-        pass.deliver_hidden(&mut Delivery::InOrder(&mut |_, position, output| moments.add_hidden(position, output)));
+        pass.run_embedded(
+            &mut pool,
+            &mut Delivery::InOrder(&mut |_, position, output| moments.add_hidden(position, output)),
+        );
         Ok(moments)
     }
 

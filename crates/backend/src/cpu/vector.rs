@@ -99,13 +99,14 @@ vectorised! {
 }
 
 vectorised! {
-    /// The sum of each weight times how far its logit is below `largest`.
-    fn weighted_shortfall(simd, weights: &'a [f32], logits: &'a [f32], largest: f32) -> f32 {
-        let mut sum = simd.splat(0.0);
+    /// The sums of each weight times how far its logit is below `largest`, and times the square of that.
+    fn weighted_shortfalls(simd, weights: &'a [f32], logits: &'a [f32], largest: f32) -> (f32, f32) {
+        let (mut sum, mut squares) = (simd.splat(0.0), simd.splat(0.0));
         for (weights, logits) in weights.chunks(LANES).zip(logits.chunks(LANES)) {
             let shortfall = simd.sub(simd.splat(largest), math::load_padded(simd, logits, largest));
-            sum = simd.add(sum, simd.mul(math::load_padded(simd, weights, 0.0), shortfall));
+            let weighted = simd.mul(math::load_padded(simd, weights, 0.0), shortfall);
+            (sum, squares) = (simd.add(sum, weighted), simd.mul_add(weighted, shortfall, squares));
         }
-        math::sum_lanes(simd, sum)
+        (math::sum_lanes(simd, sum), math::sum_lanes(simd, squares))
     }
 }

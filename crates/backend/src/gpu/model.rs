@@ -14,6 +14,7 @@ use super::pipelines::{Pipelines, Tiling};
 use super::program::{self, Kernel, Op, Parameters};
 use super::table::{ADAPTED_AT, StepTable};
 use super::weights::Loader;
+use crate::batch::Stage;
 use crate::conditioning::{Moments, TRIAL_BLOCKS, sample_batch};
 use crate::{
     AdapterKind, Backend, BackendError, Batch, Capacity, DeviceSample, KvLayout, LoraSlots, Precision, RowOutput, Sink,
@@ -169,20 +170,29 @@ impl GpuBackend {
         Ok(())
     }
 
-    fn run(&mut self, batch: &Batch, embed: bool, sink: &mut Sink) -> Result<(), BackendError> {
+    /// Each stage is a submission of its own, so the download buffer never holds more than one output of each row.
+    fn run(&mut self, batch: &Batch, mut embed: bool, sink: &mut Sink) -> Result<(), BackendError> {
         let kv = Arc::clone(&self.kv);
         let kv = &*kv.lock();
         if self.bindings.1 != Some(kv.id) {
             self.bind(kv);
         }
         let page_quads = kv.layout.page_bytes / kv_quad_bytes(self.layout.precision);
-        self.table.fill(batch, page_quads, |lora| self.loras.place(lora, &mut self.channel))?;
-        self.channel.write(&self.buffers[self.layout.table.buffer], 0, bytemuck::cast_slice(&self.table.words))?;
-        self.places.clear();
-        self.places.resize(self.table.wanted.len(), 0);
         self.encode_copies(batch, kv);
-        self.encode_passes(batch, embed);
-        self.fetch_small_outputs(batch);
+        for stage in batch.stages(self.layout.model.layers) {
+            self.table.fill(batch, &stage, page_quads, |lora| self.loras.place(lora, &mut self.channel))?;
+            self.channel.write(&self.buffers[self.layout.table.buffer], 0, bytemuck::cast_slice(&self.table.words))?;
+            self.places.clear();
+            self.places.resize(self.table.wanted.len(), 0);
+            self.encode_passes(batch, &stage, std::mem::take(&mut embed));
+            self.fetch_small_outputs(batch, &stage);
+            self.deliver(batch, &stage, sink)?;
+        }
+        Ok(())
+    }
+
+    /// Submits the commands, and hands what they fetched to `sink`.
+    fn deliver(&mut self, batch: &Batch, stage: &Stage, sink: &mut Sink) -> Result<(), BackendError> {
         let Self { layout, buffers, channel, table, places, receipt, .. } = self;
         let receipt_at = channel.fetch(&buffers[layout.receipt.buffer], 0, 4);
         channel.finish_step(|values| {
@@ -192,11 +202,11 @@ impl GpuBackend {
             for (row, place) in table.wanted.iter().map(|&row| batch.rows()[row]).zip(&*places) {
                 let words = |count: usize| &values[place / 4..][..count];
                 let output = match row.want {
-                    Want::Hidden => RowOutput::Hidden(words(layout.model.width)),
+                    Want::Hidden => RowOutput::Hidden(stage.layers.end, words(layout.model.width)),
                     Want::Sample(_) => RowOutput::Sample(bytemuck::from_bytes(bytemuck::cast_slice(words(
                         size_of::<DeviceSample>() / 4,
                     )))),
-                    Want::Logits | Want::Nothing => RowOutput::Logits(words(layout.model.vocab)),
+                    Want::Logits | Want::Nothing => stage.logits(batch, &row, words(layout.model.vocab)),
                 };
                 sink(row.segment, row.position, output);
             }
@@ -223,7 +233,7 @@ impl GpuBackend {
     }
 
     /// Encodes a pass per slice of logits, copying each out before the next overwrites it. The first runs the layers.
-    fn encode_passes(&mut self, batch: &Batch, embed: bool) {
+    fn encode_passes(&mut self, batch: &Batch, stage: &Stage, embed: bool) {
         let Self { layout, buffers, pipelines, ops, bindings: (bindings, _), channel, table, places, .. } = self;
         let Architecture { vocab, heads, .. } = layout.model;
         let rows = |op: &Op| {
@@ -231,6 +241,7 @@ impl GpuBackend {
             table.words[count_at as usize].saturating_sub(first_row).min(most_rows)
         };
         let is_due = |op: &Op| match op.kernel {
+            _ if op.layer.is_some_and(|layer| !stage.layers.contains(&layer)) => false,
             Kernel::Embed => embed,
             Kernel::Lora { .. } => table.words[ADAPTED_AT] & op.parameters.linear != 0,
             _ => true,
@@ -264,13 +275,16 @@ impl GpuBackend {
         }
     }
 
-    fn fetch_small_outputs(&mut self, batch: &Batch) {
+    fn fetch_small_outputs(&mut self, batch: &Batch, stage: &Stage) {
         let Self { layout, buffers, channel, table, places, .. } = self;
         let mut fetch = |region: Region, offset, bytes| channel.fetch(&buffers[region.buffer], offset, bytes);
         let (width, mut samples_at) = (layout.model.width, None);
         for (wanted, (place, &row)) in places.iter_mut().zip(&table.wanted).enumerate() {
             match batch.rows()[row].want {
-                Want::Hidden => *place = fetch(layout.last, wanted * (4 * padded(width) + QUAD_BYTES), 4 * width),
+                Want::Hidden if stage.reaches_top => {
+                    *place = fetch(layout.last, wanted * (4 * padded(width) + QUAD_BYTES), 4 * width);
+                }
+                Want::Hidden => *place = fetch(layout.residual, row * 4 * padded(width), 4 * width),
                 Want::Sample(_) => {
                     let all = || fetch(layout.samples, 0, table.wanted.len() * size_of::<DeviceSample>());
                     *place = *samples_at.get_or_insert_with(all) + wanted * size_of::<DeviceSample>();

@@ -1,4 +1,4 @@
-//! The forward pass, as a fixed list of dispatches. A step only decides how many rows each gets.
+//! The forward pass, as a fixed list of dispatches. A step only decides which of them run, and with how many rows.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -68,6 +68,8 @@ pub struct Op {
     pub output: Region,
     /// The layer whose plane of the KV pool it uses.
     pub kv: Option<usize>,
+    /// The layer that it is a part of, if any.
+    pub layer: Option<usize>,
 }
 
 struct Program<'a> {
@@ -84,7 +86,7 @@ impl Program<'_> {
         (input, kv): (Option<Region>, Option<usize>),
         parameters: Parameters,
     ) {
-        self.ops.push(Op { kernel, parameters, weights: None, input, output, kv });
+        self.ops.push(Op { kernel, parameters, weights: None, input, output, kv, layer: None });
     }
 
     /// Adds one dispatch for each part of the matrix.
@@ -109,7 +111,7 @@ impl Program<'_> {
                 group_stride: group_stride as u32,
                 ..parameters
             };
-            self.ops.push(Op { kernel, parameters, weights: Some(region), input, output, kv });
+            self.ops.push(Op { kernel, parameters, weights: Some(region), input, output, kv, layer: None });
         }
     }
 }
@@ -134,7 +136,7 @@ pub fn ops(layout: &mut BufferPlan, lies_by_output: &dyn Fn(&Matrix) -> bool) ->
     program.with_weights(Kernel::Embed, &tokens.matrix, residual, (None, None), embed);
 
     for (index, layer) in layout.layers.iter().enumerate() {
-        let [attention_norm, mlp_norm] = layer.norms_at;
+        let ([attention_norm, mlp_norm], first_op) = (layer.norms_at, program.ops.len());
         let steps = [
             (Product::Qkv, residual, wide, attention_norm),
             (Product::Residual, attended, residual, 0),
@@ -160,6 +162,7 @@ pub fn ops(layout: &mut BufferPlan, lies_by_output: &dyn Fn(&Matrix) -> bool) ->
                 program.push(Kernel::Attention, attended, (Some(wide), kv), attention);
             }
         }
+        program.ops[first_op..].iter_mut().for_each(|op| op.layer = Some(index));
     }
 
     let last_stride = quads(layout.model.width) + 1;

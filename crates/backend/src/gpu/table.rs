@@ -1,4 +1,4 @@
-//! The step table: one batch, encoded as the `u32` words that the kernels read.
+//! The step table: one stage of a batch, encoded as the `u32` words that the kernels read.
 //!
 //! ```text
 //! header   row count, LM head row count, wanted row count, offset of `wanted`, step number,
@@ -8,6 +8,7 @@
 //! then     each sequence's KV block table, and each query followed by its logit edits
 //! ```
 
+use crate::batch::Stage;
 use crate::{BLOCK_TOKENS, BackendError, Batch, Capacity, Edit, Lora, MAX_EDITS, Query, Want};
 
 pub const ROWS_AT: usize = 0;
@@ -46,14 +47,16 @@ impl StepTable {
     pub fn fill(
         &mut self,
         batch: &Batch,
+        stage: &Stage,
         page_quads: usize,
         mut place: impl FnMut(&Lora) -> Result<u32, BackendError>,
     ) -> Result<(), BackendError> {
         let (Self { words, wanted, step }, rows) = (self, batch.rows());
+        let want = |row: usize| stage.want(batch, &rows[row]);
         wanted.clear();
-        wanted.extend((0..rows.len()).filter(|&row| matches!(rows[row].want, Want::Logits | Want::Sample(_))));
+        wanted.extend((0..rows.len()).filter(|&row| matches!(want(row), Want::Logits | Want::Sample(_))));
         let head_rows = wanted.len();
-        wanted.extend((0..rows.len()).filter(|&row| rows[row].want == Want::Hidden));
+        wanted.extend((0..rows.len()).filter(|&row| want(row) == Want::Hidden));
         let wanted_at = HEADER_WORDS + ROW_WORDS * rows.len();
         words.clear();
         words.extend([rows.len(), head_rows, wanted.len(), wanted_at].map(|word| word as u32));
