@@ -44,7 +44,7 @@ mod sampling;
 #[cfg(test)]
 mod testing;
 
-pub use library::{Error, Model, Request, Stream, Word};
+pub use library::{Error, Model, NextToken, Pooling, Request, Stream, Vectors, Word};
 
 /// The whole `gpt2-server` program, for its binary alone. `heap` must be the global allocator.
 ///

@@ -10,9 +10,9 @@ class Options(TypedDict, total=False):
     return_full_text: bool | None
     continue_final_message: bool | None
     add_generation_prompt: bool | None
-    response_format: Mapping[Any, Any] | None
+    response_format: Mapping[Any, Any] | type[Any] | None
     structured_outputs: Mapping[Any, Any] | None
-    guided_json: Mapping[Any, Any] | None
+    guided_json: Mapping[Any, Any] | type[Any] | None
     guided_regex: str | None
     guided_choice: Sequence[Any] | None
     grammar: Mapping[Any, Any] | None
@@ -99,7 +99,11 @@ class EmbeddingFields(TypedDict, total=False):
     cache_salt: str | None
     add_special_tokens: bool | None
     truncate_prompt_tokens: int | None
-    pooling: Literal["mean", "last"] | None
+    truncation_side: Literal["left", "right"] | None
+    layer: int | Sequence[int] | Literal["all"] | None
+    pooling: Literal["mean", "last", "tokens", "words"] | None
+    add_bos: bool | None
+    stride: int | None
     normalize: bool | None
     dimensions: int | None
 
@@ -108,6 +112,7 @@ class ClassifyingFields(TypedDict, total=False):
     cache_salt: str | None
     add_special_tokens: bool | None
     truncate_prompt_tokens: int | None
+    truncation_side: Literal["left", "right"] | None
     use_activation: bool | None
     activation: bool | None
     softmax: bool | None

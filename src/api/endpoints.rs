@@ -31,7 +31,7 @@ pub static ENDPOINTS: &[Endpoint] = &[
     },
     post(
         "/v1/embeddings",
-        "Pooled last hidden states",
+        "Hidden states at any layer, for each text, token or word",
         embeddings::parse,
         |schemas| schemas.body("EmbeddingRequest", &[Route::Embeddings]),
         Schemas::of::<embeddings::EmbeddingList>,

@@ -47,12 +47,20 @@ visited!(Prompts, "a string, a list of token ids, or a list of either", {
     }
 });
 
+#[derive(serde::Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Side {
+    Left,
+    Right,
+}
+
 /// The fields that `/v1/embeddings` and `/classify` share.
 #[derive(serde::Deserialize)]
 pub struct InputFields {
     input: Prompts,
     add_special_tokens: Option<bool>,
     truncate_prompt_tokens: Option<Integer>,
+    truncation_side: Option<Side>,
 }
 
 impl From<InputFields> for Texts {
@@ -62,7 +70,7 @@ impl From<InputFields> for Texts {
             prompts: fields.input.0,
             special_tokens: SpecialTokens::stated_or(fields.add_special_tokens, SpecialTokens::All),
             truncation: fields.truncate_prompt_tokens.map(|tokens| tokens.0),
-            keeps_start: false,
+            keeps_start: fields.truncation_side == Some(Side::Right),
         }
     }
 }

@@ -1,10 +1,13 @@
 //! The engine as a Rust library. Calls block and may come from any number of threads; concurrent ones are batched.
 
+mod insides;
+
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 use tokio::runtime::Runtime;
 
+pub use self::insides::{NextToken, Pooling, Vectors};
 use crate::host::{self, Caller, Host};
 use crate::memory::BudgetError;
 use crate::params::{Overrides, ProtocolDefaults};
@@ -17,6 +20,7 @@ use crate::settings::HostSettings;
 pub struct Error {
     message: String,
     busy: bool,
+    too_large: bool,
 }
 
 impl Error {
@@ -26,12 +30,13 @@ impl Error {
     }
 
     fn new(cause: impl ToString) -> Self {
-        Self { message: cause.to_string(), busy: false }
+        Self { message: cause.to_string(), busy: false, too_large: false }
     }
 
     fn of_request(cause: ServiceError) -> Self {
         Self {
             busy: matches!(cause, ServiceError::QueueFull | ServiceError::Budget(BudgetError::Spent)),
+            too_large: matches!(cause, ServiceError::Budget(BudgetError::TooLarge { .. })),
             ..Self::new(cause)
         }
     }

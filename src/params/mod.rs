@@ -17,10 +17,13 @@ mod given;
 
 mod table;
 
+mod scoring_fields;
+
 mod foreign_fields;
 mod overrides;
 mod route_fields;
 
+mod layer_choice;
 mod sampler_order;
 
 mod field;
@@ -33,10 +36,12 @@ pub use self::defaults::{Defaults, Inherited};
 pub use self::field::{Field, Kind};
 pub use self::foreign_fields::RESEND;
 pub use self::given::{Entries, Given, Screen};
+pub use self::layer_choice::LayerChoice;
 pub use self::model_defaults::ModelDefaults;
 pub use self::overrides::{Overrides, SETTINGS};
 pub use self::problem::{Fault, FieldError, Problem, check_ids, check_range, shortened};
 pub use self::protocol::ProtocolDefaults;
 pub use self::resolve::{Decoding, Occasion, Params, SpecialTokens, resolve};
 pub use self::route::Route;
+pub use self::route_fields::MAX_TOP_LOGPROBS;
 pub use self::table::honoured_on;

@@ -6,7 +6,8 @@ use std::path::Path;
 use super::field::{Field, Kind, Support};
 use super::overrides::SETTINGS;
 use super::route::Route;
-use super::route_fields::ROUTE_FIELDS;
+use super::route_fields::{LAYERS, ROUTE_FIELDS};
+use super::scoring_fields::SCORING_FIELDS;
 use super::table::{FIELDS, honoured_on};
 
 const PAGE_START: &str = "\
@@ -46,6 +47,7 @@ fn values(kind: Kind) -> String {
         Kind::Texts => "a text or a list".to_owned(),
         Kind::TokenIds => "token ids".to_owned(),
         Kind::OneOf(values) => code(values.iter().map(|value| value.trim_matches('"'))),
+        _ if kind == LAYERS => "a whole number, a list, `all`".to_owned(),
         Kind::Json(_) | Kind::Named(_) => "JSON".to_owned(),
     }
 }
@@ -81,7 +83,10 @@ fn page() -> String {
     page += &table("Settings of a generation", lead, SETTINGS.iter().filter(|field| !field.is_borrowed));
     page += &table("Other servers' settings", "These work too.", SETTINGS.iter().filter(|field| field.is_borrowed));
     for route in Route::ALL.into_iter().filter(|&route| route != Route::Settings) {
-        let own = ROUTE_FIELDS.iter().filter(|field| field.routes.contains(&route) && !is_common(field));
+        let own = ROUTE_FIELDS
+            .iter()
+            .chain(SCORING_FIELDS)
+            .filter(|field| field.routes.contains(&route) && !is_common(field));
         page += &table(route.title(), "", own);
     }
     page += "\n## Refused fields\n\nThese would change the answer, and are not implemented. Except on a route that lists it above, each gets a\n\
@@ -91,7 +96,7 @@ fn page() -> String {
     page + &grouped(Support::Harmless, |field| field.meaning.to_owned())
 }
 
-fn python_type(kind: Kind) -> String {
+fn python_type(field: &Field, kind: Kind) -> String {
     let literal = |value: &&str| value.replace("true", "True").replace("false", "False");
     match kind {
         Kind::Switch => "bool",
@@ -101,6 +106,9 @@ fn python_type(kind: Kind) -> String {
         Kind::Texts => "str | Iterable[str]",
         Kind::TokenIds => "int | Sequence[int]",
         Kind::OneOf(values) => return format!("Literal[{}]", Vec::from_iter(values.iter().map(literal)).join(", ")),
+        _ if kind == LAYERS => r#"int | Sequence[int] | Literal["all"]"#,
+        // These also take a pydantic class.
+        _ if ["response_format", "guided_json"].contains(&field.name) => "Mapping[Any, Any] | type[Any]",
         Kind::Json(schema) if schema.starts_with(r#"{"type": "array""#) => "Sequence[Any]",
         Kind::Json(_) | Kind::Named(_) => "Mapping[Any, Any]",
     }
@@ -108,10 +116,12 @@ fn python_type(kind: Kind) -> String {
 }
 
 /// The package's methods fill these in themselves, or have no way to return what they ask for.
-const NOT_IN_PYTHON: [&str; 14] = [
+const NOT_IN_PYTHON: [&str; 16] = [
     "encoding_format",
+    "first_vector",
     "input",
     "logprobs",
+    "max_vectors",
     "messages",
     "model",
     "n_probs",
@@ -132,7 +142,7 @@ fn python_class(name: &str, routes: &[Route]) -> String {
     let members = fields.filter(|field| !NOT_IN_PYTHON.contains(&field.name)).flat_map(|field| {
         field
             .spellings()
-            .filter_map(|spelling| Some(format!("    {spelling}: {} | None\n", python_type(field.kind()?))))
+            .filter_map(|spelling| Some(format!("    {spelling}: {} | None\n", python_type(field, field.kind()?))))
     });
     format!("\n\nclass {name}(TypedDict, total=False):\n{}", String::from_iter(members))
 }

@@ -1,13 +1,17 @@
 //! The honoured fields that are not settings of a generation. Each route's own parser reads them.
 
-use super::field::Kind::{self, Integer, Json, Named, Number, OneOf, Switch, Text, Texts, TokenIds};
+use super::field::Kind::{self, Integer, Json, Named, Number, OneOf, Switch, Text, TokenIds};
 use super::field::{Field, UNLIMITED, honoured};
 use super::overrides::{COUNT, WHOLE};
 use super::route::Route::{self, *};
-use crate::sampling::MAX_TOP_LOGPROBS;
+
+/// The most alternatives for one position, except in completions and scoring. It is OpenAI's limit.
+pub const MAX_TOP_LOGPROBS: usize = 20;
 
 const ALTERNATIVES: Kind = Integer(0.0, MAX_TOP_LOGPROBS as f64);
-const POSITIVE: Kind = Integer(1.0, UNLIMITED);
+pub(super) const POSITIVE: Kind = Integer(1.0, UNLIMITED);
+pub(super) const LAYERS: Kind =
+    Json(r#"{"oneOf": [{"type": "integer"}, {"type": "array", "items": {"type": "integer"}}, {"const": "all"}]}"#);
 const OBJECT: Kind = Json(r#"{"type": "object"}"#);
 const REQUESTS: &[Route] = Route::ALL.split_last().expect("the settings are last").1;
 const OPENAI: &[Route] = &[Completions, Chat, Responses];
@@ -24,9 +28,10 @@ pub const ROUTE_FIELDS: &[Field] = &[
         .on(&[Completions]),
     honoured("echo", Switch, "Put the prompt, and any log-probabilities of it, before the reply.")
         .or(&["return_full_text"]).on(&[Completions]),
-    honoured("logprobs", ALTERNATIVES, "Report each token's log-probability, with this many of the likeliest alternatives.")
+    honoured("logprobs", Integer(-1.0, UNLIMITED),
+        "Report each token's log-probability, with this many of the likeliest alternatives. -1 gives the whole vocabulary.")
         .on(&[Completions]),
-    honoured("n_probs", ALTERNATIVES, "As `logprobs`, but 0 reports nothing.").off_at(&["0"]).on(&[Completions]).borrowed(),
+    honoured("n_probs", COUNT, "As `logprobs`, but 0 reports nothing.").off_at(&["0"]).on(&[Completions]).borrowed(),
 
     honoured("messages", Named("Messages"), "The conversation so far.").on(&[Chat]).required(),
     honoured("continue_final_message", Switch, "Go on with the last message, in place of answering it.").on(&[Chat]),
@@ -76,27 +81,26 @@ pub const ROUTE_FIELDS: &[Field] = &[
         .on(&[Suggestions]),
     honoured("token_healing", Switch, "Complete a word that is partly typed. Default true.").on(&[Suggestions]),
 
-    honoured("input", Texts, "A text or a list of them, of any length.").on(&[Surprisal]).required(),
-    honoured("context", Texts, "Read first but not scored: one for all texts, or one for each.").on(&[Surprisal]),
-    honoured("separator", Text, "Put between a context and its text. By default a space, unless white space is there already.")
-        .on(&[Surprisal]),
-    honoured("add_bos", Switch, "Begin with the document-start token, so that the first word has a score too. Default true.")
-        .off_at(&[]).on(&[Surprisal]),
-    honoured("bow_correction", Switch, "Apply the word-boundary correction of Pimentel and Meister (2024).").on(&[Surprisal]),
-    honoured("stride", POSITIVE, "How far each window of a text longer than the context moves. Default half the context.")
-        .on(&[Surprisal]),
-    honoured("summary_only", Switch, "Leave out `text`, `tokens` and `words`.").on(&[Surprisal]),
-    honoured("entropy", Switch, "Give each token its `entropy` and `rank`, and each word those of its first token.")
-        .on(&[Surprisal]),
-
     honoured("input", Named("Prompts"), "A text, a list of token ids, or a list of either.").on(&[Embeddings, Classify]).required(),
     honoured("add_special_tokens", Switch, "Put the tokens around each text that its tokenizer adds. Default true.")
         .off_at(&[]).on(&[Embeddings, Classify]),
-    honoured("truncate_prompt_tokens", Integer(-1.0, UNLIMITED), "Keep this many tokens from the end of each. -1 keeps as many as fit.")
+    honoured("truncate_prompt_tokens", Integer(-1.0, UNLIMITED), "Keep this many tokens of each. -1 keeps as many as fit.")
         .on(&[Embeddings, Classify]),
-    honoured("pooling", OneOf(&["\"mean\"", "\"last\""]), "Over the hidden states after the final norm. Default `mean`.")
+    honoured("truncation_side", OneOf(&["\"left\"", "\"right\""]),
+        "The side that `truncate_prompt_tokens` cuts, so `right` keeps a text's start. Default `left`.")
+        .off_at(&["\"left\""]).on(&[Embeddings, Classify]),
+    honoured("layer", LAYERS,
+        "An index into transformers' `hidden_states`. 0 is the embeddings. Default -1, which has the final norm.")
+        .on(&[Embeddings]),
+    honoured("pooling", OneOf(&["\"mean\"", "\"last\"", "\"tokens\"", "\"words\""]),
+        "`tokens` and `words` give a vector for each, in a text of any length. Default `mean`.")
         .off_at(&["\"mean\""]).on(&[Embeddings]),
-    honoured("encoding_format", OneOf(&["\"float\"", "\"base64\""]), "`base64` is of little-endian f32.")
+    honoured("add_bos", Switch, "Read the document-start token first. It has no vector and is in no mean.").off_at(&[]).on(&[Embeddings]),
+    honoured("stride", POSITIVE, "With `tokens` or `words`, how far each window of a long text moves. Default half the context.")
+        .on(&[Embeddings]),
+    honoured("first_vector", COUNT, "With `tokens` or `words`, leave out this many of each text's first vectors.").on(&[Embeddings]),
+    honoured("max_vectors", POSITIVE, "With `tokens` or `words`, give at most this many vectors of each text.").on(&[Embeddings]),
+    honoured("encoding_format", OneOf(&["\"float\"", "\"base64\""]), "`base64` makes each vector a string, of little-endian f32.")
         .off_at(&["\"float\""]).on(&[Embeddings]),
     honoured("normalize", Switch, "Scale each vector to length 1.").on(&[Embeddings, HfFeatures]),
     honoured("dimensions", COUNT, "If given, it must be the model's width.").on(&[Embeddings, HfFeatures]),

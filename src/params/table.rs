@@ -8,6 +8,7 @@ use super::foreign_fields::{GENERATION_CONFIG, HARMLESS, REFUSED};
 use super::overrides::SETTINGS;
 use super::route::Route;
 use super::route_fields::ROUTE_FIELDS;
+use super::scoring_fields::SCORING_FIELDS;
 
 /// No field's name is near one that is longer than this.
 const MAX_NAME_BYTES: usize = 64;
@@ -34,7 +35,7 @@ pub static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| {
     let padding = harmless("padding").instead(HARMLESS[1].0).on(&[Route::HfClassification]);
     // Hugging Face's `options` are about waiting and caching, but Ollama's hold its settings.
     let options = harmless("options").instead(HARMLESS[0].0).on(&[Route::HfBody, Route::HfGeneration]);
-    let listed = [ROUTE_FIELDS, SETTINGS, &[padding, options], GENERATION_CONFIG, REFUSED].concat();
+    let listed = [ROUTE_FIELDS, SCORING_FIELDS, SETTINGS, &[padding, options], GENERATION_CONFIG, REFUSED].concat();
     listed.into_iter().chain(HARMLESS.iter().flat_map(with_reason)).collect()
 });
 

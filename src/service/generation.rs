@@ -14,8 +14,8 @@ use super::submit::{MAX_SEQUENCES, check_search_fits, submit};
 use super::{Constraint, Conversation, Prompt, Result, ServedModel, ServiceError, Ticket};
 use crate::engine::{GenerateParams, Goal, Operation, ReplyGoal, SearchParams, SequenceInput, StopRule, Submission};
 use crate::memory::{HeapSize, Metered, Reservation};
-use crate::params::{self, Decoding, Occasion, Overrides, Params, ProtocolDefaults, check_range};
-use crate::sampling::{Bans, MAX_TOP_LOGPROBS, Sampling};
+use crate::params::{self, Decoding, Occasion, Overrides, Params, ProtocolDefaults};
+use crate::sampling::{Bans, Sampling};
 
 #[derive(Debug, Clone)]
 pub enum Input {
@@ -55,7 +55,7 @@ pub struct Generation {
     pub overrides: Overrides,
     pub protocol: ProtocolDefaults,
     pub echo: bool,
-    /// How many alternatives to report with each token's log-probability; `None` reports nothing.
+    /// How many alternatives to report with each token's log-probability, up to the whole vocabulary. `None` reports nothing.
     pub top_logprobs: Option<usize>,
     pub constraint: Option<Constraint>,
     pub streamed: bool,
@@ -99,7 +99,6 @@ async fn resolve(model: &ServedModel, generation: Generation, memory: &Arc<Reser
         (&model.defaults, &*model.tokenizer, is_chat && !model.template.is_built_in());
     let mut params =
         params::resolve(overrides, Occasion { inherited, protocol, tokenizer, is_constrained, is_templated })?;
-    check_range("logprobs", top_logprobs.unwrap_or(0), 0, MAX_TOP_LOGPROBS)?;
     input.check(params.candidates.max(params.beams()))?;
     if streamed && params.candidates > params.choices {
         return Err(ServiceError::invalid("best_of", "cannot be streamed when it is above `n`"));
@@ -119,7 +118,7 @@ async fn resolve(model: &ServedModel, generation: Generation, memory: &Arc<Reser
         starts_text: matches!(&input, Input::Chat(chat) if chat.ending != Ending::Open),
         grammar_adds_space: None,
         echo,
-        top_logprobs,
+        top_logprobs: top_logprobs.map(|top| top.min(model.vocab())),
         skip_special_tokens: params.skips_special_tokens,
         lists_bytes: is_chat && !streamed,
     };
@@ -166,7 +165,7 @@ fn fan_out(
     memory: &Arc<Reservation>,
 ) -> Result<Submission> {
     let operation = operation(resolved, prompts);
-    let Resolved { params, style, .. } = resolved;
+    let Resolved { params, style, streamed, .. } = resolved;
     let sequences_each = if params.searches() { 1 } else { style.choices };
     let mut inputs = Metered::with_capacity(prompts.len() * sequences_each, memory)?;
     for prompt in prompts {
@@ -181,15 +180,14 @@ fn fan_out(
         check_search_fits(model, search, &inputs, ["num_beams", "max_tokens"])?;
     }
     let submission = Submission { operation, inputs: inputs.into_inner() };
-    memory.prepay(style.likely_reply_bytes(&submission))?;
+    memory.prepay(style.likely_reply_bytes(&submission, *streamed))?;
     Ok(submission)
 }
 
 /// Moves the worker's settings out of `params`.
 fn operation(Resolved { params, style, streamed, .. }: &mut Resolved, prompts: &[FramedPrompt]) -> Operation {
     let (sampling, constrained) = (std::mem::take(&mut params.sampling), params.is_constrained);
-    let shown = style.top_logprobs.map(|top| top.min(style.tokenizer.vocabulary.len()));
-    let top_logprobs = shown.or(style.has_surplus().then_some(0));
+    let top_logprobs = style.top_logprobs.or(style.has_surplus().then_some(0));
     match params.decoding {
         Decoding::Beams { width, length_penalty, early_stopping } if params.searches() => {
             let stop_rule: Option<Box<dyn StopRule>> = Some(Box::new(BeamStops {

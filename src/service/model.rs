@@ -5,10 +5,10 @@ use std::sync::Arc;
 use text::{ChatTemplate, Encoder, Tokenizer};
 
 use super::grammar::Grammars;
-use super::{Classifier, Identity};
-use crate::engine::{Engine, Variant};
+use super::{Classifier, Identity, Result};
+use crate::engine::{Engine, Layers, Variant};
 use crate::memory::Budget;
-use crate::params::Inherited;
+use crate::params::{Inherited, LayerChoice};
 use crate::sandbox::Sandbox;
 
 /// What all served models share.
@@ -45,5 +45,14 @@ impl ServedModel {
 
     pub fn width(&self) -> usize {
         self.variant.model.config.width
+    }
+
+    /// The number of logits, which counts any padding after the last token.
+    pub fn vocab(&self) -> usize {
+        self.variant.model.config.vocab
+    }
+
+    pub fn layers(&self, choice: &LayerChoice) -> Result<Layers> {
+        Ok(choice.resolve(self.variant.model.config.layers)?)
     }
 }

@@ -11,7 +11,7 @@ pub const MAX_SEQUENCES: usize = 4096;
 
 impl HeapSize for SequenceInput {
     fn heap_size(&self) -> usize {
-        self.prompt.heap_size() + self.sets.heap_size()
+        self.prompt.heap_size() + self.sets.heap_size() + self.spans.heap_size()
     }
 }
 

@@ -14,7 +14,7 @@ fn a_bad_field_is_named() {
         "use_beam_search": ["yes"], "tool_choice": ["required", {"type": "function", "function": {"name": "f"}}],
     });
     let image = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]);
-    let completions = json!({"prompt": [[384], [-1], [], [1, "a"], [[1.5]], 7, {}, [4294967296_u64]], "logprobs": [21, -1], "top_logprobs": [2]});
+    let completions = json!({"prompt": [[384], [-1], [], [1, "a"], [[1.5]], 7, {}, [4294967296_u64]], "logprobs": [-2, 1.5], "top_logprobs": [2]});
     let chat = json!({"messages": [[], "hi", null, [{"role": "pirate", "content": "a"}], [{"content": "a"}], image], "top_logprobs": [21], "echo": [true]});
     let (prompt, messages) = (json!({"prompt": "a"}), json!({"messages": [{"role": "user", "content": "a"}]}));
     for (path, valid, cases) in

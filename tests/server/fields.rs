@@ -48,7 +48,8 @@ fn every_route_screens_its_fields() {
             (answer.status, answer.headers[UNKNOWN].to_str().unwrap()),
             (200, "my_trace, %C3%A9%0D%0Ax%3A%20y%2C%20z")
         );
-        let foreign = if path == "/v1/surprisal" { ("words", "/v1/suggestions") } else { ("stride", "/v1/surprisal") };
+        let foreign =
+            if path == "/v1/surprisal" { ("words", "/v1/suggestions") } else { ("separator", "/v1/surprisal") };
         for (field, said) in [
             ("temprature", "did you mean `temperature`"),
             ("guided_choices", "did you mean `guided_choice`"),

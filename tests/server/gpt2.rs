@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::insides::assert_vectors;
 
 /// One at a time: they share the download, and each wants every core.
 pub fn turn() -> MutexGuard<'static, ()> {
@@ -79,6 +80,9 @@ fn f32_gives_transformers_numbers_and_text() {
     }
     let embedding = server.post("/v1/embeddings", json!({"input": expected["ids"]}))["data"][0]["embedding"].take();
     assert_close(&numbers(list(&embedding)), &numbers(list(&expected["mean_hidden"])), 1e-3);
+    let insides = crate::harness::expected("insides.json");
+    let body = json!({"input": insides["text"], "pooling": "words", "layer": "all"});
+    assert_vectors(&server.post("/v1/embeddings", body)["data"][0]["embedding"], &insides["gpt2_words"], 1e-3);
 }
 
 #[test]

@@ -1,7 +1,8 @@
-use gpt2_server::{Model, Request};
+use gpt2_server::{Model, Pooling, Request};
 use serde_json::json;
 
 use crate::harness::*;
+use crate::insides::assert_vectors;
 
 fn model(settings: &[(&str, &str)]) -> Result<Model, gpt2_server::Error> {
     Model::load(fixture("plain").to_str().unwrap(), settings)
@@ -28,6 +29,20 @@ fn many_threads_get_the_servers_answers() {
     assert_eq!(words.iter().map(|word| &word.text).collect::<Vec<_>>(), ["The", "café", "is", "near."]);
     let expected = numbers(list(&expected["data"][0]["words"]).iter().map(|word| &word["surprisal"]));
     assert_close(&words.iter().map(|word| word.surprisal.unwrap()).collect::<Vec<_>>(), &expected, 1e-9);
+}
+
+#[test]
+fn it_gives_transformers_layers_and_distribution() {
+    let (model, expected) =
+        (Model::load(fixture("odd").to_str().unwrap(), &[("precision", "f32")]).unwrap(), expected("insides.json"));
+    let words = model.embed(text(&expected["long"]), Pooling::Words, &[0, -2]).unwrap();
+    assert_vectors(&words.iter().map(|word| json!(word.layers[1])).collect(), &expected["long_words"]["45"], 1e-4);
+    assert!(words.iter().map(|word| &word.text).eq(text(&expected["long"]).split_whitespace()));
+    assert_eq!(model.embed(&"a ".repeat(5000), Pooling::Words, &[0]).unwrap()[4999].characters, 9998..9999);
+    let mut next = model.next_tokens(text(&expected["text"])).unwrap();
+    assert!(next.is_sorted_by(|a, b| a.logprob >= b.logprob));
+    next.sort_by_key(|token| token.id);
+    assert_vectors(&next.iter().map(|token| token.logprob).collect(), &expected["next"], 1e-4);
 }
 
 #[tokio::test]

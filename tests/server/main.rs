@@ -30,6 +30,7 @@ mod half_copied;
 mod harness;
 mod hub;
 mod huggingface;
+mod insides;
 mod library;
 mod load;
 mod operation;

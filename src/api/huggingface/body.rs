@@ -10,7 +10,6 @@ use crate::api::error::{ApiError, Result};
 use crate::api::json::{object, parse, without_mark};
 use crate::api::routing::model_in_json;
 use crate::host::Host;
-use crate::params::SpecialTokens;
 use crate::params::values::{List, visited};
 use crate::service::{MAX_SEQUENCES, Prompt, Texts};
 
@@ -23,7 +22,7 @@ pub struct InputTexts {
 impl InputTexts {
     /// As transformers' pipelines read them, with all special tokens.
     pub fn read_whole(self, truncation: Option<i128>, keeps_start: bool) -> Texts {
-        Texts { field: "inputs", prompts: self.prompts, special_tokens: SpecialTokens::All, truncation, keeps_start }
+        Texts { truncation, keeps_start, ..Texts::new("inputs", self.prompts) }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::api::exchange::Exchange;
 use crate::api::json::Lazy;
 use crate::params::Given;
 use crate::params::values::Count;
-use crate::service::{Embedding, Pooling, normalize};
+use crate::service::{Embedding, FLOAT_TEXT_BYTES, Pooling, normalize};
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
@@ -34,7 +34,9 @@ pub fn parse(texts: InputTexts, outer: &Given, parameters: &Given) -> Result<Exc
     let keeps_start = outer.truncation_direction.or(inner.truncation_direction) != Some(TruncationDirection::Left);
     let (scales, is_list) = (outer.normalize.or(inner.normalize) == Some(true), texts.is_list);
     let (texts, dimensions) = (texts.read_whole(truncation, keeps_start), outer.dimensions.or(inner.dimensions));
-    Ok(Exchange::new(Embedding { texts, pooling: Pooling::Mean, dimensions }, move |embeddings, replier| {
+    let call =
+        Embedding { dimensions, reply_bytes_per_float: FLOAT_TEXT_BYTES, ..Embedding::new(texts, Pooling::Mean) };
+    Ok(Exchange::new(call, move |embeddings, replier| {
         let mut vectors = embeddings.vectors().map(|vector| if scales { normalize(vector) } else { vector });
         if is_list { replier.whole(&Lazy::new(vectors)) } else { replier.whole(&vectors.next()) }
     }))

@@ -12,7 +12,7 @@ use crate::api::error::Result;
 use crate::api::exchange::Request;
 use crate::api::prompts::Prompts;
 use crate::params::Route;
-use crate::params::values::Count;
+use crate::params::values::{Count, Integer};
 use crate::service::{Delta, Generation, Input, Prompt, ScoredToken};
 
 const DEFAULT_MAX_TOKENS: usize = 16;
@@ -21,7 +21,7 @@ const DEFAULT_MAX_TOKENS: usize = 16;
 struct CompletionFields {
     prompt: Option<Prompts>,
     echo: Option<bool>,
-    logprobs: Option<Count>,
+    logprobs: Option<Integer>,
     n_probs: Option<Count>,
 }
 
@@ -64,9 +64,11 @@ pub(in crate::api) fn read(request: &Request) -> Result<(Generation, Presentatio
     let CompletionFields { prompt, echo, logprobs, n_probs } = given.read()?;
     let prompts = prompt.map_or(vec![Prompt::Ids(Vec::new())], |prompts| prompts.0);
     let (generation, presentation) = generation::read(&given, Input::Prompts("prompt", prompts), DEFAULT_MAX_TOKENS)?;
-    let logprobs = logprobs.or(n_probs.filter(|count| count.0 > 0));
+    // The only negative count that the table admits is -1, which means all.
+    let logprobs = logprobs.map(|count| usize::try_from(count.0).unwrap_or(usize::MAX));
+    let logprobs = logprobs.or(n_probs.map(|count| count.0).filter(|&count| count > 0));
     Ok((
-        Generation { echo: echo.unwrap_or(false), top_logprobs: logprobs.map(|count| count.0), ..generation },
+        Generation { echo: echo.unwrap_or(false), top_logprobs: logprobs, ..generation },
         Presentation { logprobs: logprobs.is_some(), ..presentation },
     ))
 }

@@ -1,57 +1,28 @@
-//! Pooled last hidden states, as embeddings or for a classifier's head.
+//! Hidden states at any layer, as embeddings or for a classifier's head. Every vector is a mean over a run of tokens.
+
+mod layout;
+mod parts;
+mod question;
+mod vectors;
 
 use std::sync::Arc;
 
-use super::framing::Framing;
-use super::prompt::PromptReader;
+use self::layout::Layout;
+use self::parts::Divider;
+pub use self::parts::Part;
+pub use self::question::{Embedding, Pooling, Texts};
+pub use self::vectors::{Embeddings, TextVectors, normalize};
 use super::submit::{check_text_count, run_whole};
 use super::{Classifier, Prompt, Result, ServedModel, ServiceError, Ticket};
-use crate::engine::{MailboxReader, Operation, Pooling, SequenceInput, Submission};
-use crate::memory::{HeapSize, Metered, Reservation};
-use crate::params::SpecialTokens;
-use crate::params::values::{Count, count_or};
+use crate::engine::{Operation, Submission};
+use crate::memory::{HeapSize, Reservation};
+use crate::params::check_range;
+use crate::params::values::count_or;
 
 /// A float's usual length in JSON.
-const FLOAT_TEXT_BYTES: usize = 14;
-/// A classification's usual length in JSON, apart from its scores.
+pub const FLOAT_TEXT_BYTES: usize = 14;
+/// The usual length in JSON of a classification, or of what is said about a part, apart from numbers and text.
 const RESULT_TEXT_BYTES: usize = 128;
-
-/// Texts that are each read whole, for their hidden states.
-pub struct Texts {
-    /// The name of the request field, for errors.
-    pub field: &'static str,
-    pub prompts: Vec<Prompt>,
-    pub special_tokens: SpecialTokens,
-    /// The most tokens to keep of a text, where -1 means as many as fit. `None` refuses one that is too long.
-    pub truncation: Option<i128>,
-    /// Whether truncation keeps the first tokens, as transformers' tokenizers do, or the last.
-    pub keeps_start: bool,
-}
-
-pub struct Embedding {
-    pub texts: Texts,
-    pub pooling: Pooling,
-    /// The length that the client expects of each vector.
-    pub dimensions: Option<Count>,
-}
-
-pub struct Embeddings {
-    reader: MailboxReader,
-    pub prompt_tokens: usize,
-}
-
-impl Embeddings {
-    pub fn vectors(&self) -> impl Iterator<Item = Vec<f32>> {
-        self.reader.outputs.iter().map(|output| output.vector().collect())
-    }
-}
-
-/// Scales a vector to length 1.
-pub fn normalize(mut vector: Vec<f32>) -> Vec<f32> {
-    let length = vector.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
-    vector.iter_mut().for_each(|value| *value /= length);
-    vector
-}
 
 pub struct Classifying(pub Texts);
 
@@ -62,49 +33,63 @@ pub struct Classified {
 }
 
 pub async fn embed(model: &ServedModel, ticket: Ticket, embedding: Embedding) -> Result<Embeddings> {
-    let (Embedding { texts, pooling, dimensions }, width) = (embedding, model.width());
-    if count_or(dimensions, width) != width {
+    let width = model.width();
+    if count_or(embedding.dimensions, width) != width {
         return Err(ServiceError::invalid("dimensions", format!("this model's embeddings always have {width}")));
     }
-    let inputs = read(model, texts, &ticket.memory).await?;
-    ticket.memory.prepay(inputs.len() * width * FLOAT_TEXT_BYTES)?;
-    pool(model, inputs, pooling, ticket).await
+    let part_bytes =
+        model.layers(&embedding.layers)?.len() * width * embedding.reply_bytes_per_float + RESULT_TEXT_BYTES;
+    pool(model, ticket, embedding, part_bytes, None).await
 }
 
 pub async fn classify(model: &ServedModel, ticket: Ticket, Classifying(texts): Classifying) -> Result<Classified> {
     let no_head = "is not a GPT2ForSequenceClassification, so it has no labels to give";
     let classifier = model.classifier.clone().ok_or_else(|| ServiceError::invalid("model", no_head))?;
-    let mut inputs = read(model, texts, &ticket.memory).await?;
-    for input in &mut inputs {
-        // No token sees those after it, so the padding that the head skips need not be run.
-        let last = input.prompt.iter().rposition(|&id| Some(id) != classifier.pad_token).unwrap_or(0);
-        *input = SequenceInput::new(input.prompt[..=last].into(), 0);
-    }
     let labels = classifier.labels.len();
     ticket.memory.grow(labels * (size_of::<f64>() + size_of::<f32>()))?;
-    ticket.memory.prepay(inputs.len() * (RESULT_TEXT_BYTES + labels * FLOAT_TEXT_BYTES))?;
-    Ok(Classified { classifier, states: pool(model, inputs, Pooling::Last, ticket).await? })
+    let (embedding, part_bytes) = (Embedding::new(texts, Pooling::Last), RESULT_TEXT_BYTES + labels * FLOAT_TEXT_BYTES);
+    let states = pool(model, ticket, embedding, part_bytes, classifier.pad_token).await?;
+    Ok(Classified { classifier, states })
 }
 
-async fn read(model: &ServedModel, texts: Texts, memory: &Arc<Reservation>) -> Result<Vec<SequenceInput>> {
-    let Texts { field, prompts, special_tokens, truncation, keeps_start } = texts;
-    let framing = Framing { keeps_start, ..Framing::new(special_tokens, truncation, model.context())? };
-    check_text_count(field, prompts.len())?;
-    memory.set_parsed(prompts.heap_size())?;
-    let mut reader = PromptReader::new(model, field, framing, memory);
-    let mut inputs = Metered::with_capacity(prompts.len(), memory)?;
-    for prompt in prompts {
-        let ids = reader.read(prompt).await?.ids;
-        if ids.is_empty() {
-            return Err(ServiceError::invalid(field, "an empty text has no hidden states to pool"));
+/// `part_bytes` is the reply's size for each part. Each vector is of the last token that is not `padding`, if there is any.
+async fn pool(
+    model: &ServedModel,
+    ticket: Ticket,
+    mut embedding: Embedding,
+    part_bytes: usize,
+    padding: Option<u32>,
+) -> Result<Embeddings> {
+    let (layers, memory) = (model.layers(&embedding.layers)?, Arc::clone(&ticket.memory));
+    let prompts = std::mem::take(&mut embedding.texts.prompts);
+    let Layout { texts, inputs, prompt_tokens, .. } = lay_out(model, &embedding, prompts, padding, &memory).await?;
+    let parts = texts.iter().flat_map(|text| &text.parts);
+    memory.prepay(parts.map(|part| part_bytes + 2 * part.text.len()).sum())?;
+    let submission = Submission { operation: Operation::Embed(Arc::clone(&layers)), inputs: inputs.into_inner() };
+    let reader = run_whole(model, submission, ticket).await?;
+    Ok(Embeddings { reader, texts: texts.into_inner(), layers, width: model.width(), prompt_tokens })
+}
+
+async fn lay_out<'a>(
+    model: &ServedModel,
+    embedding: &Embedding,
+    prompts: Vec<Prompt>,
+    padding: Option<u32>,
+    memory: &'a Arc<Reservation>,
+) -> Result<Layout<'a>> {
+    let (divider, context) = (Divider::new(model, embedding, memory)?, model.context());
+    check_text_count(embedding.texts.field, prompts.len())?;
+    embedding.stride.map(|stride| check_range("stride", stride, 1, context - 1)).transpose()?;
+    memory.set_parsed(prompts.heap_size() + embedding.within.heap_size())?;
+    let mut layout = Layout::new(context, embedding.stride.unwrap_or(context / 2).max(1), memory);
+    for (index, prompt) in prompts.into_iter().enumerate() {
+        let mut divided = divider.divide(index, prompt).await?;
+        if padding.is_some() {
+            let last = divided.ids.iter().rposition(|&id| Some(id) != padding).unwrap_or(0);
+            divided.ids.remove(last + 1..);
+            divided.parts.as_mut_slice()[0].tokens = last..last + 1;
         }
-        inputs.push(SequenceInput::new(ids, 0))?;
+        layout.add(divided)?;
     }
-    Ok(inputs.into_inner())
-}
-
-async fn pool(model: &ServedModel, inputs: Vec<SequenceInput>, pooling: Pooling, ticket: Ticket) -> Result<Embeddings> {
-    let prompt_tokens = inputs.iter().map(|input| input.prompt.len()).sum();
-    let submission = Submission { operation: Operation::Embed(pooling), inputs };
-    Ok(Embeddings { reader: run_whole(model, submission, ticket).await?, prompt_tokens })
+    Ok(layout)
 }

@@ -7,7 +7,12 @@ use text::{Detokenizer, Fork, Stops, TextStream, Tokenizer};
 use super::delta::{Delta, FinishReason};
 use crate::engine::{SequenceInput, SequenceOutput, Submission, TokenRecord};
 use crate::memory::heap_bytes;
+use crate::params::MAX_TOP_LOGPROBS;
 use crate::service::framing::FramedPrompt;
+
+/// A completion's alternative in its delta and as JSON, and the same where the JSON is in one buffer that doubles.
+const ALTERNATIVE_BYTES: usize = 40;
+const STREAMED_ALTERNATIVE_BYTES: usize = 104;
 
 /// How a request's tokens are shown.
 pub struct Style {
@@ -45,13 +50,20 @@ impl Style {
     }
 
     /// Estimates the reply's memory, as deltas and as JSON. A reply that turns out larger is charged as it grows.
-    pub fn likely_reply_bytes(&self, submission: &Submission) -> usize {
-        let tokens = |input: &SequenceInput| input.max_tokens + if self.echo { input.prompt.len() } else { 0 };
-        let token_bytes = 16 + self.top_logprobs.map_or(0, |top| 192 + top * if self.lists_bytes { 76 } else { 56 });
+    pub fn likely_reply_bytes(&self, submission: &Submission, is_streamed: bool) -> usize {
+        let echoed = |input: &SequenceInput| if self.echo { input.prompt.len() } else { 0 };
+        let tokens = |input: &SequenceInput| input.max_tokens + echoed(input);
+        let few = self.top_logprobs.map(|top| top.min(MAX_TOP_LOGPROBS));
+        let few_bytes = 16 + few.map_or(0, |top| 192 + top * if self.lists_bytes { 76 } else { 56 });
+        // Only completions have more alternatives than those. They need no structs, and a stream holds one delta's.
+        let more = self.top_logprobs.unwrap_or(0).saturating_sub(MAX_TOP_LOGPROBS);
+        let token_bytes = few_bytes + if is_streamed { 0 } else { more * ALTERNATIVE_BYTES };
+        let largest_delta = if is_streamed { submission.inputs.iter().map(echoed).max().unwrap_or(0) + 1 } else { 0 };
         let total: usize = submission.inputs.iter().map(|input| 512 + tokens(input) * token_bytes).sum();
         // One choice at a time also exists as the structs that become its JSON.
         submission.outputs_each() * total / self.choices * self.returned
-            + submission.inputs.iter().map(tokens).max().unwrap_or(0) * token_bytes
+            + submission.inputs.iter().map(tokens).max().unwrap_or(0) * few_bytes
+            + largest_delta * more * STREAMED_ALTERNATIVE_BYTES
     }
 }
 

@@ -45,7 +45,12 @@ pub struct Layout {
 
 /// Splits a text into windows of at most `context` tokens, `stride` apart, that score each token from `first` once.
 /// Each item is a window's token range and the first token that it scores.
-fn windows(tokens: usize, first: usize, context: usize, stride: usize) -> impl Iterator<Item = (Range<usize>, usize)> {
+pub fn windows(
+    tokens: usize,
+    first: usize,
+    context: usize,
+    stride: usize,
+) -> impl Iterator<Item = (Range<usize>, usize)> {
     let mut next = first;
     std::iter::from_fn(move || {
         let start = (next + 1).saturating_sub(context).next_multiple_of(stride);

@@ -5,10 +5,12 @@ mod question;
 mod surprisals;
 mod words;
 
+pub(super) use self::layout::windows;
 use self::layout::{Layout, lay_out};
 pub use self::question::Scoring;
 pub use self::surprisals::{Surprisals, TextScore, Uncertainty, bits};
 pub use self::words::Piece;
+pub(super) use self::words::{Placing, word_ranges};
 use super::submit::{check_text_count, run_whole};
 use super::{Result, ServedModel, ServiceError, Ticket};
 use crate::engine::{Operation, ScoreParams, Submission};
@@ -51,7 +53,7 @@ pub async fn score(model: &ServedModel, ticket: Ticket, scoring: Scoring) -> Res
     ticket.memory.grow(longest * (extra + if summary_only { SUMMARY_BYTES } else { DETAIL_STRUCT_BYTES }))?;
     let detail_bytes = if summary_only { 0 } else { total * (DETAIL_JSON_BYTES + extra) };
     ticket.memory.prepay(256 * passages.len() + detail_bytes)?;
-    let operation = Operation::Score(ScoreParams { set: word_starts, uncertainty });
+    let operation = Operation::Score(ScoreParams { set: word_starts, uncertainty, ..ScoreParams::default() });
     let reader = run_whole(model, Submission { operation, inputs: inputs.into_inner() }, ticket).await?;
     Ok(Surprisals { reader, passages: passages.into_inner(), corrected, summary_only, uncertainty, prompt_tokens })
 }

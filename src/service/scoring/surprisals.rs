@@ -60,7 +60,7 @@ impl Surprisals {
             let logprob = |index| self.logprob(passage, index, record, vocabulary);
             let logprobs = Vec::from_iter((0..passage.ids.len()).map(logprob));
             let uncertainty = |index| {
-                let (rank, entropy) = record(index)?.uncertainty()?;
+                let crate::sampling::Uncertainty { rank, entropy, .. } = record(index)?.uncertainty()?;
                 Some(Uncertainty { entropy: f64::from(entropy) / LN_2, rank: rank as usize })
             };
             let detail = (!self.summary_only).then(|| {

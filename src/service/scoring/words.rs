@@ -104,19 +104,25 @@ fn place_tokens(
     (text.chars().skip(skipped).collect(), tokens)
 }
 
-/// A word is a run of characters between white space, punctuation included. A token counts toward the word in which it
+/// Each word's characters. A word is a run of characters between white space, punctuation included.
+pub fn word_ranges(text: &str) -> Vec<Range<usize>> {
+    let mut words = Vec::<Range<usize>>::new();
+    for (at, _) in text.chars().enumerate().filter(|(_, character)| !character.is_whitespace()) {
+        match words.last_mut() {
+            Some(word) if word.end == at => word.end += 1,
+            _ => words.push(at..at + 1),
+        }
+    }
+    words
+}
+
+/// A token counts toward the word in which it
 /// starts to show: one of nothing but white space toward the next, or at the end toward the last. So the words'
 /// log-probabilities add up to the text's, and a word in which no token starts has 0.
 pub fn group_words(text: &str, tokens: &[Piece]) -> Vec<Piece> {
-    let (mut words, mut blank) = (Vec::<Piece>::new(), Vec::new());
-    for (at, character) in text.chars().enumerate() {
-        blank.push(character.is_whitespace());
-        match words.last_mut() {
-            _ if character.is_whitespace() => {}
-            Some(word) if word.characters.end == at => word.characters.end += 1,
-            _ => words.push(Piece { tokens: 0..0, characters: at..at + 1, logprob: None }),
-        }
-    }
+    let word = |characters| Piece { tokens: 0..0, characters, logprob: None };
+    let mut words = Vec::from_iter(word_ranges(text).into_iter().map(word));
+    let blank = Vec::from_iter(text.chars().map(char::is_whitespace));
     let first_shown = |token: &Piece| token.characters.clone().find(|&at| !blank[at]);
     let mut shown =
         tokens.iter().enumerate().filter_map(|(index, token)| Some((index, first_shown(token)?))).peekable();
