@@ -106,11 +106,11 @@ impl Loader {
     pub fn start(settings: &HostSettings, caller: Caller, wrap: Option<Wrap>) -> Result<(Self, WorkerThread)> {
         // A program that embeds the library has memory of its own.
         let callers_bytes = platform::resident_bytes().unwrap_or(0).saturating_sub(PROCESS_BYTES);
-        let &HostSettings { threads, max_batch, max_queue, speculation, gpu_memory_limit, .. } = settings;
+        let &HostSettings { threads, max_batch, max_queue, speculation, gpu_memory_limit, only_reads, .. } = settings;
         let roster = Roster::new(settings)?;
         let (device, limit) = (settings.choose_device()?, Limit::find(settings.memory_limit));
         let (mut candidates, records) = open_all(&roster, device, threads)?;
-        let mut ledger = Ledger::new(PlanInputs { threads, max_batch, max_queue, ..PlanInputs::default() });
+        let mut ledger = Ledger::new(PlanInputs { threads, max_batch, max_queue, only_reads, ..PlanInputs::default() });
         let mut reserved = Vec::from_iter(candidates.iter().flat_map(|candidate| candidate.record.version.pieces()));
         ledger.hold(&reserved);
 

@@ -58,6 +58,8 @@ pub struct PlanInputs {
     pub threads: usize,
     pub max_batch: usize,
     pub max_queue: usize,
+    /// Whether the pool holds only one context, unless a limit is chosen.
+    pub only_reads: bool,
 }
 
 impl PlanInputs {
@@ -147,7 +149,8 @@ impl PlanInputs {
     }
 
     fn wanted_contexts(&self, is_limit_chosen: bool) -> usize {
-        if is_limit_chosen { self.max_batch } else { self.max_batch.min(DEFAULT_CONTEXTS) }
+        let by_default = if self.only_reads { 1 } else { DEFAULT_CONTEXTS };
+        if is_limit_chosen { self.max_batch } else { self.max_batch.min(by_default) }
     }
 
     fn gpu_needs(&self) -> GpuNeeds {
@@ -299,6 +302,8 @@ mod tests {
         assert_eq!(contexts(Limit::Cgroup(512 * MIB)), 2);
         assert_eq!(contexts(Limit::Machine(512 * MIB)), 2);
         assert_eq!(contexts(Limit::Chosen(8192 * MIB)), 32);
+        let reading = PlanInputs { only_reads: true, ..inputs(Precision::F16, SMALL) };
+        assert_eq!(reading.plan(Limit::None, None).unwrap().kv_blocks, 64);
     }
 
     #[test]

@@ -75,6 +75,10 @@ pub struct HostSettings {
     /// The models beside the default.
     #[arg(skip)]
     pub named: Vec<NamedModel>,
+
+    /// Whether nothing is generated. A step is then full with one long text, so a larger pool would gain no speed.
+    #[arg(skip)]
+    pub only_reads: bool,
 }
 
 fn negated() -> impl TypedValueParser<Value = bool> {
