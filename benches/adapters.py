@@ -46,7 +46,7 @@ def tokens_per_second(server: Server, models: list[str], turn: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("precisions", nargs="*", default=["f32", "f16", "int8", "w8a8"])
+    parser.add_argument("precisions", nargs="*", default=["int12", "w8a8"])
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     names = [f"adapter-{index}" for index in range(STREAMS)]

@@ -70,7 +70,7 @@ def type_prose(editor: Editor, document: str, prose: str, heals: bool) -> dict[s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="prose that the model was not trained on, of at least 3,000 tokens")
-    parser.add_argument("precisions", nargs="*", default=["int8", "w8a8"])
+    parser.add_argument("precisions", nargs="*", default=["int12", "w8a8"])
     parser.add_argument("--keys", type=int, default=2000)
     options = parser.parse_args()
     text, columns = options.text.read_text(encoding="utf-8")[:100_000], {}

@@ -19,7 +19,7 @@ BEAMS = 8
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("precisions", nargs="*", default=["f32", "f16", "int8", "w8a8"])
+    parser.add_argument("precisions", nargs="*", default=["int12", "w8a8"])
     parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument("--prompt-tokens", type=int, default=64)
     parser.add_argument("--new-tokens", type=int, default=64)

@@ -63,7 +63,7 @@ def one_round(precision: str) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("precisions", nargs="*", default=["int8", "f16"])
+    parser.add_argument("precisions", nargs="*", default=["int12", "w8a8"])
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     table: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))

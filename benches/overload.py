@@ -70,8 +70,9 @@ def crowd(server: Server) -> None:
             done.set()
     for client in stalled:
         client.result()
-    print(f"300 stalled and 700 asking: {dict(Counter(client.result() for client in asking))}")
-    print(f"slowest /health: {slowest:.2f} s; peak memory: {server.memory('VmHWM') / MIB:.1f} MiB")
+    outcomes = ", ".join(f"{outcome} {count}" for outcome, count in Counter(one.result() for one in asking).items())
+    print("| Replies | Limit, MiB | Peak, MiB | Slowest `/health`, s |\n|---|--:|--:|--:|")
+    print(f"| {outcomes} | {LIMIT_MIB} | {server.memory('VmHWM') / MIB:.0f} | {slowest:.3f} |")
 
 
 def nested(depth: int) -> str:

@@ -31,7 +31,7 @@ def serial_share(server: Server, work: Callable[[Server], object]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("precisions", nargs="*", default=["w8a8", "int8", "f16"])
+    parser.add_argument("precisions", nargs="*", default=["int12", "w8a8"])
     print(f"| | {' | '.join(CASES)} |\n|---|{'--:|' * len(CASES)}")
     for precision in parser.parse_args().precisions:
         with Server("--precision", precision, log_level="info,gpt2_server::engine=trace") as server:

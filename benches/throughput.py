@@ -22,7 +22,7 @@ from server import ROOT, SAMPLE, Server
 
 OURS, REFERENCE = "gpt2-server", "transformers:f32"
 ENGINES = [
-    *(f"{OURS}:{precision}" for precision in ("w8a8", "int8", "f16", "f32")),
+    *(f"{OURS}:{precision}" for precision in ("int12", "w8a8", "int8", "f16", "f32")),
     *(f"OpenVINO:{precision}" for precision in ("f32", "default", "int8")),
     *(f"ONNXRuntime:{precision}" for precision in ("f32", "int8")),
     *(f"llama.cpp:{precision}" for precision in ("f16", "q8_0", "q4_0")),
@@ -145,13 +145,15 @@ def main() -> None:
 
     CONVERTED.mkdir(parents=True, exist_ok=True)
     table = measure(list(dict.fromkeys([*options.engines, REFERENCE])), options.model, ids, options.rounds)
-    print(f"{options.model} on {THREADS} cores of {cpu_name()}\n")
+    print(f"`{options.model}` on {THREADS} cores of {cpu_name()}:\n")
     print(f"| engine | {' | '.join(SPEEDS)} | same top token | mean error |\n|---|{'--:|' * 6}")
     for name, row in table.items():
         speeds = " | ".join(f"{row[column]:.0f}" for column in SPEEDS)
         print(f"| {name.replace(':', ' ')} | {speeds} | {row['agreement']:.2f}% | {row['error']:.5f} |")
     bytes_read, multiply_adds = ceilings()
-    print(f"\nCeilings: {bytes_read / 1e9:.1f} GB/s read, {multiply_adds / 1e9:.0f} G f32 multiply-adds a second")
+    print(
+        f"\nThe machine reads {bytes_read / 1e9:.0f} GB/s, and does {multiply_adds / 1e9:.0f} G f32 multiply-adds a second."
+    )
     if options.chart:
         draw(table, options.chart)
 

@@ -159,9 +159,9 @@ def main() -> None:
         with Server("--memory-limit", f"{options.limit}MiB", *deployment.flags, *options.flags) as server:
             findings = run(server, deployment, options.seed, round(6 * options.minutes), 9)
     print(*findings.faults, sep="\n")
-    print(f"{findings.statuses.total()} requests: {dict(sorted(findings.statuses.items()))}")
-    print(f"Peak memory {findings.peak_bytes / (1 << 20):.1f} of {options.limit} MiB.")
-    print(f"The slowest health probe took {findings.slowest_probe_seconds:.3f} s.")
+    statuses = ", ".join(f"{count} of {status}" for status, count in sorted(findings.statuses.items()))
+    print("| Replies, by status | Limit, MiB | Peak, MiB | Slowest `/health`, s |\n|---|--:|--:|--:|")
+    print(f"| {statuses} | {options.limit} | {findings.peak_bytes >> 20} | {findings.slowest_probe_seconds:.3f} |")
     raise SystemExit(bool(findings.faults) or findings.peak_bytes > options.limit << 20)
 
 
