@@ -151,9 +151,7 @@ def main() -> None:
         speeds = " | ".join(f"{row[column]:.0f}" for column in SPEEDS)
         print(f"| {name.replace(':', ' ')} | {speeds} | {row['agreement']:.2f}% | {row['error']:.5f} |")
     bytes_read, multiply_adds = ceilings()
-    print(
-        f"\nThe machine reads {bytes_read / 1e9:.0f} GB/s, and does {multiply_adds / 1e9:.0f} G f32 multiply-adds a second."
-    )
+    print(f"\nCeilings: {bytes_read / 1e9:.0f} GB/s read, and {multiply_adds / 1e9:.0f} G f32 multiply-adds a second.")
     if options.chart:
         draw(table, options.chart)
 

@@ -42,21 +42,13 @@ pub struct Prefetcher {
 }
 
 impl Prefetcher {
-    /// As [`Self::advance`] with no branch, for a tight loop. It may ask for a line several times.
-    #[inline(always)]
-    pub fn advance_evenly<S: Simd>(&mut self, simd: S, bytes_read: usize) {
-        for _ in 0..bytes_read.div_ceil(CACHE_LINE_BYTES) {
-            simd.prefetch(self.address);
-            self.address = self.address.wrapping_add(self.step_bytes.div_ceil(CACHE_LINE_BYTES.div_ceil(bytes_read)));
-        }
-    }
-
+    /// `bytes_read` is a constant, so that a tight loop pays for no more than one branch.
     #[inline(always)]
     pub fn advance<S: Simd>(&mut self, simd: S, bytes_read: usize) {
-        let lines = bytes_read / CACHE_LINE_BYTES;
-        if lines * self.step_bytes <= CACHE_LINE_BYTES {
+        let (lines, bytes) = (bytes_read / CACHE_LINE_BYTES, (bytes_read * self.step_bytes).div_ceil(CACHE_LINE_BYTES));
+        if lines <= 1 || bytes <= CACHE_LINE_BYTES {
             simd.prefetch(self.address);
-            self.address = self.address.wrapping_add(lines * self.step_bytes);
+            self.address = self.address.wrapping_add(bytes);
             return;
         }
         for _ in 0..lines {

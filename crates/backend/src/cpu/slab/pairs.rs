@@ -46,7 +46,9 @@ pub fn add_pairs<S: Simd, T: StoredPairs, const R: usize, const P: usize>(
 ) {
     // A loop that is not unrolled leaves the compiler no loads to hoist, which would push sums out of the registers.
     for pair in 0..T::COUNT {
-        prefetcher.advance_evenly(simd, P * T::NEW_BYTES);
+        if T::NEW_BYTES > 0 {
+            prefetcher.advance(simd, P * T::NEW_BYTES);
+        }
         let mut weights = [stored.load(simd, pair, first_panel); P];
         for panel in 1..P {
             weights[panel] = stored.load(simd, pair, first_panel + panel);
