@@ -10,4 +10,4 @@ TESTS = sorted((Path(__file__).parent / "state").glob("*.test.mjs"))
 
 @pytest.mark.parametrize("path", TESTS, ids=lambda path: path.name)
 def test_the_state_keeps_the_rules(path):
-    subprocess.run(["node", "--experimental-vm-modules", path], check=True, timeout=300)
+    subprocess.run(["node", "--experimental-vm-modules", "--test-reporter=spec", path], check=True, timeout=300)

@@ -105,7 +105,7 @@ class Talker {
     if (!attempt.typed) return this.begin(attempt);
     // A message that the person has added to goes as it now stands, but a later message stays in the box.
     const isAsSent = `${this.box}\n`.startsWith(`${attempt.typed}\n`);
-    const typed = isAsSent ? attempt.typed : this.box;
+    const typed = isAsSent || !this.box ? attempt.typed : this.box;
     this.box = this.box.slice(typed.length + 1);
     this.begin({ typed });
   }

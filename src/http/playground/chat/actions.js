@@ -129,7 +129,9 @@ export const canRetry = () => attemptToRetry() !== null;
 
 export function retry() {
   const attempt = attemptToRetry();
-  if (attempt) answer(attempt);
+  if (!attempt) return;
+  if ("typed" in attempt && after(attempt.typed) === null) boxes.update({ message: attempt.typed });
+  answer(attempt);
 }
 
 /** @param {Turn[]} items */
