@@ -58,6 +58,8 @@ pub struct PlanInputs {
     pub threads: usize,
     pub max_batch: usize,
     pub max_queue: usize,
+    /// Whether the pool holds only one context, unless a limit is chosen.
+    pub only_reads: bool,
 }
 
 impl PlanInputs {
@@ -147,7 +149,8 @@ impl PlanInputs {
     }
 
     fn wanted_contexts(&self, is_limit_chosen: bool) -> usize {
-        if is_limit_chosen { self.max_batch } else { self.max_batch.min(DEFAULT_CONTEXTS) }
+        let by_default = if self.only_reads { 1 } else { DEFAULT_CONTEXTS };
+        if is_limit_chosen { self.max_batch } else { self.max_batch.min(by_default) }
     }
 
     fn gpu_needs(&self) -> GpuNeeds {
@@ -233,7 +236,10 @@ impl PlanInputs {
             needed(&Self { models: self.models.iter().copied().map(change).collect(), ..self.clone() })
         };
         let mut ways = Vec::new();
-        for precision in [Precision::F16, Precision::Int8] {
+        // On a GPU, int12 means f16.
+        for precision in
+            [Precision::Int12, Precision::Int8].map(|smaller| self.models[0].backend.at(smaller).precision())
+        {
             let smaller = with(&|model| ModelNeeds { backend: model.backend.at(precision), ..model });
             if smaller < needed(self) {
                 let native = if self.models[0].backend == BackendChoice::Candle { "--backend native " } else { "" };
@@ -282,6 +288,8 @@ mod tests {
     #[test]
     fn the_promised_limits_hold_their_models() {
         assert!(inputs(Precision::F16, SMALL).plan(Limit::Chosen(448 * MIB), None).is_ok());
+        assert!(inputs(Precision::Int12, SMALL).plan(Limit::Chosen(320 * MIB), None).is_ok());
+        assert!(inputs(Precision::Int12, (48, 1600, 25)).plan(Limit::Chosen(2816 * MIB), None).is_ok());
         assert!(inputs(Precision::Int8, SMALL).plan(Limit::Chosen(256 * MIB), None).is_ok());
         assert!(inputs(Precision::Int8, (48, 1600, 25)).plan(Limit::Chosen(2048 * MIB), None).is_ok());
     }
@@ -294,6 +302,8 @@ mod tests {
         assert_eq!(contexts(Limit::Cgroup(512 * MIB)), 2);
         assert_eq!(contexts(Limit::Machine(512 * MIB)), 2);
         assert_eq!(contexts(Limit::Chosen(8192 * MIB)), 32);
+        let reading = PlanInputs { only_reads: true, ..inputs(Precision::F16, SMALL) };
+        assert_eq!(reading.plan(Limit::None, None).unwrap().kv_blocks, 64);
     }
 
     #[test]
@@ -303,7 +313,7 @@ mod tests {
         let smallest: usize = message.split("works is ").nth(1).unwrap().split("MiB").next().unwrap().parse().unwrap();
         assert!(inputs.plan(Limit::Chosen(smallest * MIB), None).is_ok());
         assert!(inputs.plan(Limit::Chosen((smallest - 1) * MIB), None).is_err());
-        assert!(message.contains("--precision f16") && message.contains("--precision int8"), "{message}");
+        assert!(message.contains("--precision int12") && message.contains("--precision int8"), "{message}");
     }
 
     proptest! {

@@ -1,7 +1,8 @@
-use gpt2_server::{Model, Request};
+use gpt2_server::{Model, Pooling, Request};
 use serde_json::json;
 
 use crate::harness::*;
+use crate::insides::assert_vectors;
 
 fn model(settings: &[(&str, &str)]) -> Result<Model, gpt2_server::Error> {
     Model::load(fixture("plain").to_str().unwrap(), settings)
@@ -30,6 +31,20 @@ fn many_threads_get_the_servers_answers() {
     assert_close(&words.iter().map(|word| word.surprisal.unwrap()).collect::<Vec<_>>(), &expected, 1e-9);
 }
 
+#[test]
+fn it_gives_transformers_layers_and_distribution() {
+    let (model, expected) =
+        (Model::load(fixture("odd").to_str().unwrap(), &[("precision", "f32")]).unwrap(), expected("insides.json"));
+    let words = model.embed(text(&expected["long"]), Pooling::Words, &[0, -2]).unwrap();
+    assert_vectors(&words.iter().map(|word| json!(word.layers[1])).collect(), &expected["long_words"]["45"], 1e-4);
+    assert!(words.iter().map(|word| &word.text).eq(text(&expected["long"]).split_whitespace()));
+    assert_eq!(model.embed(&"a ".repeat(5000), Pooling::Words, &[0]).unwrap()[4999].characters, 9998..9999);
+    let mut next = model.next_tokens(text(&expected["text"])).unwrap();
+    assert!(next.is_sorted_by(|a, b| a.logprob >= b.logprob));
+    next.sort_by_key(|token| token.id);
+    assert_vectors(&next.iter().map(|token| token.logprob).collect(), &expected["next"], 1e-4);
+}
+
 #[tokio::test]
 async fn it_works_inside_a_callers_runtime() {
     let model = model(&[]).unwrap();
@@ -42,7 +57,7 @@ async fn it_works_inside_a_callers_runtime() {
 #[test]
 fn mistakes_are_errors_that_name_the_cause() {
     let refusal = |settings| model(settings).err().unwrap().to_string();
-    assert!(refusal(&[("precision", "f8")]).contains("f32, f16, int8"));
+    assert!(refusal(&[("precision", "f8")]).contains("f32, f16, int12, int8"));
     assert!(refusal(&[("port", "1")]).contains("--port"));
     assert!(refusal(&[("alias", "a")]).contains("--alias is not"));
     assert!(refusal(&[("max_batch", "0")]).contains("1..=1024"));
