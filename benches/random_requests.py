@@ -94,7 +94,7 @@ def texts(random: Random) -> list[str]:
 
 def completion(random: Random) -> Body:
     prompt = random.choice([text(random, 300), texts(random), [random.randrange(384)] * size(random, 500_000)])
-    scoring = {"echo": random.random() < 0.5, "logprobs": random.choice([None, 0, 20])}
+    scoring = {"echo": random.random() < 0.5, "logprobs": random.choice([None, 0, 20, 20, -1])}
     return {"prompt": prompt, **scoring, **sampling(random)}
 
 
@@ -155,6 +155,12 @@ def pooled(random: Random) -> Body:
     return {"input": texts(random), "truncate_prompt_tokens": 9}
 
 
+def layer_vectors(random: Random) -> Body:
+    pooling, layer = random.choice(["tokens", "words"]), random.choice([0, 1, "all", [1, -1]])
+    encoding = random.choice(["float", "base64"])
+    return {"input": texts(random), "pooling": pooling, "layer": layer, "encoding_format": encoding}
+
+
 def hosted_task(random: Random) -> Body:
     return random.choice([hugging_face(random), {"inputs": texts(random)}])
 
@@ -175,7 +181,7 @@ MAKERS: dict[str, list[Callable[[Random], Body]]] = {
     "/tokenize": [lambda random: {"prompt": text(random, MAX_BODY_BYTES - 1000)}],
     "/v1/chat/completions": [chat],
     "/v1/completions": [completion, constrained, beams],
-    "/v1/embeddings": [pooled],
+    "/v1/embeddings": [pooled, layer_vectors],
     "/v1/responses": [response],
     "/v1/suggestions": [suggestions],
     "/v1/surprisal": [surprisal],
