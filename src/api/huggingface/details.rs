@@ -70,10 +70,6 @@ impl<'a> Spelled<'a> {
         [Self { tokens: prompt, text: prompt_text }, Self { tokens: reply, text }]
     }
 
-    pub fn mean_logprob(self) -> f32 {
-        self.tokens.iter().filter_map(|token| token.logprob).sum::<f32>() / self.tokens.len().max(1) as f32
-    }
-
     /// The last token's text is what is left, because a stop string may end within it.
     pub fn pieces(self, vocabulary: &'a Vocabulary) -> impl Iterator<Item = Token<'a>> {
         (1..).zip(self.tokens).scan(self.text, move |rest, (count, token)| {

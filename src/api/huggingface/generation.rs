@@ -89,9 +89,8 @@ impl<'a> Encoder<'a> {
 
     /// The texts to return for one prompt's choices.
     fn texts(self, choices: &'a [Delta]) -> impl Iterator<Item = GeneratedText<'a>> {
-        let likelihood = move |choice: &'a Delta| self.split(choice)[1].mean_logprob();
-        let best =
-            choices.iter().filter(|_| self.reporting.picks_best).max_by(|a, b| likelihood(a).total_cmp(&likelihood(b)));
+        let candidates = choices.iter().filter(|_| self.reporting.picks_best);
+        let best = candidates.min_by(|a, b| self.reply.by_likelihood(a.index, b.index));
         best.map_or(choices, std::slice::from_ref).iter().map(move |choice| {
             let Candidate { generated_text, details: sequence } = self.candidate(choice);
             let others = choices.iter().filter(move |other| other.index != choice.index);

@@ -3,6 +3,7 @@
 mod choice;
 mod delta;
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -37,6 +38,10 @@ pub struct Reply {
     open: VecDeque<usize>,
 }
 
+fn likeliest_first(a: &Choice, b: &Choice, outputs: &[SequenceOutput]) -> Ordering {
+    b.mean_logprob(&outputs[b.output]).total_cmp(&a.mean_logprob(&outputs[a.output]))
+}
+
 impl Reply {
     pub(super) fn new(running: Running, prompts: Vec<FramedPrompt>, mut style: Style) -> Self {
         let Running { reader, memory, progress, grammar } = running;
@@ -56,9 +61,8 @@ impl Reply {
             tokio::task::coop::consume_budget().await;
         }
         let Self { reader, progress, style, choices, surplus_tokens, .. } = &mut self;
-        let likelihood = |choice: &Choice| choice.mean_logprob(&reader.outputs[choice.output]);
         for candidates in choices.chunks_mut(style.choices) {
-            candidates.sort_by(|a, b| likelihood(b).total_cmp(&likelihood(a)));
+            candidates.sort_by(|a, b| likeliest_first(a, b, &reader.outputs));
         }
         let mut ranks = (0..style.choices).cycle();
         for surplus in choices.extract_if(.., |_| ranks.next() >= Some(style.returned)) {
@@ -70,6 +74,11 @@ impl Reply {
         }
         self.open.extend(0..self.choices.len());
         Ok(self)
+    }
+
+    /// Orders two choices that have been read, as `best_of` does. It is for a protocol that also reports the losers.
+    pub fn by_likelihood(&self, a: usize, b: usize) -> Ordering {
+        likeliest_first(&self.choices[a], &self.choices[b], &self.reader.outputs)
     }
 
     /// Resolves when the request has left the queue, and it is known which choices it has.
