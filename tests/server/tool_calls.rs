@@ -130,6 +130,12 @@ fn a_call_that_cannot_be_made_is_refused_with_the_cause() {
         (json!("required"), offering(json!([{"name": "a"}, {"name": "a"}])), "two functions"),
         (json!("required"), offering(json!([{"name": "a", "parameters": 3}])), "JSON schema"),
         (json!("required"), offering(json!([{"name": "a", "parameters": {"title": "a".repeat(40_000)}}])), "32768"),
+        (json!("required"), offering(json!([{"name": "a", "parameters": {"not": {}}}])), "of `a`: Unimplemented"),
+        (
+            json!("required"),
+            offering(json!([{"name": "a"}, {"name": "b", "parameters": {"type": "objekt"}}, {"name": "c"}])),
+            "of `b`: Invalid type",
+        ),
         (json!("required"), json!({"guided_regex": "a"}), "only one constraint"),
     ] {
         let error = server.refusal(CHAT, chat(tool_choice, more), 400);

@@ -75,7 +75,9 @@ pub fn force_call(given: &Given, generation: &mut Generation, memory: &Arc<Reser
             (json!({"anyOf": several.iter().enumerate().map(Function::call_schema).collect::<Result<Vec<_>>>()?}), None)
         }
     };
-    let constraint = Constraint::JsonSchema("tools", schema.to_string());
+    let own_schema = |function: &Function| Ok((function.name.clone(), function.arguments_schema()?.to_string()));
+    let constraint =
+        Constraint::ToolCall("tools", schema.to_string(), functions.iter().map(own_schema).collect::<Result<_>>()?);
     // As at OpenAI, a format governs only a message's text, and a forced call has none.
     let other = generation.constraint.take().filter(|other| !["response_format", "text"].contains(&other.field()));
     generation.constraint = only_one([Some(constraint), other])?;
@@ -179,7 +181,7 @@ fn close_objects(schema: &mut Value) {
             keywords.insert("additionalProperties".to_owned(), json!(false));
         }
     }
-    // WidenedEvent `properties`, each alternative describes only a part of the object.
+    // Beside `properties`, each alternative describes only a part of the object.
     let has_properties = keywords.contains_key("properties");
     for (keyword, value) in keywords {
         match &**keyword {

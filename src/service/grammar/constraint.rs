@@ -13,6 +13,8 @@ pub enum Constraint {
     /// The schema stays as text, because its parsed tree can be many times larger.
     JsonSchema(&'static str, String),
     Regex(&'static str, String),
+    /// The schema of a forced call, and then each tool's name and own schema, by which an error can name its tool.
+    ToolCall(&'static str, String, Vec<(String, String)>),
 }
 
 impl Constraint {
@@ -25,18 +27,18 @@ impl Constraint {
     }
 
     pub fn field(&self) -> &'static str {
-        let (Self::JsonSchema(field, _) | Self::Regex(field, _)) = self;
+        let (Self::JsonSchema(field, _) | Self::Regex(field, _) | Self::ToolCall(field, ..)) = self;
         field
     }
 
     pub(super) fn text(&self) -> &String {
-        let (Self::JsonSchema(_, text) | Self::Regex(_, text)) = self;
+        let (Self::JsonSchema(_, text) | Self::Regex(_, text) | Self::ToolCall(_, text, _)) = self;
         text
     }
 
     pub(super) fn source(&self) -> Source<'_> {
         match self {
-            Self::JsonSchema(_, text) => Source::JsonSchema(text),
+            Self::JsonSchema(_, text) | Self::ToolCall(_, text, _) => Source::JsonSchema(text),
             Self::Regex(_, text) => Source::Regex(text),
         }
     }
@@ -44,7 +46,7 @@ impl Constraint {
 
 impl HeapSize for Constraint {
     fn heap_size(&self) -> usize {
-        self.text().heap_size()
+        self.text().heap_size() + if let Self::ToolCall(.., tools) = self { tools.heap_size() } else { 0 }
     }
 }
 

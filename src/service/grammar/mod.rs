@@ -50,7 +50,7 @@ impl Grammars {
 
     pub async fn compile(
         self: &Arc<Self>,
-        constraint: Constraint,
+        mut constraint: Constraint,
         encoder: &Arc<Encoder>,
         submission: &Submission,
         memory: &Reservation,
@@ -60,6 +60,43 @@ impl Grammars {
         // Charge for two copies of a mask, one sequence's tokens, and each sequence's entry in `feed_masks`.
         let longest = submission.inputs.iter().map(|input| input.max_tokens).max().unwrap_or(0);
         memory.grow(vocabulary.len() / 4 + longest * size_of::<u32>() + sequences * size_of::<OpenSequence>())?;
+        let tools =
+            if let Constraint::ToolCall(.., tools) = &mut constraint { std::mem::take(tools) } else { Vec::new() };
+        match self.start(constraint, encoder, sequences).await {
+            Err(ServiceError::Invalid { field, problem }) => {
+                let own = self.blame_tool(field, tools, encoder).await;
+                Err(ServiceError::invalid(field, own.unwrap_or(problem)))
+            }
+            started => started,
+        }
+    }
+
+    /// The error of the first tool whose schema fails alone. A slow one ends the search, which bounds its time.
+    async fn blame_tool(
+        self: &Arc<Self>,
+        field: &'static str,
+        tools: Vec<(String, String)>,
+        encoder: &Arc<Encoder>,
+    ) -> Option<String> {
+        for (name, schema) in tools {
+            match self.start(Constraint::JsonSchema(field, schema), encoder, 1).await {
+                Err(ServiceError::Invalid { problem, .. }) => {
+                    return Some(format!("the parameters of `{name}`: {problem}"));
+                }
+                Ok(grammar) if !grammar.is_slow => {}
+                _ => break,
+            }
+        }
+        None
+    }
+
+    async fn start(
+        self: &Arc<Self>,
+        constraint: Constraint,
+        encoder: &Arc<Encoder>,
+        sequences: usize,
+    ) -> Result<Grammar> {
+        let vocabulary = &encoder.tokenizer.vocabulary;
         let mut grammar = Grammar {
             id: self.next_id.fetch_add(1, Relaxed),
             constraint,
