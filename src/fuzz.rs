@@ -11,7 +11,6 @@ use crate::api::endpoints::ENDPOINTS;
 use crate::api::{Answer, Arrival, Endpoint, Result, UrlNames};
 use crate::host::{self, Caller, Host};
 pub use crate::jobs::fuzz_table as table;
-use crate::memory::Metered;
 use crate::sandbox;
 use crate::settings::HostSettings;
 
@@ -45,13 +44,10 @@ pub fn request_body(bytes: &[u8]) {
 }
 
 async fn answer(host: &Host, endpoint: &'static Endpoint, bytes: &[u8]) -> Result<()> {
-    let memory = host.reserve()?;
-    let mut body = Metered::<Vec<u8>>::new(&memory);
-    body.extend_from_slice(bytes)?;
     let names =
         UrlNames { model: None, task: endpoint.path.starts_with("/pipeline").then(|| "feature-extraction".to_owned()) };
-    let (user_agent, key_scope, outcome) = Default::default();
-    let arrival = Arrival { endpoint, names, user_agent, key_scope, body, memory, outcome };
+    let mut arrival = Arrival::new(host, endpoint, names)?;
+    arrival.body.extend_from_slice(bytes)?;
     if let Answer::Stream(mut frames) = arrival.answer(host).await? {
         while !frames.next().await?.is_last {}
     }

@@ -28,19 +28,25 @@ pub struct Outcome {
     pub error_shape: Mutex<ErrorShape>,
 }
 
-/// A request whose body has been read.
+/// A request for an endpoint. Its door fills in the body, and whatever else it knows of the sender.
 pub struct Arrival {
     pub endpoint: &'static Endpoint,
-    pub names: UrlNames,
+    names: UrlNames,
     pub user_agent: String,
     /// The cache scope of the request's API key.
     pub key_scope: CacheScope,
     pub body: Metered<Vec<u8>>,
-    pub memory: Arc<Reservation>,
+    memory: Arc<Reservation>,
     pub outcome: Arc<Outcome>,
 }
 
 impl Arrival {
+    /// Opens the request's reservation, to which the body is charged as it grows.
+    pub fn new(host: &Host, endpoint: &'static Endpoint, names: UrlNames) -> Result<Self> {
+        let (memory, (user_agent, key_scope, outcome)) = (host.reserve()?, Default::default());
+        Ok(Self { endpoint, names, user_agent, key_scope, body: Metered::new(&memory), memory, outcome })
+    }
+
     pub async fn answer(self, host: &Host) -> Result<Answer> {
         let (exchange, admitted) = self.parse(host).await?;
         exchange.run(admitted).await

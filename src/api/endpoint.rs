@@ -29,6 +29,8 @@ pub struct Endpoint<H = Parser> {
     pub events: Option<Describe>,
     /// The shape of its errors, and then that of any other protocol at the same path.
     pub errors: &'static [ErrorShape],
+    /// Whether its answer can depend on the model's classifier head.
+    pub may_classify: bool,
     pub handler: H,
 }
 
@@ -58,7 +60,18 @@ impl<H> Endpoint<H> {
     /// A GET that is answered with JSON, and whose errors have OpenAI's shape.
     pub const fn get(path: &'static str, summary: &'static str, reply: Describe, handler: H) -> Self {
         let (method, reply, errors) = (Method::Get, Some(("application/json", reply)), &[ErrorShape::OpenAi]);
-        Self { method, path, summary, query: Vec::new, body: None, reply, events: None, errors, handler }
+        Self {
+            method,
+            path,
+            summary,
+            query: Vec::new,
+            body: None,
+            reply,
+            events: None,
+            errors,
+            may_classify: false,
+            handler,
+        }
     }
 
     /// The path's parameters, if it is this endpoint's.

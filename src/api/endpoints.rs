@@ -50,13 +50,16 @@ pub static ENDPOINTS: &[Endpoint] = &[
         |schemas| schemas.body("SuggestionRequest", &[Route::Suggestions]),
         Schemas::of::<suggestions::SuggestionList>,
     ),
-    post(
-        "/classify",
-        "A sequence classifier's label and scores for each text",
-        classify::parse,
-        |schemas| schemas.body("ClassifyRequest", &[Route::Classify]),
-        Schemas::of::<classify::ClassificationList>,
-    ),
+    Endpoint {
+        may_classify: true,
+        ..post(
+            "/classify",
+            "A sequence classifier's label and scores for each text",
+            classify::parse,
+            |schemas| schemas.body("ClassifyRequest", &[Route::Classify]),
+            Schemas::of::<classify::ClassificationList>,
+        )
+    },
     post(
         "/tokenize",
         "Text to token ids",
@@ -160,6 +163,7 @@ const fn inference(path: &'static str, summary: &'static str, parse: Parse) -> E
     Endpoint {
         events: Some(Schemas::of::<TokenEvent>),
         errors: &[InferenceApi],
+        may_classify: true,
         handler: Parser { model: huggingface::model, ..Parser::new(parse) },
         ..post(path, summary, parse, inference_body, huggingface::reply_schema)
     }

@@ -7,6 +7,7 @@ use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{self, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 use percent_encoding::percent_decode_str;
@@ -15,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::app::App;
 use super::response;
-use crate::api::{Answer, ApiError, Arrival, Endpoint, MAX_BODY_BYTES, Method, Result, UrlNames, endpoints};
+use crate::api::{Answer, ApiError, Arrival, Endpoint, MAX_BODY_BYTES, Method, Outcome, Result, UrlNames, endpoints};
 use crate::host::Host;
 use crate::memory::Metered;
 
@@ -24,9 +25,22 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 /// A client's name comes early in its `User-Agent`.
 const KEPT_AGENT_BYTES: usize = 512;
 
-pub fn endpoint_of(method: &http::Method, path: &str) -> Option<(&'static Endpoint, UrlNames)> {
-    let method = if method == http::Method::POST { Method::Post } else { Method::Get };
-    endpoints::find(method, &percent_decode_str(path).decode_utf8_lossy())
+/// The endpoint that a request's URL names, which travels in the request's extensions.
+#[derive(Clone)]
+struct Addressee(&'static Endpoint, UrlNames);
+
+/// Finds the request's endpoint before the guards run, because their refusals must have its shape too.
+pub async fn find_endpoint(mut request: Request, next: Next) -> Response {
+    let method = if request.method() == http::Method::POST { Method::Post } else { Method::Get };
+    if let Some((endpoint, names)) =
+        endpoints::find(method, &percent_decode_str(request.uri().path()).decode_utf8_lossy())
+    {
+        if let Some(outcome) = request.extensions().get::<Arc<Outcome>>() {
+            *outcome.error_shape.lock() = endpoint.errors[0];
+        }
+        request.extensions_mut().insert(Addressee(endpoint, names));
+    }
+    next.run(request).await
 }
 
 /// Answers on the handler threads. The work is aborted if the client disconnects or the queue timeout expires.
@@ -60,27 +74,20 @@ pub async fn answer(State(app): State<Arc<App>>, request: Request) -> Result<Res
     })
 }
 
-async fn receive(app: &App, head: Parts, body: &mut Body) -> Result<(Arc<Host>, Arrival)> {
+async fn receive(app: &App, mut head: Parts, body: &mut Body) -> Result<(Arc<Host>, Arrival)> {
     let unknown = || ApiError::new(404, Some("unknown_url"), "this URL names no model");
-    let (endpoint, names) = endpoint_of(&head.method, head.uri.path()).ok_or_else(unknown)?;
+    let Addressee(endpoint, names) = head.extensions.remove().ok_or_else(unknown)?;
     let (host, limit) = (app.host()?, app.limits.client_timeout);
-    let memory = host.reserve()?;
-    let mut bytes = Metered::<Vec<u8>>::new(&memory);
+    let mut arrival = Arrival::new(host, endpoint, names)?;
     let too_slow = |_| ApiError::new(408, Some("request_timeout"), format!("the body did not arrive within {limit:?}"));
     match endpoint.method {
-        Method::Get => bytes.extend_from_slice(head.uri.query().unwrap_or_default().as_bytes())?,
-        Method::Post => timeout(limit, read(body, &mut bytes)).await.map_err(too_slow)??,
+        Method::Get => arrival.body.extend_from_slice(head.uri.query().unwrap_or_default().as_bytes())?,
+        Method::Post => timeout(limit, read(body, &mut arrival.body)).await.map_err(too_slow)??,
     }
     let agent = head.headers.get(header::USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
-    let arrival = Arrival {
-        endpoint,
-        names,
-        user_agent: agent[..agent.floor_char_boundary(KEPT_AGENT_BYTES)].to_owned(),
-        key_scope: head.extensions.get().copied().unwrap_or_default(),
-        body: bytes,
-        memory,
-        outcome: head.extensions.get().cloned().unwrap_or_default(),
-    };
+    arrival.user_agent = agent[..agent.floor_char_boundary(KEPT_AGENT_BYTES)].to_owned();
+    arrival.key_scope = head.extensions.get().copied().unwrap_or_default();
+    arrival.outcome = head.extensions.get().cloned().unwrap_or_default();
     Ok((Arc::clone(host), arrival))
 }
 

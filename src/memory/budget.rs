@@ -41,7 +41,7 @@ pub enum BudgetError {
     Spent,
     #[error(
         "this request needs at least {} but one may use at most {}; ask for fewer prompts, choices, \
-         tokens or log-probabilities at once, or raise --memory-limit",
+         tokens, layers or log-probabilities at once, or raise --memory-limit",
         // The first figure is rounded up so that the two never print the same.
         Mebibytes(needed.saturating_add(MIB / 10)),
         Mebibytes(*allowed)

@@ -11,18 +11,16 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::Request;
 use axum::http::{Method, Uri, header};
-use axum::middleware::{Next, from_fn, from_fn_with_state};
-use axum::response::Response;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
 
 use self::guards::{refuse_other_pages, require_key};
 use super::app::App;
-use super::intake::{self, discard, endpoint_of};
+use super::intake::{self, discard};
 use super::{exchange, playground};
 use crate::api::endpoints::ENDPOINTS;
-use crate::api::{self, ApiError, Outcome};
+use crate::api::{self, ApiError};
 
 /// A model's name may hold slashes, so axum must take all the rest of its path as one parameter.
 fn pattern(path: &str) -> String {
@@ -52,18 +50,9 @@ pub fn router(app: &Arc<App>) -> Router {
     }
     router
         .layer(from_fn_with_state(Arc::clone(app), refuse_other_pages))
-        .layer(from_fn(note_error_shape))
+        .layer(from_fn(intake::find_endpoint))
         .layer(from_fn_with_state(Arc::clone(app), exchange::surround))
         .with_state(Arc::clone(app))
-}
-
-/// The guards' refusals must have the endpoint's shape too.
-async fn note_error_shape(request: Request, next: Next) -> Response {
-    let found = endpoint_of(request.method(), request.uri().path());
-    if let (Some((endpoint, _)), Some(outcome)) = (found, request.extensions().get::<Arc<Outcome>>()) {
-        *outcome.error_shape.lock() = endpoint.errors[0];
-    }
-    next.run(request).await
 }
 
 async fn no_such_route(uri: Uri, body: Body, routes: Arc<[String]>) -> ApiError {

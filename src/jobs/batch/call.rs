@@ -7,7 +7,6 @@ use serde_json::value::RawValue;
 use crate::api::endpoints::{self, ENDPOINTS};
 use crate::api::{ApiError, Arrival, Endpoint, Json, Method, Outcome, UrlNames};
 use crate::host::Host;
-use crate::memory::Metered;
 use crate::service::{RequestProgress, ServedModel};
 
 pub struct Call {
@@ -42,19 +41,10 @@ impl Call {
         Ok(Self { endpoint, names, body, model })
     }
 
-    /// Whether its answer can depend on the model's classifier head, which no route under `/v1` reads.
-    pub fn may_classify(&self) -> bool {
-        !self.endpoint.path.starts_with("/v1/")
-    }
-
     pub async fn run(&self, host: &Host, progress: Arc<RequestProgress>) -> Result<Json, ApiError> {
-        let memory = host.reserve()?;
-        let mut body = Metered::<Vec<u8>>::new(&memory);
-        body.extend_from_slice(self.body.get().as_bytes())?;
-        let (names, outcome) = (self.names.clone(), Arc::new(Outcome { progress, ..Outcome::default() }));
-        let (user_agent, key_scope) = Default::default();
-        Arrival { endpoint: self.endpoint, names, user_agent, key_scope, body, memory, outcome }
-            .answer_whole(host)
-            .await
+        let mut arrival = Arrival::new(host, self.endpoint, self.names.clone())?;
+        arrival.body.extend_from_slice(self.body.get().as_bytes())?;
+        arrival.outcome = Arc::new(Outcome { progress, ..Outcome::default() });
+        arrival.answer_whole(host).await
     }
 }

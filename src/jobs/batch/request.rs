@@ -79,7 +79,7 @@ impl Requests {
         let digest = routed.as_ref().map_or(0, |model| self.served.of(model).requests).to_le_bytes();
         let model = routed.unwrap_or_else(|| self.host.default_model());
         // A classifier's head goes into the id only if the request uses it.
-        let head = model.classifier.as_deref().filter(|_| call.as_ref().is_ok_and(Call::may_classify));
+        let head = model.classifier.as_deref().filter(|_| call.as_ref().is_ok_and(|call| call.endpoint.may_classify));
         let (head, number) = (head.map(Classifier::fingerprint), self.count.to_le_bytes());
         let id_on = |model_digest: &[u8]| {
             let parts = [model_digest, &number, line.text.trim().as_bytes()];
