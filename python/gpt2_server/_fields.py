@@ -87,12 +87,18 @@ class Options(TypedDict, total=False):
 
 class ScoringFields(TypedDict, total=False):
     cache_salt: str | None
-    context: str | Iterable[str] | None
+    context: str | Iterable[Any] | None
     separator: str | None
+    trim: bool | None
     add_bos: bool | None
     bow_correction: bool | None
     stride: int | None
+    context_words: int | None
+    layer: int | Sequence[int] | Literal["all"] | None
     entropy: bool | None
+    variance: bool | None
+    alternatives: int | None
+    isolated: bool | None
 
 
 class EmbeddingFields(TypedDict, total=False):

@@ -10,6 +10,7 @@ use checkpoint::with_model_files;
 use super::name_flags::NameFlags;
 use super::status::Error;
 use crate::host::{self, Caller, Host, Loader};
+use crate::memory::{MIB, Mebibytes};
 use crate::settings::{BackendName, DefaultsSource, LoadedConfig, flags, section};
 
 #[derive(clap::Args)]
@@ -33,6 +34,20 @@ impl Local {
         let engine = &mut self.settings.config.engine;
         if engine.backend == BackendName::Native {
             engine.model.precision.get_or_insert(Precision::F16);
+        }
+    }
+
+    /// Plans a small KV pool, for a command that generates nothing.
+    pub fn only_read(&mut self) {
+        self.settings.config.engine.only_reads = true;
+    }
+
+    /// Plans the model for less than `--memory-limit`, so that the command's own table fits in the rest.
+    pub fn set_aside(&mut self, bytes: usize) {
+        // A small table fits in the memory that the plan keeps for a server's connections.
+        if let Some(limit) = self.settings.config.engine.memory_limit.as_mut().filter(|_| bytes > MIB) {
+            *limit = limit.saturating_sub(bytes);
+            tracing::info!("the table takes {}, which leaves {} for the model", Mebibytes(bytes), Mebibytes(*limit));
         }
     }
 

@@ -4,6 +4,7 @@ mod batch;
 mod chat;
 mod check;
 mod devices;
+mod embed;
 mod generate;
 mod health;
 mod models;
@@ -21,6 +22,7 @@ mod sampling;
 
 mod local;
 mod terminal;
+mod texts;
 
 mod status;
 
@@ -73,6 +75,8 @@ enum Command {
     Chat(chat::Chat),
     /// Write the surprisal of each word, token or text in a file
     Score(score::Score),
+    /// Write the hidden states of each text, word or token in a file, as a NumPy array
+    Embed(embed::Embed),
     /// Answer a file of requests in OpenAI's batch format
     Batch(batch::Batch),
     /// Compare each precision with the reference, on your model and your text
@@ -129,6 +133,7 @@ pub fn run() -> ExitCode {
         Command::Generate(generate) => generate.run(),
         Command::Chat(chat) => chat.run(),
         Command::Score(score) => score.run(),
+        Command::Embed(embed) => embed.run(),
         Command::Batch(batch) => batch.run(),
         Command::Check(check) => check.run(),
         Command::Inspect(subject) => models::inspect(subject),

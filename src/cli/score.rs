@@ -3,51 +3,28 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::builder::PossibleValue;
-use encoding_rs::Encoding;
-
-use super::job::{Launch, parse_encoding, usage};
+use super::job::{Launch, usage};
 use super::local::Local;
-use super::status::{Error, Status, refusal};
+use super::status::{Error, refusal};
 use super::terminal;
+use super::texts::{TextFlags, outcome, refuse, table_format, values};
 use crate::jobs::Destination;
-use crate::jobs::records::{Compression, Format, InputOptions, OutputFormat, Source, Split, WantedColumns};
-use crate::jobs::score::{self, Choices, Filter, Level, Options, Survey, Tally};
+use crate::jobs::records::OutputFormat;
+use crate::jobs::score::{self, Filter, Level, Options, Tally};
+use crate::params::{LayerChoice, MAX_ALTERNATIVES};
 use crate::service::Scoring;
 
-/// Gives each variant of a job's enum its name on the command line, and any help.
-macro_rules! values {
-    ($kind:ty: $($variant:ident = $name:literal $($help:literal)?),+) => {
-        impl clap::ValueEnum for $kind {
-            fn value_variants<'a>() -> &'a [Self] {
-                &[$(Self::$variant),+]
-            }
-
-            fn to_possible_value(&self) -> Option<PossibleValue> {
-                Some(match self { $(Self::$variant => PossibleValue::new($name)$(.help($help))?),+ })
-            }
-        }
-    };
-}
-
 values!(Level: Tokens = "tokens", Words = "words", Totals = "totals" "One row for each text, with its perplexity");
-values!(Format: Text = "text", Csv = "csv" "With commas, semicolons, tabs or bars", Tsv = "tsv", Jsonl = "jsonl");
-values!(Split: Lines = "lines", Paragraphs = "paragraphs" "At empty lines", None = "none" "The file is one text");
-values!(OutputFormat: Csv = "csv", Tsv = "tsv", Jsonl = "jsonl");
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   gpt2-server score sentences.txt               surprisal of each word, in bits
-  gpt2-server score words.csv --column word --group-by item --entropy -o surprisals.csv
+  gpt2-server score words.xlsx --column word --group-by item --order-by position --entropy -o surprisals.csv
   gpt2-server score pairs.csv --column good --column bad --accuracy-by phenomenon
   gpt2-server score shards/*.jsonl.gz --max-perplexity 200 --skip-bad-lines --resume -o kept.jsonl.zst
   echo \"The cat sat on the mat.\" | gpt2-server score - --by tokens")]
 pub struct Score {
-    /// Plain text, CSV, TSV or JSON Lines, which may be compressed with gzip or zstd; - is standard input
-    #[arg(value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
-
     /// Write a row for each token, each word or each text [default: words; totals for groups, pairs and a filter]
     #[arg(long, ignore_case = true)]
     by: Option<Level>,
@@ -77,92 +54,23 @@ pub struct Score {
     provenance: bool,
 
     /// Keep only the texts with at least this perplexity
-    #[arg(long, value_name = "X", value_parser = perplexity, conflicts_with = "group_by")]
+    #[arg(long, value_name = "X", value_parser = perplexity, conflicts_with = "grouping")]
     min_perplexity: Option<f64>,
 
     /// Keep only the texts with at most this perplexity
-    #[arg(long, value_name = "X", value_parser = perplexity, conflicts_with = "group_by")]
+    #[arg(long, value_name = "X", value_parser = perplexity, conflicts_with = "grouping")]
     max_perplexity: Option<f64>,
 
+    /// With minimal pairs, also give the accuracy for each value of this column
+    #[arg(long, value_name = "COLUMN", conflicts_with = "grouping")]
+    accuracy_by: Option<String>,
+
     #[command(flatten)]
-    input: InputFlags,
+    texts: TextFlags,
     #[command(flatten)]
     method: Method,
     #[command(flatten)]
-    choices: ChoiceFlags,
-    #[command(flatten)]
     local: Local,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Input")]
-struct InputFlags {
-    /// The file's format [default: from its name, or else its first lines]
-    #[arg(long, ignore_case = true)]
-    format: Option<Format>,
-
-    /// The column or member that holds the text; repeat it for minimal pairs, with the expected text first
-    /// [default: text, or else sentence]
-    #[arg(long, value_name = "NAME")]
-    column: Vec<String>,
-
-    /// The column or member that holds the text's context, which the model reads but does not score
-    #[arg(long, value_name = "NAME")]
-    context_column: Option<String>,
-
-    /// Score each row after the earlier rows that have the same values in these columns, as the words of one text
-    #[arg(long, value_name = "COLUMN", num_args = 1.., value_delimiter = ',', conflicts_with = "context_column")]
-    group_by: Vec<String>,
-
-    /// With minimal pairs, also give the accuracy for each value of this column
-    #[arg(long, value_name = "COLUMN", conflicts_with = "group_by")]
-    accuracy_by: Option<String>,
-
-    /// Leave out and count the lines that cannot be read, in place of stopping
-    #[arg(long, conflicts_with = "group_by")]
-    skip_bad_lines: bool,
-
-    /// The line of a table's header [default: the first that names the text's column]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    header_line: Option<u64>,
-
-    /// How plain text divides into texts [default: lines]
-    #[arg(long, ignore_case = true, conflicts_with_all = ["column", "context_column", "group_by"])]
-    split: Option<Split>,
-
-    /// Take quotation marks in CSV or TSV as part of the text
-    #[arg(long)]
-    no_quoting: bool,
-
-    /// Keep the white space around each text, as JSON Lines always does
-    #[arg(long)]
-    no_trim: bool,
-
-    /// The file's encoding, such as windows-1252 [default: UTF-8, or what its byte-order mark says]
-    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
-    encoding: Option<&'static Encoding>,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Where a table has two readings")]
-struct ChoiceFlags {
-    /// Score single words each alone, as a word list
-    #[arg(long, conflicts_with_all = ["group_by", "context_column"])]
-    isolated: bool,
-
-    /// What a text such as NA or #N/A is
-    #[arg(long, value_name = "READING", ignore_case = true)]
-    missing: Option<Missing>,
-
-    /// Take a quoted cell as one text, even if its lines look like rows
-    #[arg(long, conflicts_with = "no_quoting")]
-    quoting: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Missing {
-    /// A text to score like any other
-    Text,
 }
 
 fn perplexity(text: &str) -> Result<f64, &'static str> {
@@ -188,10 +96,22 @@ struct Method {
     #[arg(long, value_name = "TOKENS")]
     stride: Option<usize>,
 
-    /// What goes between a context and its text, or between a group's rows [default: a space, unless white space is
-    /// there already]
-    #[arg(long, value_name = "TEXT")]
-    separator: Option<String>,
+    /// Add the variance of the log-probability under the model's distribution, and all that --entropy adds
+    #[arg(long)]
+    variance: bool,
+
+    /// Add this many of the likeliest tokens at each token or word, with their log-probabilities
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true,
+        value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(..=MAX_ALTERNATIVES as u64))]
+    alternatives: usize,
+
+    /// Score with the logit lens at this index into transformers' hidden_states, at several such as 0,6,12, or at all
+    #[arg(long, value_name = "INDEX", allow_hyphen_values = true)]
+    layer: Option<LayerChoice>,
+
+    /// Score each word after only this many words before it
+    #[arg(long, value_name = "N")]
+    context_words: Option<usize>,
 }
 
 impl Score {
@@ -199,9 +119,9 @@ impl Score {
         // Nothing is generated, so a setting that cannot be honoured is no reason to stop.
         self.local.pass_over_model_defaults();
         let options = Arc::new(self.options()?);
-        check(&options).map_err(usage)?;
+        check(&options)?;
         let destination =
-            &Destination::new(self.output.as_deref(), &options.files, self.overwrite, true).map_err(usage)?;
+            &Destination::new(self.output.as_deref(), &options.selection.files, self.overwrite, true).map_err(usage)?;
         let is_resumable = destination.file().is_some();
         if self.resume && !is_resumable {
             return Err(usage("--resume needs a file as --output"));
@@ -209,7 +129,8 @@ impl Score {
         if self.resume && score::began_at_f16(destination) {
             self.local.default_to_f16();
         }
-        let survey = Survey::new(&options, destination)?;
+        let survey = score::Score::survey(&options)?;
+        self.local.set_aside(survey.kept_bytes(score::Score::word_bytes(&options)));
         let advice = match destination.file() {
             Some(_) => "the results are incomplete; to go on, run the command again with --resume and no --overwrite",
             None => "the results are incomplete",
@@ -218,96 +139,60 @@ impl Score {
         let launch = Launch { local, names, destination, needs_digests: is_resumable, advice };
         let (job, time) = launch.run(async |host, served| {
             score::Score::try_options(host, &options).await.map_err(refusal)?;
-            score::Score::start(survey, host, destination, &served)
+            score::Score::start(&options, survey, host, destination, &served)
         })?;
         let (texts, seconds) = (job.texts, time.as_secs_f64());
-        tracing::info!("scored {texts} texts in {seconds:.1} s, {:.0} tokens a second", job.tokens as f64 / seconds);
+        let speed = (job.tokens > 0).then(|| format!(", {:.0} tokens a second", job.tokens as f64 / seconds));
+        tracing::info!("scored {texts} texts in {seconds:.1} s{}", speed.unwrap_or_default());
         conclude(&job.checkpoint.position.tally, options.filter.is_set())
     }
 
     fn options(&self) -> Result<Options, Error> {
-        let Self { ref input, ref method, min_perplexity, max_perplexity, bom, provenance, resume, .. } = *self;
-        let InputFlags { format, header_line, split, encoding, skip_bad_lines, no_quoting, no_trim, .. } = *input;
-        let columns = WantedColumns {
-            texts: input.column.clone(),
-            context: input.context_column.clone(),
-            group_by: input.group_by.clone(),
-            accuracy_by: input.accuracy_by.clone(),
-        };
-        let filter = Filter { min_perplexity, max_perplexity };
-        let wants_totals = !columns.group_by.is_empty() || columns.texts.len() > 1 || filter.is_set();
+        let Self { ref method, min_perplexity, max_perplexity, bom, provenance, resume, .. } = *self;
+        let (selection, filter) =
+            (self.texts.selection(self.accuracy_by.clone())?, Filter { min_perplexity, max_perplexity });
+        let wants_totals = selection.is_grouped() || selection.is_paired() || filter.is_set();
         let level = self.by.unwrap_or(if wants_totals { Level::Totals } else { Level::Words });
         let scoring = Scoring {
-            separator: method.separator.clone(),
-            continues: !columns.group_by.is_empty(),
+            separator: selection.separator.clone(),
             start_token: method.add_bos,
             correct_word_boundaries: method.bow_correction,
             stride: method.stride,
+            context_words: method.context_words,
+            layers: method.layer.clone(),
             summary_only: level == Level::Totals,
-            uncertainty: method.entropy,
+            uncertainty: method.entropy || method.variance,
+            alternatives: method.alternatives,
             ..Scoring::default()
         };
-        let ChoiceFlags { isolated, missing, quoting } = self.choices;
-        Ok(Options {
-            files: self.files.iter().map(|file| Source::new(file)).collect(),
-            input: InputOptions { format, columns, header_line, split, encoding, skip_bad_lines, no_quoting, no_trim },
-            choices: Choices { isolated, missing_is_text: missing.is_some(), quoting },
-            scoring,
-            level,
-            filter,
-            format: self.output_format()?,
-            bom,
-            provenance,
-            resume,
-        })
-    }
-
-    fn output_format(&self) -> Result<OutputFormat, Error> {
-        let path = self.output.clone().unwrap_or_default();
-        let (_, plain) = Compression::of_name(&path);
-        let is_named = |extension: &&str| plain.extension().is_some_and(|given| given.eq_ignore_ascii_case(extension));
-        Ok(match (self.to, Format::of(&path)) {
-            (Some(format), _) => format,
-            (None, Some(Format::Jsonl)) => OutputFormat::Jsonl,
-            (None, Some(Format::Tsv)) => OutputFormat::Tsv,
-            (None, _) if ["xlsx", "xls", "ods", "parquet"].iter().any(is_named) => {
-                let problem = "--output: the results are CSV, TSV or JSON Lines; name the file for one of those";
-                return Err(usage(problem));
-            }
-            (None, _) => OutputFormat::Csv,
-        })
+        let format = table_format("--output", &self.output.clone().unwrap_or_default(), self.to)?;
+        let (selection, variance) = (Arc::new(selection), method.variance);
+        Ok(Options { selection, scoring, variance, level, filter, format, bom, provenance, resume })
     }
 }
 
-/// Refuses what clap's rules cannot express.
-fn check(options: &Options) -> Result<(), String> {
-    let (is_paired, columns) = (options.is_paired(), &options.input.columns);
+fn check(Options { selection, scoring, level, filter, variance, .. }: &Options) -> Result<(), Error> {
+    let (is_paired, has_layers) = (selection.is_paired(), scoring.layers.as_ref().is_some_and(|layers| layers.is_list));
     let pairs = "several --column flags compare each row's texts as wholes, so they do not go with";
-    let mistakes = [
-        (is_paired && options.is_grouped(), format!("{pairs} --group-by")),
-        (is_paired && options.level != Level::Totals, format!("{pairs} --by words or tokens")),
-        (is_paired && options.filter.is_set(), format!("{pairs} a range of perplexity")),
-        (columns.accuracy_by.is_some() && !is_paired, "--accuracy-by needs two --column flags".into()),
+    let has_no_forecast = *level == Level::Totals && !selection.has_context();
+    refuse([
+        (is_paired && *level != Level::Totals, format!("{pairs} --by words or tokens")),
+        (is_paired && filter.is_set(), format!("{pairs} a range of perplexity")),
+        (selection.input.columns.accuracy_by.is_some() && !is_paired, "--accuracy-by needs two --column flags".into()),
         (
-            options.scoring.separator.is_some() && !options.has_context(),
-            "--separator needs --context-column or --group-by".into(),
+            has_layers && (is_paired || filter.is_set()),
+            "minimal pairs and a range of perplexity take one --layer".into(),
         ),
-        (options.filter.range().is_empty(), "--min-perplexity is above --max-perplexity".into()),
         (
-            options.files.iter().filter(|file| file.is_stdin()).count() > 1,
-            "standard input can be read only once".into(),
+            has_no_forecast && (*variance || scoring.alternatives > 0),
+            "--variance and --alternatives need --by words or tokens, a context or groups".into(),
         ),
-    ];
-    mistakes.into_iter().find(|(is_made, _)| *is_made).map_or(Ok(()), |(_, problem)| Err(problem))
+        (filter.range().is_empty(), "--min-perplexity is above --max-perplexity".into()),
+    ])
 }
 
 /// Writes the totals to standard error, whatever the log's level, and gives the run's outcome.
 fn conclude(tally: &Tally, is_filtered: bool) -> Result<(), Error> {
     tally.summary(is_filtered).iter().for_each(|line| terminal::remark(&format!("{line}\n")));
-    let Tally { scored, failed, skipped, .. } = tally;
-    match (scored, failed, skipped) {
-        (0, 0, 1..) => Err("no line could be read".into()),
-        (_, 1.., _) => Err(Status::Partial.error(format!("{failed} of {} texts were left out", scored + failed))),
-        _ => Ok(()),
-    }
+    outcome(tally.scored, tally.failed, tally.skipped)
 }

@@ -20,6 +20,8 @@ pub struct Destination {
     is_file: bool,
     /// Where the checkpoint of a file goes, for a job that keeps one.
     pub(super) checkpoint: Option<PathBuf>,
+    /// Another file that the job writes.
+    companion: Option<PathBuf>,
     /// The compression that its name asks for.
     pub(super) compression: Option<Compression>,
     pub(super) has_piped_input: bool,
@@ -42,6 +44,7 @@ impl Destination {
             path: output.map(Path::to_owned),
             is_file: file.is_some(),
             checkpoint: file.filter(|_| has_checkpoint).map(|file| real_path(file).with_added_extension("resume")),
+            companion: None,
             compression,
             has_piped_input: !inputs.iter().all(Source::is_rereadable),
             overwrites,
@@ -66,6 +69,25 @@ impl Destination {
         Err(format!("{}: {problem}", name(output)))
     }
 
+    /// For a job that writes two files, and cannot tell its own from others that are there.
+    pub fn with_companion(self, companion: &Self) -> Result<Self, String> {
+        for file in [&self, companion] {
+            let path = file.file().ok_or_else(|| format!("{}: this must be a file", file.name()))?;
+            if !file.overwrites && path.metadata().is_ok_and(|about| about.len() > 0) {
+                return Err(format!("{}: it exists; choose another name, or add --overwrite", file.name()));
+            }
+        }
+        let place = |path: &Path| {
+            let path = std::path::absolute(real_path(path)).ok()?;
+            Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+        };
+        let what = "the run's other file";
+        if self.file().and_then(place).is_some_and(|own| Some(own) == companion.file().and_then(place)) {
+            return Err(refusal(self.file(), what));
+        }
+        self.protect(companion.file(), what).map(|()| Self { companion: companion.path.clone(), ..self })
+    }
+
     /// Fails if the run would write to one of these files. `what` says what they are.
     pub fn protect(&self, files: impl IntoIterator<Item: AsRef<Path>>, what: &str) -> Result<(), String> {
         self.protect_handles(files.into_iter().filter_map(|file| regular_file(file.as_ref())), what)
@@ -73,7 +95,9 @@ impl Destination {
 
     fn protect_handles(&self, handles: impl Iterator<Item = Handle>, what: &str) -> Result<(), String> {
         let open = |path: Option<&Path>| path.map_or_else(|| Handle::stdout().ok().filter(is_file), regular_file);
-        let targets = [self.path.as_deref()].into_iter().chain(self.checkpoint.as_deref().map(Some));
+        let targets = [self.path.as_deref()]
+            .into_iter()
+            .chain(self.checkpoint.iter().chain(&self.companion).map(|path| Some(&**path)));
         let targets = Vec::from_iter(targets.filter_map(|path| Some((path, open(path)?))));
         let mut clashes = handles.filter_map(|handle| targets.iter().find(|(_, target)| *target == handle));
         clashes.next().map_or(Ok(()), |&(path, _)| Err(refusal(path, what)))

@@ -52,6 +52,23 @@ pub trait History<I> {
     fn close(self) -> Result<u64, Error>;
 }
 
+/// For a job that cannot be resumed.
+pub enum NoHistory {}
+
+impl<I> History<I> for NoHistory {
+    fn advance(&mut self) -> Result<Option<Reached>, Error> {
+        match *self {}
+    }
+
+    async fn check(&mut self, _: Option<&I>) -> Result<(), Error> {
+        match *self {}
+    }
+
+    fn close(self) -> Result<u64, Error> {
+        match self {}
+    }
+}
+
 /// How far an earlier run got with an item.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reached {

@@ -3,7 +3,10 @@
 //! A [`Job`] says what its items are and how their results are written. [`Run`] does the rest for every job.
 
 pub mod batch;
+pub mod embed;
 pub mod score;
+
+pub mod texts;
 
 mod run;
 
@@ -12,6 +15,7 @@ mod window;
 
 mod destination;
 mod digests;
+mod earlier_rules;
 mod error;
 mod recent;
 pub mod records;
@@ -30,4 +34,4 @@ use self::results::ResultsFile;
 pub use self::results::hold_off_drafts;
 pub use self::run::Run;
 use self::sink::Sink;
-use self::window::{Item, Items, Outcome};
+use self::window::{Item, Items, Outcome, divided};

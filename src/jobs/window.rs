@@ -25,6 +25,17 @@ pub trait Item: Send + Sync + 'static {
 pub type Items<I> = Box<dyn Iterator<Item = Result<I, Error>> + Send>;
 pub type Outcome<I> = Result<<I as Item>::Output, ApiError>;
 
+/// Divides each piece of the input into items.
+pub fn divided<T: 'static, I: Item, P: Iterator<Item = I> + Send + 'static>(
+    pieces: Items<T>,
+    divide: impl Fn(T) -> P + Send + 'static,
+) -> Items<I> {
+    Box::new(pieces.flat_map(move |piece| {
+        let (items, fault) = piece.map_or_else(|fault| (None, Some(fault)), |piece| (Some(divide(piece)), None));
+        items.into_iter().flatten().map(Ok).chain(fault.map(Err))
+    }))
+}
+
 struct Window<'a, I: Item> {
     host: &'a Arc<Host>,
     items: VecDeque<Arc<I>>,

@@ -44,4 +44,5 @@ pub use self::protocol::ProtocolDefaults;
 pub use self::resolve::{Decoding, Occasion, Params, SpecialTokens, resolve};
 pub use self::route::Route;
 pub use self::route_fields::MAX_TOP_LOGPROBS;
+pub use self::scoring_fields::MAX_ALTERNATIVES;
 pub use self::table::honoured_on;

@@ -257,7 +257,7 @@ fn a_file_with_the_checkpoints_name_survives() {
         desk.refuses(&format!("score out.csv.resume -o out.csv {flags}"), 2, "out.csv.resume: that is the input");
     }
     desk.refuses("score in.jsonl -o out.csv", 1, "out.csv.resume: the run's checkpoint goes here");
-    desk.write("out.csv.resume", r#"{"version": 3}"#);
+    desk.write("out.csv.resume", r#"{"version": 4}"#);
     desk.refuses("score in.jsonl -o out.csv --resume", 1, "a later release");
 }
 

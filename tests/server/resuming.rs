@@ -321,9 +321,6 @@ fn score_resumes_what_each_release_left() {
     for release in ["9d800b3", "version-2"] {
         let desk = half_done(release);
         desk.refuses("score texts.jsonl -o scores.csv", 1, "add --resume");
-        // The addresses are single words, of which only a run of this release asks.
-        let advice = if release == "9d800b3" { "--overwrite" } else { "--isolated" };
-        desk.refuses("score requests.jsonl --column url -o scores.csv --resume", 1, advice);
         desk.refuses("score requests.jsonl --column url --isolated -o scores.csv --resume", 1, "--overwrite");
         desk.run(arguments).refused(0, "resuming after 4 texts");
         desk.run(arguments).refused(0, "resuming after 10 texts");
@@ -334,5 +331,40 @@ fn score_resumes_what_each_release_left() {
         // The stored rows may come from another kind of CPU.
         assert_close(&figures(&resumed, "logprob"), &figures(unbroken.with(0), "logprob"), 0.01);
         refuses_other_models(release, arguments);
+    }
+}
+
+#[test]
+fn an_earlier_releases_score_goes_on_only_if_its_figures_would_be_the_same() {
+    half_done("9d800b3-tables").refuses(
+        "batch scoring.jsonl -o scored.jsonl",
+        1,
+        "line 1: the run cannot go on, since",
+    );
+    let runs = expected("half-done/9d800b3-tables/runs.json");
+    for (name, reason) in [
+        ("spaced", None),
+        ("list", None),
+        ("readers", Some("repeats itself")),
+        ("punctuation", Some("put a space before a text that now follows with none (punctuation.jsonl, line 2)")),
+        ("padded", Some("charged white space")),
+        ("chinese", Some("for one word")),
+        ("lines", Some("the rank and the entropy")),
+    ] {
+        let (desk, flags) = (half_done("9d800b3-tables"), text(&runs[name]));
+        let mut arguments = format!("score {name}.jsonl {flags}");
+        let resuming = |arguments: &str| format!("{arguments} -o {name}.csv --resume");
+        if name == "list" {
+            desk.refuses(&resuming(&arguments), 1, "--isolated");
+            arguments += " --isolated";
+        }
+        if let Some(reason) = reason {
+            desk.refuses(&resuming(&arguments), 1, reason);
+            continue;
+        }
+        desk.run(&resuming(&arguments)).refused(0, "resuming after");
+        let (resumed, unbroken) =
+            (unpack(&desk.path(&format!("{name}.csv"))), desk.run(&(arguments + " --precision f16")));
+        assert_close(&figures(&resumed, "logprob"), &figures(unbroken.with(0), "logprob"), 0.01);
     }
 }

@@ -86,7 +86,7 @@ fn a_file_that_could_be_misread_is_refused_before_any_work() {
         ("a.txt", b"\"item\" \"sentence\"\n\"1\" \"A dog.\"\n", "looks like a table"),
         ("a.tsv", b"sentence\n1\tA dog.\n", "row.names"),
         ("a.csv", b"item,sentence\n1, \"A dog.\"\n", "a space stands before"),
-        ("a", b"{\"text\": \"a\", \"x\": NaN}\n", "one whole JSON object"),
+        ("a", b"{\"text\": \"a\\ud83d\"}\n", "half of a surrogate pair"),
         ("a", b"[{\"text\": \"a\"}]\n", "lines=True"),
         ("a.xlsx", b"PK\x03\x04", "workbook"),
         ("a.jsonl", b"{\"text\": \"a\"}\n{\"text\": \"b\"\n", "line 2: each line must be one whole JSON object"),
@@ -109,6 +109,10 @@ fn prose_is_not_taken_for_a_table() {
     assert_eq!(texts("a", prose, &["--split", "none"]), [prose.trim_end()]);
     assert_eq!(texts("a.csv", "text\none, two\n\"three, four\"\n", &[]), ["one, two", "three, four"]);
     assert_eq!(texts("a.txt", "1,000 came.\nSo,they left", &[]), ["1,000 came.", "So,they left"]);
+    for marked in ["<|startoftext|>A fox ran off.<|endoftext|>", "<|text|>A fox<|sentence|>It ran."] {
+        assert_eq!(texts("a.txt", &format!("{marked}\n").repeat(3), &[]), [marked; 3]);
+    }
+    assert_eq!(texts("a.csv", "id,text\n1,\"Roses are red\nviolets, blue\"\n", &[]).len(), 1);
     assert_eq!(texts("a.csv", "Study 1, June\nid,text\n1,one\n", &[]), ["one"]);
     assert_eq!(texts("a.csv", "My study\n\ntext\none\n", &[]), ["one"]);
     assert_eq!(texts("a.csv", "\"RT\n(ms)\",text\n300,one\n", &[]), ["one"]);
@@ -128,9 +132,13 @@ fn what_cannot_be_seen_is_trimmed_or_warned_of() {
 
 #[test]
 fn a_file_with_two_readings_stops_until_a_flag_chooses() {
-    let cases: [(&str, &str, &[&str], &[&str]); 5] = [
+    let cases: [(&str, &str, &[&str], &[&str]); 9] = [
         ("a.csv", "item,text\n1,The\n1,dog\n1,ran\n", &[], &["--isolated"]),
-        ("a.csv", "item,text\n1,So\n1,.\n", &["--group-by=item"], &["--separator", " "]),
+        ("a.txt", "The\ndog\nran\n", &[], &["--one-text"]),
+        ("a.jsonl", "{\"text\": NaN}\n", &["--by=totals"], &["--missing", "empty"]),
+        ("a.tsv", "note\ttext\n\"a\tIt ran.\nb\"\tIt sat.\n", &[], &["--no-quoting"]),
+        ("a.csv", "text,size\nIt ran.,\"a\nIt hid.,b\nIt sat.,3\"\n", &[], &["--no-quoting"]),
+        ("a.tsv", "gj04\t\tIt ran.\n", &["--column=3"], &["--no-header"]),
         ("a.csv", "id,text\n1, NA\n", &[], &["--missing", "text"]),
         ("a.tsv", "id\ttext\n1\t\"Stop\n2\tnow.\"\n", &[], &["--quoting"]),
         ("a.txt", "My study\nitem,stimulus\n1,A dog.\n", &[], &["--format", "text"]),
@@ -141,7 +149,7 @@ fn a_file_with_two_readings_stops_until_a_flag_chooses() {
         assert_eq!(stopped.out, "");
         assert!(score(name, file, &[flags, choice].concat()).with(0).lines().count() > 1, "{file}");
     }
-    for (name, file) in [("a.txt", "The\nNA\nran\n"), ("a.txt", "It ran.\nSo,then\nIt sat.\n")] {
+    for (name, file) in [("a.txt", "It ran.\nNA\nIt sat.\n"), ("a.txt", "It ran.\nSo,then\nIt sat.\n")] {
         assert_eq!(column(score(name, file, &["--by=totals"]).with(0), "row"), ["1", "2", "3"]);
     }
 }
@@ -162,6 +170,28 @@ fn formulas_stay_text_in_a_table_and_json_keeps_every_value() {
     let lines = score("a.jsonl", file, &["--by", "totals", "--to", "jsonl"]);
     assert!(lines.with(0).starts_with(r#"{"row":1,"=head":"@cmd","big":123456789012345678901234567890,"text":"=1+1 "#));
     assert_eq!(json_lines(&lines.out)[1]["perplexity"], Value::Null);
+}
+
+#[test]
+fn json_lines_are_read_as_python_writes_them() {
+    let line = r#""x":-Infinity,"y":[NaN, Infinity],"z":"\ud83d\\","text":"NaN \"Infinity\"""#;
+    let ended = score("a.jsonl", format!("{{{line}}}"), &["--by=totals", "--to=jsonl"]);
+    assert!(ended.with(0).starts_with(&format!(r#"{{"row":1,{line},"scored_tokens":"#)), "{}", ended.out);
+}
+
+#[test]
+fn a_table_with_no_header_has_numbered_columns() {
+    let named = score(
+        "a.csv",
+        "column_1,column_2,column_3\ngj04,,\"It ran, and sat.\"\ngj04,*,Ran it.\n",
+        &["--column=column_3"],
+    );
+    for (name, file) in
+        [("a.tsv", "gj04\t\tIt ran, and sat.\ngj04\t*\tRan it.\n"), ("a", "\ngj04;;It ran, and sat.\ngj04;*;Ran it.")]
+    {
+        assert_eq!(score(name, file, &["--no-header", "--column=3"]).with(0), named.with(0));
+        score(name, file, &["--no-header"]).refused(1, "from 1 to 3");
+    }
 }
 
 #[test]

@@ -111,18 +111,16 @@ fn a_long_group_is_scored_as_one_text_and_a_scattered_one_is_refused() {
     let table =
         format!("story,word,note\n{}", words.iter().map(|word| format!("1,\"{word}\",{note}\n")).collect::<String>());
     let whole = score("plain", &format!("text\n\"{}\"\n", words.join(" ")), "--bow-correction");
-    let grouped = score("plain", &table, "--column word --group-by story --bow-correction");
+    let grouped = score("plain", &table, "--column word --group-by story --bow-correction --allow-repeats");
     assert_close(&figures(grouped.with(0), "surprisal"), &figures(whole.with(0), "surprisal"), 1e-4);
     let by_reader = "who,item,text\na,1,The\na,1,\na,1,rain\na,2,So\nb,1,The\nb,1,rain\n";
     let both = column(score("plain", by_reader, "--group-by who item --add-bos false").with(0), "surprisal");
     assert_eq!(both, ["", "", &both[5], "", "", &both[5]]);
-    assert!(
-        !both[5].is_empty()
-            && score("plain", "item,text\n1,So\n1,.\n", "--group-by item").errors.contains("line 3: this punct")
-    );
-    for (table, reason) in
-        [(by_reader, "line 6: the group `1` comes again"), ("item,text\n1,a\n,b\n", "line 3: this row lacks a value")]
-    {
+    assert!(!both[5].is_empty());
+    for (table, reason) in [
+        (by_reader, "line 6: this row's group comes again"),
+        ("item,text\n1,a\n,b\n", "line 3: this row lacks a value"),
+    ] {
         let ended = score("plain", table, "--group-by item");
         assert!(ended.code == Some(1) && ended.errors.contains(reason), "{}", ended.errors);
     }

@@ -32,7 +32,7 @@ pub use detokenizer::Detokenizer;
 pub use encoder::{Encoder, EncoderLock};
 pub use healing::{Fork, MAX_RESPELLED_BYTES, MAX_RESPELLED_TOKENS};
 pub use lexicon::TokenSet;
-pub use phrase::{Phrase, last_word};
+pub use phrase::{Phrase, is_han_or_kana, last_word};
 pub use pieces::{EncodeError, Unread};
 pub use stream::{Stops, TextStream};
 pub use tokenizer::{Roles, Tokenizer};

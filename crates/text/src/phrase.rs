@@ -58,8 +58,12 @@ fn is_apostrophe(character: char) -> bool {
 
 /// Whether the character belongs to a word that can go on after it.
 fn is_letter(character: char) -> bool {
-    let is_han_or_kana = matches!(character, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}');
-    is_word_character(character) && !is_han_or_kana
+    is_word_character(character) && !is_han_or_kana(character)
+}
+
+/// Whether the character is in the blocks of Chinese and Japanese script.
+pub fn is_han_or_kana(character: char) -> bool {
+    matches!(character, '\u{3005}'..='\u{3007}' | '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{ff66}'..='\u{ff9d}' | '\u{20000}'..='\u{3ffff}')
 }
 
 /// Whether a word could go on with these bytes. A part of a character may turn out to be a letter.

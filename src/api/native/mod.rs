@@ -4,4 +4,5 @@ pub mod classify;
 pub mod reload;
 pub mod suggestions;
 pub mod surprisal;
+mod table;
 pub mod tokens;

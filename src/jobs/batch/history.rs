@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::request::Request;
 use super::stored::{self, LINE_START, StoredLine};
-use super::version1::Audit;
+use super::version1::{Audit, changed_figure};
 use crate::host::Host;
 use crate::jobs::records::Compression;
 use crate::jobs::{Error, History, Reached, ResultsFile};
@@ -71,12 +71,16 @@ impl History<Request> for EarlierResults<'_> {
     }
 
     async fn check(&mut self, request: Option<&Request>) -> Result<(), Error> {
-        if let Some(request) = request
-            && (self.line.has_id(&request.id) || self.audit.accepts(request, &self.line, self.host).await)
-        {
-            return Ok(());
-        }
         let (path, line) = (self.file.path.display(), self.number);
+        match request {
+            Some(request) if self.line.has_id(&request.id) => return Ok(()),
+            Some(request) if self.audit.accepts(request, &self.line, self.host).await => {
+                let change = self.line.is_success().then(|| changed_figure(request)).flatten();
+                let refusal = |change| format!("{path}, line {line}: the run cannot go on, since {change}; {ADVICE}");
+                return change.map_or(Ok(()), |change| Err(refusal(change).into()));
+            }
+            _ => {}
+        }
         Err(format!(
             "{path}, line {line}: this is not the result of request {line} with this model, precision and settings, so \
              the run cannot go on from here; {ADVICE}"

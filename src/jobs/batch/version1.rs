@@ -12,7 +12,9 @@ use super::stored::StoredLine;
 use crate::host::Host;
 use crate::jobs::Item;
 use crate::jobs::digests::figures_agree;
-use crate::service::{ServedModel, digest};
+use crate::jobs::earlier_rules::Shown;
+use crate::params::values::Texts;
+use crate::service::{Scoring, ServedModel, digest};
 
 const FINGERPRINT_START: &[u8] = br#""system_fingerprint":"fp_"#;
 /// A fingerprint also covers the release and the instruction set, neither of which may stop a run from resuming.
@@ -70,6 +72,29 @@ impl Audit {
     pub fn replayed_alike(&self) -> bool {
         self.with_other_figures == 0 && 2 * self.with_other_texts <= self.with_texts
     }
+}
+
+/// Why a request to `/v1/surprisal` would now get other figures than version 1 gave it.
+pub fn changed_figure(request: &Request) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Body {
+        input: Texts,
+        context: Option<Texts>,
+        separator: Option<String>,
+        bow_correction: Option<bool>,
+        summary_only: Option<bool>,
+        entropy: Option<bool>,
+    }
+    let call = request.call.as_ref().ok().filter(|call| call.endpoint.path == "/v1/surprisal")?;
+    let Body { input, context, separator, bow_correction, summary_only, entropy } =
+        serde_json::from_str(call.body.get()).ok()?;
+    let scoring = &Scoring { separator, correct_word_boundaries: bow_correction == Some(true), ..Scoring::default() };
+    let (words, contexts) = (summary_only != Some(true), context.unwrap_or_default().0);
+    let shown = Shown { scoring, is_grouped: false, words, ranks: words && entropy == Some(true) };
+    input.0.chunks(1).enumerate().find_map(|(index, text)| {
+        let context = contexts.get(index).or(contexts.first()).map_or("", String::as_str);
+        Some(shown.first_change(context, text, &request.model.tokenizer)?.1)
+    })
 }
 
 fn fingerprint_in(bytes: &[u8]) -> Option<&[u8]> {

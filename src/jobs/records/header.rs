@@ -17,6 +17,8 @@ pub struct Row {
     pub delimiter: u8,
     /// The cells, without trailing empty ones.
     pub cells: Vec<String>,
+    /// The number of cells with those.
+    pub width: usize,
     /// The index, among the lines ahead, of the line after it.
     end: usize,
 }
@@ -53,6 +55,12 @@ impl<'a> Search<'a> {
             self.lines.skip(1);
         }
         Ok(self.row_at(0)?.map_or(Err(Vec::new()), |row| self.take(row)))
+    }
+
+    /// The first row of a table that has no header. It stays to be read.
+    pub fn first_row(mut self) -> Result<Option<Row>, InputError> {
+        self.lines.skip_blank()?;
+        self.row_at(0)
     }
 
     /// Finds the first of `most_rows` rows that names the text's column. If the file `may_be_prose`, the row must also
@@ -100,19 +108,21 @@ impl<'a> Search<'a> {
         let has_room = index == 0 || self.lines.bytes_ahead() < MAX_RECORD_BYTES;
         let Some(first) = has_room.then(|| self.lines.peek(index)).transpose()?.flatten() else { return Ok(None) };
         let (line, text, mut rows) = (first.number, first.text.clone(), Vec::new());
-        for splitter in &mut self.splitters {
+        let has_markers = text.contains("<|") && text.contains("|>");
+        for splitter in self.splitters.iter_mut().filter(|splitter| splitter.delimiter != b'|' || !has_markers) {
             let row = splitter.row(text.clone(), self.lines, index + 1..index + MAX_LINES_IN_ROW)?;
             let (mut cells, end) =
                 if let Cells::Whole(cells) = row.cells { (cells, row.end) } else { (Vec::new(), index + 1) };
             let delimiter = if cells.len() > 1 { splitter.delimiter } else { b'\t' };
+            let width = cells.len();
             cells.truncate(filled(&cells));
-            rows.push(Row { line, delimiter, cells, end });
+            rows.push(Row { line, delimiter, cells, width, end });
         }
         // Splitting at tabs ranks first, because a column's name may hold a comma but hardly a tab.
         let merit = |row: &Row| {
             (
-                row.delimiter == b'\t' && row.cells.len() > 1,
-                self.wanted.is_among(&row.cells),
+                row.delimiter == b'\t' && if self.wanted.by_number { row.width } else { row.cells.len() } > 1,
+                if self.wanted.by_number { row.has_columns() } else { self.wanted.is_among(&row.cells) },
                 row.cells.len(),
                 row.delimiter != b'\t',
             )

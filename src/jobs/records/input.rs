@@ -1,5 +1,6 @@
 //! Detects a file's format, and reads its records.
 
+use std::io::BufRead;
 use std::path::Path;
 
 use encoding_rs::Encoding;
@@ -8,10 +9,11 @@ use super::columns::{Places, WantedColumns};
 use super::compression::Compression;
 use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search};
 use super::json_lines;
-use super::lines::{Line, Lines, MAX_RECORD_BYTES};
+use super::lines::{Line, Lines, MAX_RECORD_BYTES, open_unpacked};
 use super::record::{Cell, Doubt, InputError, Record};
 use super::source::Source;
 use super::table::Table;
+use super::workbook::{self, Sheet};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -45,6 +47,7 @@ pub enum Split {
 pub struct InputOptions {
     pub format: Option<Format>,
     pub columns: WantedColumns,
+    pub sheet: Option<String>,
     pub header_line: Option<u64>,
     pub split: Option<Split>,
     pub encoding: Option<&'static Encoding>,
@@ -61,17 +64,58 @@ enum Reading {
     JsonLines,
 }
 
+impl Reading {
+    fn is_plain(&self) -> bool {
+        matches!(self, Self::Text(_) | Self::GuessedLines)
+    }
+}
+
 pub struct Input {
     lines: Lines,
     reading: Reading,
     wanted: WantedColumns,
     trims: bool,
+    /// The name of a workbook's sheet.
+    sheet: Option<String>,
 }
 
 impl Input {
     pub fn open(source: &Source, options: &InputOptions) -> Result<Self, InputError> {
-        let lines = Lines::read(source, options.encoding)?;
-        Self::new(lines, Format::of(&source.path), source.is_rereadable(), options)
+        let (name, mut bytes) = (source.name(), open_unpacked(source)?);
+        let fault = |problem: &dyn std::fmt::Display| InputError::new(format!("{name}: {problem}"));
+        if bytes.fill_buf().map_err(|error| fault(&error))?.starts_with(workbook::MAGIC) {
+            let sheets = workbook::unpack(bytes, options.sheet.as_deref()).map_err(|problem| fault(&problem))?;
+            return Self::of_workbook(&name, sheets, options);
+        }
+        if options.sheet.is_some() {
+            return Err(fault(&"--sheet is for .xlsx and .ods workbooks"));
+        }
+        Self::new(Lines::new(name, bytes, options.encoding), Format::of(&source.path), source.is_rereadable(), options)
+    }
+
+    /// Reads the one sheet that has the wanted columns.
+    fn of_workbook(name: &str, sheets: Vec<Sheet>, options: &InputOptions) -> Result<Self, InputError> {
+        let (mut names, mut found, mut faults, are_several) = (Vec::new(), None, Vec::new(), sheets.len() > 1);
+        for sheet in sheets {
+            let mut lines = Lines::of_sheet(name.to_owned(), sheet.rows);
+            let reading = options.find_table(&mut lines, MAX_HEADER_ROWS, false, Some(sheet.width));
+            match reading.and_then(|reading| Self::reading(lines, reading, options)) {
+                Ok(input) => found = Some(Self { sheet: Some(sheet.name.clone()), ..input }),
+                Err(fault) => {
+                    faults.push((sheet.name, fault));
+                    continue;
+                }
+            }
+            names.push(sheet.name);
+        }
+        let advice = |names: &[String]| format!("choose one of the sheets {} with --sheet", workbook::listed(names));
+        let (others, mut faults): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
+        match found {
+            Some(input) if names.len() == 1 => Ok(input),
+            Some(_) => Err(InputError::new(format!("{name}: several sheets could be meant; {}", advice(&names)))),
+            None if are_several => Err(InputError::new(format!("{}; or {}", faults.remove(0), advice(&others)))),
+            None => Err(faults.remove(0)),
+        }
     }
 
     fn new(mut lines: Lines, named: Option<Format>, is_file: bool, options: &InputOptions) -> Result<Self, InputError> {
@@ -79,15 +123,20 @@ impl Input {
         let reading = match options.format.or(named).or(options.split.map(|_| Format::Text)) {
             Some(Format::Text) => Reading::Text(options.split.unwrap_or(Split::Lines)),
             Some(Format::Jsonl) => Reading::JsonLines,
-            Some(Format::Csv | Format::Tsv) => options.find_table(&mut lines, MAX_HEADER_ROWS, false)?,
+            Some(Format::Csv | Format::Tsv) => options.find_table(&mut lines, MAX_HEADER_ROWS, false, None)?,
+            None if options.columns.by_number => options.find_table(&mut lines, 1, false, None)?,
             None => options.guess(&mut lines, is_file)?,
         };
+        Self::reading(lines, reading, options)
+    }
+
+    fn reading(lines: Lines, reading: Reading, options: &InputOptions) -> Result<Self, InputError> {
         if let Some(problem) = options.misfit(&reading) {
             return Err(lines.error(problem));
         }
         // JSON is written by programs, so its white space is deliberate.
         let trims = !options.no_trim && !matches!(reading, Reading::JsonLines);
-        Ok(Self { lines, reading, wanted: options.columns.clone(), trims })
+        Ok(Self { lines, reading, wanted: options.columns.clone(), trims, sheet: None })
     }
 
     pub fn name(&self) -> &str {
@@ -100,9 +149,16 @@ impl Input {
             Reading::Text(Split::Lines) | Reading::GuessedLines => "plain text, a text on each line".to_owned(),
             Reading::Text(Split::Paragraphs) => "plain text, a text in each paragraph".to_owned(),
             Reading::Text(Split::None) => "one text".to_owned(),
-            Reading::Table(table) => table.describe(),
+            Reading::Table(table) => match &self.sheet {
+                Some(sheet) => format!("{}, in the sheet {sheet:?}", table.describe()),
+                None => table.describe(),
+            },
             Reading::JsonLines => "JSON Lines".to_owned(),
         }
+    }
+
+    pub fn has_columns(&self) -> bool {
+        !self.reading.is_plain()
     }
 
     /// For a table, an empty record, which gives its columns even if it has no rows.
@@ -141,9 +197,15 @@ pub fn fuzz_table(bytes: &[u8]) {
     let named = [None, Some(Format::Csv), Some(Format::Text), Some(Format::Jsonl)][usize::from(choice & 3)];
     let [skip_bad_lines, no_quoting, is_tsv, has_paragraphs] = [4, 8, 16, 32].map(|bit| choice & bit != 0);
     let (format, split) = (is_tsv.then_some(Format::Tsv), has_paragraphs.then_some(Split::Paragraphs));
-    let options = InputOptions { format, split, skip_bad_lines, no_quoting, ..InputOptions::default() };
-    let lines = Lines::new("table".to_owned(), std::io::Cursor::new(bytes.to_vec()), None);
-    let Ok(mut input) = Input::new(lines, named, true, &options) else { return };
+    let by_number = choice & 64 != 0;
+    let columns =
+        WantedColumns { texts: Vec::from_iter(by_number.then(|| "1".into())), by_number, ..Default::default() };
+    let options = InputOptions { format, columns, split, skip_bad_lines, no_quoting, ..InputOptions::default() };
+    let input = match bytes.starts_with(workbook::MAGIC).then(|| workbook::unpack(bytes, None)) {
+        Some(Ok(sheets)) => Input::of_workbook("table", sheets, &options),
+        _ => Input::new(Lines::new("table".into(), std::io::Cursor::new(bytes.to_vec()), None), named, true, &options),
+    };
+    let Ok(mut input) = input else { return };
     while let Some(record) = input.next_record().transpose() {
         match record {
             Ok(record) => assert_eq!(record.names.len(), record.cells.len()),
@@ -166,45 +228,58 @@ impl InputOptions {
         let may_be_prose = !self.columns.names_any() && self.header_line.is_none();
         // A pipe is judged by its first line, so that a slow writer gets its first result at once.
         let most_rows = if is_file || !may_be_prose { MAX_HEADER_ROWS } else { 1 };
-        match self.find_table(lines, most_rows, may_be_prose)? {
+        match self.find_table(lines, most_rows, may_be_prose, None)? {
             Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.error_at(
                 number,
-                "this looks like a table with no column named `text`; name one with --column, or add --format text",
+                "this looks like a table with no column named `text`; name one with --column, and add --no-header if \
+                 it has none; or add --format text",
             )),
             reading => Ok(reading),
         }
     }
 
-    fn find_table(&self, lines: &mut Lines, most_rows: usize, may_be_prose: bool) -> Result<Reading, InputError> {
-        let delimiters = if self.format == Some(Format::Tsv) { b"\t" } else { DELIMITERS };
-        let search = Search::new(lines, delimiters, !self.no_quoting, &self.columns);
+    fn find_table(
+        &self,
+        lines: &mut Lines,
+        most_rows: usize,
+        may_be_prose: bool,
+        sheet_width: Option<usize>,
+    ) -> Result<Reading, InputError> {
+        let delimiters = if self.format == Some(Format::Tsv) || sheet_width.is_some() { b"\t" } else { DELIMITERS };
+        let quoting = !self.no_quoting || sheet_width.is_some();
+        let search = Search::new(lines, delimiters, quoting, &self.columns);
         let outcome = match self.header_line {
+            _ if self.columns.by_number => search.first_row()?.filter(|row| row.width > 0).ok_or_else(Vec::new),
             Some(number) => search.at_line(number)?,
             None => search.among(most_rows, may_be_prose)?,
         };
         let problem = match outcome {
-            Ok(header) => match Table::new(header, !self.no_quoting, &self.columns) {
+            Ok(header) => match Table::new(header, quoting, &self.columns, sheet_width) {
                 Ok(table) => return Ok(Reading::Table(Box::new(table))),
                 Err(problem) => problem,
             },
             Err(_) if may_be_prose => return Ok(Reading::GuessedLines),
-            Err(names) if names.is_empty() => "there is no header".to_owned(),
-            Err(names) => {
-                self.columns.find(&names).err().unwrap_or_else(|| "the header is unclear; see --header-line".to_owned())
+            Err(_) if self.columns.by_number => {
+                "there is no first row; if quotation marks are part of the texts, add --no-quoting".to_owned()
             }
+            Err(names) if names.is_empty() => "there is no header".to_owned(),
+            Err(names) => match self.columns.find(&names) {
+                Ok(_) => "the header is unclear; see --header-line".to_owned(),
+                Err(problem) => format!("{problem}; if there is no header, add --no-header and give columns by number"),
+            },
         };
         Err(lines.error(problem))
     }
 
     /// Describes any flag that does not apply to the file's format.
     fn misfit(&self, reading: &Reading) -> Option<&'static str> {
-        let is_plain = matches!(reading, Reading::Text(_) | Reading::GuessedLines);
+        let is_plain = reading.is_plain();
         if is_plain && self.columns.names_any() {
             Some("plain text has no columns; leave out the flags that name one")
         } else if !is_plain && self.split.is_some() {
             Some("--split is for plain text; to read the file as that, add --format text")
-        } else if !matches!(reading, Reading::Table(_)) && self.header_line.is_some() {
-            Some("--header-line is for CSV and TSV")
+        } else if !matches!(reading, Reading::Table(_)) && (self.header_line.is_some() || self.columns.by_number) {
+            Some("--header-line and --no-header are for CSV, TSV and workbooks")
         } else {
             None
         }
@@ -213,6 +288,8 @@ impl InputOptions {
 
 /// Tells a table's row from prose, which has no tabs, and has a space after each comma outside a number.
 fn looks_like_a_row(line: &str) -> bool {
+    // The bars of a model's markers, such as <|endoftext|>, divide no cells.
+    let line = &*line.replace("<|", "<").replace("|>", ">");
     let is_delimiter = |three: &[u8]| {
         let starts_cell = three[2].is_ascii_alphabetic() || three[2].is_ascii_digit() && !three[0].is_ascii_digit();
         b",;|".contains(&three[1]) && starts_cell

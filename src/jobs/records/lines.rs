@@ -25,6 +25,8 @@ pub struct Line {
 pub struct Lines {
     name: String,
     reader: Box<dyn BufRead + Send>,
+    /// Whether the lines are a sheet's rows, each of which ends with a NUL.
+    is_sheet: bool,
     count: u64,
     after_carriage_return: bool,
     /// The lines that have been peeked at, and not yet taken.
@@ -40,9 +42,11 @@ impl Lines {
     }
 
     pub fn read(source: &Source, encoding: Option<&'static Encoding>) -> Result<Self, InputError> {
-        let (name, bytes) = (source.name(), source.open().and_then(|bytes| unpacked(BufReader::new(bytes))));
-        let bytes = bytes.map_err(|error| InputError::new(format!("{name}: {error}")))?;
-        Ok(Self::new(name, bytes, encoding))
+        Ok(Self::new(source.name(), open_unpacked(source)?, encoding))
+    }
+
+    pub fn of_sheet(name: String, rows: impl Read + Send + 'static) -> Self {
+        Self { is_sheet: true, ..Self::new(name, rows, None) }
     }
 
     /// A byte-order mark overrides `encoding`, which defaults to UTF-8.
@@ -54,8 +58,8 @@ impl Lines {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(bytes);
-        let reader = Box::new(BufReader::new(decoded));
-        Self { name, reader, count: 0, after_carriage_return: false, ahead: VecDeque::new(), is_lenient: false }
+        let (reader, ahead) = (Box::new(BufReader::new(decoded)), VecDeque::new());
+        Self { name, reader, is_sheet: false, count: 0, after_carriage_return: false, ahead, is_lenient: false }
     }
 
     pub fn name(&self) -> &str {
@@ -131,7 +135,8 @@ impl Lines {
                 self.reader.consume(1);
                 continue;
             }
-            let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let end =
+                buffer.iter().position(|byte| if self.is_sheet { *byte == 0 } else { matches!(byte, b'\n' | b'\r') });
             let piece = &buffer[..end.unwrap_or(buffer.len())];
             line.extend_from_slice(&piece[..piece.len().min(MAX_RECORD_BYTES + 1 - line.len())]);
             self.after_carriage_return = end.is_some_and(|end| buffer[end] == b'\r');
@@ -144,12 +149,20 @@ impl Lines {
     }
 }
 
+pub fn open_unpacked(source: &Source) -> Result<impl BufRead + Send + use<>, InputError> {
+    let bytes = source.open().and_then(|bytes| unpacked(BufReader::new(bytes)));
+    bytes.map(BufReader::new).map_err(|error| InputError::new(format!("{}: {error}", source.name())))
+}
+
 fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
     const MARK: &[u8] = "\u{feff}".as_bytes();
     if bytes.len() > MAX_RECORD_BYTES {
         return Err(format!("longer than the {MAX_RECORD_BYTES} bytes allowed"));
     }
-    const ARCHIVES: [&[u8]; 5] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\xfd7zXZ", b"BZh91AY"];
+    if bytes.starts_with(b"\xd0\xcf\x11\xe0") {
+        return Err("this is an old .xls workbook, or one with a password; save it as .xlsx with none".to_owned());
+    }
+    const ARCHIVES: [&[u8]; 4] = [b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"BZh91AY"];
     if ARCHIVES.iter().any(|magic| bytes.starts_with(magic)) {
         return Err("this is a workbook or an archive; save or unpack it as CSV or text".to_owned());
     }

@@ -1,4 +1,4 @@
-//! Reads and writes data files (plain text, CSV, TSV and JSON Lines) one record at a time.
+//! Reads and writes data files (plain text, CSV, TSV and JSON Lines) one record at a time. It reads workbooks too.
 
 mod input;
 mod output;
@@ -7,6 +7,7 @@ mod written;
 mod header;
 mod json_lines;
 mod table;
+mod workbook;
 
 mod lines;
 mod splitter;
@@ -15,6 +16,7 @@ mod columns;
 mod compression;
 mod record;
 mod source;
+mod spool;
 
 pub use columns::WantedColumns;
 pub use compression::{Compression, unpacked};
@@ -26,4 +28,5 @@ pub use lines::{Line, Lines, MAX_RECORD_BYTES};
 pub use output::{Field, OutputFormat};
 pub use record::{Cell, Doubt, InputError, MAX_COLUMNS, Record};
 pub use source::Source;
+pub use spool::Spool;
 pub use written::Written;

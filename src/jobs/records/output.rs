@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::record::Cell;
 
@@ -14,8 +14,7 @@ pub enum OutputFormat {
     Jsonl,
 }
 
-#[derive(Clone, Serialize)]
-#[serde(untagged)]
+#[derive(Clone)]
 pub enum Field<'a> {
     /// A cell copied from the input.
     Kept(&'a Cell),
@@ -26,6 +25,17 @@ pub enum Field<'a> {
 }
 
 impl Field<'_> {
+    fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        Ok(match self {
+            Self::Kept(Cell::Json(json)) => return out.write_all(json.as_bytes()),
+            Self::Kept(Cell::Text(text)) => serde_json::to_writer(out, text),
+            Self::Text(text) => serde_json::to_writer(out, text),
+            Self::Count(count) => serde_json::to_writer(out, count),
+            Self::Number(number) => serde_json::to_writer(out, number),
+            Self::Flag(flag) => serde_json::to_writer(out, flag),
+        }?)
+    }
+
     fn for_spreadsheet(&self) -> Cow<'_, str> {
         match self {
             Self::Kept(Cell::Text(text)) if !is_number(text) => escape_formula(text),
@@ -64,8 +74,12 @@ impl OutputFormat {
         fields: impl Iterator<Item = (&'a str, Field<'a>)>,
     ) -> io::Result<()> {
         if self == Self::Jsonl {
-            serde_json::Serializer::new(&mut *out).collect_map(fields)?;
-            return writeln!(out);
+            for (index, (name, field)) in fields.enumerate() {
+                out.write_all(if index == 0 { b"{" } else { b"," })?;
+                serde_json::to_writer(&mut *out, name)?;
+                out.write_all(b":").and_then(|()| field.write_json(out))?;
+            }
+            return out.write_all(b"}\n");
         }
         let delimiter = if self == Self::Tsv { b'\t' } else { b',' };
         // The row goes through memory, since `csv` loses an error's kind, by which a closed pipe is recognised.

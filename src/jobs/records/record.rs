@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde_json::value::RawValue;
-
 use super::columns::Places;
 
 pub const MAX_COLUMNS: usize = 4096;
@@ -28,12 +25,10 @@ impl InputError {
     }
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
 pub enum Cell {
     Text(String),
-    /// Any other JSON value, as it was written.
-    Json(Box<RawValue>),
+    /// Any other JSON value, as it was written. Python also writes `NaN` and `Infinity`.
+    Json(String),
 }
 
 impl Cell {
@@ -41,8 +36,8 @@ impl Cell {
     pub fn text(&self) -> &str {
         match self {
             Self::Text(text) => text,
-            Self::Json(json) if json.get() == "null" => "",
-            Self::Json(json) => json.get(),
+            Self::Json(json) if json == "null" => "",
+            Self::Json(json) => json,
         }
     }
 }
@@ -62,29 +57,32 @@ pub enum Doubt {
     LikeARow,
     /// A quoted cell holds lines that look like rows.
     SwallowsRows,
-    /// A table's text is a mark for a missing value.
-    Missing,
     /// A JSON text has white space around it.
     Padded,
 }
 
 impl Record {
-    /// The column of the text, or of the first of several.
-    pub fn text_column(&self) -> usize {
-        self.places.texts[0]
+    pub fn is_text(&self, column: usize) -> bool {
+        self.places.texts.contains(&column)
     }
 
+    /// The text, or the first of several.
     pub fn text(&self) -> &str {
-        self.cells[self.text_column()].text()
+        self.cells[self.places.texts[0]].text()
     }
 
-    /// Each text, with its column's name.
-    pub fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.places.texts.iter().map(|&column| (&*self.names[column], self.cells[column].text()))
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.places.texts.iter().map(|&column| self.cells[column].text())
     }
 
-    pub fn context(&self) -> Option<&str> {
-        self.places.context.map(|column| self.cells[column].text())
+    /// None, one for all texts, or one for each.
+    pub fn contexts(&self) -> impl Iterator<Item = &str> {
+        self.places.contexts.iter().map(|&column| self.cells[column].text())
+    }
+
+    /// The cell that gives its place in its group.
+    pub fn place(&self) -> &str {
+        self.places.order.map_or("", |column| self.cells[column].text())
     }
 
     /// The cells that say which group it belongs to.

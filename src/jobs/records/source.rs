@@ -9,11 +9,15 @@ use std::sync::{Arc, OnceLock};
 use same_file::Handle;
 use twox_hash::XxHash3_64;
 
+use super::spool::Spool;
+
 /// A file, a pipe, or standard input for `-`. Each reading must begin with all the bytes of the first whole one.
 #[derive(Clone)]
 pub struct Source {
     pub path: PathBuf,
     first_reading: Arc<OnceLock<Reading>>,
+    /// All that a pipe held, if it has been kept.
+    copy: Arc<OnceLock<Spool>>,
 }
 
 #[derive(Clone, Copy)]
@@ -24,7 +28,7 @@ struct Reading {
 
 impl Source {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), first_reading: Arc::default() }
+        Self { path: path.to_owned(), first_reading: Arc::default(), copy: Arc::default() }
     }
 
     pub fn is_stdin(&self) -> bool {
@@ -33,7 +37,16 @@ impl Source {
 
     /// Whether it can be read twice, unlike standard input and pipes.
     pub fn is_rereadable(&self) -> bool {
-        !self.is_stdin() && self.path.is_file()
+        self.copy.get().is_some() || !self.is_stdin() && self.path.is_file()
+    }
+
+    /// Reads a pipe to its end into a temporary file, so that it can be read twice.
+    pub fn keep(&self) -> io::Result<()> {
+        if !self.is_rereadable() {
+            let copy = Spool::copy_of(self.open()?)?;
+            self.copy.get_or_init(|| copy);
+        }
+        Ok(())
     }
 
     pub fn name(&self) -> String {
@@ -41,7 +54,9 @@ impl Source {
     }
 
     pub(super) fn open(&self) -> io::Result<impl Read + Send + use<>> {
-        let (reader, file): (Box<dyn Read + Send>, _) = if self.is_stdin() {
+        let (reader, file): (Box<dyn Read + Send>, _) = if let Some(copy) = self.copy.get() {
+            (Box::new(copy.clone()), None)
+        } else if self.is_stdin() {
             (Box::new(io::stdin()), Handle::stdin().and_then(|stdin| stdin.as_file().try_clone()).ok())
         } else {
             let file = File::open(&self.path)?;

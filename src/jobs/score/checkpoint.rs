@@ -14,7 +14,8 @@ use crate::jobs::Error;
 use crate::jobs::digests::ModelDigest;
 use crate::jobs::results::{self, ResultsFile};
 
-const VERSION: u32 = 2;
+/// Version 3 has the fields of version 2, but its figures follow today's rules for joining rows and for words.
+pub const VERSION: u32 = 3;
 /// The tally's limits keep a checkpoint below this.
 const MAX_CHECKPOINT_BYTES: u64 = 2 << 20;
 
@@ -43,9 +44,6 @@ pub struct Checkpoint {
     #[serde(default)]
     pub results: u64,
     pub position: Position,
-    /// Whether the run was begun by a release that did not stop where a file has two readings.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub keeps_old_readings: bool,
     /// In version 1, the digest of the model, the flags that change the results, and the columns.
     #[serde(default, skip_serializing)]
     pub settings: u128,
@@ -73,8 +71,7 @@ impl Checkpoint {
         let mut bytes = Vec::new();
         File::open(path)?.take(MAX_CHECKPOINT_BYTES).read_to_end(&mut bytes)?;
         match serde_json::from_slice::<Versioned>(&bytes)?.version {
-            1 => Ok(Some(Self { keeps_old_readings: true, ..serde_json::from_slice(&bytes)? })),
-            VERSION => Ok(Some(serde_json::from_slice(&bytes)?)),
+            1..=VERSION => Ok(Some(serde_json::from_slice(&bytes)?)),
             other => Err(format!("version {other} needs a later release").into()),
         }
     }

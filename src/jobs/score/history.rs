@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::{Checkpoint, Position};
+use super::checkpoint::{Checkpoint, Position, VERSION};
+use super::measures::Measures;
+use super::options::{Level, Options};
+use super::pages::Page;
 use super::recognition::{begins_as_results, is_whole_results};
-use super::sheet::Sheet;
-use super::units::Unit;
 use super::version1::{self, Audit};
 use crate::host::Host;
+use crate::jobs::earlier_rules::Shown;
 use crate::jobs::records::Written;
+use crate::jobs::texts::{Sheet, Unit};
 use crate::jobs::{Error, History, Reached, ResultsFile};
 
 const OTHER_INPUT: &str = "the input is not the one that it was begun with";
@@ -36,6 +39,9 @@ pub struct EarlierRun<'a> {
     /// The job's own position, which catches up with the saved one.
     position: &'a mut Position,
     version_1: Option<Audit<'a>>,
+    options: &'a Options,
+    measures: &'a Measures,
+    host: &'a Host,
 }
 
 impl<'a> EarlierRun<'a> {
@@ -44,7 +50,7 @@ impl<'a> EarlierRun<'a> {
         results: &'a ResultsFile,
         saved: Checkpoint,
         own: &'a mut Checkpoint,
-        sheet: &'a Sheet,
+        (options, measures, sheet): (&'a Options, &'a Measures, &Sheet),
         host: &'a Arc<Host>,
     ) -> Result<Option<Self>, Error> {
         let refuse = |problem: &str| Err(refusal(results, problem));
@@ -55,32 +61,49 @@ impl<'a> EarlierRun<'a> {
         let flags = (saved.flags != own.flags).then(|| "other flags or columns".to_owned());
         let version_1 = match (saved.version, saved.model.difference(&own.model).or(flags)) {
             _ if saved.position.units == 0 => return Ok(None),
-            (1, _) if saved.settings != version1::settings(sheet, host) => {
+            (1, _) if saved.settings != version1::settings(options, sheet, host) => {
                 return refuse("it was begun with another model, precision, columns or flags");
             }
             (1, _) if saved.result_end != version1::result_end(results, saved.result_bytes)? => return refuse(EDITED),
-            (1, _) => Some(Audit::new(Written::read(results.read(0..saved.result_bytes)?).0, sheet, host)),
+            (1, _) => Some(Audit::new(Written::read(results.read(0..saved.result_bytes)?).0, options, measures, host)),
             (_, Some(part)) => return refuse(&format!("it was begun with {part}")),
             (_, None) => {
                 own.hash = saved.verify(results)?.ok_or_else(|| refusal(results, EDITED))?;
                 None
             }
         };
-        Ok(Some(Self { results, saved, position: &mut own.position, version_1 }))
+        Ok(Some(Self { results, saved, position: &mut own.position, version_1, options, measures, host }))
+    }
+
+    /// Says which of a unit's rows got other figures from the earlier run than it would get now, and why.
+    fn changed_figure(&self, unit: &Unit) -> Option<String> {
+        let excerpt = (self.saved.version < VERSION).then(|| unit.excerpt())??;
+        let (Options { scoring, selection, level, .. }, model) = (self.options, self.host.default_model());
+        let ranks = self.measures.has_uncertainty && *level != Level::Tokens;
+        let shown = Shown { scoring, is_grouped: selection.is_grouped(), words: *level == Level::Words, ranks };
+        let (row, change) =
+            excerpt.runs().find_map(|(context, texts)| shown.first_change(context, texts, &model.tokenizer))?;
+        Some(format!("{change} ({}, line {})", unit.file, unit.rows()[row].record.line))
     }
 }
 
-impl History<Unit> for EarlierRun<'_> {
+impl History<Page> for EarlierRun<'_> {
     fn advance(&mut self) -> Result<Option<Reached>, Error> {
         Ok((self.position.units < self.saved.position.units).then_some(Reached::Finished))
     }
 
-    async fn check(&mut self, unit: Option<&Unit>) -> Result<(), Error> {
-        let unit = unit.ok_or_else(|| refusal(self.results, OTHER_INPUT))?;
+    async fn check(&mut self, page: Option<&Page>) -> Result<(), Error> {
+        let page @ Page { unit, .. } = page.ok_or_else(|| refusal(self.results, OTHER_INPUT))?;
+        if !page.is_last {
+            return Ok(());
+        }
+        if let Some(change) = self.changed_figure(unit) {
+            return Err(refusal(self.results, &change));
+        }
         self.position.units += 1;
         self.position.input = unit.digest(self.position.input);
         if let Some(audit) = &mut self.version_1 {
-            audit.add(unit).await;
+            audit.add(page).await;
         }
         Ok(())
     }

@@ -1,7 +1,5 @@
 //! `score` as a job: it writes, counts and checkpoints each unit's scores.
 
-use std::collections::HashSet;
-use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,53 +8,77 @@ use serde_json::json;
 
 use super::checkpoint::Checkpoint;
 use super::history::{EarlierRun, check_replaceable, refusal};
-use super::measures::difference;
-use super::options::Options;
-use super::sheet::Sheet;
-use super::survey::Survey;
-use super::units::{Row, Unit};
+use super::measures::{Measures, difference};
+use super::options::{Level, Options};
+use super::pages::{Page, Scorer};
 use crate::host::Host;
 use crate::jobs::digests::{Served, digest_json};
-use crate::jobs::{Destination, Error, History, Job, Observer, Outcome, ResultsFile, Run, Sink};
-use crate::service::{self, Scoring, TextScore};
+use crate::jobs::texts::{Notices, PackCache, Row, Sheet, SheetOptions, Survey, Unit};
+use crate::jobs::{Destination, Error, History, Job, Observer, Outcome, ResultsFile, Run, Sink, divided};
+use crate::service::{self, Prompt, Scoring, TextScore};
 
-/// Later bad lines are only counted.
-const MAX_SKIPS_SHOWN: u64 = 20;
+/// How many hidden states the largest GPT-2 has.
+const MOST_LAYERS: usize = 49;
 
 pub struct Score {
     host: Arc<Host>,
+    options: Arc<Options>,
+    measures: Measures,
     sheet: Sheet,
     /// Where checkpoints go. It is `None` for a stream, and once one could not be written.
     path: Option<PathBuf>,
     /// The checkpoint that an earlier run left.
     saved: Option<Checkpoint>,
     pub checkpoint: Checkpoint,
-    /// What has been said of the texts, so that each thing is said once.
-    remarks: HashSet<&'static str>,
+    notices: Notices,
+    /// Set between the pages of a unit, where no checkpoint can be.
+    unfinished: Option<Unfinished>,
     /// The texts and the tokens that this run has scored itself.
     pub texts: usize,
     pub tokens: usize,
 }
 
+/// What a lone text's pages have come to so far.
+#[derive(Default)]
+struct Unfinished {
+    totals: Vec<TextScore>,
+    is_left_out: bool,
+}
+
 impl Score {
+    pub fn survey(options: &Options) -> Result<Survey, Error> {
+        let Options { format, bom, level, .. } = *options;
+        let (measures, divides_texts) = (Measures::new(options).names, level != Level::Totals);
+        Survey::new(Sheet::new(Arc::clone(&options.selection), SheetOptions { format, bom, measures, divides_texts }))
+    }
+
+    /// About what is kept of each distinct word with `--order-by`.
+    pub fn word_bytes(Options { scoring, .. }: &Options) -> usize {
+        let listed = |indices: &[i64]| if indices.is_empty() { MOST_LAYERS } else { indices.len() };
+        let pieces = if scoring.summary_only { 1 } else { 4 };
+        let layer = pieces * (size_of::<TextScore>() + 8 * scoring.alternatives) + 64;
+        layer * scoring.layers.as_ref().map_or(1, |layers| listed(&layers.indices))
+    }
+
     /// Scores an empty text, which validates the options before the output is overwritten.
     pub async fn try_options(host: &Host, options: &Options) -> service::Result<()> {
-        host.run(Scoring { texts: vec![String::new()], ..options.scoring.clone() }, 0).await.map(drop)
+        host.run(Scoring { texts: vec![Prompt::Text(String::new())], ..options.scoring.clone() }, 0).await.map(drop)
     }
 
     /// `served` is needed only if the results go to a file.
     pub fn start(
-        survey: Survey,
+        options: &Arc<Options>,
+        Survey { sheet, units, total, packs }: Survey,
         host: &Arc<Host>,
         destination: &Destination,
         served: &Served,
     ) -> Result<Run<Self>, Error> {
-        let (Survey { mut sheet, units, total, keeps_old_readings }, model) = (survey, host.default_model());
-        let (options, path) = (Arc::clone(&sheet.options), destination.checkpoint.clone());
-        let (mut checkpoint, mut saved) = (Checkpoint { keeps_old_readings, ..Checkpoint::default() }, None);
-        sheet.measures.name_model(&model.identity, &options);
+        let (model, path, mut measures) =
+            (host.default_model(), destination.checkpoint.clone(), Measures::new(options));
+        let (mut checkpoint, mut saved) = (Checkpoint::default(), None);
+        measures.name_model(&model.identity, options);
         if let Some(path) = &path {
-            let mut flags = sheet.describe(Some(options.scoring.stride.unwrap_or(model.context() / 2)));
+            let mut flags = options.describe(&sheet, Some(options.scoring.stride.unwrap_or(model.context() / 2)));
             flags["output"] = json!([options.format, destination.compression, options.bom]);
             (checkpoint.model, checkpoint.flags) = (served.of(&model).model.clone(), digest_json(flags));
             saved = if destination.overwrites { Ok(None) } else { Checkpoint::read(path) }.map_err(|problem| {
@@ -67,37 +89,40 @@ impl Score {
                 )
             })?;
         }
-        let (host, remarks) = (Arc::clone(host), HashSet::new());
-        let job = Self { host, sheet, path, saved, checkpoint, remarks, texts: 0, tokens: 0 };
-        Ok(Run { job, items: units, total })
+        let layers =
+            options.scoring.layers.as_ref().map_or(Ok(1), |choice| model.layers(choice).map(|all| all.len()))?;
+        let scorer =
+            Arc::new(Scorer { options: Arc::clone(options), layers, cache: packs.as_ref().map(PackCache::new) });
+        let (host, options, (notices, unfinished, texts, tokens)) =
+            (Arc::clone(host), Arc::clone(options), Default::default());
+        let job = Self { host, options, measures, sheet, path, saved, checkpoint, notices, unfinished, texts, tokens };
+        Ok(Run { job, items: divided(units, move |unit| scorer.divide(unit)), total })
     }
 
     /// Counts a row that the model has scored, and says whether it belongs in the results.
     fn count(&mut self, unit: &Unit, row: &Row, scores: &[TextScore], observer: &dyn Observer) -> Result<bool, Error> {
-        if scores.len() > 1 {
+        let (tally, selection) = (&mut self.checkpoint.position.tally, &self.options.selection);
+        if selection.is_paired() {
             // An empty text has a probability of 1, and would win every comparison.
-            if let Some(((name, _), _)) = row.record.texts().zip(scores).find(|(_, score)| score.scored_tokens == 0) {
-                self.leave_out(unit, row, &format_args!("`{name}` has nothing to score"), observer);
+            if let Some(empty) = scores.iter().position(|score| score.scored_tokens == 0) {
+                let name = &selection.input.columns.texts[empty];
+                unit.leave_out(row, &format_args!("`{name}` has nothing to score"), observer);
+                tally.failed += 1;
                 return Ok(false);
             }
-            let counted = self.checkpoint.position.tally.count_pair(&row.record, difference(scores) > 0.0);
+            let counted = tally.count_pair(&row.record, difference(scores) > 0.0);
             counted.map_err(|problem| format!("{}, line {}: {problem}", unit.file, row.record.line))?;
         }
-        let is_kept = self.sheet.options.filter.keeps(&scores[0]);
+        let is_kept = self.options.filter.keeps(&scores[0]);
         self.texts += 1;
-        self.checkpoint.position.tally.scored += 1;
-        self.checkpoint.position.tally.filtered += u64::from(!is_kept);
+        tally.scored += 1;
+        tally.filtered += u64::from(!is_kept);
         Ok(is_kept)
-    }
-
-    fn leave_out(&mut self, unit: &Unit, row: &Row, reason: &dyn Display, observer: &dyn Observer) {
-        observer.warn(&format!("{}, line {}: left out: {reason}", unit.file, row.record.line));
-        self.checkpoint.position.tally.failed += 1;
     }
 }
 
 impl Job for Score {
-    type Item = Unit;
+    type Item = Page;
 
     const RECORDS: &str = "texts";
 
@@ -105,12 +130,13 @@ impl Job for Score {
         self.checkpoint.position.tally.records()
     }
 
-    fn history<'a>(&'a mut self, results: &'a ResultsFile) -> Result<Option<impl History<Unit>>, Error> {
-        let Some(path) = self.path.as_ref().filter(|_| self.sheet.options.resume) else {
+    fn history<'a>(&'a mut self, results: &'a ResultsFile) -> Result<Option<impl History<Page>>, Error> {
+        let Some(path) = self.path.as_ref().filter(|_| self.options.resume) else {
             return check_replaceable(results, self.saved.take()).map(|()| None);
         };
         let missing = || refusal(results, &format!("its checkpoint, {}, is missing", path.display()));
-        EarlierRun::open(results, self.saved.take().ok_or_else(missing)?, &mut self.checkpoint, &self.sheet, &self.host)
+        let (saved, layout) = (self.saved.take().ok_or_else(missing)?, (&*self.options, &self.measures, &self.sheet));
+        EarlierRun::open(results, saved, &mut self.checkpoint, layout, &self.host)
     }
 
     fn write_header(&self, out: &mut Sink) -> io::Result<()> {
@@ -119,44 +145,51 @@ impl Job for Score {
 
     fn write(
         &mut self,
-        unit: &Unit,
-        outcome: Outcome<Unit>,
+        page: &Page,
+        outcome: Outcome<Page>,
         out: &mut Sink,
         observer: &dyn Observer,
     ) -> Result<(), Error> {
-        for Row { record, .. } in unit.rows() {
-            if let Some(remark) = record.remark().filter(|&remark| self.remarks.insert(remark)) {
-                observer.warn(&format!("{}, line {}: {remark} (said only once)", unit.file, record.line));
-            }
-        }
-        if let Err(fault) = &unit.rows {
-            self.checkpoint.position.tally.skipped += 1;
-            match self.checkpoint.position.tally.skipped {
-                ..MAX_SKIPS_SHOWN => observer.warn(&format!("skipped {fault}")),
-                MAX_SKIPS_SHOWN => observer.warn(&format!("skipped {fault} (later ones are only counted)")),
-                _ => {}
-            }
-        }
-        match outcome {
-            Ok(Some(surprisals)) => {
-                let vocabulary = &self.host.default_model().tokenizer.vocabulary;
-                for (row, scores) in unit.scored_rows(&surprisals, vocabulary) {
-                    if self.count(unit, row, &scores, observer)? {
-                        self.sheet.write(out, &unit.file, row, &scores, vocabulary)?;
-                    }
+        let (unit, model) = (&*page.unit, self.host.default_model());
+        let (vocabulary, is_grouped) = (&model.tokenizer.vocabulary, self.options.selection.is_grouped());
+        let mut unfinished = self.unfinished.take().unwrap_or_else(|| {
+            self.notices.give(unit, &mut self.checkpoint.position.tally.skipped, observer);
+            Unfinished::default()
+        });
+        for (row, scores) in page.rows(&outcome, vocabulary) {
+            let mut scores = match scores {
+                _ if unfinished.is_left_out => continue,
+                Ok(scores) => scores,
+                Err(error) => {
+                    unit.leave_out(row, error, observer);
+                    self.checkpoint.position.tally.failed += 1;
+                    unfinished.is_left_out = !is_grouped;
+                    continue;
                 }
-                self.tokens += surprisals.prompt_tokens;
+            };
+            if !unfinished.totals.is_empty() {
+                unfinished.totals.iter_mut().zip(&*scores).for_each(|(total, page)| total.add_page(page));
+                scores = std::mem::take(&mut unfinished.totals).into();
             }
-            Ok(None) => {}
-            Err(error) => unit.rows().iter().for_each(|row| self.leave_out(unit, row, &error, observer)),
+            let is_whole = page.is_last || is_grouped;
+            if !is_whole && self.options.level == Level::Totals {
+                unfinished.totals = scores.into_owned();
+            } else if !is_whole || self.count(unit, row, &scores, observer)? {
+                self.sheet.write(out, &unit.file, row, self.measures.rows(&scores, vocabulary))?;
+            }
         }
-        self.checkpoint.position.units += 1;
-        self.checkpoint.position.input = unit.digest(self.checkpoint.position.input);
+        if page.is_last {
+            self.tokens += outcome.ok().flatten().map_or(0, |surprisals| surprisals.prompt_tokens);
+            self.checkpoint.position.units += 1;
+            self.checkpoint.position.input = unit.digest(self.checkpoint.position.input);
+        } else {
+            self.unfinished = Some(unfinished);
+        }
         Ok(())
     }
 
     fn save(&mut self, results: &ResultsFile, is_finished: bool, observer: &dyn Observer) -> Result<(), Error> {
-        let (Some(path), resume) = (&self.path, self.sheet.options.resume) else { return Ok(()) };
+        let (Some(path), None, resume) = (&self.path, &self.unfinished, self.options.resume) else { return Ok(()) };
         let about = |error: io::Error| format!("{}: {error}", path.display());
         self.checkpoint.is_finished = is_finished;
         match self.checkpoint.save(path, results).map_err(about) {

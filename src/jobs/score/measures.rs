@@ -4,7 +4,7 @@ use text::Vocabulary;
 
 use super::options::{Level, Options};
 use crate::jobs::records::Field;
-use crate::service::{Identity, Piece, TextScore, Uncertainty, bits};
+use crate::service::{Forecast, Identity, TextScore, bits};
 
 impl Level {
     fn columns(self) -> &'static [&'static str] {
@@ -16,29 +16,37 @@ impl Level {
     }
 }
 
+const LAYER: &str = "layer";
 const BITS_PER_BYTE: &str = "bits_per_byte";
 const COMPARISON: [&str; 2] = ["difference", "correct"];
 const UNCERTAINTY: [&str; 2] = ["entropy", "rank"];
+const VARIANCE: &str = "variance";
+const ALTERNATIVE: &str = "alternative_";
+const CONTEXT_WORDS: &str = "context_words";
 const PROVENANCE: [&str; 5] = ["model", "precision", "add_bos", "bow_correction", "fingerprint"];
 
 pub struct Measures {
     level: Level,
     pub names: Vec<String>,
+    is_paired: bool,
     has_bits_per_byte: bool,
-    has_uncertainty: bool,
-    is_grouped: bool,
+    pub has_uncertainty: bool,
+    has_variance: bool,
+    alternatives: usize,
     /// The values that end every row.
     provenance: Vec<Field<'static>>,
 }
 
 /// Whether a header ends with the columns that some choice of flags adds.
 pub fn ends_with_measures(names: &[&str]) -> bool {
-    let names = names.strip_suffix(&PROVENANCE).unwrap_or(names);
+    let names =
+        names.strip_suffix(&PROVENANCE).map_or(names, |names| names.strip_suffix(&[CONTEXT_WORDS]).unwrap_or(names));
     if let Some(names) = names.strip_suffix(&COMPARISON) {
         return names.iter().filter(|name| name.ends_with("_scored_tokens")).count() > 1;
     }
-    let names = names.strip_suffix(&UNCERTAINTY).unwrap_or(names);
-    let names = names.strip_suffix(&[BITS_PER_BYTE]).unwrap_or(names);
+    let names = &names[..names.len() - names.iter().rev().take_while(|name| name.starts_with(ALTERNATIVE)).count()];
+    let optional = [&[VARIANCE][..], &UNCERTAINTY, &[BITS_PER_BYTE]];
+    let names = optional.into_iter().fold(names, |names, last| names.strip_suffix(last).unwrap_or(names));
     [Level::Tokens, Level::Words, Level::Totals].iter().any(|level| names.ends_with(level.columns()))
 }
 
@@ -50,22 +58,44 @@ pub fn difference(scores: &[TextScore]) -> f64 {
 
 impl Measures {
     pub fn new(options: &Options) -> Self {
-        let (level, mut each) = (options.level, options.level.columns().to_vec());
-        let has_bits_per_byte = options.scoring.uncertainty && level == Level::Totals;
+        let Options { level, ref scoring, ref selection, .. } = *options;
+        let has_bits_per_byte = scoring.uncertainty && level == Level::Totals;
         // With no context, every text's first token is drawn from the same distribution.
-        let has_uncertainty = options.scoring.uncertainty && (level != Level::Totals || options.has_context());
+        let has_forecast = level != Level::Totals || selection.has_context();
+        let (has_uncertainty, has_variance) = (has_forecast && scoring.uncertainty, has_forecast && options.variance);
+        let alternatives = if has_forecast { scoring.alternatives } else { 0 };
+        let mut each = level.columns().to_vec();
         each.extend(has_bits_per_byte.then_some(BITS_PER_BYTE));
-        each.extend(UNCERTAINTY.into_iter().filter(|_| has_uncertainty));
-        let mut names = Vec::from_iter(each.iter().map(|&name| name.to_owned()));
-        if options.is_paired() {
-            let of_column =
-                |column: &String| Vec::from_iter(each.iter().map(|name| format!("{}_{name}", column.trim())));
-            names = options.input.columns.texts.iter().flat_map(of_column).collect();
-            names.extend(COMPARISON.map(str::to_owned));
+        each.extend(UNCERTAINTY.into_iter().filter(|_| has_uncertainty).chain(has_variance.then_some(VARIANCE)));
+        let mut names = Vec::from_iter(each.into_iter().map(str::to_owned));
+        names.extend(
+            (1..=alternatives).flat_map(|place| ["", "_logprob"].map(|end| format!("{ALTERNATIVE}{place}{end}"))),
+        );
+        let is_paired = selection.is_paired();
+        if is_paired {
+            let of_text = |label: &String| Vec::from_iter(names.iter().map(|name| format!("{label}_{name}")));
+            names = selection
+                .input
+                .columns
+                .labels()
+                .iter()
+                .flat_map(of_text)
+                .chain(COMPARISON.map(str::to_owned))
+                .collect();
         }
-        names.extend(PROVENANCE.into_iter().filter(|_| options.provenance).map(str::to_owned));
-        let is_grouped = options.is_grouped();
-        Self { level, names, has_bits_per_byte, has_uncertainty, is_grouped, provenance: Vec::new() }
+        names.splice(..0, scoring.layers.is_some().then(|| LAYER.to_owned()));
+        let provenance = scoring.context_words.map(|_| CONTEXT_WORDS).into_iter().chain(PROVENANCE);
+        names.extend(provenance.filter(|_| options.provenance).map(str::to_owned));
+        Self {
+            level,
+            names,
+            is_paired,
+            has_bits_per_byte,
+            has_uncertainty,
+            has_variance,
+            alternatives,
+            provenance: Vec::new(),
+        }
     }
 
     pub fn name_model(&mut self, identity: &Identity, options: &Options) {
@@ -74,55 +104,74 @@ impl Measures {
                 .map(|text| Field::Text(text.into()));
         let [add_bos, corrected] =
             [options.scoring.start_token, options.scoring.correct_word_boundaries].map(Field::Flag);
+        let fields = options.scoring.context_words.map(Field::Count).into_iter();
         self.provenance
-            .extend([model, precision, add_bos, corrected, fingerprint].into_iter().filter(|_| options.provenance));
+            .extend(fields.chain([model, precision, add_bos, corrected, fingerprint]).filter(|_| options.provenance));
     }
 
-    /// Each row of one record's values, with their names. The record has several scores if it is a minimal pair.
+    /// Each row of one record's values. Its scores are those of a minimal pair's texts, or else of one text's layers.
     pub fn rows<'a>(
         &'a self,
         scores: &'a [TextScore],
         vocabulary: &'a Vocabulary,
-    ) -> impl Iterator<Item = impl Iterator<Item = (&'a str, Field<'a>)>> {
-        let (score, detail) = (&scores[0], scores[0].detail.as_ref());
-        let totals = detail.is_none().then(|| {
-            let difference = (scores.len() > 1).then(|| difference(scores));
-            let comparison = difference.map(|bits| [Field::Number(Some(bits)), Field::Count((bits > 0.0).into())]);
-            Vec::from_iter(scores.iter().flat_map(|score| self.totals(score)).chain(comparison.into_iter().flatten()))
-        });
+    ) -> impl Iterator<Item = Vec<Field<'a>>> {
+        let detail = scores[0].detail.as_ref();
         let characters = Vec::from_iter(detail.iter().flat_map(|(text, ..)| text.chars()));
-        let pieces = detail.map(|(_, tokens, words)| if self.level == Level::Words { words } else { tokens });
-        let pieces = pieces.into_iter().flatten().enumerate().map(move |(index, piece)| {
-            let Piece { characters: span, logprob, .. } = piece;
-            let mut fields = vec![Field::Count(index + 1)];
-            if self.level == Level::Words {
-                fields.push(Field::Text(piece.text(&characters).into()));
+        let count =
+            detail.map_or(1, |(_, tokens, words)| if self.level == Level::Words { words } else { tokens }.len());
+        let layers = if self.is_paired { &scores[..1] } else { scores };
+        (0..count).flat_map(move |index| layers.iter().map(move |score| (index, score))).map(move |(index, score)| {
+            let mut fields = Vec::with_capacity(self.names.len());
+            fields.extend(score.layer.map(Field::Count));
+            if self.is_paired {
+                scores.iter().for_each(|score| self.add_totals(&mut fields, score, vocabulary));
+                let bits = difference(scores);
+                fields.extend([Field::Number(Some(bits)), Field::Count((bits > 0.0).into())]);
+            } else if let Some((_, tokens, words)) = &score.detail {
+                let (piece, skipped) =
+                    (if self.level == Level::Words { &words[index] } else { &tokens[index] }, score.skipped);
+                if self.level == Level::Words {
+                    fields
+                        .extend([Field::Count(skipped.words + index + 1), Field::Text(piece.text(&characters).into())]);
+                } else {
+                    let (position, id) = (skipped.tokens + index + 1, score.ids[index]);
+                    fields.extend([
+                        Field::Count(position),
+                        Field::Text(vocabulary.label(id)),
+                        Field::Count(id as usize),
+                    ]);
+                }
+                fields.extend(
+                    [piece.characters.start, piece.characters.end].map(|at| Field::Count(skipped.characters + at)),
+                );
+                fields.extend([piece.logprob, piece.logprob.map(bits)].map(Field::Number));
+                self.add_forecast(&mut fields, &piece.forecast, vocabulary);
             } else {
-                fields
-                    .extend([Field::Text(vocabulary.label(score.ids[index])), Field::Count(score.ids[index] as usize)]);
+                self.add_totals(&mut fields, score, vocabulary);
             }
-            fields.extend([span.start, span.end].map(Field::Count));
-            fields.extend([*logprob, logprob.map(bits)].map(Field::Number));
-            fields.extend(self.uncertainty(piece.first_of(&score.uncertainties)));
+            fields.extend_from_slice(&self.provenance);
             fields
-        });
-        let names = self.names.iter().map(String::as_str);
-        let named = move |fields: Vec<Field<'a>>| names.clone().zip(fields.into_iter().chain(self.provenance.clone()));
-        totals.into_iter().chain(pieces).map(named)
+        })
     }
 
-    fn totals<'a>(&self, score: &TextScore) -> impl Iterator<Item = Field<'a>> {
-        let figures = [Some(score.logprob), Some(bits(score.logprob)), score.perplexity()];
-        let figures = figures.into_iter().chain(self.has_bits_per_byte.then(|| score.bits_per_byte()));
-        // A region that is not scored whole has no figure, as a word has none. A 0 would pass for one in a regression.
-        let is_partial = self.is_grouped && score.scored_tokens < score.ids.len().max(1);
-        let figures = figures.map(move |figure| figure.filter(|_| !is_partial));
-        let first = score.uncertainties.first().copied().flatten();
-        [Field::Count(score.scored_tokens)].into_iter().chain(figures.map(Field::Number)).chain(self.uncertainty(first))
+    fn add_totals<'a>(&self, fields: &mut Vec<Field<'a>>, score: &TextScore, vocabulary: &'a Vocabulary) {
+        fields.push(Field::Count(score.scored_tokens));
+        fields.extend([score.total(), score.total().map(bits), score.perplexity()].map(Field::Number));
+        fields.extend(self.has_bits_per_byte.then(|| Field::Number(score.bits_per_byte())));
+        self.add_forecast(fields, &score.forecast, vocabulary);
     }
 
-    fn uncertainty<'a>(&self, known: Option<Uncertainty>) -> impl Iterator<Item = Field<'a>> {
-        let rank = known.map_or(Field::Number(None), |known| Field::Count(known.rank));
-        [Field::Number(known.map(|known| known.entropy)), rank].into_iter().filter(|_| self.has_uncertainty)
+    fn add_forecast<'a>(&self, fields: &mut Vec<Field<'a>>, forecast: &Forecast, vocabulary: &'a Vocabulary) {
+        const EMPTY: Field = Field::Number(None);
+        let known = forecast.uncertainty;
+        if self.has_uncertainty {
+            fields.push(Field::Number(known.map(|known| known.entropy)));
+            fields.push(known.map_or(EMPTY, |known| Field::Count(known.rank)));
+        }
+        fields.extend(self.has_variance.then(|| Field::Number(known.map(|known| known.variance))));
+        fields.extend((0..self.alternatives).flat_map(|place| match forecast.alternatives.get(place) {
+            Some(&(id, logprob)) => [Field::Text(vocabulary.label(id)), Field::Number(Some(logprob.into()))],
+            None => [EMPTY; 2],
+        }));
     }
 }

@@ -1,14 +1,18 @@
 //! What a run of `score` is asked for.
 
-use crate::jobs::records::{InputOptions, OutputFormat, Source};
-use crate::service::{Scoring, TextScore};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::jobs::records::OutputFormat;
+use crate::jobs::texts::{Selection, Sheet};
+use crate::service::{Missing, Scoring, TextScore};
 
 pub struct Options {
-    pub files: Vec<Source>,
-    pub input: InputOptions,
-    pub choices: Choices,
+    pub selection: Arc<Selection>,
     /// The request for any of the texts, without them.
     pub scoring: Scoring,
+    pub variance: bool,
     pub level: Level,
     pub filter: Filter,
     pub format: OutputFormat,
@@ -18,22 +22,27 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn is_grouped(&self) -> bool {
-        !self.input.columns.group_by.is_empty()
-    }
-
-    pub fn is_paired(&self) -> bool {
-        self.input.columns.texts.len() > 1
-    }
-
-    /// Whether a text is scored after anything but the start token.
-    pub fn has_context(&self) -> bool {
-        self.is_grouped() || self.input.columns.context.is_some()
-    }
-
-    /// Whether the results have a column for each text's file.
-    pub fn shows_files(&self) -> bool {
-        self.files.len() > 1
+    /// The columns, and the flags that change the results, for a checkpoint's digest. A flag that an earlier release
+    /// lacked is there only if it is set, so that the digests of that release stay the same.
+    pub fn describe(&self, sheet: &Sheet, stride: Option<usize>) -> Value {
+        let Self { selection, scoring, filter, .. } = self;
+        let columns = &selection.input.columns;
+        let mut flags = json!({
+            "columns": Vec::from_iter(sheet.header()),
+            "input": [columns.texts, columns.contexts.first(), columns.group_by, columns.accuracy_by],
+            "method": [scoring.start_token, scoring.correct_word_boundaries, stride, scoring.separator],
+            "filter": filter,
+        });
+        let later = [
+            ("contexts", json!((columns.contexts.len() > 1).then_some(&columns.contexts))),
+            ("order_by", json!(columns.order_by)),
+            ("one_text", json!(selection.one_text.then_some(true))),
+            ("missing", json!((selection.rules.missing == Some(Missing::Empty)).then_some("empty"))),
+            ("layer", json!(scoring.layers.as_ref().map(|layers| &layers.indices))),
+            ("context_words", json!(scoring.context_words)),
+        ];
+        later.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(name, value)| flags[name] = value);
+        flags
     }
 }
 
@@ -43,16 +52,6 @@ pub enum Level {
     Tokens,
     Words,
     Totals,
-}
-
-/// The readings that the user has chosen, where a table could have two.
-pub struct Choices {
-    /// Single words are a word list.
-    pub isolated: bool,
-    /// A mark such as `NA` is a text like any other.
-    pub missing_is_text: bool,
-    /// A quoted cell is one text, even if its lines look like rows.
-    pub quoting: bool,
 }
 
 /// A checkpoint's digest covers the names of these fields.

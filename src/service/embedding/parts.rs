@@ -25,7 +25,6 @@ pub struct Part {
     /// Those characters, for a token or a word.
     pub text: String,
     /// The index of its range among those that the call pools within, or else 0.
-    #[allow(dead_code, reason = "only the embed command reads it")]
     pub range: usize,
     /// Its first token.
     pub id: u32,
@@ -196,8 +195,7 @@ impl<'a> Divider<'a> {
     /// The text, and each token's characters in it, as scoring gives them.
     async fn place_encoded(&self, text: &str, ids: &[u32]) -> Result<(String, Vec<Range<usize>>)> {
         let placing = Placing::new(&self.model.encoder, Unread::new(text), text, 0, ids, self.memory).await?;
-        let (text, tokens) = placing.place(&self.model.tokenizer.vocabulary, ids, &vec![None; ids.len()]);
-        Ok((text, tokens.into_iter().map(|token| token.characters).collect()))
+        Ok(placing.place(&self.model.tokenizer.vocabulary, ids))
     }
 
     /// Counts a part, and keeps it if it is in the page.

@@ -1,144 +1,62 @@
-//! Maps scored tokens to character ranges of their text, and groups them into words.
+//! What counts as a word, and which tokens count toward it.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use text::{Encoder, Unread, Utf8Decoder, Vocabulary};
+use text::{Vocabulary, is_han_or_kana};
 
-use crate::memory::{Reservation, heap_bytes};
-use crate::service::{Result, ServiceError};
+use super::joining::is_opening;
 
-/// A token or a word.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Piece {
-    /// Indices among the text's tokens.
+/// Each word's range of characters. A word is a run of characters between white space, punctuation included. Chinese
+/// and Japanese have no spaces, so each of their characters is a word, again with its punctuation.
+pub fn word_ranges(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let stands_alone = |character: char| is_han_or_kana(character) && character.is_alphanumeric();
+    let mut characters = text.chars().enumerate().peekable();
+    std::iter::from_fn(move || {
+        let (start, first) = characters.find(|(_, character)| !character.is_whitespace())?;
+        // A word's last letter, if it has one yet.
+        let (mut end, mut letter) = (start + 1, Some(first).filter(|first| first.is_alphanumeric()));
+        while let Some((_, next)) = characters.next_if(|&(_, next)| match letter {
+            _ if next.is_whitespace() => false,
+            Some(letter) if stands_alone(letter) => !next.is_alphanumeric() && !is_opening(next),
+            Some(_) => !stands_alone(next),
+            None => true,
+        }) {
+            (end, letter) = (end + 1, Some(next).filter(|next| next.is_alphanumeric()).or(letter));
+        }
+        Some(start..end)
+    })
+}
+
+/// Whether a token spells nothing but white space.
+pub fn is_blank(id: u32, vocabulary: &Vocabulary) -> bool {
+    str::from_utf8(vocabulary.bytes(id)).is_ok_and(|text| !text.is_empty() && text.trim().is_empty())
+}
+
+/// The tokens that count toward one part of a text.
+pub struct Share {
     pub tokens: Range<usize>,
-    /// Indices among the text's characters. Tokens that split a character all cover it.
-    pub characters: Range<usize>,
-    /// `None` if the piece includes the text's first token and nothing precedes that.
-    pub logprob: Option<f64>,
+    /// The first of them that is not white space.
+    pub first_shown: Option<usize>,
 }
 
-impl Piece {
-    pub fn text(&self, characters: &[char]) -> String {
-        characters[self.characters.clone()].iter().collect()
-    }
-
-    /// Its first token's value, from a list for the whole text.
-    pub fn first_of<T: Copy>(&self, values: &[Option<T>]) -> Option<T> {
-        *values.get(self.tokens.clone())?.first()?
-    }
-}
-
-/// The data needed to map a text's tokens back to its characters.
-pub enum Placing {
-    /// The tokens spell the text, after a separator or a space that the tokenizer adds.
-    Spelled { lead_characters: usize },
-    /// The tokenizer changed the text's case, spacing or Unicode form, so the text and each token's span are kept.
-    Kept { text: String, spans: Vec<Range<usize>> },
-}
-
-impl Placing {
-    /// `joined` is a separator and then `text`, and `ids` are its tokens but for the first `context_tokens`.
-    pub async fn new(
-        encoder: &Encoder,
-        joined: Unread<'_>,
-        text: &str,
-        context_tokens: usize,
-        ids: &[u32],
-        memory: &Arc<Reservation>,
-    ) -> Result<Self> {
-        let vocabulary = &encoder.tokenizer.vocabulary;
-        if vocabulary.keeps_text() {
-            let _loan = memory.borrow(vocabulary.decoding_bytes(ids))?;
-            if let Some(added) = vocabulary.decode(ids).strip_suffix(text) {
-                return Ok(Self::Spelled { lead_characters: added.chars().count() });
-            }
-        }
-        let count = context_tokens + ids.len();
-        memory.grow(heap_bytes(text.len()) + heap_bytes(count * size_of::<Range<usize>>()))?;
-        let skipped = joined.text[..joined.text.len() - text.len()].chars().count();
-        let (mut spans, mut rest, mut start) = (Vec::with_capacity(count), joined, 0);
-        while !rest.is_empty() {
-            let piece = encoder.next_spans(&mut rest).await;
-            let (characters, piece_spans) = piece.map_err(|error| ServiceError::invalid("input", error))?;
-            let in_text = |character: usize| (start + character).saturating_sub(skipped);
-            spans.extend(piece_spans.into_iter().map(|span| in_text(span.start)..in_text(span.end)));
-            start += characters;
-        }
-        spans.drain(..context_tokens);
-        Ok(Self::Kept { text: text.to_owned(), spans })
-    }
-
-    /// Returns the text and each token's character range in it.
-    pub fn place(&self, vocabulary: &Vocabulary, ids: &[u32], logprobs: &[Option<f64>]) -> (String, Vec<Piece>) {
-        match self {
-            Self::Spelled { lead_characters } => place_tokens(vocabulary, ids, logprobs, *lead_characters),
-            Self::Kept { text, spans } => {
-                let pieces = (0..).zip(spans).zip(logprobs).map(|((index, span), &logprob)| Piece {
-                    tokens: index..index + 1,
-                    characters: span.clone(),
-                    logprob,
-                });
-                (text.clone(), pieces.collect())
-            }
-        }
-    }
-}
-
-/// Decodes `ids`, drops the first `skipped` characters, and returns the text and each token's character range.
-fn place_tokens(
-    vocabulary: &Vocabulary,
-    ids: &[u32],
-    logprobs: &[Option<f64>],
-    skipped: usize,
-) -> (String, Vec<Piece>) {
-    let (mut decoder, mut text) = (Utf8Decoder::default(), String::new());
-    let place = |(index, (&id, &logprob)): (usize, (&u32, &Option<f64>))| {
-        let start = decoder.push(vocabulary.bytes(id), &mut text);
-        let characters = start.saturating_sub(skipped)..decoder.characters_begun().saturating_sub(skipped);
-        Piece { tokens: index..index + 1, characters, logprob }
-    };
-    let tokens = ids.iter().zip(logprobs).enumerate().map(place).collect();
-    decoder.finish(&mut text);
-    (text.chars().skip(skipped).collect(), tokens)
-}
-
-/// Each word's characters. A word is a run of characters between white space, punctuation included.
-pub fn word_ranges(text: &str) -> Vec<Range<usize>> {
-    let mut words = Vec::<Range<usize>>::new();
-    for (at, _) in text.chars().enumerate().filter(|(_, character)| !character.is_whitespace()) {
-        match words.last_mut() {
-            Some(word) if word.end == at => word.end += 1,
-            _ => words.push(at..at + 1),
-        }
-    }
-    words
-}
-
-/// A token counts toward the word in which it
-/// starts to show: one of nothing but white space toward the next, or at the end toward the last. So the words'
-/// log-probabilities add up to the text's, and a word in which no token starts has 0.
-pub fn group_words(text: &str, tokens: &[Piece]) -> Vec<Piece> {
-    let word = |characters| Piece { tokens: 0..0, characters, logprob: None };
-    let mut words = Vec::from_iter(word_ranges(text).into_iter().map(word));
+/// Shares a text's tokens among its parts, which are ascending ranges of characters. A token counts toward the part in
+/// which it starts to show, and one of nothing but white space toward the next part. At the end it counts toward none.
+pub fn share_tokens(
+    text: &str,
+    spans: &[Range<usize>],
+    parts: impl Iterator<Item = Range<usize>>,
+) -> impl Iterator<Item = (Range<usize>, Share)> {
     let blank = Vec::from_iter(text.chars().map(char::is_whitespace));
-    let first_shown = |token: &Piece| token.characters.clone().find(|&at| !blank[at]);
-    let mut shown =
-        tokens.iter().enumerate().filter_map(|(index, token)| Some((index, first_shown(token)?))).peekable();
-    let (mut end, count) = (0, words.len());
-    for (number, word) in (1..).zip(&mut words) {
-        let start = end;
-        while let Some((index, _)) = shown.next_if(|&(_, at)| at < word.characters.end) {
-            end = index + 1;
+    let shown = spans.iter().enumerate();
+    let shown = shown.filter_map(move |(index, span)| Some((index, span.clone().find(|&at| !blank[at])?)));
+    let (mut shown, mut end) = (shown.peekable(), 0);
+    parts.map(move |part| {
+        let (start, mut first_shown) = (end, None);
+        while let Some((index, _)) = shown.next_if(|&(_, at)| at < part.end) {
+            (end, first_shown) = (index + 1, first_shown.or(Some(index)));
         }
-        word.tokens = start..if number == count { tokens.len() } else { end };
-        // A word within a token that has no score has none either.
-        let is_unscored = start == end && start.checked_sub(1).is_some_and(|last| tokens[last].logprob.is_none());
-        let sum: Option<f64> = tokens[word.tokens.clone()].iter().map(|token| token.logprob).sum();
-        word.logprob = sum.filter(|_| !is_unscored).map(|sum| 0.0 + sum);
-    }
-    words
+        (part, Share { tokens: start..end, first_shown })
+    })
 }
 
 #[cfg(test)]
@@ -146,23 +64,32 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::service::scoring::placing::Placing;
     use crate::testing;
+
+    fn words(text: &str) -> Vec<String> {
+        word_ranges(text).map(|word| text.chars().take(word.end).skip(word.start).collect()).collect()
+    }
+
+    #[test]
+    fn each_chinese_or_japanese_character_is_a_word_with_its_punctuation() {
+        let expected = "他|说：|“好。”|用|iPhone，|「ほ|ん」|2024|年|人|々|한국어|(a)";
+        assert_eq!(words("他说：“好。” 用iPhone， 「ほん」2024年人々 한국어 (a)").join("|"), expected);
+    }
 
     proptest! {
         #![proptest_config(testing::seeded(300))]
 
         #[test]
-        fn words_are_the_text_split_at_white_space(text in "( the|in|[ \n\t\u{a0}é日😀!a]){0,24}", skipped in 0..2usize) {
+        fn words_are_the_text_split_at_white_space(text in "( the|in|[ \n\t\u{a0}é한😀!a]){0,24}", skipped in 0..2usize) {
             let tokenizer = testing::tokenizer("plain");
             let ids = tokenizer.encode(&format!("{}{text}", " ".repeat(skipped))).unwrap();
-            let (placed, tokens) = place_tokens(&tokenizer.vocabulary, &ids, &vec![Some(-1.0); ids.len()], skipped);
+            let (placed, spans) = Placing::Spelled { lead_characters: skipped }.place(&tokenizer.vocabulary, &ids);
             prop_assert_eq!(&placed, &text);
-            let words = group_words(&text, &tokens);
-            let spell = |word: &Piece| text.chars().take(word.characters.end).skip(word.characters.start).collect::<String>();
-            prop_assert_eq!(words.iter().map(spell).collect::<Vec<_>>(), text.split_whitespace().collect::<Vec<_>>());
-            if !words.is_empty() {
-                prop_assert_eq!(words.iter().map(|word| word.logprob.unwrap()).sum::<f64>(), -(ids.len() as f64));
-            }
+            prop_assert_eq!(words(&text), Vec::from_iter(text.split_whitespace()));
+            let shared = Vec::from_iter(share_tokens(&text, &spans, word_ranges(&text)).flat_map(|(_, share)| share.tokens));
+            let trimmed = tokenizer.encode(format!("{}{text}", " ".repeat(skipped)).trim_end()).unwrap();
+            prop_assert_eq!(shared, Vec::from_iter(0..trimmed.len()));
         }
     }
 }

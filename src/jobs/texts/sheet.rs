@@ -1,28 +1,32 @@
-//! Lays out `score`'s results. Each row has its text's file and number, the input's own columns, and the measures.
+//! Lays out a table of results. Each row has its text's file and number, the input's own columns, and the measures.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use text::Vocabulary;
-
-use super::measures::Measures;
-use super::options::{Level, Options};
-use super::units::Row;
+use super::selection::Selection;
+use super::unit::Row;
 use crate::jobs::Error;
-use crate::jobs::records::{Field, MAX_COLUMNS, Record};
-use crate::service::TextScore;
+use crate::jobs::records::{Field, MAX_COLUMNS, OutputFormat, Record};
 
 /// The limit on the total length of the input's column names.
 const MAX_NAME_BYTES: usize = 256 * 1024;
 
+pub struct SheetOptions {
+    pub format: OutputFormat,
+    pub bom: bool,
+    /// The names of the columns that the job adds.
+    pub measures: Vec<String>,
+    /// Whether a text has several rows. They leave out the text, which would make the output quadratic in its length.
+    pub divides_texts: bool,
+}
+
 /// The results' columns. Those of the input are the union of all records', which in JSON Lines may differ by line.
 pub struct Sheet {
-    pub options: Arc<Options>,
+    pub selection: Arc<Selection>,
+    pub options: SheetOptions,
     /// `row`, after `file` if there are several.
     leading: &'static [&'static str],
-    pub measures: Measures,
     names: Vec<String>,
     places: HashMap<String, usize>,
     bytes: usize,
@@ -31,21 +35,20 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    pub fn new(options: Arc<Options>) -> Self {
-        let (leading, measures) = (&["file", "row"][usize::from(!options.shows_files())..], Measures::new(&options));
+    pub fn new(selection: Arc<Selection>, options: SheetOptions) -> Self {
+        let leading = &["file", "row"][usize::from(!selection.shows_files())..];
         let (names, places, latest) = Default::default();
-        Self { options, leading, measures, names, places, bytes: 0, latest }
+        Self { selection, options, leading, names, places, bytes: 0, latest }
     }
 
-    /// The index and a unique output name for each input column that the results keep. Only totals keep the text:
-    /// repeating it for each word would make the output quadratic in its length.
+    /// The index and a unique output name for each input column that the results keep.
     fn kept(&self, record: &Record) -> Vec<(usize, String)> {
         let mut taken: HashSet<String> =
-            self.leading.iter().map(|&name| name.to_owned()).chain(self.measures.names.clone()).collect();
+            self.leading.iter().map(|&name| name.to_owned()).chain(self.options.measures.clone()).collect();
         // Numbering a repeated name resumes from its last number, which keeps this linear.
         let (mut kept, mut last_numbers) = (Vec::new(), HashMap::new());
         for (column, name) in record.names.iter().enumerate() {
-            if self.options.level == Level::Totals || column != record.text_column() {
+            if !self.options.divides_texts || !record.is_text(column) {
                 let prefixed = std::iter::once_with(|| format!("input_{name}"));
                 let numbered = std::iter::repeat_with(|| {
                     let number = last_numbers.entry(name).or_insert(column);
@@ -67,6 +70,9 @@ impl Sheet {
 
     /// Gives a table a column for each of the record's cells.
     pub fn add(&mut self, record: &Record) -> Result<(), Error> {
+        if !self.options.format.is_table() || Arc::ptr_eq(&self.latest.0, &record.names) {
+            return Ok(());
+        }
         self.visit(record);
         for (_, name) in &self.latest.1 {
             if !self.places.contains_key(name) {
@@ -81,19 +87,8 @@ impl Sheet {
         Ok(())
     }
 
-    fn header(&self) -> impl Iterator<Item = &str> {
-        self.leading.iter().copied().chain(self.names.iter().chain(&self.measures.names).map(String::as_str))
-    }
-
-    /// The columns, and the flags that change the results in both versions of the checkpoint, whose digests cover this.
-    pub fn describe(&self, stride: Option<usize>) -> Value {
-        let (Options { input, scoring, filter, .. }, header) = (&*self.options, Vec::from_iter(self.header()));
-        json!({
-            "columns": header,
-            "input": [input.columns.texts, input.columns.context, input.columns.group_by, input.columns.accuracy_by],
-            "method": [scoring.start_token, scoring.correct_word_boundaries, stride, scoring.separator],
-            "filter": filter,
-        })
+    pub fn header(&self) -> impl Iterator<Item = &str> {
+        self.leading.iter().copied().chain(self.names.iter().chain(&self.options.measures).map(String::as_str))
     }
 
     pub fn write_header(&self, out: &mut impl Write) -> io::Result<()> {
@@ -102,16 +97,16 @@ impl Sheet {
         if format.is_table() { format.write_row(out, names) } else { Ok(()) }
     }
 
-    pub fn write(
+    /// Writes a row of the results for each list of the measures' values.
+    pub fn write<'a>(
         &mut self,
         out: &mut impl Write,
         file: &str,
         Row { number, record }: &Row,
-        scores: &[TextScore],
-        vocabulary: &Vocabulary,
+        rows: impl Iterator<Item = Vec<Field<'a>>>,
     ) -> Result<(), Error> {
         self.visit(record);
-        let Self { options, leading, measures, names, places, latest: (_, kept), .. } = &*self;
+        let Self { options, leading, names, places, latest: (_, kept), .. } = &*self;
         let mut kept: Vec<_> = kept.iter().map(|(at, name)| (&**name, Field::Kept(&record.cells[*at]))).collect();
         if options.format.is_table() {
             let mut placed: Vec<_> = names.iter().map(|name| (&**name, Field::Number(None))).collect();
@@ -125,7 +120,9 @@ impl Sheet {
         }
         let place = [Field::Text(file.into()), Field::Count(*number)];
         let place = leading.iter().copied().zip(place[place.len() - leading.len()..].iter().cloned());
-        for values in measures.rows(scores, vocabulary) {
+        for values in rows {
+            let values: Vec<Field> = values;
+            let values = options.measures.iter().map(String::as_str).zip(values);
             options.format.write_row(out, place.clone().chain(kept.iter().cloned()).chain(values))?;
         }
         Ok(())
