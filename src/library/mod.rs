@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 pub use self::insides::{NextToken, Pooling, Vectors};
 use crate::host::{self, Caller, Host};
 use crate::memory::BudgetError;
-use crate::params::{Overrides, ProtocolDefaults};
+use crate::params::{LayerChoice, Overrides, ProtocolDefaults};
 use crate::service::{self, Generation, Input, Prompt, Question, Reply, Scoring, ServedModel, ServiceError};
 use crate::settings::HostSettings;
 
@@ -68,8 +68,18 @@ impl Model {
 
     /// Each word's surprisal in a text of any length, as `/v1/surprisal` gives it by default.
     pub fn score(&self, text: &str) -> Result<Vec<Word>, Error> {
+        self.score_words(text, None)
+    }
+
+    /// As [`Self::score`], through the logit lens: the hidden state at `layer`, which is counted as in [`Self::embed`],
+    /// goes through the final norm and the head.
+    pub fn score_at_layer(&self, text: &str, layer: i64) -> Result<Vec<Word>, Error> {
+        self.score_words(text, Some(LayerChoice { indices: vec![layer], is_list: false }))
+    }
+
+    fn score_words(&self, text: &str, layers: Option<LayerChoice>) -> Result<Vec<Word>, Error> {
         let model = self.host.default_model();
-        let scoring = Scoring { start_token: model.tokenizer.start_token.is_some(), ..Scoring::of(text) };
+        let scoring = Scoring { start_token: model.tokenizer.start_token.is_some(), layers, ..Scoring::of(text) };
         let surprisals = self.run(scoring, text.len())?;
         let detail = surprisals.texts(&model.tokenizer.vocabulary).find_map(|score| score.detail);
         let (text, _, words) = detail.unwrap_or_default();

@@ -24,11 +24,14 @@ fn many_threads_get_the_servers_answers() {
             });
         }
     });
-    let words = model.score("The café is near.").unwrap();
-    let expected = server.post("/v1/surprisal", json!({"input": "The café is near."}));
-    assert_eq!(words.iter().map(|word| &word.text).collect::<Vec<_>>(), ["The", "café", "is", "near."]);
-    let expected = numbers(list(&expected["data"][0]["words"]).iter().map(|word| &word["surprisal"]));
-    assert_close(&words.iter().map(|word| word.surprisal.unwrap()).collect::<Vec<_>>(), &expected, 1e-9);
+    let sentence = "The café is near.";
+    for (words, layer) in [(model.score(sentence), None), (model.score_at_layer(sentence, 1), Some(1))] {
+        let (words, expected) =
+            (words.unwrap(), server.post("/v1/surprisal", json!({"input": sentence, "layer": layer})));
+        assert_eq!(words.iter().map(|word| &word.text).collect::<Vec<_>>(), ["The", "café", "is", "near."]);
+        let expected = numbers(list(&expected["data"][0]["words"]).iter().map(|word| &word["surprisal"]));
+        assert_close(&words.iter().map(|word| word.surprisal.unwrap()).collect::<Vec<_>>(), &expected, 1e-9);
+    }
 }
 
 #[test]

@@ -256,6 +256,30 @@ fn working_shapes() -> Vec<Shape> {
             400,
             json!({"input": vec!["a"; 4096], "context": "a", "separator": words}),
         ),
+        prose(
+            "a table's rows",
+            SURPRISAL,
+            200,
+            json!({"input": Vec::from_iter((0..20_000).map(|row| row.to_string())), "group_by": Vec::from_iter((0..20_000).map(|row| row / 10)), "order_by": Vec::from_iter((0..20_000).map(|row| row % 10)), "summary_only": true, "page": [0, 1]}),
+        ),
+        prose(
+            "a table's groups",
+            SURPRISAL,
+            200,
+            json!({"input": vec!["a"; 20_000], "group_by": Vec::from_iter(0..20_000), "order_by": vec![1; 20_000], "check_only": true}),
+        ),
+        prose(
+            "each word afresh",
+            SURPRISAL,
+            200,
+            json!({"input": "a b ".repeat(1000), "context_words": 1, "layer": "all", "variance": true, "alternatives": 5}),
+        ),
+        prose(
+            "a page of a long text",
+            SURPRISAL,
+            200,
+            json!({"input": "the é ".repeat(20_000), "page": [9, 99], "context_words": 1}),
+        ),
         largest_piece("the largest piece", "!'".repeat(9200)),
         largest_piece("the largest piece of bytes", "\u{7f}".repeat(18_400)),
     ]
