@@ -25,6 +25,27 @@ REPORT_VIOLATIONS = """
 addEventListener("securitypolicyviolation", (event) => console.error("violation", event.violatedDirective))
 """
 
+# Paints each text over the backgrounds of its ancestors, and lists those below WCAG's 4.5 to 1.
+LOW_CONTRAST = """() => {
+    const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+    const luminance = (colours) => {
+        for (const colour of colours) { canvas.fillStyle = colour; canvas.fillRect(0, 0, 1, 1); }
+        const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((value) => value / 255)
+            .map((value) => (value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4));
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    const behind = (at) => (at ? [...behind(at.parentElement), getComputedStyle(at).backgroundColor] : []);
+    const hasText = (element) => [...element.childNodes].some((node) => node.nodeValue?.trim());
+    return [...document.querySelectorAll("body :not([aria-disabled=true], option, optgroup)")]
+        .filter((element) => element.checkVisibility() && (hasText(element) || element.dataset.heat))
+        .filter((element) => {
+            const colour = getComputedStyle(element.dataset.heat ? document.body : element).color;
+            const ratio = luminance(behind(element)) / luminance([...behind(element), colour]);
+            return Math.max(ratio, 1 / ratio) < 4.5;
+        })
+        .map((element) => element.outerHTML);
+}"""
+
 
 class Api:
     def __init__(self, port):

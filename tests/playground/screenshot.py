@@ -1,4 +1,4 @@
-"""Retakes docs/playground.png from a running server: python tests/playground/screenshot.py [URL]"""
+"""Retakes the manual's pictures from a running server: python tests/playground/screenshot.py [URL]"""
 
 import shutil
 import subprocess
@@ -7,7 +7,9 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-PICTURE = Path(__file__).resolve().parents[2] / "docs/playground.png"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+WRITE, LENS = DOCS / "playground.png", DOCS / "lens.png"
+LENS_TEXT = "She poured herself a cup of coffee. Then she poured herself a cup of gravel."
 SEED = 2
 CHOSEN_TOKEN = 51
 
@@ -26,8 +28,18 @@ def main(url: str = "http://localhost:8000/") -> None:
         expect(page.locator("#write-status")).to_contain_text("Wrote")
         page.locator(".token").nth(CHOSEN_TOKEN).click(force=True)
         expect(page.locator("#alternatives")).to_be_visible()
-        page.screenshot(path=PICTURE)
-    subprocess.run([pngquant, "--force", "--nofs", "--speed=1", "--strip", "--output", PICTURE, PICTURE], check=True)
+        page.screenshot(path=WRITE)
+
+        page = browser.new_page(viewport={"width": 1200, "height": 520})
+        page.goto(f"{url}#/score")
+        page.fill("#passage", LENS_TEXT)
+        page.select_option("#measure", "lens")
+        page.get_by_role("button", name="Full screen").click(timeout=60_000)
+        expect(page.get_by_role("button", name="Close")).to_be_visible()
+        page.mouse.move(0, 0)
+        page.screenshot(path=LENS)
+    for path in (WRITE, LENS):
+        subprocess.run([pngquant, "--force", "--nofs", "--speed=1", "--strip", "--output", path, path], check=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from driver import CONTEXT, PHONE, TINY, Api, refusal, run_shell, shown
+from driver import CONTEXT, LOW_CONTRAST, PHONE, TINY, Api, refusal, run_shell, shown
 from playwright.sync_api import expect
 from proxy import answer_with, hang, hang_up
 
@@ -14,27 +14,6 @@ AWKWARD = 'It\'s "$HOME" `date` $(date) \\ ! %s 😀\nnext line'
 SET_HIDDEN = """hidden => {
     Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
     document.dispatchEvent(new Event("visibilitychange"));
-}"""
-
-# Paints each text over the backgrounds of its ancestors, and lists those below WCAG's 4.5 to 1.
-LOW_CONTRAST = """() => {
-    const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-    const luminance = (colours) => {
-        for (const colour of colours) { canvas.fillStyle = colour; canvas.fillRect(0, 0, 1, 1); }
-        const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((value) => value / 255)
-            .map((value) => (value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4));
-        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-    };
-    const behind = (at) => (at ? [...behind(at.parentElement), getComputedStyle(at).backgroundColor] : []);
-    const hasText = (element) => [...element.childNodes].some((node) => node.nodeValue?.trim());
-    return [...document.querySelectorAll("body :not([aria-disabled=true], option, optgroup)")]
-        .filter((element) => element.checkVisibility() && (hasText(element) || element.dataset.heat))
-        .filter((element) => {
-            const colour = getComputedStyle(element.dataset.heat ? document.body : element).color;
-            const ratio = luminance(behind(element)) / luminance([...behind(element), colour]);
-            return Math.max(ratio, 1 / ratio) < 4.5;
-        })
-        .map((element) => element.outerHTML);
 }"""
 
 

@@ -9,11 +9,14 @@ from playwright.sync_api import expect
 from proxy import Handler, answer_with, hang, in_turn
 
 LONG = "longer than the 😀 context, and\n\nthen  some more. " * 40 + "End"
-DRAWN_WORDS = "all => all.map(word => [word.textContent, Number(word.dataset.heat)])"
+DRAWN_WORDS = "all => all.map(word => [word.textContent, word.dataset.heat ?? null])"
 
 
 def levels(words, measure, bounds):
-    return [[word["word"], sum(word[measure] >= bound for bound in bounds)] for word in words]
+    def level(bits):
+        return None if bits is None else str(sum(bits >= bound for bound in bounds))
+
+    return [[word["word"], level(word[measure])] for word in words]
 
 
 def downloaded(ui):

@@ -5,7 +5,7 @@ import { plain, walk } from "./walk.mjs";
 const PATHS = { results: "score/results.js", subjects: "score/subjects.js" };
 
 class Scorer {
-  actions = ["type", "type", "chooseMode", "score", "score", "score", "stop"];
+  actions = ["type", "type", "chooseMode", "chooseMeasure", "score", "score", "score", "stop"];
   /** Each text and model of the last scoring that was finished. */
   finished = [];
   isRunning = false;
@@ -36,6 +36,7 @@ class Scorer {
     if (results.scores.value !== this.stored) {
       assert.ok(this.isRunning, "only a scoring that is running changes the results");
       [this.finished, this.stored] = [this.asked, results.scores.value];
+      if (this.form.measure === "lens") assert.ok(this.stored.every(({ lens }) => lens), "the lens comes with them");
     }
     if (this.isRunning && results.job.error && this.finished.length) this.world.seen.add("a failure after a result");
     this.isRunning &&= results.job.running;
@@ -58,6 +59,12 @@ class Scorer {
 
   chooseMode() {
     this.update({ mode: this.random.of(["one", "texts", "lines", "models"]) });
+  }
+
+  chooseMeasure() {
+    this.form.measure = this.random.of(["surprisal", "lens"]);
+    this.page.results.chooseMeasure(this.form.measure);
+    this.isRunning = this.page.results.job.running;
   }
 
   score() {

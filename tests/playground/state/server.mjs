@@ -86,7 +86,7 @@ export class Server {
   }
 
   #score(model, { input }) {
-    const word = { start: 0, end: input.length, logprob: -model.end, entropy: 1, rank: 1 };
+    const word = { word: input, start: 0, end: input.length, logprob: -model.end, entropy: 1, rank: 1 };
     return { data: [{ logprob: word.logprob, scored_tokens: 1, tokens: [], words: [word] }] };
   }
 

@@ -4,6 +4,7 @@ import { find, make } from "../shared/dom.js";
 import { bitsOf, counted, number, percent } from "../shared/format.js";
 import { heat, WORD_SCALES } from "../shared/heat.js";
 import { keepTabStop, rove } from "../shared/roving.js";
+import { drawLens } from "./grid.js";
 import { showTip, tipWithin } from "./tip.js";
 import { TIE_BITS } from "./verdict.js";
 
@@ -24,11 +25,15 @@ let drawn = [];
 function drawWord(text, [, , logprob, entropy, rank], measure) {
   /** @type {(detail: string) => Record<string, string>} */
   const told = (detail) => ({ role: "img", tabindex: "-1", "aria-label": `${text}, ${detail}`, "data-detail": detail });
-  if (logprob === null || entropy === null || rank === null) return make("span", told("not scored"), text);
-  const bits = { surprisal: bitsOf(logprob), entropy };
-  const chance = `${number(bits.surprisal, 1)} bits · ${percent(logprob)}`;
-  const detail = `${chance} · rank ${number(rank)} · entropy ${number(entropy, 1)}`;
-  return make("span", { ...told(detail), "data-heat": heat(WORD_SCALES[measure], bits[measure]) }, text);
+  if (logprob === null) return make("span", told("not scored"), text);
+  const surprisal = bitsOf(logprob);
+  const figures =
+    entropy === null || rank === null
+      ? "it has no token of its own"
+      : `${percent(logprob)} · rank ${number(rank)} · entropy ${number(entropy, 1)}`;
+  const bits = { surprisal, entropy }[measure];
+  const colour = bits !== null && { "data-heat": heat(WORD_SCALES[measure], bits) };
+  return make("span", { ...told(`${number(surprisal, 1)} bits · ${figures}`), ...colour }, text);
 }
 
 /**
@@ -65,15 +70,17 @@ function drawFigures({ text, logprob, entropy, tokens, bytes = new TextEncoder()
 
 /**
  * @param {Result[]} results
- * @param {Measure} measure
+ * @param {Measure | "lens"} view
  */
-export function drawCards(results, measure) {
-  const sources = [measure, ...results.flatMap(({ label, model, score }) => [label, model, score])];
+export function drawCards(results, view) {
+  const measure = view === "lens" ? "surprisal" : view;
+  const sources = [view, ...results.flatMap(({ label, model, score }) => [label, model, score])];
   if (sources.length === drawn.length && sources.every((source, index) => source === drawn[index])) return;
   drawn = sources;
   const best = Math.max(...results.map(({ score }) => score.logprob));
   const elements = results.map((result) => {
     const { label, model, score } = result;
+    if (view === "lens" && score.lens) return drawLens(result, score.lens, results.length === 1);
     const gap = bitsOf(score.logprob - best);
     const isBest = gap < TIE_BITS;
     const standing = make("b", isBest ? { class: "best" } : {}, isBest ? "Likeliest" : `+${number(gap, 1)} bits`);

@@ -6,6 +6,7 @@ import { allModels, modelEvents } from "../shared/models.js";
 import { requireModel } from "../shared/server.js";
 import { isCount, isNumber, isText, listOf, oneOf, optional, record } from "../shared/shape.js";
 import { Store } from "../shared/store.js";
+import { isLens, readLens } from "./lens.js";
 import { scoreText } from "./scoring.js";
 import { form, isBlank, MAX_LINES, subjects } from "./subjects.js";
 
@@ -22,6 +23,7 @@ const isScore = record({
   tokens: isCount,
   bytes: isFigure,
   words: listOf((word) => Array.isArray(word) && isWord(word)),
+  lens: optional(isLens),
   label: optional(isText),
   model: optional(isText),
 });
@@ -31,7 +33,7 @@ const isScore = record({
  * @type {Store<(Score & { label?: string, model?: string })[]>}
  */
 export const scores = new Store("scores", /** @type {Score[]} */ ([]), listOf(isScore), {
-  pack: (all) => [all, []],
+  pack: (all) => [all, all.map((score) => ({ ...score, lens: undefined })), []],
   unpack: (stored) => stored,
 });
 
@@ -79,7 +81,8 @@ function setProgress(done, total) {
   progressEvents.dispatchEvent(new Event("change"));
 }
 
-export function score() {
+/** @param {{ reuses?: boolean }} options Whether the scores that are there may stand, and only gain the lens. */
+export function score({ reuses = false } = {}) {
   asked = "";
   setProgress(0, 0);
   return job.run(async (signal) => {
@@ -93,14 +96,26 @@ export function score() {
     const total = all.reduce((sum, { text }) => sum + text.length, 0);
     const arrived = [];
     let done = 0;
-    for (const { label, text, model } of all) {
-      const score = await scoreText(text, model, signal, (length) => setProgress(done + length, total));
-      arrived.push({ ...score, label, model: model.name });
+    const known = reuses ? currentResults() : null;
+    for (const [index, { label, text, model }] of all.entries()) {
+      const onProgress = (/** @type {number} */ length) => setProgress(done + length, total);
+      const score = known?.[index].score ?? (await scoreText(text, model, signal, onProgress));
+      const lens = form.value.measure === "lens" ? await readLens(score, model.name, all.length, signal) : undefined;
+      arrived.push({ ...score, lens, label, model: model.name });
       done += text.length;
     }
     signal.throwIfAborted();
     scores.value = arrived;
   });
+}
+
+/** @param {typeof form.value.measure} measure The lens is asked for only when it is to be shown. */
+export async function chooseMeasure(measure) {
+  const wasRunning = job.running;
+  form.update({ measure });
+  if (measure === "lens" && (wasRunning || !currentResults()?.every(({ score }) => score.lens))) {
+    await score({ reuses: !wasRunning });
+  }
 }
 
 function stopIfOutdated() {

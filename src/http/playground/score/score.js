@@ -10,18 +10,21 @@ import { listModels } from "../shared/picker.js";
 import { Readout } from "../shared/readout.js";
 import { drawCards } from "./cards.js";
 import { downloadCsv } from "./csv.js";
-import { areOutdated, job, progress, progressEvents, results, score, scores } from "./results.js";
+import { lensCall } from "./lens.js";
+import { areOutdated, chooseMeasure, job, progress, progressEvents, results, score, scores } from "./results.js";
 import { form, isBlank, MAX_PASSAGE_LENGTH, rivalModel, subjects } from "./subjects.js";
 import { verdict } from "./verdict.js";
 
 /** @import { Subject } from "./subjects.js" */
 
 const LEGEND_ENDS = { surprisal: ["Expected", "Surprising"], entropy: ["Sure", "Unsure"] };
+const LENS_FIGURES = "(.data[] | [.layer, .words[].surprisal] | @tsv)";
 
 const panel = find("score", HTMLElement);
 const passage = find("passage", HTMLTextAreaElement);
 const rival = find("rival", HTMLTextAreaElement);
 const rivalMenu = find("rival-model", HTMLSelectElement);
+const measureMenu = find("measure", HTMLSelectElement);
 const download = find("download", HTMLButtonElement);
 const bar = find("progress", HTMLProgressElement);
 const legend = find("score-legend", HTMLElement);
@@ -33,16 +36,22 @@ export const readout = new Readout();
 function commandsFor(all) {
   return [...new Set(all.map(({ model }) => model))].map((model) => {
     const texts = all.filter((subject) => subject.model === model).map(({ text }) => text);
-    const body = { model: model.name, input: texts.length > 1 ? texts : texts[0], summary_only: true };
-    return { path: "v1/surprisal", body, wanted: ".data[]" };
+    const input = texts.length > 1 ? texts : texts[0];
+    if (form.value.measure === "lens") return { ...lensCall(model.name, input), wanted: LENS_FIGURES };
+    return { path: "v1/surprisal", body: { model: model.name, input, summary_only: true }, wanted: ".data[]" };
   });
 }
 
-/** @param {boolean} hasResults */
-function statusOf(hasResults) {
+/** @param {import("./results.js").Result[]} shown */
+function statusOf(shown) {
+  const hasResults = shown.length > 0;
   if (job.running) return "Scoring…";
   if (job.wasStopped) return hasResults ? "Stopped. The earlier result is kept." : "Stopped.";
-  return hasResults ? "Choose a word to see its figures." : "";
+  if (!hasResults) return "";
+  if (form.value.measure !== "lens") return "Choose a word to see its figures.";
+  if (!shown[0].score.lens) return "Press Score to see the lens.";
+  const overflows = [...panel.querySelectorAll(".grid")].some((grid) => grid.scrollWidth > grid.clientWidth);
+  return `Choose a cell to see its figures.${overflows ? " Scroll sideways for more words." : ""}`;
 }
 
 /** @param {string} text */
@@ -57,7 +66,9 @@ function drawProgress() {
 function draw() {
   const { mode, measure, passage: text } = form.value;
   const shown = results();
-  panel.dataset.mode = mode;
+  const scale = measure === "lens" ? "surprisal" : measure;
+  Object.assign(panel.dataset, { mode, view: measure === "lens" && shown[0]?.score.lens ? "lens" : "words" });
+  measureMenu.value = measure;
   find("passage-label", HTMLElement).textContent = mode === "texts" ? "Text A" : "Text to score";
   find("lines-note", HTMLElement).hidden = mode === "lines" || !subjects().some(({ text }) => hasLines(text));
   find("lines-apart", HTMLElement).hidden = !hasLines(text);
@@ -68,20 +79,25 @@ function draw() {
   find("mode-models", HTMLOptionElement).disabled = allModels().length < 2;
   drawProgress();
   setText(summary, shown.length ? verdict(shown) : "");
-  setText(find("score-status", HTMLElement), statusOf(shown.length > 0));
   drawCards(shown, measure);
-  drawLegend(legend, WORD_SCALES[measure]);
-  [legend.children[0].textContent, legend.children[2].textContent] = LEGEND_ENDS[measure];
+  setText(find("score-status", HTMLElement), statusOf(shown));
+  drawLegend(legend, WORD_SCALES[scale]);
+  [legend.children[0].textContent, legend.children[2].textContent] = LEGEND_ENDS[scale];
   enable(download, shown.length > 0);
   readout.setCommands(...commandsFor(subjects()));
 }
 
-async function begin() {
+/** @param {() => Promise<void>} work If it brings a result, that is scrolled into view. */
+async function revealing(work) {
+  const earlier = scores.value;
+  await work();
+  if (scores.value !== earlier) (panel.querySelector(".lens") ?? summary).scrollIntoView({ block: "nearest" });
+}
+
+function begin() {
   const boxes = form.value.mode === "texts" ? [passage, rival] : [passage];
   boxes.find(({ value }) => isBlank(value))?.focus();
-  const earlier = scores.value;
-  await score();
-  if (scores.value !== earlier) summary.scrollIntoView({ block: "nearest" });
+  revealing(score);
 }
 
 connectJob(panel, job, begin);
@@ -93,7 +109,9 @@ onPress(find("lines-apart", HTMLElement), () => {
 bind(passage, form, "passage");
 bind(rival, form, "rival");
 bind(find("mode", HTMLSelectElement), form, "mode");
-bind(find("measure", HTMLSelectElement), form, "measure");
+measureMenu.addEventListener("change", () => {
+  revealing(() => chooseMeasure(/** @type {typeof form.value.measure} */ (measureMenu.value)));
+});
 listModels(rivalMenu, rivalModel);
 rivalMenu.addEventListener("change", () => form.update({ rivalModel: rivalMenu.value }));
 for (const area of [passage, rival]) limitLength(area, MAX_PASSAGE_LENGTH, job);
@@ -101,4 +119,5 @@ for (const area of [passage, rival]) limitLength(area, MAX_PASSAGE_LENGTH, job);
 for (const source of [form, scores, job]) source.listen(draw);
 progressEvents.addEventListener("change", drawProgress);
 modelEvents.addEventListener("change", draw);
+panel.addEventListener("open", draw);
 draw();

@@ -18,6 +18,7 @@ import { json, tokenize } from "../shared/api.js";
  * @property {number} tokens
  * @property {number} [bytes] Those that the server spreads the bits over.
  * @property {Word[]} words
+ * @property {import("./lens.js").Lens} [lens]
  */
 
 /** With GPT-2's tokens, a part is then about one stride of the server's windows. */

@@ -19,14 +19,14 @@ export const form = new Store(
     rival: "",
     rivalModel: "",
     mode: "one",
-    measure: /** @type {"surprisal" | "entropy"} */ ("surprisal"),
+    measure: /** @type {"surprisal" | "entropy" | "lens"} */ ("surprisal"),
   },
   record({
     passage: isText,
     rival: isText,
     rivalModel: isText,
     mode: oneOf("one", "texts", "lines", "models"),
-    measure: oneOf("surprisal", "entropy"),
+    measure: oneOf("surprisal", "entropy", "lens"),
   }),
 );
 

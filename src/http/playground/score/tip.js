@@ -14,8 +14,10 @@ function isInSight(element) {
 }
 
 function draw() {
-  tip.hidden = !anchor || !isInSight(anchor);
-  if (!anchor || tip.hidden) return;
+  // As a popover, it also shows over a figure that has the full screen.
+  const isShown = Boolean(anchor && isInSight(anchor));
+  tip.togglePopover(isShown);
+  if (!anchor || !isShown) return;
   tip.textContent = anchor.dataset.detail ?? "";
   place(tip, anchor);
 }
