@@ -3,7 +3,7 @@
 use checkpoint::{Architecture, Checkpoint, POSITION_TABLE, Result};
 
 use super::arena::{Arena, ArenaPlan, Span};
-use super::balance::{input_scale, magnitude, scale_inputs};
+use super::balance::{self, WeightSums, scale_inputs};
 use super::head::TokenTable;
 use super::linear::Linear;
 use super::matrix::{Matrix, Slice, padded};
@@ -98,11 +98,14 @@ fn load_by_input<B: Slab>(
     Linear { matrix, input_scales, .. }: &Linear<B>,
 ) -> Result<()> {
     for_each_slice::<B>(checkpoint, name, [matrix.inputs, matrix.outputs], GROUP, |group, weights| {
-        let scales = arena.get_mut(*input_scales).iter_mut().skip(group * GROUP);
-        for (row, scale) in weights.chunks_mut(matrix.outputs).zip(scales) {
-            *scale = input_scale(magnitude(row) / matrix.outputs as f64);
-            let inverse = scale.recip();
-            row.iter_mut().for_each(|weight| *weight *= inverse);
+        if B::BALANCES_INPUTS {
+            let sums = Vec::from_iter(weights.chunks(matrix.outputs).map(WeightSums::of));
+            let rows = weights.chunks_mut(matrix.outputs).zip(&mut arena.get_mut(*input_scales)[group * GROUP..]);
+            for ((row, stored), scale) in rows.zip(balance::input_scales(&sums, matrix.outputs)) {
+                let inverse = scale.recip();
+                row.iter_mut().for_each(|weight| *weight *= inverse);
+                *stored = scale;
+            }
         }
         matrix.pack(isa, arena, Slice::Inputs { group }, weights);
     })
@@ -118,15 +121,16 @@ fn load_by_output<B: Slab>(
 ) -> Result<()> {
     let (shape, mut inverses) = ([matrix.outputs, matrix.inputs], Vec::new());
     if B::BALANCES_INPUTS {
-        let mut magnitudes = vec![0.0; matrix.inputs];
+        let mut sums = vec![WeightSums::default(); matrix.inputs];
         for_each_slice::<B>(checkpoint, name, shape, LANES, |_, weights| {
             for row in weights.chunks(matrix.inputs) {
-                magnitudes.iter_mut().zip(row).for_each(|(sum, weight)| *sum += f64::from(weight.abs()));
+                sums.iter_mut().zip(row).for_each(|(sums, &weight)| sums.add(weight));
             }
         })?;
-        for (scale, magnitude) in arena.get_mut(*input_scales).iter_mut().zip(magnitudes) {
-            *scale = input_scale(magnitude / matrix.outputs as f64);
+        let scales = sums.chunks(GROUP).flat_map(|group| balance::input_scales(group, matrix.outputs));
+        for (stored, scale) in arena.get_mut(*input_scales).iter_mut().zip(scales) {
             inverses.push(scale.recip());
+            *stored = scale;
         }
     }
     for_each_slice::<B>(checkpoint, name, shape, LANES, |panel, weights| {
