@@ -88,7 +88,7 @@ pub struct TextFlags {
     #[arg(long)]
     no_quoting: bool,
 
-    /// Keep the white space around each text, as JSON Lines always does
+    /// Keep the white space around each text, as JSON Lines does unless its rows are grouped
     #[arg(long)]
     no_trim: bool,
 
@@ -141,7 +141,7 @@ impl TextFlags {
             accuracy_by,
             by_number: self.no_header,
         };
-        let sheet = self.sheet.clone();
+        let (sheet, joins_rows) = (self.sheet.clone(), (one_text || columns.groups_rows()) && self.separator.is_none());
         let selection = Selection {
             files: self.files.iter().map(|file| Source::new(file)).collect(),
             input: InputOptions {
@@ -154,6 +154,7 @@ impl TextFlags {
                 skip_bad_lines,
                 no_quoting,
                 no_trim,
+                joins_rows,
             },
             rules: Rules { isolated, missing, allow_gaps, allow_repeats },
             quoting,

@@ -230,8 +230,8 @@ fn no_file_is_harmed_by_a_mistake() {
 fn texts_that_crowd_the_memory_take_turns_and_one_that_never_fits_is_left_out() {
     let refusal = score("a.txt", "a", &["--memory-limit", "1MiB"]).errors;
     let smallest = refusal.split("works is ").nth(1).unwrap().split('.').next().unwrap();
-    // In the smallest plan, two of the middling texts fit at once, and the large one never does.
-    let (middling, large) = ("é ".repeat(4000), "é ".repeat(40_000));
+    // In the smallest plan, the middling texts go in pages, and not even the large one's tokens do.
+    let (middling, large) = ("é ".repeat(4000), "😀 ".repeat(400_000));
     let file = [&middling, "a b", &middling, &middling, &middling, &large, &middling, "c"].join("\n");
     let ended = score("a.txt", file, &["--memory-limit", smallest]);
     let mut rows = column(ended.with(3), "row");

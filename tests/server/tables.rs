@@ -81,6 +81,10 @@ fn a_table_in_any_order_gets_transformers_figures_by_every_door() {
     for got in [list(&once["data"]), &scored(&as_csv(&rows), "--group-by item --variance")] {
         assert_figures(got, rows.iter().map(|row| &row.known), &FIGURES);
     }
+    let line =
+        |row: &Row| format!("{}\n", json!({"item": row.item, "text": format!(" {} ", text(&row.known["text"]))}));
+    let padded = scored(&String::from_iter(rows.iter().map(line)), "--group-by item");
+    assert_figures(&padded, rows.iter().map(|row| &row.known), &FIGURES[..1]);
     let lens = scored(&as_csv(&rows), "--group-by item --order-by place --layer -2");
     assert_figures(&lens, rows.iter().map(|row| &row.known), &[("logprob", "lens")]);
 }

@@ -27,8 +27,6 @@ pub struct Embed {
     notices: Notices,
     /// How many vectors each of the current unit's texts has had.
     positions: Vec<usize>,
-    /// Whether an earlier page of the current unit failed.
-    is_left_out: bool,
     /// The input's records that have vectors, that the model refused, and that could not be read.
     pub embedded: u64,
     pub failed: u64,
@@ -75,7 +73,6 @@ impl Embed {
             _vectors: vectors,
             notices: Notices::default(),
             positions: Vec::new(),
-            is_left_out: false,
             embedded: 0,
             failed: 0,
             skipped: 0,
@@ -145,12 +142,12 @@ impl Job for Embed {
         let (unit, mut refused) = (&*page.unit, Vec::new());
         if page.is_first() {
             self.notices.give(unit, &mut self.skipped, observer);
-            (self.positions, self.is_left_out) = (vec![0; unit.rows().len().max(self.labels.len())], false);
+            self.positions = vec![0; unit.rows().len().max(self.labels.len())];
         }
         match &outcome {
-            _ if self.is_left_out => return Ok(()),
+            _ if unit.is_abandoned() => return Ok(()),
             Err(error) => {
-                self.is_left_out = true;
+                unit.abandon();
                 refused.extend(unit.rows().iter().map(|row| (row, error)));
             }
             Ok(embedded) => {

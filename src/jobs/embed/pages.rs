@@ -167,7 +167,7 @@ impl Page {
 }
 
 impl Item for Page {
-    /// `None` if the vectors are in the cache, or the unit is a line that was skipped.
+    /// `None` if the vectors are in the cache, or the unit is skipped or abandoned.
     type Output = Option<Embedded>;
 
     fn bytes(&self) -> usize {
@@ -178,7 +178,7 @@ impl Item for Page {
         if let (Work::Packed { words, .. }, Some((cache, spool))) = (&self.unit.work, &self.embedder.cache) {
             cache.fill(words, |excerpt| self.embedder.embed_pack(host, excerpt, spool)).await?;
         }
-        let Some(excerpt) = self.unit.excerpt() else { return Ok(None) };
+        let Some(excerpt) = self.unit.excerpt().filter(|_| !self.unit.is_abandoned()) else { return Ok(None) };
         self.embedder.embed(host, &excerpt, self.range.clone()).await.map(Some)
     }
 }

@@ -42,7 +42,7 @@ pub enum Split {
     None,
 }
 
-/// How to read a file. Each field is the flag of that name, and what is left out is detected.
+/// How to read a file. Each field but the last is the flag of that name, and what is left out is detected.
 #[derive(Clone, Default)]
 pub struct InputOptions {
     pub format: Option<Format>,
@@ -54,6 +54,8 @@ pub struct InputOptions {
     pub skip_bad_lines: bool,
     pub no_quoting: bool,
     pub no_trim: bool,
+    /// Whether the texts are rows that the default rules join. They are then trimmed in every format.
+    pub joins_rows: bool,
 }
 
 enum Reading {
@@ -134,8 +136,8 @@ impl Input {
         if let Some(problem) = options.misfit(&reading) {
             return Err(lines.error(problem));
         }
-        // JSON is written by programs, so its white space is deliberate.
-        let trims = !options.no_trim && !matches!(reading, Reading::JsonLines);
+        // JSON is written by programs, so the white space around a whole text is deliberate.
+        let trims = !options.no_trim && (options.joins_rows || !matches!(reading, Reading::JsonLines));
         Ok(Self { lines, reading, wanted: options.columns.clone(), trims, sheet: None })
     }
 

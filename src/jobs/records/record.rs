@@ -91,6 +91,7 @@ impl Record {
     }
 
     pub(super) fn trim(&mut self) {
+        self.doubt.take_if(|doubt| *doubt == Doubt::Padded);
         for column in self.places.read() {
             if let Cell::Text(text) = &mut self.cells[column] {
                 *text = text.trim().to_owned();

@@ -31,18 +31,11 @@ pub struct Score {
     saved: Option<Checkpoint>,
     pub checkpoint: Checkpoint,
     notices: Notices,
-    /// Set between the pages of a unit, where no checkpoint can be.
-    unfinished: Option<Unfinished>,
+    /// Set between the pages of a unit, where no checkpoint can be. It holds any totals of its text so far.
+    unfinished: Option<Vec<TextScore>>,
     /// The texts and the tokens that this run has scored itself.
     pub texts: usize,
     pub tokens: usize,
-}
-
-/// What a lone text's pages have come to so far.
-#[derive(Default)]
-struct Unfinished {
-    totals: Vec<TextScore>,
-    is_left_out: bool,
 }
 
 impl Score {
@@ -91,8 +84,8 @@ impl Score {
         }
         let layers =
             options.scoring.layers.as_ref().map_or(Ok(1), |choice| model.layers(choice).map(|all| all.len()))?;
-        let scorer =
-            Arc::new(Scorer { options: Arc::clone(options), layers, cache: packs.as_ref().map(PackCache::new) });
+        let (cache, budget_bytes) = (packs.as_ref().map(PackCache::new), host.budget.total());
+        let scorer = Arc::new(Scorer { options: Arc::clone(options), layers, budget_bytes, cache });
         let (host, options, (notices, unfinished, texts, tokens)) =
             (Arc::clone(host), Arc::clone(options), Default::default());
         let job = Self { host, options, measures, sheet, path, saved, checkpoint, notices, unfinished, texts, tokens };
@@ -152,28 +145,30 @@ impl Job for Score {
     ) -> Result<(), Error> {
         let (unit, model) = (&*page.unit, self.host.default_model());
         let (vocabulary, is_grouped) = (&model.tokenizer.vocabulary, self.options.selection.is_grouped());
-        let mut unfinished = self.unfinished.take().unwrap_or_else(|| {
+        let mut totals = self.unfinished.take().unwrap_or_else(|| {
             self.notices.give(unit, &mut self.checkpoint.position.tally.skipped, observer);
-            Unfinished::default()
+            Vec::new()
         });
         for (row, scores) in page.rows(&outcome, vocabulary) {
             let mut scores = match scores {
-                _ if unfinished.is_left_out => continue,
+                _ if unit.is_abandoned() => continue,
                 Ok(scores) => scores,
                 Err(error) => {
                     unit.leave_out(row, error, observer);
                     self.checkpoint.position.tally.failed += 1;
-                    unfinished.is_left_out = !is_grouped;
+                    if !is_grouped {
+                        unit.abandon();
+                    }
                     continue;
                 }
             };
-            if !unfinished.totals.is_empty() {
-                unfinished.totals.iter_mut().zip(&*scores).for_each(|(total, page)| total.add_page(page));
-                scores = std::mem::take(&mut unfinished.totals).into();
+            if !totals.is_empty() {
+                totals.iter_mut().zip(&*scores).for_each(|(total, page)| total.add_page(page));
+                scores = std::mem::take(&mut totals).into();
             }
             let is_whole = page.is_last || is_grouped;
             if !is_whole && self.options.level == Level::Totals {
-                unfinished.totals = scores.into_owned();
+                totals = scores.into_owned();
             } else if !is_whole || self.count(unit, row, &scores, observer)? {
                 self.sheet.write(out, &unit.file, row, self.measures.rows(&scores, vocabulary))?;
             }
@@ -183,7 +178,7 @@ impl Job for Score {
             self.checkpoint.position.units += 1;
             self.checkpoint.position.input = unit.digest(self.checkpoint.position.input);
         } else {
-            self.unfinished = Some(unfinished);
+            self.unfinished = Some(totals);
         }
         Ok(())
     }

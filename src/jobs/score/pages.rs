@@ -1,4 +1,4 @@
-//! Scores units. Many layers, alternatives or short contexts make a call large, so those go a page at a time.
+//! Scores units. A call that would be large, as many layers or alternatives make it, goes a page at a time.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,10 +15,16 @@ use crate::service::{Prompt, Scoring, Surprisals, TextScore, word_ranges};
 /// About what a page takes of the request budget. It is the same under any memory limit, and so are the pages' sums.
 const PAGE_BYTES: usize = 4 << 20;
 
+/// A high guess. In a script that the vocabulary lacks, each byte may be a token.
+fn likely_tokens(text: &str) -> usize {
+    1 + text.len() - text.bytes().filter(u8::is_ascii).count() * 2 / 3
+}
+
 /// What all of a run's pages share.
 pub struct Scorer {
     pub options: Arc<Options>,
     pub layers: usize,
+    pub budget_bytes: usize,
     /// With `--order-by`, each distinct word's scores at each layer.
     pub cache: Option<PackCache<Vec<TextScore>>>,
 }
@@ -28,13 +34,18 @@ impl Scorer {
     fn pages(&self, excerpt: &Excerpt) -> Vec<Option<Range<usize>>> {
         let Options { scoring, filter, level, .. } = &*self.options;
         let is_light = self.layers == 1 && scoring.alternatives == 0 && scoring.context_words.is_none();
+        // Each page tokenises its whole text, so a light call has pages only if it might not fit without.
+        let fits = || {
+            *level == Level::Totals
+                || 2 * excerpt.texts.iter().map(String::len).sum::<usize>() * scoring.token_bytes(1) < self.budget_bytes
+        };
         // A filter needs a text's perplexity before its first row is written.
-        if is_light || filter.is_set() && *level != Level::Totals {
+        if is_light && fits() || filter.is_set() && *level != Level::Totals {
             return vec![None];
         }
         let words = excerpt.texts.iter().map(|text| word_ranges(text).count());
         let parts = excerpt.groups.iter().copied().max().or(words.max()).unwrap_or(0).max(1);
-        let tokens = excerpt.texts.iter().map(|text| 1 + text.len() / 3).sum::<usize>();
+        let tokens = excerpt.texts.iter().map(|text| likely_tokens(text)).sum::<usize>();
         let length = parts.div_ceil((tokens * scoring.token_bytes(self.layers)).div_ceil(PAGE_BYTES));
         (0..parts).step_by(length).map(|start| Some(start..start + length).filter(|_| length < parts)).collect()
     }
@@ -110,7 +121,7 @@ impl Page {
 }
 
 impl Item for Page {
-    /// `None` if the scores are in the cache, or the unit is a line that was skipped.
+    /// `None` if the scores are in the cache, or the unit is skipped or abandoned.
     type Output = Option<Surprisals>;
 
     fn bytes(&self) -> usize {
@@ -121,7 +132,7 @@ impl Item for Page {
         if let (Work::Packed { words, .. }, Some(cache)) = (&self.unit.work, &self.scorer.cache) {
             cache.fill(words, |excerpt| self.scorer.score_pack(host, excerpt)).await?;
         }
-        let Some(excerpt) = self.unit.excerpt() else { return Ok(None) };
+        let Some(excerpt) = self.unit.excerpt().filter(|_| !self.unit.is_abandoned()) else { return Ok(None) };
         self.scorer.score(host, &excerpt, self.range.clone(), self.bytes()).await.map(Some)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::excerpt::Excerpt;
 use super::packs::Packs;
@@ -33,6 +34,8 @@ pub struct Unit {
     pub rows: Result<Vec<Row>, InputError>,
     pub work: Work,
     pub(super) selection: Arc<Selection>,
+    /// Set once one of its pages has been refused, so that the model is not asked for the others.
+    pub(super) is_abandoned: AtomicBool,
 }
 
 impl Unit {
@@ -79,6 +82,14 @@ impl Unit {
         };
         let own = parts.map(str::as_bytes).chain(texts.iter().map(|digest| &digest[..]));
         short_digest([&before[..], file.as_bytes(), &number].into_iter().chain(own))
+    }
+
+    pub fn abandon(&self) {
+        self.is_abandoned.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned.load(Ordering::Relaxed)
     }
 
     pub fn leave_out(&self, row: &Row, reason: &dyn Display, observer: &dyn Observer) {

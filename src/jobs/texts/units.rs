@@ -49,7 +49,10 @@ impl Iterator for Units {
             Err(fault) => Err(fault),
         };
         let (file, selection) = (Arc::clone(&self.name), Arc::clone(&self.selection));
-        Some(read.map(|(rows, work)| Unit { file, rows, work, selection }).map_err(Error::from))
+        Some(
+            read.map(|(rows, work)| Unit { file, rows, work, selection, is_abandoned: false.into() })
+                .map_err(Error::from),
+        )
     }
 }
 

@@ -9,6 +9,7 @@ use super::sheet::{Result, Sheet, SheetWriter};
 
 /// Excel takes no longer format code.
 const MAX_CODE_BYTES: usize = 255;
+const MAX_FRACTION_DIGITS: usize = 9;
 /// The day after 31 December 9999, past which Excel shows no date.
 const LAST_DAY: f64 = 2_958_466.0;
 
@@ -46,7 +47,15 @@ fn number_format(style: &Style) -> Option<NumberFormat> {
         (_, code) if code.eq_ignore_ascii_case("General") || code == "@" || code.len() > MAX_CODE_BYTES => return None,
         (_, code) => code,
     };
-    NumberFormat::parse(code).ok()
+    parse(code)
+}
+
+fn parse(code: &str) -> Option<NumberFormat> {
+    // The formatter overflows on a fraction or a second that has more digits.
+    let has_long_digits = code.matches(['0', '#', '?']).count() > MAX_FRACTION_DIGITS;
+    NumberFormat::parse(code).ok().filter(|format| {
+        !has_long_digits || !format.sections().iter().any(|section| section.has_date_parts()) && !code.contains('/')
+    })
 }
 
 fn shown(value: &DataRef, format: Option<&NumberFormat>, options: &FormatOptions) -> String {
@@ -61,9 +70,25 @@ fn shown(value: &DataRef, format: Option<&NumberFormat>, options: &FormatOptions
         DataRef::Empty => return String::new(),
     };
     let fits = |format: &&NumberFormat| number.abs() < if format.is_date_format() { LAST_DAY } else { 1e15 };
-    match format.filter(fits).and_then(|format| format.try_format(number, options).ok()) {
+    // Excel rounds the decimal number, so 1.005 shows as 1.01 though its double is a little less.
+    let nudged = if number.fract() == 0.0 { number } else { number * (1.0 + f64::EPSILON) };
+    match format.filter(fits).and_then(|format| format.try_format(nudged, options).ok()) {
+        Some(text) if text.parse() == Ok(0.0) => text.trim_start_matches('-').to_owned(),
         Some(text) => text.trim().to_owned(),
         // A wide enough column shows Excel's 15 digits. Fewer could make two long ids the same.
         None => format!("{number:.14e}").parse().unwrap_or(number).to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_with_too_many_digits_counts_as_the_general_format() {
+        for code in ["ss.0000000000", "0;ss.0000000000", "# ?/??????????"] {
+            assert!(parse(code).is_none(), "{code}");
+        }
+        assert!(parse("0.0000000000").is_some() && parse("ss.000").is_some());
     }
 }
