@@ -113,6 +113,14 @@ fn a_long_group_is_scored_as_one_text_and_a_scattered_one_is_refused() {
     let whole = score("plain", &format!("text\n\"{}\"\n", words.join(" ")), "--bow-correction");
     let grouped = score("plain", &table, "--column word --group-by story --bow-correction --allow-repeats");
     assert_close(&figures(grouped.with(0), "surprisal"), &figures(whole.with(0), "surprisal"), 1e-4);
+    let syllables =
+        format!("n,text,note\n{}", String::from_iter((0..4200).map(|n| format!("{n},{},\n", ["a", "é"][n % 2]))));
+    let logprobs =
+        |table: &str, flags: &str| figures(score("plain", table, flags).with(0), "logprob").iter().sum::<f64>();
+    let whole = logprobs(&format!("text\n{}\n", ["a-é"; 2100].join("-")), "--bow-correction");
+    for flags in ["--one-text --allow-repeats", "--order-by n"] {
+        assert_close(&[logprobs(&syllables, &format!("{flags} --separator - --bow-correction"))], &[whole], 1e-6);
+    }
     let by_reader = "who,item,text\na,1,The\na,1,\na,1,rain\na,2,So\nb,1,The\nb,1,rain\n";
     let both = column(score("plain", by_reader, "--group-by who item --add-bos false").with(0), "surprisal");
     assert_eq!(both, ["", "", &both[5], "", "", &both[5]]);

@@ -61,7 +61,14 @@ impl Scorer {
             [&excerpt.texts, &excerpt.contexts].map(|all| all.iter().cloned().map(Prompt::Text).collect());
         Ok(host
             .run(
-                Scoring { texts, contexts, groups: excerpt.groups.clone(), page, ..self.options.scoring.clone() },
+                Scoring {
+                    texts,
+                    contexts,
+                    groups: excerpt.groups.clone(),
+                    runs_on: excerpt.runs_on,
+                    page,
+                    ..self.options.scoring.clone()
+                },
                 bytes,
             )
             .await?)

@@ -15,6 +15,8 @@ pub struct Excerpt {
     pub groups: Vec<usize>,
     /// One for each group or lone text.
     pub contexts: Vec<String>,
+    /// Whether the last group goes on after the excerpt, with no space.
+    pub runs_on: bool,
 }
 
 impl Excerpt {

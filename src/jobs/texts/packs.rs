@@ -68,18 +68,21 @@ impl Packs {
         self.starts[pack]..self.starts.get(pack + 1).copied().unwrap_or(self.arrangement.words.len())
     }
 
-    /// Each text's share of some words, with the index of that text's first word.
-    fn pieces(&self, words: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+    /// Each text's share of some words, after the range of all its words.
+    fn pieces(&self, words: Range<usize>) -> impl Iterator<Item = (&Range<usize>, Range<usize>)> {
         let texts = &self.arrangement.texts[self.text_of(words.start)..=self.text_of(words.end - 1)];
-        texts.iter().map(move |text| (text.start, text.start.max(words.start)..text.end.min(words.end)))
+        texts.iter().map(move |text| (text, text.start.max(words.start)..text.end.min(words.end)))
     }
 
     fn excerpt(&self, words: Range<usize>) -> Excerpt {
         let (all, mut excerpt) = (&self.arrangement.words, Excerpt::default());
-        for (first, piece) in self.pieces(words) {
-            let mut earlier = Joined::default();
-            all[first..piece.start].iter().for_each(|word| drop(earlier.push(word, self.separator.as_deref())));
-            excerpt.contexts.push(earlier.text);
+        let separator = self.separator.as_deref();
+        for (text, piece) in self.pieces(words) {
+            let mut joined = Joined::default();
+            all[text.start..piece.start].iter().for_each(|word| drop(joined.push(word, separator)));
+            excerpt.contexts.push(joined.text.clone());
+            all[piece.clone()].iter().for_each(|word| drop(joined.push(word, separator)));
+            excerpt.runs_on = piece.end < text.end && joined.ending.runs_into(&all[piece.end], separator);
             excerpt.groups.push(piece.len());
             excerpt.texts.extend(all[piece].iter().map(|word| word.to_string()));
         }

@@ -22,8 +22,8 @@ pub struct Row {
 }
 
 pub enum Work {
-    /// The rows hold their own texts. In a group, they follow this earlier text.
-    Own { earlier: String },
+    /// The rows hold their own texts. In a group, they follow this earlier text, and more may follow with no space.
+    Own { earlier: String, runs_on: bool },
     /// Each row stands for one of the packs' words.
     Packed { packs: Arc<Packs>, words: Vec<usize> },
 }
@@ -49,21 +49,21 @@ impl Unit {
     }
 
     pub fn bytes(&self) -> usize {
-        let earlier = if let Work::Own { earlier } = &self.work { earlier.len() } else { 0 };
+        let earlier = if let Work::Own { earlier, .. } = &self.work { earlier.len() } else { 0 };
         earlier + self.rows().iter().map(|row| row.record.bytes()).sum::<usize>()
     }
 
     /// Its own texts: a group's rows, or each text of its one row. It has none if it is packed or skipped.
     pub fn excerpt(&self) -> Option<Excerpt> {
-        let (Work::Own { earlier }, [first, ..]) = (&self.work, self.rows()) else { return None };
+        let (&Work::Own { ref earlier, runs_on }, [first, ..]) = (&self.work, self.rows()) else { return None };
         let read = |cell| self.selection.rules.text(cell).to_owned();
         let texts = Vec::from_iter(self.rows().iter().flat_map(|row| row.record.texts()).map(read));
         if self.selection.is_grouped() {
-            return Some(Excerpt { groups: vec![texts.len()], texts, contexts: vec![earlier.clone()] });
+            return Some(Excerpt { groups: vec![texts.len()], texts, contexts: vec![earlier.clone()], runs_on });
         }
         let mut contexts = Vec::from_iter(first.record.contexts().map(read));
         contexts.resize(texts.len(), contexts.first().cloned().unwrap_or_default());
-        Some(Excerpt { texts, groups: Vec::new(), contexts })
+        Some(Excerpt { texts, contexts, ..Excerpt::default() })
     }
 
     /// The digest of the units before this one, extended by all of this one that reaches the results.

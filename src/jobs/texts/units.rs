@@ -38,7 +38,7 @@ impl Iterator for Units {
     type Item = Result<Unit, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let alone = || Work::Own { earlier: String::new() };
+        let alone = || Work::Own { earlier: String::new(), runs_on: false };
         let read = match self.next_row().transpose()? {
             Ok(row) if let Some(packs) = self.packs.clone() => {
                 self.read_packed(row, packs).map(|(rows, work)| (Ok(rows), work))
@@ -101,7 +101,7 @@ impl Units {
             None if self.groups.insert(short_digest([key.as_bytes()])) => first.record.line,
             None => return Err(Stop::comes_again(self.line(&first)).into()),
         };
-        let (work, mut rows, mut row) = (Work::Own { earlier: self.group_text.cut() }, Vec::new(), first);
+        let (earlier, mut rows, mut row) = (self.group_text.cut(), Vec::new(), first);
         loop {
             let text = self.selection.text(&row.record);
             let pushed = self.group_text.push(text, row.record.bytes(), &self.selection);
@@ -115,12 +115,14 @@ impl Units {
                 next => {
                     (self.held, self.group_text) = (next, GroupText::default());
                     self.repeats.close(Line(&self.name, first_line))?;
-                    return Ok((rows, work));
+                    return Ok((rows, Work::Own { earlier, runs_on: false }));
                 }
             }
-            if self.group_text.is_full_before(self.selection.text(&row.record), &self.selection) {
+            let text = self.selection.text(&row.record);
+            if self.group_text.is_full_before(text, &self.selection) {
+                let runs_on = self.group_text.joined.ending.runs_into(text, self.selection.separator.as_deref());
                 (self.held, self.group) = (Some(row), Some((key, first_line)));
-                return Ok((rows, work));
+                return Ok((rows, Work::Own { earlier, runs_on }));
             }
         }
     }

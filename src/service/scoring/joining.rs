@@ -81,6 +81,11 @@ impl Ending {
         CLOSING_MARKS.contains(first) || letters.is_empty() && (closes || is_possessive) || is_among(letters, &CLITICS)
     }
 
+    /// Whether the next text would follow with no space.
+    pub fn runs_into(&self, next: &str, separator: Option<&str>) -> bool {
+        self.separator(next, separator).chars().chain(next.chars()).next().is_some_and(|first| first != ' ')
+    }
+
     /// Whether every tokenizer starts a new token with the next text, so that the two can be scored apart.
     pub fn is_apart_from(&self, next: &str, separator: Option<&str>) -> bool {
         let follows_a_stop = self.last.is_some_and(|last| "。！？".contains(last));

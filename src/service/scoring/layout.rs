@@ -10,7 +10,7 @@ use super::placing::Placing;
 use super::question::Scoring;
 use super::run::{Part, Run, Skipped};
 use super::windows::Windows;
-use super::words::{is_blank, share_tokens, word_ranges};
+use super::words::{first_tokens, is_blank};
 use crate::memory::{HeapSize, Metered, Reservation};
 use crate::params::check_ids;
 use crate::service::framing::start_token;
@@ -32,8 +32,8 @@ pub struct Passage {
     pub scored_bytes: usize,
     /// The number of its first record, or `None` if it is outside the page.
     pub first_record: Option<usize>,
-    /// The token that follows it.
-    pub next: Option<u32>,
+    /// Whether what follows it starts a word, or nothing follows.
+    pub ends_word: bool,
     /// The index of the token from which on there is only white space, in this text and in those that continue it.
     pub blank_from: Option<usize>,
 }
@@ -105,7 +105,9 @@ pub async fn lay_out(model: &ServedModel, scoring: &Scoring, memory: &Arc<Reserv
             }
             None => layout.windows.add_text(token, positions)?,
         }
-        let blank_from = run.ids.iter().rposition(|&id| !is_blank(id, vocabulary)).map(|last| last + 1);
+        let runs_on = scoring.runs_on && index + 1 == scoring.groups.len();
+        let blank_from =
+            run.ids.iter().rposition(|&id| !is_blank(id, vocabulary)).filter(|_| !runs_on).map(|last| last + 1);
         for (index, part) in run.parts.as_mut_slice().iter_mut().enumerate() {
             let (Range { start, end }, ids) = (part.tokens.clone(), &run.ids[part.tokens.clone()]);
             let unprompted = before.count + start == 0 && !ids.is_empty();
@@ -118,7 +120,7 @@ pub async fn lay_out(model: &ServedModel, scoring: &Scoring, memory: &Arc<Reserv
                 unprompted,
                 scored_bytes: part.bytes.saturating_sub(unscored.len()),
                 first_record: page.contains(&index).then(|| first_record + start.saturating_sub(scored.start)),
-                next: run.ids.get(end).copied(),
+                ends_word: run.ids.get(end).map_or(!runs_on, |&next| vocabulary.starts_word(next)),
                 blank_from: blank_from.and_then(|from| from.checked_sub(start)),
             })?;
         }
@@ -152,18 +154,14 @@ fn word_starts(
     let context = &before.ids[before.ids.len() - (before.count - first)..];
     let spelled = vocabulary.spelled_bytes(context) + vocabulary.spelled_bytes(&run.ids);
     let _loan = memory.borrow((context.len() + run.ids.len()) * WORD_TOKEN_BYTES + spelled * WORD_TEXT_BYTES)?;
-    let starts_in = |text: &str, spans: &[Range<usize>], first: usize| {
-        let shares = share_tokens(text, spans, word_ranges(text)).filter(|(_, share)| !share.tokens.is_empty());
-        Vec::from_iter(shares.map(|(_, share)| first + share.tokens.start))
-    };
     let (text, spans) = Placing::Spelled { lead_characters: 0 }.place(vocabulary, &[context, &run.ids].concat());
-    let mut starts = std::collections::BTreeSet::from_iter(starts_in(&text, &spans, first));
+    let mut starts = std::collections::BTreeSet::from_iter(first_tokens(&text, &spans).map(|token| first + token));
     starts.insert(first);
     // Some tokenizers add spaces around punctuation, so within a text its own words count, and not its tokens' spelling.
-    for part in run.parts.iter().filter(|part| !vocabulary.keeps_text() && !part.tokens.is_empty()) {
-        let inside = before.count + part.tokens.start + 1..before.count + part.tokens.end;
-        starts.extract_if(inside.clone(), |_| true).for_each(drop);
-        starts.extend(run.with_spans(part, |text, spans| Ok(starts_in(text, spans, inside.start - 1)))?.iter().skip(1));
+    for (tokens, own) in &*run.own_words {
+        let first = before.count + tokens.start;
+        starts.extract_if(first + 1..first + tokens.len(), |_| true).for_each(drop);
+        starts.extend(own.iter().skip(1).map(|token| first + token));
     }
     let mut kept = Metered::<Vec<_>>::new(memory);
     Ok(kept.extend(starts).map(|()| kept)?)

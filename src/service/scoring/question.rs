@@ -18,6 +18,8 @@ pub struct Scoring {
     pub contexts: Vec<Prompt>,
     /// Put after a context and between a group's texts. By default a space, where a writer would put one.
     pub separator: Option<String>,
+    /// Whether the last group is cut from one that goes on with no space, so that its last word has not ended.
+    pub runs_on: bool,
     /// The index of the text that each result is for. By default each text has one, in order.
     pub rows: Option<Vec<usize>>,
     /// Score only these words of each lone text, or these texts of each group.

@@ -9,7 +9,7 @@ use super::context::Context;
 use super::joining::{Ending, Joined};
 use super::placing::Placing;
 use super::question::Scoring;
-use super::words::{share_tokens, word_ranges};
+use super::words::{first_tokens, share_tokens, word_ranges};
 use crate::memory::{HeapSize, Metered, Reservation, heap_bytes};
 use crate::params::check_ids;
 use crate::service::tail::Tail;
@@ -50,11 +50,21 @@ pub struct Run<'a> {
     pub parts: Metered<Vec<Part>>,
     /// The number of words in a lone text, if a page is wanted.
     pub words: usize,
+    /// With `context_words`, if tokens do not spell their text: each stretch's tokens, and which of them begin a word.
+    pub own_words: Metered<Vec<(Range<usize>, Vec<usize>)>>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(model: &'a ServedModel, scoring: &'a Scoring, memory: &'a Arc<Reservation>) -> Self {
-        Self { model, scoring, memory, ids: Metered::new(memory), parts: Metered::new(memory), words: 0 }
+        Self {
+            model,
+            scoring,
+            memory,
+            ids: Metered::new(memory),
+            parts: Metered::new(memory),
+            words: 0,
+            own_words: Metered::new(memory),
+        }
     }
 
     fn vocabulary(&self) -> &'a Vocabulary {
@@ -120,7 +130,12 @@ impl<'a> Run<'a> {
         let start = self.ids.len() + gap_tokens;
         self.ids.extend_from_slice(&tail.ids)?;
         let (is_spaced, skipped) = (text.starts_with(char::is_whitespace), Skipped::default());
-        Ok((Part { tokens: start..self.ids.len(), placing, bytes: text.len(), is_spaced, skipped }, ranges))
+        let whole = Part { tokens: start..self.ids.len(), placing, bytes: text.len(), is_spaced, skipped };
+        if scoring.context_words.is_some() && !vocabulary.keeps_text() && !whole.tokens.is_empty() {
+            let starts = self.with_spans(&whole, |text, spans| Ok(first_tokens(text, spans).collect()))?;
+            self.own_words.push((whole.tokens.clone(), starts))?;
+        }
+        Ok((whole, ranges))
     }
 
     /// Calls `visit` with a part's text and each of its tokens' characters.

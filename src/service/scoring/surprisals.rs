@@ -196,10 +196,9 @@ impl Reading<'_> {
     /// Compute the Probability of a Word"). GPT-2 puts the space at the start of the next word, so the correction moves
     /// the probability that a word has ended back to that word.
     fn logprob(&self, index: usize) -> Option<f64> {
-        let Passage { ids, next, blank_from, .. } = self.passage;
+        let Passage { ids, ends_word, blank_from, .. } = self.passage;
         let follows_a_word = |index: usize| {
-            let token = ids.get(index).or(next.as_ref());
-            *blank_from == Some(index) || token.is_none_or(|&id| self.vocabulary.starts_word(id))
+            *blank_from == Some(index) || ids.get(index).map_or(*ends_word, |&id| self.vocabulary.starts_word(id))
         };
         let mut logprob = f64::from(self.record(index, 0)?.logprob()?);
         if self.all.corrected && follows_a_word(index + 1) {

@@ -59,6 +59,11 @@ pub fn share_tokens(
     })
 }
 
+/// The index of the first token of each word that has one.
+pub fn first_tokens(text: &str, spans: &[Range<usize>]) -> impl Iterator<Item = usize> {
+    share_tokens(text, spans, word_ranges(text)).filter_map(|(_, share)| share.first_shown.map(|_| share.tokens.start))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
