@@ -236,5 +236,5 @@ def test_a_suggestion_is_grey_text_that_tab_accepts(ui, api):
         ui.press(key)
         expect(ui["suggestions"]).to_be_empty()
         ui.press("Tab")
-        expect(ui["text"]).not_to_be_focused()
+        assert ui["text"].evaluate("area => area === document.activeElement") == (key != "Escape")
         expect(ui["text"]).to_have_value(text)

@@ -77,6 +77,8 @@ def test_the_page_follows_a_server_that_gains_and_loses_a_key(visit, proxy):
     ui["text"].fill("Mine")
     proxy.answers = locked
     expect(ui["state"]).to_have_text("Locked")
+    ui.press("Control+Enter")
+    expect(ui["write-error"]).to_contain_text("needs an API key")
     ui.page.keyboard.type(" alone")
     expect(ui["text"]).to_have_value("Mine alone")
 

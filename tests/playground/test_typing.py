@@ -94,6 +94,26 @@ def test_typing_returns_to_the_text_from_wherever_the_focus_went(ui):
         expect(ui[box]).to_have_value(f"{sample} a b")
 
 
+def test_tab_stays_in_the_text_after_a_continuation_or_a_caret_key(ui):
+    ui.write(PROMPT)
+    go_to_end(ui)
+    ui.press("Control+Enter")
+    text = ui.written()
+    ui.press("Tab", "Enter", "Enter", "a", "ArrowLeft", "End", "Tab", "Space")
+    expect(ui["text"]).to_have_value(f"{text}\n\na ")
+
+
+def test_enter_backspace_and_paste_go_to_the_text_after_a_click(ui):
+    ui["text"].fill("Mine")
+    ui.press("Control+a", "Control+c")
+    text = ui.write(PROMPT)
+    for key, edited in [("Enter", f"{text}\n"), ("Backspace", text), ("Control+v", f"{text}Mine")]:
+        ui.button("Undo").click()
+        ui.button("Redo").click()
+        ui.press(key)
+        expect(ui["text"]).to_have_value(edited)
+
+
 def test_space_still_presses_a_button_that_was_reached_by_keyboard(ui):
     ui["text"].fill(PROMPT)
     ui.set()

@@ -155,7 +155,8 @@ class Talker {
     if (index < 0) this.page.actions.newChat();
     else this.page.actions.removeTurn(index);
     this.history.record(this.state);
-    this.moveTurns({ turns, latest: { index: turns.length - 1, isSent: false } });
+    const retried = this.turns[(this.unanswered && !this.unanswered.typed ? this.unanswered : this.latest).index];
+    this.moveTurns({ turns, latest: { index: turns.indexOf(retried), isSent: false } });
   }
 
   stop() {

@@ -134,18 +134,22 @@ export function retry() {
   answer(attempt);
 }
 
-/** @param {Turn[]} items */
-function replaceTurns(items) {
+/** @param {Conversation} conversation */
+function replaceTurns(conversation) {
   interrupt();
   closeEdit();
-  conversations.add({ items });
+  conversations.add(conversation);
 }
 
-/** @param {number} index */
-export const removeTurn = (index) => replaceTurns(conversations.now.items.toSpliced(index, 1));
+/** @param {number} index Retry stays with the turn that it was for, and is for none if that is the one removed. */
+export function removeTurn(index) {
+  const retried = unanswered && "index" in unanswered ? unanswered.index : answeredIndex();
+  const answered = retried === index ? -1 : retried - Number(index < retried);
+  replaceTurns({ items: conversations.now.items.toSpliced(index, 1), answered });
+}
 
 export function newChat() {
-  if (conversations.now.items.length) replaceTurns([]);
+  if (conversations.now.items.length) replaceTurns({ items: [] });
 }
 
 /**

@@ -2,7 +2,7 @@
 
 import { currentModel } from "../shared/models.js";
 import { samplingFields } from "../shared/sampling.js";
-import { isCount, isFlag, isText, listOf, oneOf, optional, record } from "../shared/shape.js";
+import { isFlag, isText, listOf, oneOf, optional, record } from "../shared/shape.js";
 import { Store } from "../shared/store.js";
 import { Timeline } from "../shared/timeline.js";
 
@@ -27,7 +27,7 @@ export const ENDINGS = {
 /**
  * @typedef {object} Conversation
  * @property {Turn[]} items
- * @property {number} [answered] Which turn got the latest reply. By default, it is the last.
+ * @property {number} [answered] Which turn got the latest reply, or -1 if that is gone. By default, it is the last.
  * @property {boolean} [isSent] Whether this step took its last message from the box.
  */
 
@@ -39,7 +39,7 @@ const isTurn = record({ ...exchange, model: isText, unedited: optional(record(ex
 
 export const conversations = new Timeline("chat", {
   first: /** @type {Conversation} */ ({ items: [] }),
-  shape: record({ items: listOf(isTurn), answered: optional(isCount), isSent: optional(isFlag) }),
+  shape: record({ items: listOf(isTurn), answered: optional(Number.isInteger), isSent: optional(isFlag) }),
 });
 
 export const boxes = new Store(

@@ -17,7 +17,7 @@ export function explain(error) {
   }
   const label = UNSEEN_FIELDS.includes(error.param ?? "") ? `${error.param}: ` : "";
   const message = error.message.startsWith(label) ? error.message.slice(label.length) : error.message;
-  if (error.status === 401) return "This server needs an API key.";
+  if (error.status === 401) return "This server needs an API key. Enter one with the button at the top.";
   if (error.status === 429) return `The server was busy: ${message}.`;
   if (error.status >= 400 && error.status < 500) return `The server refused the request: ${message}.`;
   return `${message.charAt(0).toUpperCase()}${message.slice(1)}.`;

@@ -7,10 +7,16 @@ const dialog = find("key-dialog", HTMLDialogElement);
 const input = find("key", HTMLInputElement);
 const opener = find("key-open", HTMLButtonElement);
 
-export function openKeyDialog() {
+function open() {
   if (dialog.open) return;
   find("key-problem", HTMLElement).textContent = keyWasRefused() ? "The server did not accept that key." : "";
   dialog.showModal();
+}
+
+/** A dialog would take what is being typed, so someone who is in a text is left to press the button for it. */
+export function offerKeyDialog() {
+  if (document.activeElement?.matches("textarea")) giveKey(null);
+  else open();
 }
 
 /** @param {string | null} key */
@@ -33,8 +39,8 @@ export function startKeyDialog() {
   });
   find("key-cancel", HTMLButtonElement).addEventListener("click", () => answer(null));
   dialog.addEventListener("cancel", () => answer(null));
-  opener.addEventListener("click", openKeyDialog);
-  keyEvents.addEventListener("wanted", openKeyDialog);
+  opener.addEventListener("click", open);
+  keyEvents.addEventListener("wanted", offerKeyDialog);
   keyEvents.addEventListener("change", draw);
   draw();
 }

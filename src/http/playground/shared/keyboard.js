@@ -5,8 +5,11 @@ import { Intent } from "./intent.js";
 /** @param {EventTarget | null} element */
 const isTextBox = (element) => element instanceof Element && element.matches(":read-write");
 
+export const intent = new Intent();
+
 export function catchTyping() {
-  const intent = new Intent();
+  /** @type {Element | null} Where the last click or input left the focus. */
+  let settled = null;
   /** @type {WeakMap<Element, HTMLTextAreaElement>} The box that was last used in each panel. */
   const lastBoxes = new WeakMap();
 
@@ -22,12 +25,15 @@ export function catchTyping() {
   });
   addEventListener("input", ({ target }) => isTextBox(target) && intent.typed(), true);
   addEventListener("pointerdown", () => intent.pointed(), true);
+  for (const type of ["click", "input"]) addEventListener(type, () => (settled = document.activeElement));
   addEventListener("keydown", (event) => {
     const { target } = event;
     const isOnControl = target instanceof Element && target.matches("button, select, input, [role=button]");
+    const place = isTextBox(target) ? "box" : isOnControl ? "control" : "elsewhere";
+    if (place === "control" && target !== settled) intent.moved();
     // A browser's autofill sends events that name no key.
-    if (!event.key || !intent.isTyping(event, isOnControl)) return;
-    if (isTextBox(target) || document.querySelector("dialog:modal")) return;
+    if (!event.key || !intent.isTyping(event, place)) return;
+    if (place === "box" || document.querySelector("dialog:modal")) return;
     const box = openBox();
     if (!box) return;
     event.stopPropagation();

@@ -2,7 +2,7 @@
 
 import { ApiError, send } from "./api.js";
 import { find, setText } from "./dom.js";
-import { openKeyDialog } from "./key-dialog.js";
+import { offerKeyDialog } from "./key-dialog.js";
 import { dismissNews, news, newsEvents } from "./news.js";
 import { checkServer, serverEvents, serverState, setStalled } from "./server.js";
 import { forgetLastReading, showMetrics } from "./strip.js";
@@ -92,8 +92,7 @@ export async function monitor() {
     // Only a server that answers, and has loaded its model, reports a queue. Each refusal is a line in its log.
     const isSettled = serverState() === "ready" ? metrics.has("vllm:num_requests_waiting") : serverState() === "locked";
     if (!isSettled || round % ROUNDS_PER_LISTING === 0) await checkServer({ quiet: true });
-    // A dialog that nobody asked for would take what is being typed, so one opens only on arrival.
-    if (round === 0 && serverState() === "locked" && !document.activeElement?.matches("textarea")) openKeyDialog();
+    if (round === 0 && serverState() === "locked") offerKeyDialog();
     await new Promise((resolve) => setTimeout(resolve, INTERVAL_MS));
   }
 }

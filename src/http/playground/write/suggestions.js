@@ -1,4 +1,4 @@
-// The next words that are suggested while someone types at the end of the text, and what the Tab key does with them.
+// The next words that are suggested while someone types at the end of the text.
 
 import { json } from "../shared/api.js";
 import { Latest } from "../shared/latest.js";
@@ -18,8 +18,6 @@ const asking = new Latest();
 
 /** @type {Suggestion[]} For the present text, since any change dismisses them. */
 let offered = [];
-/** Whether someone is typing with suggestions on. They may press Tab for one that is late, or will never come. */
-let isExpected = false;
 
 export const offeredSuggestions = () => offered;
 
@@ -29,21 +27,15 @@ function offer(suggestions) {
   suggestionEvents.dispatchEvent(new Event("change"));
 }
 
-function withdraw() {
+export function dismissSuggestions() {
   asking.cancel();
   if (offered.length) offer([]);
-}
-
-export function dismissSuggestions() {
-  isExpected = false;
-  withdraw();
 }
 
 /** @param {boolean} isAtEnd Whether the typing that has just been recorded left the caret at the text's end. */
 export function suggest(isAtEnd) {
   const [model, prompt] = [currentModel(), textOf(drafts.now.items)];
-  isExpected = switches.value.suggest;
-  if (!model || !isExpected || !isAtEnd || !prompt.trim() || prompt.length >= MAX_DRAFT_LENGTH) return;
+  if (!model || !switches.value.suggest || !isAtEnd || !prompt.trim() || prompt.length >= MAX_DRAFT_LENGTH) return;
   asking.run(
     TYPING_PAUSE_MS,
     (options) => json({ path: "v1/suggestions", body: { model: model.name, prompt } }, options),
@@ -57,16 +49,12 @@ export function accept({ text }) {
   suggest(true);
 }
 
-/**
- * Takes the first suggestion, if it has arrived.
- * @returns {boolean} Whether the key was for the suggestions, and so must not move the focus.
- */
-export function pressTab() {
+/** Does nothing unless a suggestion for the present text has arrived. */
+export function acceptFirst() {
   if (offered.length) accept(offered[0]);
-  return isExpected;
 }
 
-drafts.listen(withdraw);
+drafts.listen(dismissSuggestions);
 switches.listen(dismissSuggestions);
-modelEvents.addEventListener("switch", withdraw);
+modelEvents.addEventListener("switch", dismissSuggestions);
 job.listen(() => job.running && dismissSuggestions());

@@ -1,9 +1,10 @@
 // Turns the text area's events into actions. A step is a sentence typed in one place, a run of deletions, or a paste.
 
 import { selectedLength } from "../shared/fields.js";
-import { type } from "./actions.js";
+import { intent } from "../shared/keyboard.js";
+import { job, type } from "./actions.js";
 import { area } from "./editor.js";
-import { dismissSuggestions, offeredSuggestions, pressTab, suggest } from "./suggestions.js";
+import { acceptFirst, dismissSuggestions, suggest } from "./suggestions.js";
 
 /** @type {Record<string, string | undefined>} Any other kind of input is a step of its own. */
 const RUNS = {
@@ -40,16 +41,14 @@ export function recordTyping() {
   });
   area.addEventListener("keydown", (event) => {
     if (event.key === "Escape") dismissSuggestions();
+    // An Escape that stops the model is not one that leaves the text.
+    if (event.key === "Escape" && job.running) intent.typed();
     const isPlainTab = event.key === "Tab" && !(event.shiftKey || event.ctrlKey || event.altKey || event.metaKey);
-    if (!isPlainTab) return;
-    dismissIfMoved();
-    if (pressTab()) event.preventDefault();
+    if (!isPlainTab || intent.isNavigating) return;
+    // The Tab may be for a suggestion that is late, or will never come. If it left, the next keys would be commands.
+    event.preventDefault();
+    if (isAtEnd()) acceptFirst();
   });
-
-  function dismissIfMoved() {
-    const isWhereTyped = area.selectionStart === last.caret && !selectedLength(area) && !offeredSuggestions().length;
-    if (!isAtEnd() && !isWhereTyped) dismissSuggestions();
-  }
-  document.addEventListener("selectionchange", dismissIfMoved);
+  document.addEventListener("selectionchange", () => isAtEnd() || dismissSuggestions());
   area.addEventListener("blur", dismissSuggestions);
 }
