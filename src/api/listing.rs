@@ -70,6 +70,8 @@ struct ModelInfo<'a> {
     defaults: &'a Map<String, Value>,
     /// The `system_fingerprint` of its replies.
     fingerprint: &'a str,
+    /// Covers the weights, tokenizer, precision and defaults. Unlike `fingerprint`, it does not depend on the CPU.
+    digest: &'a str,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -128,6 +130,7 @@ impl<'a> ModelInfo<'a> {
             chat_template: &identity.template,
             defaults: &identity.defaults,
             fingerprint: &identity.system_fingerprint,
+            digest: &identity.digest,
         }
     }
 }

@@ -32,6 +32,8 @@ pub fn identify(
     let whole = service::digest(
         [&stored_fingerprint[..], rest.as_bytes()].into_iter().chain(defaults.as_deref().map(str::as_bytes)),
     );
+    let portable = format!("{:?}", (weights.digest, architecture, head, bounds, &defaults));
+    let portable = service::digest([&stored_fingerprint[..], portable.as_bytes()]);
     let file = checkpoint.tokenizer_files()?.file.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     Ok(Identity {
         name: record.version.names[0].clone(),
@@ -50,5 +52,6 @@ pub fn identify(
         loaded_weights: weights.digest,
         stored_fingerprint,
         system_fingerprint: format!("fp_{:016x}", u64::from_be_bytes(std::array::from_fn(|index| whole[index]))),
+        digest: format!("{:032x}", u128::from_be_bytes(std::array::from_fn(|index| portable[index]))),
     })
 }

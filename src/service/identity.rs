@@ -1,4 +1,4 @@
-//! What a served model is, and its two fingerprints.
+//! What a served model is, and its fingerprints.
 
 use backend::Precision;
 use checkpoint::{Architecture, Checkpoint, CheckpointError};
@@ -42,6 +42,8 @@ pub struct Identity {
     pub stored_fingerprint: Fingerprint,
     /// Replies carry this. It also covers every weight, the arithmetic and the server's version.
     pub system_fingerprint: String,
+    /// The same without the arithmetic and the version, so that machines can tell whether they serve one model.
+    pub digest: String,
 }
 
 pub struct TokenizerOrigin {
