@@ -19,7 +19,18 @@ from ._errors import (
 from ._model import Model
 from ._options import Options
 from ._pipeline import TextGenerationPipeline, pipeline, set_seed
-from ._rows import Classification, Completion, Suggestion, TextScore, TextVector, TokenScore, WordScore
+from ._rows import (
+    Classification,
+    Completion,
+    NextToken,
+    Suggestion,
+    TextScore,
+    TextVector,
+    TokenScore,
+    TokenVector,
+    WordScore,
+    WordVector,
+)
 
 __all__ = [
     "AuthenticationError",
@@ -31,6 +42,7 @@ __all__ = [
     "Model",
     "ModelChangedError",
     "ModelWarning",
+    "NextToken",
     "Options",
     "RequestError",
     "ServerError",
@@ -40,8 +52,10 @@ __all__ = [
     "TextScore",
     "TextVector",
     "TokenScore",
+    "TokenVector",
     "UnreachableError",
     "WordScore",
+    "WordVector",
     "pipeline",
     "set_seed",
 ]

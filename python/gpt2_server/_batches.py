@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ._client import Body
 from ._connections import Cancellation
-from ._errors import RequestError
+from ._errors import RequestError, UnsendableError
 from ._inputs import Inputs
 from ._link import Link
 from ._progress import Progress
@@ -19,8 +19,11 @@ GENERATING_REQUESTS = 64
 # Reading a text fills a step alone, so a few requests of many texts are enough.
 READING_REQUESTS, MAX_GROUP_TEXTS, MAX_GROUP_CHARACTERS = 4, 64, 8192
 WAKE_SECONDS = 0.2
-INPUT_FIELDS = {"prompt", "messages", "input", "context", "max_length", "tokens"}
+INPUT_FIELDS = {"prompt", "messages", "input", "context", "tokens"}
+ROW_FIELDS = {"group_by", "order_by", "row_numbers"}
 INPUT_CODES = {"context_length_exceeded", "no_token_allowed"}
+# Only these words tell a prompt that passes `max_length` from a `max_length` that is wrong.
+LONG_PROMPT = "the prompt alone has"
 
 Result = TypeVar("Result")
 Ask = Callable[[str, Body], Any]
@@ -29,7 +32,9 @@ Send = Callable[[Sequence[int], Ask], list[Result]]
 
 def is_about_input(error: RequestError) -> bool:
     """Whether other inputs might be accepted with the same settings."""
-    return error.status == 413 or error.code in INPUT_CODES or error.param in INPUT_FIELDS
+    if error.status == 413:
+        return not isinstance(error, UnsendableError) or error.param in INPUT_FIELDS | ROW_FIELDS
+    return error.code in INPUT_CODES or error.param in INPUT_FIELDS or LONG_PROMPT in str(error)
 
 
 def _groups(lengths: Iterable[tuple[int, int]]) -> Iterator[list[int]]:

@@ -23,27 +23,35 @@ def _plain(value: Any) -> Any:
     """Turns NumPy's and PyTorch's numbers and arrays into Python's."""
     if hasattr(value, "tolist"):
         return value.tolist()
+    if isinstance(value, range):
+        return list(value)
     raise TypeError(f"a {type(value).__name__} cannot be sent to the server")
 
 
 def _member(name: str, value: Any) -> bytes:
-    spelled = json.dumps({name: value}, default=_plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
     try:
+        spelled = json.dumps({name: value}, default=_plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
         return spelled[1:-1].encode()
     except UnicodeEncodeError as error:
-        problem = f"{name}: holds U+{ord(error.object[error.start]):X}, a lone surrogate, which is not a character"
-        raise refusal(problem, name) from None
+        found = f"U+{ord(error.object[error.start]):X}, a lone surrogate"
+        raise refusal(f"{name}: holds {found}, which is half a character or a byte that is not UTF-8", name) from None
+    except (TypeError, ValueError) as error:
+        # The other inputs have been checked, but a message may hold anything.
+        if name != "messages":
+            raise
+        raise refusal(f"messages: {error}", name) from None
 
 
 def _encode(body: Body) -> bytes:
-    data = b"{%b}" % b",".join(_member(name, value) for name, value in body.items())
+    members = {name: _member(name, value) for name, value in body.items()}
+    data = b"{%b}" % b",".join(members.values())
     if len(data) > MAX_BODY_BYTES:
-        raise too_large()
+        raise too_large(max(members, key=lambda name: len(members[name])))
     return data
 
 
-def too_large() -> Error:
-    return refusal(f"too large: a request may have {MAX_BODY_BYTES:,} bytes", None, 413, "request_too_large")
+def too_large(param: str) -> Error:
+    return refusal(f"{param}: too large; a request may have {MAX_BODY_BYTES:,} bytes", param, 413, "request_too_large")
 
 
 class Client:

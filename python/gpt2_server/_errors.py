@@ -35,6 +35,10 @@ class ContextLengthError(RequestError):
     """A text is longer than the model's context."""
 
 
+class UnsendableError(RequestError):
+    """A request was refused before it reached the server."""
+
+
 class AuthenticationError(Error):
     """The server needs an API key, or another one."""
 
@@ -72,5 +76,6 @@ def from_reply(status: int, reply: Any) -> Error:
 
 
 def refusal(message: str, param: str | None, status: int = 400, code: str | None = None) -> Error:
-    """The error for a request that cannot even be sent."""
-    return from_reply(status, {"error": {"message": message, "param": param, "code": code}})
+    error = UnsendableError(message)
+    error.status, error.code, error.param = status, code, param
+    return error

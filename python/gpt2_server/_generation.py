@@ -1,5 +1,6 @@
 """The work behind `Model.generate`, `chat` and `suggest`."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,10 +9,13 @@ from ._batches import Ask, Batch, is_about_input
 from ._errors import RequestError
 from ._inputs import Inputs
 from ._link import Link
-from ._options import check_names, with_schemas
-from ._rows import Completion, Results, Suggestion, table_of
+from ._options import Reading, check_names, with_schemas
+from ._rows import Completion, NextToken, Results, Suggestion, table_of
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
+# These undo any default of the model's that would change a reply's shape.
+ONE_STEP = {"max_tokens": 1, "min_tokens": 0, "n": 1, "num_beams": 1, "temperature": 0, "token_healing": False}
+ONE_STEP |= {"echo": False, "ignore_eos": True}
 # So short a text is refused for what it holds, and not for its length.
 SHORT_CHARACTERS = 4096
 
@@ -66,6 +70,26 @@ def complete(link: Link, path: str, inputs: Inputs, shape: Shape, options: Mappi
         return rows
     replies = rows if inputs.nulls else [row.text for row in rows]
     return replies if inputs.is_list else replies[0]
+
+
+def next_tokens(link: Link, inputs: Inputs, n: int | None, options: Mapping[str, Any]) -> list[NextToken]:
+    check_names(options, Reading.__annotations__)
+    if inputs.is_list:
+        raise TypeError("next_tokens takes one text, or one list of token ids")
+    if n is not None and n < 1:
+        raise ValueError(f"`n` must be at least 1, or None for every token, not {n}")
+    body = {**_body(COMPLETIONS, inputs.items[0], options), **ONE_STEP, "logprobs": -1 if n is None else n}
+
+    def send(_: int, ask: Ask) -> list[NextToken]:
+        # A reply names the tokens by their texts or by their ids, in the same order.
+        replies = (ask(COMPLETIONS, {**body, "return_tokens_as_token_ids": by_id}) for by_id in (False, True))
+        texts, ids = (reply["choices"][0]["logprobs"]["top_logprobs"][0] for reply in replies)
+        return [
+            NextToken(token, int(label.removeprefix("token_id:")), logprob, math.exp(logprob))
+            for (token, logprob), label in zip(texts.items(), ids, strict=True)
+        ][:n]
+
+    return table_of(Batch.of(link, inputs, False).generate_each(send), NextToken, inputs.nulls)
 
 
 def suggest(link: Link, text: str, n: int, words: int, nulls: bool) -> list[Any]:

@@ -30,7 +30,16 @@ def listed(items: Iterable[Any], name: str) -> list[Any]:
     """Refuses what would iterate over something else than its rows, or in no fixed order."""
     if hasattr(type(items), "columns") or isinstance(items, Mapping | Set | bytes) or not isinstance(items, Iterable):
         raise TypeError(f"{name} must be a text, or a list or column of texts, not a {type(items).__name__}")
-    return [_plain(item) for item in (items.to_pylist() if hasattr(items, "to_pylist") else items)]
+    return [_plain(item) for item in (arrow_cells(items) if hasattr(items, "to_pylist") else items)]
+
+
+def arrow_cells(column: Any) -> list[Any]:
+    """Arrow does not check that a string is UTF-8. One that is not is refused by itself when it is sent."""
+    try:
+        return list(column.to_pylist())
+    except UnicodeDecodeError:
+        cells = column.cast("large_binary").to_pylist()
+        return [None if cell is None else cell.decode(errors="surrogateescape") for cell in cells]
 
 
 def _plain(value: Any) -> Any:
@@ -78,15 +87,16 @@ def texts(given: Any, name: str, nulls: bool = False) -> Inputs:
     return _sorted_out(items, not is_one, lambda value: isinstance(value, str) or _are_ids(value), name, nulls)
 
 
-def id_lists(given: Any) -> Inputs:
+def id_lists(given: Any, nulls: bool) -> Inputs:
     """An id, a list of them, or a list of such lists."""
     given = _plain(given)
-    found = [given] if isinstance(given, Integral | str) else listed(given, "ids")
+    found = [given] if _is_one(given, True) else listed(given, "ids")
     if _are_ids(found):
-        return Inputs([found], False, False, {})
-    if not all(map(_are_ids, found)):
+        return Inputs([found], False, nulls, {})
+    unusable = {item: f"ids: {ids!r:.40} is not a list of ids" for item, ids in enumerate(found) if not _are_ids(ids)}
+    if unusable and not nulls:
         raise TypeError(f"ids must be whole numbers, in a list or in lists, not {given!r:.40}")
-    return Inputs(found, True, False, {})
+    return Inputs(found, not _is_one(given, True), nulls, unusable)
 
 
 def conversations(given: Any, nulls: bool = False) -> Inputs:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from . import _servers
@@ -18,16 +18,22 @@ Result = TypeVar("Result")
 
 class Link:
     recipe: Recipe
+    _server: Server | None
+    _card: Card | None
+    _digest: str
+    _process: int
 
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self._is_copy, self._is_closed, self._process = recipe, False, False, os.getpid()
-        server = _servers.open_latest(recipe, self)
-        self._server: Server | None = server
-        self._card: Card | None = server.card
-        self._digest = _servers.digest(server.card)
+        self.recipe, self._is_copy, self._is_closed = recipe, False, False
+        self._use(_servers.open_latest(recipe, self))
 
     def __getstate__(self) -> str:
         """One string, because the pickle of a structure also shows which of its equal parts are the same object."""
+        if isinstance(self.recipe, Remote) and not self._is_copy and self._process == os.getpid():
+            # Its server may have been reloaded since, and a cache must not take the new model for the old.
+            with suppress(UnreachableError):
+                self._card = card = self.recipe.card(self.server().client)
+                self._digest = card["digest"]
         return json.dumps([isinstance(self.recipe, Private), self.recipe, self._digest])
 
     def __setstate__(self, state: str) -> None:
@@ -43,9 +49,15 @@ class Link:
         if self._is_closed:
             raise UnreachableError("the model has been closed")
         server = self._server
-        if server is None or self._process != os.getpid() or server.has_ended():
-            server = _servers.open_again(self.recipe, self._digest, self, keeps=self._is_copy)
-            self._server, self._card, self._process = server, server.card, os.getpid()
+        if server and self._process == os.getpid() and not server.has_ended():
+            return server
+        self._is_copy |= self._process != os.getpid()
+        if isinstance(self.recipe, Remote) and not self._is_copy:
+            return self._use(_servers.open_latest(self.recipe, self))
+        return self._use(_servers.open_again(self.recipe, self._digest, self, keeps=self._is_copy))
+
+    def _use(self, server: Server) -> Server:
+        self._server, self._card, self._digest, self._process = server, server.card, server.card["digest"], os.getpid()
         return server
 
     def card(self) -> Card:
@@ -67,13 +79,13 @@ class Link:
         return call(self.server())
 
     def _checked(self, server: Server, reply: Any) -> Any:
-        """A copy is part of a job, which must not mix two models. The original follows its server's reloads."""
+        """A copy, pickled or forked, is part of a job, which must not mix two models. The original follows reloads."""
         if fingerprint := reply.get("system_fingerprint"):
             card = server.card_of(fingerprint)
-            if self._is_copy and (card is None or _servers.digest(card) != self._digest):
+            if self._is_copy and (card is None or card["digest"] != self._digest):
                 raise _servers.changed(self.recipe)
             if card:
-                self._card, self._digest = card, _servers.digest(card)
+                self._card, self._digest = card, card["digest"]
         return reply
 
     def ask(self, path: str, body: Body | None = None, group: Cancellation | None = None) -> Any:

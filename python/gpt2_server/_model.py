@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Generator, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from . import _generation, _hub, _inputs, _scoring, _tokens, _vectors
+from . import _generation, _hub, _inputs, _scoring, _tables, _tokens, _vectors
 from ._inputs import Message, OnError, Text, gives_nulls
 from ._link import Link
-from ._options import Classifying, Embedding, Options, Scoring
+from ._options import Classifying, Embedding, Options, Reading, Scoring, TableScoring
 from ._recipes import BUSY_SECONDS, Private, Remote
-from ._rows import Classification, Completion, Suggestion, TextScore, TokenScore, WordScore
+from ._rows import Classification, Completion, NextToken, Suggestion, TextScore, TokenScore, WordScore
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
+
+Table = TypeVar("Table")
 
 
 class Model:
@@ -68,6 +71,9 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         return f"<gpt2_server.Model {self._link}>"
@@ -167,6 +173,12 @@ class Model:
         """The likeliest next words or phrases of one text that is being typed, best first."""
         return _generation.suggest(self._link, text, n, words, gives_nulls(on_error))
 
+    def next_tokens(
+        self, text: Text, n: int | None = None, *, on_error: OnError = "raise", **options: Unpack[Reading]
+    ) -> list[NextToken]:
+        """The model's distribution over the token that follows one text, likeliest first: all of it, or `n` tokens."""
+        return _generation.next_tokens(self._link, _inputs.texts(text, "text", gives_nulls(on_error)), n, options)
+
     @overload
     def score(self, texts: Any, *, on_error: OnError, by: str = ..., **options: Unpack[Scoring]) -> Any: ...
     @overload
@@ -187,8 +199,34 @@ class Model:
         """Scores texts of any length, with a row for each text, word or token."""
         return _scoring.score(self._link, _inputs.texts(texts, "texts", gives_nulls(on_error)), by, options)
 
+    def score_table(
+        self,
+        table: Table,
+        column: Any,
+        *,
+        group_by: Any = None,
+        order_by: Any = None,
+        one_text: bool = False,
+        context_column: Any = None,
+        by: Literal["totals", "words", "tokens"] = "totals",
+        on_error: OnError = "raise",
+        **options: Unpack[TableScoring],
+    ) -> Table:
+        """Returns a pandas, Polars or Arrow table with the columns that `gpt2-server score` adds.
+
+        The rows that agree in the columns `group_by` are one text, in which `order_by` gives each row's place. A list
+        of columns holds minimal pairs, with the acceptable text first. Where the table has two readings, a
+        `RequestError` names the argument for each.
+        """
+        layout = _tables.Layout.of(column, context_column, group_by, order_by, one_text)
+        scored: Table = _tables.score_table(self._link, table, layout, by, gives_nulls(on_error), options)
+        return scored
+
     def embed(self, texts: Text | Iterable[Text], *, on_error: OnError = "raise", **options: Unpack[Embedding]) -> Any:
-        """Pools each text's hidden states into a vector: a NumPy array, or a list where NumPy is not installed."""
+        """Pools each text's hidden states into a vector: a NumPy array, or a list where NumPy is not installed.
+
+        With `pooling="words"` or `"tokens"`, it returns a row for each of those, with its `embedding`.
+        """
         return _vectors.embed(self._link, _inputs.texts(texts, "texts", gives_nulls(on_error)), options)
 
     @overload
@@ -202,17 +240,21 @@ class Model:
         return _vectors.classify(self._link, _inputs.texts(texts, "texts", gives_nulls(on_error)), options)
 
     @overload
+    def tokenize(self, texts: Any, *, on_error: OnError, add_special_tokens: bool = False) -> Any: ...
+    @overload
     def tokenize(self, texts: str, *, add_special_tokens: bool = False) -> list[int]: ...  # type: ignore[overload-overlap]
     @overload
     def tokenize(self, texts: Iterable[str], *, add_special_tokens: bool = False) -> list[list[int]]: ...
-    def tokenize(self, texts: str | Iterable[str], *, add_special_tokens: bool = False) -> Any:
+    def tokenize(self, texts: Any, *, on_error: OnError = "raise", add_special_tokens: bool = False) -> Any:
         """Each text's token ids, which the other methods take in place of a text."""
-        return _tokens.tokenize(self._link, texts, add_special_tokens)
+        return _tokens.tokenize(self._link, _inputs.strings(texts, "texts", gives_nulls(on_error)), add_special_tokens)
 
+    @overload
+    def detokenize(self, ids: Any, *, on_error: OnError, skip_special_tokens: bool = False) -> Any: ...
     @overload
     def detokenize(self, ids: int | Sequence[int], *, skip_special_tokens: bool = False) -> str: ...
     @overload
     def detokenize(self, ids: Iterable[Sequence[int]], *, skip_special_tokens: bool = False) -> list[str]: ...
-    def detokenize(self, ids: Any, *, skip_special_tokens: bool = False) -> Any:
+    def detokenize(self, ids: Any, *, on_error: OnError = "raise", skip_special_tokens: bool = False) -> Any:
         """The text of a list of token ids, or of each of several lists."""
-        return _tokens.detokenize(self._link, ids, skip_special_tokens)
+        return _tokens.detokenize(self._link, _inputs.id_lists(ids, gives_nulls(on_error)), skip_special_tokens)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from ._fields import ClassifyingFields, EmbeddingFields, ScoringFields
 from ._fields import Options as Options
@@ -12,12 +12,24 @@ class Scoring(ScoringFields, total=False):
     progress: bool | None
 
 
+class TableScoring(Scoring, total=False):
+    missing: Literal["text", "empty"] | None
+    allow_gaps: bool | None
+    allow_repeats: bool | None
+
+
 class Embedding(EmbeddingFields, total=False):
     progress: bool | None
 
 
 class Classifying(ClassifyingFields, total=False):
     progress: bool | None
+
+
+class Reading(TypedDict, total=False):
+    cache_salt: str | None
+    add_special_tokens: bool | None
+    truncate_prompt_tokens: int | None
 
 
 NAMES = frozenset(Options.__annotations__)
@@ -39,6 +51,10 @@ def with_schemas(options: Mapping[str, Any]) -> dict[str, Any]:
             if not hasattr(kind, "model_json_schema"):
                 raise TypeError(f"`{name}` takes a dict or a class of pydantic 2, and {kind.__name__} is neither")
             schema = kind.model_json_schema()
+            # A class ignores other members, so its schema allows them, and the model would ramble on in those.
+            for each in (schema, *schema.get("$defs", {}).values()):
+                if "properties" in each:
+                    each.setdefault("additionalProperties", False)
             fields[name] = (
                 schema if name == "guided_json" else {"type": "json_schema", "json_schema": {"schema": schema}}
             )

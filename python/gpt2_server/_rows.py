@@ -62,7 +62,42 @@ class TokenScore(NamedTuple):
     rank: int | None
 
 
+class NextToken(NamedTuple):
+    token: str
+    token_id: int
+    logprob: float
+    probability: float
+
+
+class Tokenized(NamedTuple):
+    ids: list[int]
+
+
+class Detokenized(NamedTuple):
+    text: str
+
+
 class TextVector(NamedTuple):
+    embedding: Any
+    """A vector, or one for each layer if `layer` is a list."""
+
+
+class WordVector(NamedTuple):
+    item: int
+    position: int
+    word: str
+    start: int
+    end: int
+    embedding: Any
+
+
+class TokenVector(NamedTuple):
+    item: int
+    position: int
+    token: str
+    token_id: int
+    start: int
+    end: int
     embedding: Any
 
 

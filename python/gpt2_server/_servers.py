@@ -21,15 +21,10 @@ CARD_TRIES = 16
 Card = dict[str, Any]
 
 
-def digest(card: Card) -> str:
-    found: str = card["fingerprint"]
-    return found
-
-
 def changed(recipe: Recipe) -> ModelChangedError:
     return ModelChangedError(
-        f"{recipe.source} has other weights, or another tokenizer or defaults, than when this Model was made; "
-        "give each machine the same files or hub commit (NAME@COMMIT), and make the Model again"
+        f"{recipe.source} has other weights, tokenizer, precision or defaults than when this Model was made; "
+        "give each machine the same files or hub commit (NAME@COMMIT) and `precision`, and make the Model again"
     )
 
 
@@ -100,7 +95,7 @@ def open_latest(recipe: Recipe, user: object) -> Server:
     """Only a new server can tell what the model's files hold now. It gives way to a running one that has the same."""
     new = Server(recipe)
     with _lock:
-        key = _key(recipe, digest(new.card))
+        key = _key(recipe, new.card["digest"])
         server = _shared[key] = _running(key) or new
         server.users.add(user)
     if server is not new:
@@ -114,7 +109,7 @@ def open_again(recipe: Recipe, wanted: str, user: object, *, keeps: bool) -> Ser
         key = _key(recipe, wanted)
         if not (server := _running(key)):
             server = Server(recipe)
-            if digest(server.card) != wanted:
+            if server.card["digest"] != wanted:
                 server.client.close()
                 raise changed(recipe)
             _shared[key] = server

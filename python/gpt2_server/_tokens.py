@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _inputs
 from ._batches import Ask, Batch
 from ._inputs import Inputs
 from ._link import Link
+from ._rows import Detokenized, Tokenized, table_of
 
 
 class Generated(NamedTuple):
@@ -35,18 +35,18 @@ def generate(ask: Ask, ids: list[int], **options: Any) -> list[Generated]:
     ]
 
 
-def tokenize(link: Link, texts: Any, add_special_tokens: bool) -> Any:
-    inputs = _inputs.strings(texts, "texts")
-    return _each(link, inputs, lambda ask, text: encode(ask, text, add_special_tokens))
+def tokenize(link: Link, inputs: Inputs, add_special_tokens: bool) -> Any:
+    return _each(link, inputs, Tokenized, lambda ask, text: encode(ask, text, add_special_tokens))
 
 
-def detokenize(link: Link, ids: Any, skip_special_tokens: bool) -> Any:
-    inputs = _inputs.id_lists(ids)
-    return _each(link, inputs, lambda ask, each: decode(ask, each, skip_special_tokens))
+def detokenize(link: Link, inputs: Inputs, skip_special_tokens: bool) -> Any:
+    return _each(link, inputs, Detokenized, lambda ask, each: decode(ask, each, skip_special_tokens))
 
 
-def _each(link: Link, inputs: Inputs, convert: Callable[[Ask, Any], Any]) -> Any:
+def _each(link: Link, inputs: Inputs, kind: Any, convert: Callable[[Ask, Any], Any]) -> Any:
     results = Batch.of(link, inputs, None).read_in_groups(
-        lambda group, ask: [convert(ask, inputs.items[item]) for item in group]
+        lambda group, ask: [[kind(convert(ask, inputs.items[item]))] for item in group]
     )
-    return results if inputs.is_list else results[0]
+    rows = table_of(results, kind, inputs.nulls)
+    values = rows if inputs.nulls else [row[0] for row in rows]
+    return values if inputs.is_list else values[0]

@@ -4,7 +4,7 @@ Each function returns the frame with new columns, whose names start with `prefix
 reason why a row's results are null. A column of the frame that has one of those names gets the prefix `input_`.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 try:
@@ -17,28 +17,31 @@ except ImportError as missing:
         "gpt2_server.spark needs PySpark 4.1 or later and PyArrow: install the extra `spark`"
     ) from missing
 
-from . import _generation, _inputs, _scoring, _vectors
+from . import _generation, _inputs, _scoring, _surprisal, _vectors
 from ._batches import Batch
 from ._client import MAX_BODY_BYTES, too_large
-from ._frames import renamed_inputs
+from ._frames import RESULT_TYPES, renamed_inputs
 from ._inputs import Inputs
 from ._link import Link
 from ._model import Model
 from ._options import Classifying, Embedding, check_names
-from ._rows import Refusal, Results
+from ._rows import NextToken, Refusal, Results
 
 __all__ = ["classify", "embed", "generate", "score"]
 
 # An Arrow batch is worked through in parts, since its results can be thousands of times its size.
 _PART_ROWS, _PART_BYTES = 1024, 128 * 1024
 _TEXT, _WHOLE, _REAL = types.StringType(), types.LongType(), types.DoubleType()
+_SIMPLE = {str: _TEXT, int: _WHOLE, float: _REAL}
 _TYPES: dict[str, types.DataType] = {
-    **dict.fromkeys(("word", "token", "label", "text", "finish_reason"), _TEXT),
-    **dict.fromkeys(("scored_tokens", "position", "token_id", "start", "end", "rank", "choice"), _WHOLE),
-    **dict.fromkeys(("logprob", "surprisal", "perplexity", "bits_per_byte", "entropy", "score"), _REAL),
+    **{name: _SIMPLE[kind] for name, kind in RESULT_TYPES.items() if kind in _SIMPLE},
+    **dict.fromkeys(("label", "text", "finish_reason"), _TEXT),
+    "choice": _WHOLE,
+    "score": _REAL,
     "scores": types.MapType(_TEXT, _REAL),
     "embedding": types.ArrayType(types.FloatType()),
 }
+_TYPES["alternatives"] = types.ArrayType(types.StructType([types.StructField(n, _TYPES[n]) for n in NextToken._fields]))
 
 _Row = dict[str, Any]
 _Work = Callable[[Link, Inputs, Sequence[_Row]], Results]
@@ -54,7 +57,10 @@ def score(
     prefix: str = "",
     **options: Any,
 ) -> DataFrame:
-    """Adds each text's totals. With `by="words"` or `by="tokens"`, it adds a list of that name."""
+    """Adds each text's totals. With `by="words"` or `by="tokens"`, it adds a list of that name.
+
+    The totals of several layers are a list named `layers`.
+    """
     _scoring.check(by, options)
     if context_column is not None and options.get("context") is not None:
         raise TypeError("give `context` or `context_column`, not both")
@@ -69,18 +75,33 @@ def score(
     given = {"text": _texts(frame, column)} | (
         {} if context_column is None else {"context": _texts(frame, context_column)}
     )
-    fields = _fields(name for name in _scoring.KINDS[by]._fields if name not in ("item", "text"))
-    return _with_results(frame, given, model, work, fields, None if by == "totals" else by, prefix)
+    extras = _scoring.extra_names(by, {"context": context_column} | options)
+    list_name = by if by != "totals" else "layers" if _surprisal.has_layers(options) else None
+    return _with_results(
+        frame, given, model, work, _fields([*_scoring.KINDS[by]._fields[1:], *extras]), list_name, prefix
+    )
 
 
 def embed(frame: DataFrame, column: str | Column, *, model: Model, prefix: str = "", **options: Any) -> DataFrame:
-    """Adds each text's `embedding`."""
+    """Adds each text's `embedding`. With `pooling="words"` or `pooling="tokens"`, it adds a list of that name."""
     check_names(options, Embedding.__annotations__)
+    kind, is_layered = _vectors.kind_of(options), _surprisal.has_layers(options)
 
     def work(link: Link, texts: Inputs, _: Sequence[_Row]) -> Results:
-        return _vectors.embed_each(link, texts, options)
+        results = _vectors.embed_each(link, texts, options)
+        if not is_layered:
+            return results
+        # Arrow takes only arrays of one dimension.
+        return [
+            rows if isinstance(rows, Refusal) else [row._replace(embedding=list(row.embedding)) for row in rows]
+            for rows in results
+        ]
 
-    return _with_results(frame, {"text": _texts(frame, column)}, model, work, _fields(["embedding"]), None, prefix)
+    fields = _fields(name for name in kind._fields if name != "item")
+    if is_layered:
+        fields["embedding"] = types.ArrayType(fields["embedding"])
+    list_name = options["pooling"] if "position" in fields else None
+    return _with_results(frame, {"text": _texts(frame, column)}, model, work, fields, list_name, prefix)
 
 
 def classify(frame: DataFrame, column: str | Column, *, model: Model, prefix: str = "", **options: Any) -> DataFrame:
@@ -159,7 +180,7 @@ def _decoded(rows: Sequence[_Row], name: str) -> Inputs:
     values, unusable = [row[name] for row in rows], {}
     for item, value in enumerate(values):
         if isinstance(value, bytes) and len(value) > MAX_BODY_BYTES:
-            unusable[item] = str(too_large())
+            unusable[item] = str(too_large(name))
         elif isinstance(value, bytes):
             try:
                 values[item] = value.decode()
@@ -183,7 +204,7 @@ def _parts(batches: Iterator[pyarrow.Array]) -> Iterator[list[_Row]]:
             yield part
 
 
-def _fields(names: Any) -> dict[str, types.DataType]:
+def _fields(names: Iterable[str]) -> dict[str, types.DataType]:
     return {name: _TYPES[name] for name in names}
 
 

@@ -16,3 +16,10 @@ def binary():
         patch.setenv("SPARK_LOCAL_HOSTNAME", "localhost")
         patch.setenv("PYSPARK_PYTHON", sys.executable)
         yield
+
+
+@pytest.fixture(scope="session")
+def exact_url(serving):
+    """The tiny model, at the precision at which it gives transformers' figures."""
+    with serving("--model", ROOT / "tests/fixtures/plain", "--precision", "f32", "--threads", "1") as url:
+        yield url

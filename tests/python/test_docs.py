@@ -120,8 +120,7 @@ def reader(gpt2_url, start, tmp_path):
     (tmp_path / "poet").symlink_to("poet-v1")
     (tmp_path / "models").mkdir()
     shutil.copy(FIXTURES / "formats/checkpoint_run1.tar", tmp_path)
-    for workbook in FIXTURES.glob("workbooks/reading.*"):
-        shutil.copy(workbook, tmp_path)
+    shutil.copy(FIXTURES / "workbooks/reading.xlsx", tmp_path)
     (tmp_path / "sample.txt").write_text("The keeper climbed the stairs each night to light the lamp. " * 4)
     with ExitStack() as servers:
         yield Reader(tmp_path, gpt2_url, start, servers)

@@ -181,12 +181,33 @@ def test_nulls_keep_a_row_for_the_item_and_hide_no_wrong_setting(tiny):
     for call in (lambda **o: tiny.generate(["a"], top_p=2, **o), lambda **o: tiny.classify(["a"], **o)):
         with pytest.raises(gpt2_server.RequestError):
             call(on_error="null")
+    for setting in ({"max_length": -3}, {"stop": "a" * 3_000_000}):
+        with pytest.raises(gpt2_server.RequestError):
+            tiny.generate(["a", "b"], on_error="null", **setting)
+    for context in (b"x", "a " * 2_000_000):
+        with pytest.raises((TypeError, gpt2_server.RequestError), match="context"):
+            tiny.score(["a", "b"], context=context, on_error="null")
+    with pytest.raises(ValueError, match='by="words"'):
+        tiny.score("a b", variance=True)
     with pytest.raises(ValueError, match="on_error"):
         tiny.score("a", on_error="ignore")
 
 
+def test_every_method_gives_nulls(tiny):
+    messages = [[{"role": "user", "content": content}] for content in ("a", math.nan)]
+    for rows in [
+        tiny.chat(messages, on_error="null"),
+        tiny.generate(["a", " a" * 30], max_length=9, on_error="null"),
+        tiny.score(pyarrow.array([b"ok ok", b"caf\xe9 x"]).view(pyarrow.string()), on_error="null"),
+        tiny.tokenize(["a", None], on_error="null"),
+        tiny.detokenize([[5], None], on_error="null"),
+        tiny.next_tokens("a", 1, on_error="null") + tiny.next_tokens(None, on_error="null"),
+    ]:
+        assert [bool(row.error) for row in rows] == [False, True], rows
+
+
 def test_a_text_that_cannot_be_sent_is_named(tiny, tiny_url):
-    with pytest.raises(gpt2_server.RequestError, match=r"item 1: too large") as refusal:
+    with pytest.raises(gpt2_server.RequestError, match=r"item 1: input: too large") as refusal:
         tiny.score(["a", "a " * 40_000_000])
     assert refusal.value.status == 413
     with pytest.raises(gpt2_server.RequestError, match=r"item 2: .*lone surrogate"):
@@ -207,15 +228,16 @@ def test_any_librarys_column_is_a_list(tiny):
 
 
 def test_a_pydantic_class_is_a_response_format(tiny):
-    class Answer(pydantic.BaseModel):
-        is_wet: bool
+    class Bank(pydantic.BaseModel):
         side: Literal["left", "right"]
 
+    class Answer(pydantic.BaseModel):
+        is_wet: bool
+        bank: Bank
+
     for name in ("response_format", "guided_json"):
-        assert Answer.model_validate_json(tiny.chat("Well?", max_tokens=200, **{name: Answer})).side in (
-            "left",
-            "right",
-        )
+        replies = tiny.chat([f"Well, {number}?" for number in range(12)], max_tokens=100, seed=1, **{name: Answer})
+        assert [Answer.model_validate_json(reply).model_dump() for reply in replies] == list(map(json.loads, replies))
     with pytest.raises(TypeError, match="pydantic"):
         tiny.generate("a", response_format=dict)
 
@@ -225,10 +247,10 @@ def test_suggestions_follow_a_document_of_any_length(tiny, text):
     assert len(tiny.suggest(text)) > 0
 
 
-def test_token_ids_are_transformers_and_stand_for_texts(gpt2):
-    text, ids = EXPECTED["text"], EXPECTED["ids"]
-    assert gpt2.tokenize(text) == ids and gpt2.tokenize(["", text]) == [[], ids]
-    assert gpt2.detokenize(numpy.array(ids)) == text and gpt2.detokenize([[], ids]) == ["", text]
-    prompt = gpt2.tokenize(PROMPT)
-    assert gpt2.generate(prompt, **GREEDY) == TEXT and gpt2.generate(numpy.array([prompt]), **GREEDY) == [TEXT]
-    assert numpy.array_equal(gpt2.embed([ids, text]), [gpt2.embed(ids)] * 2)
+def test_token_ids_are_transformers_and_stand_for_texts(tiny):
+    known = json.loads((FIXTURES / "plain/expected.json").read_text(encoding="utf-8"))
+    text, ids = known["text"], known["ids"]
+    assert tiny.tokenize(text) == ids and tiny.tokenize(["", text]) == [[], ids]
+    assert tiny.detokenize(numpy.array(ids)) == text and tiny.detokenize([[], ids]) == ["", text]
+    assert [tiny.generate(ids, seed=1)] == tiny.generate(numpy.array([ids]), seed=1) == tiny.generate([text], seed=1)
+    assert numpy.array_equal(tiny.embed([ids, text]), [tiny.embed(ids)] * 2)

@@ -56,6 +56,10 @@ def corpus(spark):
     )
 
 
+def servers():
+    return {pid for pid, command in marked(MARK).items() if "--for-owner" in command}
+
+
 def results(frame):
     """The rows of the good texts, after a check of the bad ones'."""
     rows = sorted(frame.drop("text").collect())
@@ -79,8 +83,10 @@ def test_scores_are_the_commands_and_one_server_serves_each_workers_tasks(corpus
         assert row.error is None and [row[name] for name in names] == pytest.approx(
             [line[name] for name in names], rel=1e-5
         )
-    servers = [pid for pid, command in marked(MARK).items() if "--for-owner" in command]
-    assert 1 <= len(servers) <= 2 and all(pid in marked("GPT2_THREADS=1") for pid in servers)
+    first = servers()
+    assert first and first <= marked("GPT2_THREADS=1").keys()
+    assert on_spark.score(corpus, "text", model=model).where("error is null").count() == len(GOOD)
+    assert first <= servers() and len(servers()) <= 2
     plan = scored.where("error is null")._jdf.queryExecution().executedPlan().toString()
     assert plan.count("ArrowEvalPython") == 1
 
@@ -101,6 +107,15 @@ def test_embeddings(corpus, model):
     rows = results(embedded)
     assert "256 tokens" in rows.pop(3).error
     assert [row.embedding for row in rows] == model.embed(GOOD[:3] + GOOD[4:], pooling="last").tolist()
+
+
+def test_layers_and_alternatives_are_typed_lists(spark, model):
+    frame, options = spark.createDataFrame([(GOOD[0],)], "text string").coalesce(1), {"layer": [0, -1]}
+    frame = on_spark.embed(frame, "text", model=model, pooling="words", prefix="vector_", **options)
+    [row] = on_spark.score(frame, "text", model=model, by="tokens", alternatives=2, **options).collect()
+    vectors = model.embed(GOOD[0], pooling="words", **options)
+    assert row.vector_words == [(*each[1:-1], each.embedding.tolist()) for each in vectors]
+    assert row.tokens == [each[1:] for each in model.score(GOOD[0], by="tokens", alternatives=2, **options)]
 
 
 def test_classes_are_the_pipelines(spark):

@@ -70,7 +70,7 @@ def test_the_pickle_is_the_same_in_any_process_and_holds_no_secret(monkeypatch, 
 
 
 def test_equal_models_share_a_server_until_the_last_is_closed():
-    with Model(PLAIN) as first, Model(str(PLAIN)) as second, copy.deepcopy(first) as third:
+    with Model(PLAIN) as first, Model(str(PLAIN)) as second, copy.copy(first) as third:
         server = pid_of(first)
         assert pid_of(second) == pid_of(third) == server
         first.close()
@@ -103,14 +103,27 @@ def test_other_weights_make_another_pickle_and_stop_a_copy(folder):
         copy_of(old).score(TEXTS, on_error="null")
 
 
+INHERITED = []
+
+
+def score_with_inherited():
+    return INHERITED[0].score("a river")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_copy_stops_when_a_running_server_is_reloaded(folder, serving):
     with serving("--model", folder, "--api-key", "sesame", "--admin-key", "admin") as url:
         original = Model.connect(url, api_key="sesame")
         busy, idle = copy_of(original), copy_of(original)
-        before = busy.score("a river")
+        before, pickled = busy.score("a river"), pickle.dumps(original)
+        pool = multiprocessing.get_context("fork").Pool(1, INHERITED.append, [original])
+        assert pool.apply(score_with_inherited) == before
         retrain(folder)
         (folder / "model.safetensors").touch()
         requests.post(f"{url}/admin/reload", headers={"Authorization": "Bearer admin"}).raise_for_status()
+        assert pickle.dumps(original) != pickled
+        with pool, pytest.raises(gpt2_server.ModelChangedError):
+            pool.apply(score_with_inherited)
         for call in (busy.score, idle.embed, busy.generate, lambda text: list(busy.generate(text, stream=True))):
             with pytest.raises(gpt2_server.ModelChangedError):
                 call("a river")
