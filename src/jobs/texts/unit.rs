@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::excerpt::Excerpt;
 use super::packs::Packs;
@@ -21,8 +22,8 @@ pub struct Row {
 }
 
 pub enum Work {
-    /// The rows hold their own texts. In a group, they follow this earlier text.
-    Own { earlier: String },
+    /// The rows hold their own texts. In a group, they follow this earlier text, and more may follow with no space.
+    Own { earlier: String, runs_on: bool },
     /// Each row stands for one of the packs' words.
     Packed { packs: Arc<Packs>, words: Vec<usize> },
 }
@@ -33,6 +34,8 @@ pub struct Unit {
     pub rows: Result<Vec<Row>, InputError>,
     pub work: Work,
     pub(super) selection: Arc<Selection>,
+    /// Set once one of its pages has been refused, so that the model is not asked for the others.
+    pub(super) is_abandoned: AtomicBool,
 }
 
 impl Unit {
@@ -46,21 +49,21 @@ impl Unit {
     }
 
     pub fn bytes(&self) -> usize {
-        let earlier = if let Work::Own { earlier } = &self.work { earlier.len() } else { 0 };
+        let earlier = if let Work::Own { earlier, .. } = &self.work { earlier.len() } else { 0 };
         earlier + self.rows().iter().map(|row| row.record.bytes()).sum::<usize>()
     }
 
     /// Its own texts: a group's rows, or each text of its one row. It has none if it is packed or skipped.
     pub fn excerpt(&self) -> Option<Excerpt> {
-        let (Work::Own { earlier }, [first, ..]) = (&self.work, self.rows()) else { return None };
+        let (&Work::Own { ref earlier, runs_on }, [first, ..]) = (&self.work, self.rows()) else { return None };
         let read = |cell| self.selection.rules.text(cell).to_owned();
         let texts = Vec::from_iter(self.rows().iter().flat_map(|row| row.record.texts()).map(read));
         if self.selection.is_grouped() {
-            return Some(Excerpt { groups: vec![texts.len()], texts, contexts: vec![earlier.clone()] });
+            return Some(Excerpt { groups: vec![texts.len()], texts, contexts: vec![earlier.clone()], runs_on });
         }
         let mut contexts = Vec::from_iter(first.record.contexts().map(read));
         contexts.resize(texts.len(), contexts.first().cloned().unwrap_or_default());
-        Some(Excerpt { texts, groups: Vec::new(), contexts })
+        Some(Excerpt { texts, contexts, ..Excerpt::default() })
     }
 
     /// The digest of the units before this one, extended by all of this one that reaches the results.
@@ -79,6 +82,14 @@ impl Unit {
         };
         let own = parts.map(str::as_bytes).chain(texts.iter().map(|digest| &digest[..]));
         short_digest([&before[..], file.as_bytes(), &number].into_iter().chain(own))
+    }
+
+    pub fn abandon(&self) {
+        self.is_abandoned.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned.load(Ordering::Relaxed)
     }
 
     pub fn leave_out(&self, row: &Row, reason: &dyn Display, observer: &dyn Observer) {
