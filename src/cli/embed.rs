@@ -70,7 +70,7 @@ struct Method {
     layer: LayerChoice,
 
     /// Read the BOS token before each text, as score does
-    #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1, action = clap::ArgAction::Set)]
+    #[arg(long, value_name = "BOOL", default_value = "false", action = clap::ArgAction::Set)]
     add_bos: bool,
 
     /// Scale each vector to length 1
@@ -111,7 +111,12 @@ impl Embed {
             bom: self.bom,
         });
         let is_npy = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
-        refuse([(!is_npy, "--output: the vectors are a NumPy array, so give them a name that ends in .npy")])?;
+        let joins_tokens =
+            options.selection.separator.as_ref().is_some_and(|separator| !separator.contains(char::is_whitespace));
+        refuse([
+            (!is_npy, "--output: the vectors are a NumPy array, so give them a name that ends in .npy"),
+            (joins_tokens, "--separator must hold white space here, or one token could span several rows"),
+        ])?;
         let open = |path| Destination::new(Some(path), &options.selection.files, self.overwrite, false);
         let destination =
             &open(&self.output).and_then(|vectors| open(&rows)?.with_companion(&vectors)).map_err(usage)?;

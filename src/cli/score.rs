@@ -12,7 +12,7 @@ use crate::jobs::Destination;
 use crate::jobs::records::OutputFormat;
 use crate::jobs::score::{self, Filter, Level, Options, Tally};
 use crate::params::{LayerChoice, MAX_ALTERNATIVES};
-use crate::service::Scoring;
+use crate::service::{Missing, Scoring};
 
 values!(Level: Tokens = "tokens", Words = "words", Totals = "totals" "One row for each text, with its perplexity");
 
@@ -155,6 +155,7 @@ impl Score {
         let level = self.by.unwrap_or(if wants_totals { Level::Totals } else { Level::Words });
         let scoring = Scoring {
             separator: selection.separator.clone(),
+            skips_empty: selection.rules.missing == Some(Missing::Empty),
             start_token: method.add_bos,
             correct_word_boundaries: method.bow_correction,
             stride: method.stride,

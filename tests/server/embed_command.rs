@@ -110,6 +110,7 @@ fn no_file_is_replaced_unasked_and_no_input_ever() {
         ("in.jsonl -o new.npy --rows model/config.json --overwrite", 2, "a model's files"),
         ("in.jsonl -o new.npy --rows ./new.npy", 2, "other file"),
         ("in.jsonl -o new.csv", 2, ".npy"),
+        ("in.jsonl -o new.npy --one-text --separator=", 2, "white space"),
         ("in.jsonl -o old.npy --overwrite --layer 3", 2, "--layer"),
         ("in.jsonl -o old.npy --overwrite --column none", 1, "no column"),
     ] {

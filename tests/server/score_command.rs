@@ -114,6 +114,7 @@ fn prose_is_not_taken_for_a_table() {
     }
     assert_eq!(texts("a.csv", "id,text\n1,\"Roses are red\nviolets, blue\"\n", &[]).len(), 1);
     assert_eq!(texts("a.csv", "Study 1, June\nid,text\n1,one\n", &[]), ["one"]);
+    assert_eq!(texts("a.csv", "Stimuli for study 1\ntext\none\n", &[]), ["one"]);
     assert_eq!(texts("a.csv", "My study\n\ntext\none\n", &[]), ["one"]);
     assert_eq!(texts("a.csv", "\"RT\n(ms)\",text\n300,one\n", &[]), ["one"]);
     assert_eq!(texts("a.tsv", "Sentence, as shown\ttext\na, b\tone\n", &[]), ["one"]);
@@ -132,12 +133,13 @@ fn what_cannot_be_seen_is_trimmed_or_warned_of() {
 
 #[test]
 fn a_file_with_two_readings_stops_until_a_flag_chooses() {
-    let cases: [(&str, &str, &[&str], &[&str]); 9] = [
+    let cases: [(&str, &str, &[&str], &[&str]); 10] = [
         ("a.csv", "item,text\n1,The\n1,dog\n1,ran\n", &[], &["--isolated"]),
         ("a.txt", "The\ndog\nran\n", &[], &["--one-text"]),
         ("a.jsonl", "{\"text\": NaN}\n", &["--by=totals"], &["--missing", "empty"]),
         ("a.tsv", "note\ttext\n\"a\tIt ran.\nb\"\tIt sat.\n", &[], &["--no-quoting"]),
         ("a.csv", "text,size\nIt ran.,\"a\nIt hid.,b\nIt sat.,3\"\n", &[], &["--no-quoting"]),
+        ("a.tsv", "text\n\"Go, he said.\nIt ran.\"\n", &[], &["--no-quoting"]),
         ("a.tsv", "gj04\t\tIt ran.\n", &["--column=3"], &["--no-header"]),
         ("a.csv", "id,text\n1, NA\n", &[], &["--missing", "text"]),
         ("a.tsv", "id\ttext\n1\t\"Stop\n2\tnow.\"\n", &[], &["--quoting"]),

@@ -174,6 +174,11 @@ fn both_doors_stop_at_the_same_tables_and_name_the_way_on() {
         ("1 1 The|1 2 #N/A|1 3 dog", 2, "may mark", Some(("missing", json!("empty")))),
         ("1 1 The|1 3 dog", 2, "place 3 follows place 1", Some(("allow_gaps", json!(true)))),
         ("1 1 The|1 2 dog|2 2 cat", 2, "begins at place 2", Some(("allow_gaps", json!(true)))),
+        ("1 0 The|1 1 dog|2 1 cat", 2, "begins at place 1", None),
+        ("1 3 dog|1 4 ran|2 3 cat|2 4 sat", 2, "begins at place 3", None),
+        ("1 1 The|1 2 dog|2 4 cat", 2, "begins at place 4", None),
+        ("1 1 The|1 2 dog|1 2.5 !|1.0 7 ran", 2, "place 7 follows place 2", None),
+        ("1 1 The|NA 1 dog", 2, "lacks a value", Some(("missing", json!("text")))),
         ("1 1 The|1 2 dog|1 2.0 cat", 2, "\"cat\" is at place 2", None),
         ("1 1 The|1 w2 dog", 2, "must be a plain number", None),
         ("1 1 The| 2 dog", 2, "lacks a value", None),
@@ -198,6 +203,9 @@ fn both_doors_stop_at_the_same_tables_and_name_the_way_on() {
     let logprobs = |table: &str, flags| Vec::from_iter(scored(table, flags).iter().map(|row| row["logprob"].clone()));
     let [first, second] = logprobs("n,text\n7,The\n8,dog\n", "--order-by n").try_into().unwrap();
     let lacking = logprobs("n,text\n0.5,The\n1,NA\n10,dog\n10,\n", "--order-by n --missing empty");
+    assert_eq!(logprobs("item,n,text\n1,1,The\n1,2,dog\n2,3,The\n", "--group-by item --order-by n")[2], first);
+    assert_eq!(logprobs("before,text\nThe,NA\n", "--context-column before --by totals --missing empty"), [Value::Null]);
+    assert_eq!(logprobs("Study,RT1,June\nn,text\n1,text\n", "--order-by n").len(), 1);
     assert_eq!(lacking, [first, Value::Null, second, Value::Null]);
 }
 

@@ -63,6 +63,8 @@ fn a_workbook_that_is_unclear_damaged_or_too_large_is_refused() {
         (ods(&["{[text]}{[A b.]}", "{[sentence]}{[C d.]}"]), "choose one of the sheets \"A\", \"B\" with --sheet"),
         (ods(&["{[a][b]}{[1][2]}"]), "no column is named"),
         (ods(&[""]), "no cells"),
+        (ods(&["{[text]}{<table:table-cell table:formula='of:=A1'/>}"]), "row 2 of the sheet \"A\" has a formula"),
+        (workbook("formula.xlsx"), "row 2 of the sheet \"Sheet\" has a formula"),
         (ods(&["{[<text:s text:c='4000000000'/>]}"]), "longer than"),
         (repeated(1 << 20, 4000), "more than the 512 MiB allowed"),
         (repeated(1, 5000), "4096 columns"),
@@ -80,5 +82,7 @@ fn a_workbook_that_is_unclear_damaged_or_too_large_is_refused() {
         score(ods(&[noted]), &[]).with(0).contains("row,text,column_2,")
             && score(ods(&[noted]), &[]).out.contains("1,A b.,beside,")
     );
+    let zero = "{[text][n]}{[A b.]<table:table-cell office:value='0'><text:p>]}";
+    assert_eq!(column(score(ods(&[zero]), &[]).with(0), "n"), ["0"]);
     score("A b.", &["--sheet=1"]).refused(1, "--sheet is for");
 }

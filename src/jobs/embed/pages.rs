@@ -88,9 +88,15 @@ impl Embedder {
     }
 
     async fn embed(&self, host: &Host, excerpt: &Excerpt, page: Range<usize>) -> Result<Embedded, ApiError> {
-        let Joining { wholes, ranges } = self.join(excerpt);
-        // The service refuses to pool an empty text, but gives an empty range a vector of NaN.
-        let has_ranges = self.options.selection.has_context() || excerpt.texts.iter().any(String::is_empty);
+        let Joining { mut wholes, ranges } = self.join(excerpt);
+        // The service refuses to pool an empty text whole, but takes an empty range. Beside a text that is pooled whole,
+        // a copy of that one stands in for it.
+        let stand_in = wholes.iter().find(|whole| !whole.is_empty()).cloned();
+        let has_ranges = self.options.selection.has_context() || stand_in.is_none();
+        let needs_stand_ins = !has_ranges && self.options.part_columns().is_empty();
+        for whole in wholes.iter_mut().filter(|whole| needs_stand_ins && whole.is_empty()) {
+            *whole = stand_in.clone().unwrap_or_default();
+        }
         let mut embedding = self.options.embedding(wholes);
         (embedding.page, embedding.within) = (page, has_ranges.then(|| ranges.clone()));
         Ok(Embedded { embeddings: host.run(embedding, excerpt.bytes()).await?, ranges })
@@ -103,6 +109,8 @@ impl Embedder {
                 let layers = (0..embeddings.layers.len()).map(|slot| whole.vector(index, slot));
                 let floats = layers.flat_map(|layer| if self.options.normalize { normalize(layer) } else { layer });
                 let Range { start, end } = ranges[part.range];
+                let is_empty = start == end && self.options.part_columns().is_empty();
+                let floats = floats.map(|float| if is_empty { f32::NAN } else { float });
                 let [from, to] = [part.characters.start, part.characters.end].map(|at| at.clamp(start, end) - start);
                 let label = Label { text: part.text.clone(), id: part.id, characters: from..to };
                 Vector { text: first + part.range, label, bytes: floats.flat_map(f32::to_le_bytes).collect() }

@@ -66,6 +66,11 @@ impl WantedColumns {
         !self.texts.is_empty() || !self.contexts.is_empty() || self.order_by.is_some() || self.keys().next().is_some()
     }
 
+    /// Whether the flags name several columns. A title or a row of data will hardly have them all.
+    pub fn names_several(&self) -> bool {
+        self.texts.len().max(1) + self.contexts.len() + self.keys().count() + self.order_by.iter().len() > 1
+    }
+
     pub fn is_among(&self, names: &[String]) -> bool {
         self.text_names().iter().any(|wanted| names.iter().any(|name| alike(name, wanted)))
     }

@@ -85,7 +85,14 @@ impl<'a> Search<'a> {
 
     /// Checks a candidate, since a title or a data row can also hold the column's name. An ambiguity is an error.
     fn confirm(&mut self, row: &Row, above: &[Row]) -> Result<bool, InputError> {
+        if self.wanted.names_several() {
+            return Ok(self.wanted.find(&row.cells).is_ok());
+        }
         let is_rival = |other: &&Row| match row.cells.len() {
+            // A first line of several words is a title, and no column's name.
+            1 if above.len() == 1 && matches!(&other.cells[..], [title] if title.split_whitespace().count() > 2) => {
+                false
+            }
             1 => other.cells.len() > 1 || other.cells.len() == 1 && other.line + 1 == row.line,
             width => other.cells.len() >= width && other.style() == row.style(),
         };

@@ -122,13 +122,16 @@ impl Input {
 
     fn new(mut lines: Lines, named: Option<Format>, is_file: bool, options: &InputOptions) -> Result<Self, InputError> {
         lines.is_lenient = options.skip_bad_lines;
-        let reading = match options.format.or(named).or(options.split.map(|_| Format::Text)) {
+        let mut reading = match options.format.or(named).or(options.split.map(|_| Format::Text)) {
             Some(Format::Text) => Reading::Text(options.split.unwrap_or(Split::Lines)),
             Some(Format::Jsonl) => Reading::JsonLines,
             Some(Format::Csv | Format::Tsv) => options.find_table(&mut lines, MAX_HEADER_ROWS, false, None)?,
             None if options.columns.by_number => options.find_table(&mut lines, 1, false, None)?,
             None => options.guess(&mut lines, is_file)?,
         };
+        if let Reading::Table(table) = &mut reading {
+            table.expects_single_lines = options.joins_rows || options.format.or(named) == Some(Format::Tsv);
+        }
         Self::reading(lines, reading, options)
     }
 

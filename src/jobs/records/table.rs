@@ -18,6 +18,8 @@ pub struct Table {
     spaced: bool,
     /// Whether the rows are a workbook's, whose cells cannot be misread.
     is_sheet: bool,
+    /// Whether a quoted cell with several lines is unusual, as it is in TSV and among a text's words.
+    pub expects_single_lines: bool,
 }
 
 impl Table {
@@ -42,7 +44,7 @@ impl Table {
         };
         let (names, is_sheet): (Arc<[String]>, _) = ((0..width).map(name).collect(), sheet_width.is_some());
         let (splitter, places) = (Splitter::new(header.delimiter, quoting), wanted.find(&names)?.into());
-        Ok(Self { splitter, header, names, places, spaced, is_sheet })
+        Ok(Self { splitter, header, names, places, spaced, is_sheet, expects_single_lines: false })
     }
 
     pub fn describe(&self) -> String {
@@ -116,6 +118,9 @@ impl Table {
             return false;
         };
         let count = |line: &str| line.matches(delimiter).count();
+        if last_column == 0 {
+            return self.expects_single_lines;
+        }
         if delimiter == '\t' {
             return cell.lines().any(|line| (1..=last_column).contains(&count(line)));
         }

@@ -10,7 +10,7 @@ use super::unit::Unit;
 use super::units::Units;
 use crate::jobs::records::{InputError, Source};
 use crate::jobs::{Error, Items};
-use crate::service::{Arranger, group_key};
+use crate::service::Arranger;
 
 /// How many bad lines may come before a pipe's first record, which gives a table its columns.
 const MAX_LEADING_SKIPS: usize = 1024;
@@ -86,7 +86,9 @@ fn arrange(selection: &Arc<Selection>, sheet: &mut Sheet) -> Result<(u64, Packs)
         readings.input.blank().iter().try_for_each(|blank| sheet.add(blank))?;
         while let Some(record) = readings.next_record()? {
             let line = Line(name, record.line);
-            group_key(line, record.keys())
+            selection
+                .rules
+                .group_key(line, record.keys())
                 .and_then(|key| arranger.add(line, key, record.place(), selection.text(&record)))
                 .map_err(InputError::from)?;
             sheet.add(&record)?;

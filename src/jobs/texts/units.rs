@@ -10,7 +10,7 @@ use super::unit::{Row, Unit, Work};
 use crate::jobs::digests::short_digest;
 use crate::jobs::records::{InputError, Source};
 use crate::jobs::{Error, Recent};
-use crate::service::{Repeats, Stop, group_key};
+use crate::service::{Repeats, Stop};
 
 /// A unit of packed rows has about this much, so that a row costs little beside being read and written.
 const PACKED_UNIT_BYTES: usize = 64 * 1024;
@@ -90,7 +90,7 @@ impl Units {
     }
 
     fn key(&self, row: &Row) -> Result<String, Stop> {
-        group_key(self.line(row), row.record.keys())
+        self.selection.rules.group_key(self.line(row), row.record.keys())
     }
 
     /// Reads on from `first` to the end of its group or of a piece.

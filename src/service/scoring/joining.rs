@@ -5,15 +5,19 @@ use std::ops::Range;
 use text::is_han_or_kana;
 
 const OPENING_MARKS: &str = "([{¿¡（［｛「『【〈《〔";
-const CLOSING_MARKS: &str = ",;!?)]}%…”、。，．：；！？）］｝」』】〉》〕";
+const CLOSING_MARKS: &str = ",;!?)]}%”、。，．：；！？）］｝」』】〉》〕";
 /// These close a word, but may also begin one, as in ".5".
-const DOTS: &str = ".:";
+const DOTS: &str = ".:…";
 /// Each mark that can open a quotation, and the one that then closes it.
 const QUOTES: [(char, char); 8] =
     [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’'), ('„', '“'), ('‚', '‘'), ('«', '»'), ('»', '«')];
 const CLITICS: [&str; 8] = ["'s", "'m", "'d", "'re", "'ve", "'ll", "'t", "n't"];
 /// French and Italian write these as part of the next word.
 const ELISIONS: [&str; 9] = ["l'", "d'", "j'", "n'", "m'", "t'", "s'", "c'", "qu'"];
+
+/// These end in s, but a lone apostrophe after them opens a quotation.
+const NOT_PLURALS: [&str; 12] =
+    ["says", "asks", "replies", "writes", "reads", "means", "is", "was", "has", "as", "his", "this"];
 
 /// Whether a mark can only begin a word.
 pub fn is_opening(mark: char) -> bool {
@@ -31,6 +35,8 @@ pub struct Ending {
     last: Option<char>,
     /// Whether it is an opening bracket or the like.
     binds_next: bool,
+    /// Whether a lone apostrophe after it would make a possessive.
+    is_plural: bool,
     /// The closing mark of each open quotation.
     awaited: String,
 }
@@ -61,6 +67,9 @@ impl Ending {
             self.last = Some(character);
         }
         let last_word = text.rsplit(char::is_whitespace).next().unwrap_or_default();
+        if !text.is_empty() {
+            self.is_plural = last_word.ends_with('s') && !is_among(last_word, &NOT_PLURALS);
+        }
         self.binds_next |= last_word == "``" || is_among(last_word, &ELISIONS);
     }
 
@@ -76,7 +85,7 @@ impl Ending {
     fn is_closed_by(&self, next: &str, first: char) -> bool {
         let word = next.split(char::is_whitespace).next().unwrap_or_default();
         let letters = word.trim_end_matches(|character: char| !character.is_alphanumeric());
-        let is_possessive = word == "'" && self.last == Some('s');
+        let is_possessive = word == "'" && self.is_plural;
         let closes = DOTS.contains(first) || self.awaited.contains(first) || first == '’' || word == "''";
         CLOSING_MARKS.contains(first) || letters.is_empty() && (closes || is_possessive) || is_among(letters, &CLITICS)
     }
@@ -143,6 +152,7 @@ mod tests {
             "It |(|the |dog|) |ate |50|%|; |the |dogs|' |bowl |held |.5 |or |'90s |fare|...",
             "She |said|, |\"|Do|n’t |go|.|\" |He |said|: |“|(|No|)|”|, and left.",
             "A |'|so-called|' |friend |- |l'|ami|!",
+            "She |says |'|no|' |now|… |…and |so",
             "Er |sagte |„|ja|“ |und |»|nein|«|.",
             "他|说|：|“|我|有|2|本|书|。|”|これ|は|「|本|」|です",
             "The |word |日本 |means |Japan",

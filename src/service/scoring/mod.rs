@@ -19,7 +19,7 @@ use self::layout::{Layout, Passage, lay_out};
 pub(super) use self::placing::Placing;
 pub use self::question::{MAX_ROWS, Scoring};
 pub use self::surprisals::{Forecast, Piece, Surprisals, TextScore, bits};
-pub use self::table::{Arrangement, Arranger, Columns, Missing, Repeats, Rules, Stop, WordSample, group_key};
+pub use self::table::{Arrangement, Arranger, Columns, Missing, Repeats, Rules, Stop, WordSample};
 pub(super) use self::windows::windows;
 pub use self::words::{is_blank, word_ranges};
 use super::submit::{check_text_count, run_whole};
@@ -43,7 +43,7 @@ const DETAIL_TEXT_BYTES: usize = 10;
 
 pub async fn score(model: &ServedModel, ticket: Ticket, mut scoring: Scoring) -> Result<Surprisals> {
     check(&scoring)?;
-    let Scoring { correct_word_boundaries: corrected, summary_only, uncertainty, .. } = scoring;
+    let Scoring { correct_word_boundaries: corrected, summary_only, uncertainty, skips_empty, .. } = scoring;
     let layers = scoring.layers.as_ref().map(|choice| model.layers(choice)).transpose()?;
     let word_starts = corrected.then(|| model.encoder.lexicon.starting_with(&model.tokenizer.vocabulary, b" "));
     if word_starts.as_ref().is_some_and(|tokens| tokens.is_empty()) {
@@ -72,6 +72,7 @@ pub async fn score(model: &ServedModel, ticket: Ticket, mut scoring: Scoring) ->
         rows,
         layers,
         is_grouped,
+        skips_empty,
         corrected,
         summary_only,
         prompt_tokens,

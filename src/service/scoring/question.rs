@@ -24,6 +24,8 @@ pub struct Scoring {
     pub rows: Option<Vec<usize>>,
     /// Score only these words of each lone text, or these texts of each group.
     pub page: Option<Range<usize>>,
+    /// Whether an empty lone text has no total, as an empty text of a group has none.
+    pub skips_empty: bool,
     pub start_token: bool,
     pub correct_word_boundaries: bool,
     /// How far each window of a long text moves. By default half the context.

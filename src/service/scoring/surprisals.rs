@@ -54,7 +54,7 @@ pub struct TextScore {
     pub scored_tokens: usize,
     pub logprob: f64,
     scored_bytes: usize,
-    /// Whether it is a group's text that was not scored whole.
+    /// Whether it is a table's cell that was not scored whole.
     is_partial: bool,
     /// At its first token that is not white space.
     pub forecast: Forecast,
@@ -100,6 +100,7 @@ pub struct Surprisals {
     pub(super) rows: Option<Vec<usize>>,
     pub(super) layers: Option<Layers>,
     pub(super) is_grouped: bool,
+    pub(super) skips_empty: bool,
     pub(super) corrected: bool,
     pub(super) summary_only: bool,
     pub prompt_tokens: usize,
@@ -145,7 +146,8 @@ impl Reading<'_> {
             scored_tokens,
             logprob: 0.0 + logprobs.iter().flatten().sum::<f64>(),
             scored_bytes: passage.scored_bytes,
-            is_partial: all.is_grouped && scored_tokens < passage.ids.len().max(1),
+            is_partial: (all.is_grouped || all.skips_empty && passage.ids.is_empty())
+                && scored_tokens < passage.ids.len().max(1),
             forecast: self.forecast(passage.ids.iter().position(|&id| !is_blank(id, vocabulary))),
             ids: if all.summary_only { Vec::new() } else { passage.ids.clone() },
             detail: (!all.summary_only).then(|| self.detail(&logprobs)),

@@ -8,7 +8,7 @@ use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
-use super::sheet::{Result, Sheet, SheetWriter};
+use super::sheet::{Result, Sheet, SheetWriter, uncalculated};
 use crate::jobs::records::lines::MAX_RECORD_BYTES;
 
 /// Where a cell has no text, the first of these that it has is its value.
@@ -21,7 +21,8 @@ const MAX_SHEETS: usize = 10_000;
 #[derive(Default)]
 struct Cell {
     repeats: usize,
-    value: String,
+    value: Option<String>,
+    has_formula: bool,
     text: String,
     paragraphs: usize,
     is_in_paragraph: bool,
@@ -33,6 +34,7 @@ struct Content {
     style: String,
     hiding_styles: Vec<String>,
     sheets: usize,
+    sheet: String,
     row: u64,
     row_repeats: u64,
     column: usize,
@@ -112,15 +114,17 @@ impl Content {
                 let is_hidden =
                     attribute(tag, "table:style-name")?.is_some_and(|own| self.hiding_styles.contains(&own));
                 (self.sheets, self.row) = (self.sheets + 1, 0);
-                return Ok(out.begin(&attribute(tag, "table:name")?.unwrap_or_default(), !is_hidden));
+                self.sheet = attribute(tag, "table:name")?.unwrap_or_default();
+                return Ok(out.begin(&self.sheet, !is_hidden));
             }
             ("table:table-row", _) => {
                 (self.column, self.row_repeats) = (0, count(tag, "table:number-rows-repeated")? as u64)
             }
             ("table:table-cell" | "table:covered-table-cell", _) => {
                 let value = VALUES.iter().find_map(|name| attribute(tag, name).transpose()).transpose()?;
-                let (repeats, value) = (count(tag, "table:number-columns-repeated")?, value.unwrap_or_default());
-                self.cell = Some(Cell { repeats, value, ..Cell::default() });
+                let (repeats, has_formula) =
+                    (count(tag, "table:number-columns-repeated")?, attribute(tag, "table:formula")?.is_some());
+                self.cell = Some(Cell { repeats, value, has_formula, ..Cell::default() });
             }
             _ => {}
         }
@@ -131,8 +135,11 @@ impl Content {
         match name {
             "text:p" | "text:h" => self.cell.iter_mut().for_each(|cell| cell.is_in_paragraph = false),
             "table:table-cell" | "table:covered-table-cell" => {
-                let Cell { repeats, value, text, paragraphs, .. } = self.cell.take().unwrap_or_default();
-                let (text, first) = (if paragraphs > 0 { text } else { value }, self.column);
+                let Cell { repeats, value, has_formula, text, paragraphs, .. } = self.cell.take().unwrap_or_default();
+                if has_formula && value.is_none() && paragraphs == 0 {
+                    return Err(uncalculated(&self.sheet, self.row));
+                }
+                let (text, first) = (if text.is_empty() { value.unwrap_or_default() } else { text }, self.column);
                 self.column = first.saturating_add(repeats);
                 (first..if text.is_empty() { first } else { self.column })
                     .try_for_each(|column| out.cell(column, &text))?;

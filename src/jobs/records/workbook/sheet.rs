@@ -19,6 +19,12 @@ pub fn too_large() -> Error {
     format!("this workbook unpacks to more than the {} MiB allowed; save it as CSV", MAX_UNPACKED_BYTES >> 20).into()
 }
 
+/// Some libraries write a formula without its value. Rows count from 0.
+pub fn uncalculated(sheet: &str, row: u64) -> Error {
+    let (name, row) = (sheet.escape_debug().to_string(), row + 1);
+    format!("row {row} of the sheet \"{name:.40}\" has a formula with no saved value; open the workbook in a spreadsheet and save it").into()
+}
+
 pub struct Sheet {
     pub name: String,
     /// The number of columns up to the last that has a cell.

@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Style, Xlsx};
 use ssfmt::{DateSystem, FormatOptions, NumberFormat};
 
-use super::sheet::{Result, Sheet, SheetWriter};
+use super::sheet::{Result, Sheet, SheetWriter, uncalculated};
 
 /// Excel takes no longer format code.
 const MAX_CODE_BYTES: usize = 255;
@@ -21,16 +21,25 @@ pub fn read(file: impl Read + Seek, wanted: Option<&str>) -> Result<(Vec<String>
         if !out.begin(&sheet.name, sheet.visible == SheetVisible::Visible) || sheet.typ != SheetType::WorkSheet {
             continue;
         }
-        let (mut cells, mut row) = (book.worksheet_cells_reader(&sheet.name)?, 0);
+        let (mut cells, mut row, mut has_blanks) = (book.worksheet_cells_reader(&sheet.name)?, 0, false);
         let formats = Vec::from_iter(cells.styles().iter().map(number_format));
         while let Some((cell, style)) = cells.next_cell_with_style_id()? {
             let (own_row, column) = cell.get_position();
+            has_blanks |= *cell.get_value() == DataRef::Empty;
             if own_row != row {
                 out.end_row(std::mem::replace(&mut row, own_row).into(), 1)?;
             }
             out.cell(column as usize, &shown(cell.get_value(), formats.get(style).and_then(Option::as_ref), &options))?;
         }
         out.end_row(row.into(), 1)?;
+        drop(cells);
+        // The reader gives a cell's style or its formula, but not both.
+        let mut cells = book.worksheet_cells_reader(&sheet.name)?;
+        while has_blanks && let Some(cell) = cells.next_cell_with_formula()? {
+            if cell.formula.is_some() && cell.value == DataRef::Empty {
+                return Err(uncalculated(&sheet.name, cell.pos.0.into()));
+            }
+        }
     }
     out.finish()
 }

@@ -63,7 +63,10 @@ impl<R: Display> Arranger<R> {
     /// An empty word holds its place, and yields to any other.
     pub fn add(&mut self, row: R, key: String, place: &str, word: &str) -> Result<(), Stop> {
         let Some(place) = Place::parse(place) else {
-            let problem = format!("a place must be a plain number such as 12 or 3.5, not {}", quoted(place));
+            let problem = format!(
+                "a place must be a plain number such as 1200 or 3.5, with no mark for thousands, not {}",
+                quoted(place)
+            );
             return Err(Stop::new("order_by", row, problem));
         };
         if self.bytes > MAX_BYTES {
@@ -126,31 +129,38 @@ impl<R: Display> Arranger<R> {
         self.places.range(least..=most).map(|(&(_, place), (word, row))| (place, word, row))
     }
 
-    /// Places may run on from group to group. So a group lacks its start only if another has the place before that too.
+    /// Judges the whole-numbered places of each group in which most are so. Other places may be times.
     fn check_gaps(&self) -> Result<(), Stop> {
-        let numbered =
-            (0..self.groups.len()).map(|group| self.group(group).map(|(place, _, row)| (place.number(), row)));
-        let numbered = numbered.filter(|places| places.clone().all(|(place, _)| place.fract() == 0.0));
+        let whole = |group: usize| {
+            self.group(group).map(|(place, _, row)| (place.number(), row)).filter(|(place, _)| place.fract() == 0.0)
+        };
         let advice = "words are missing from the context; put them in, or add `allow_gaps` to score the rest as it is";
-        let mut followed = HashMap::new();
-        for places in numbered.clone() {
-            for ((earlier, earlier_row), (place, row)) in places.clone().zip(places.skip(1)) {
+        let (mut starts, mut ends) = (Vec::new(), HashSet::new());
+        for group in (0..self.groups.len()).filter(|&group| 2 * whole(group).count() > self.group(group).count()) {
+            for ((earlier, earlier_row), (place, row)) in whole(group).zip(whole(group).skip(1)) {
                 if place - earlier > 1.0 {
                     let problem = format!("place {place} follows place {earlier} ({earlier_row}), so {advice}");
                     return Err(Stop::new("allow_gaps", row, problem));
                 }
-                followed.entry(place.to_bits()).or_insert(earlier_row);
             }
+            starts.extend(whole(group).next().map(|(place, row)| (group, place, row)));
+            ends.extend(whole(group).last().map(|(place, _)| place as i64));
         }
-        for (place, row) in numbered.filter_map(|mut places| places.next()).filter(|&(place, _)| place > 1.0) {
-            if let Some(other_row) = followed.get(&place.to_bits()) {
-                let problem = format!(
-                    "its group begins at place {place}, while another begins earlier ({other_row}), so {advice}"
-                );
-                return Err(Stop::new("allow_gaps", row, problem));
+        let Some(&(first, least, _)) = starts.iter().min_by(|one, other| one.1.total_cmp(&other.1)) else {
+            return Ok(());
+        };
+        let words = |group: usize| self.group(group).map(|(_, word, _)| word);
+        let origin = if least == 0.0 { 0.0 } else { 1.0 };
+        // Places may run on from group to group, and the table may be an excerpt of such a one.
+        let runs_on = |group: usize, place: f64| {
+            ends.contains(&(place as i64 - 1)) || place == least && place > 2.0 && words(group).eq(words(first))
+        };
+        match starts.into_iter().find(|&(group, place, _)| place > origin && !runs_on(group, place)) {
+            Some((_, place, row)) => {
+                Err(Stop::new("allow_gaps", row, format!("its group begins at place {place}, so {advice}")))
             }
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 

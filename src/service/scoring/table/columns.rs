@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::arrangement::Arranger;
 use super::repeats::Repeats;
-use super::rules::{Rules, Stop, WordSample, group_key};
+use super::rules::{Missing, Rules, Stop, WordSample};
 use crate::service::scoring::layout::as_text;
 use crate::service::scoring::question::Scoring;
 use crate::service::{Prompt, Result, ServiceError};
@@ -38,6 +38,7 @@ impl Columns {
     /// Makes every stop, and turns the rows into the call's groups.
     pub fn arrange(&self, scoring: &mut Scoring) -> Result<()> {
         self.check_shape(scoring)?;
+        scoring.skips_empty = self.rules.missing == Some(Missing::Empty);
         for cells in [&mut scoring.texts, &mut scoring.contexts] {
             for (index, cell) in cells.iter_mut().enumerate() {
                 self.rules.check_cell(self.row(index), as_text(cell)?)?;
@@ -82,7 +83,7 @@ impl Columns {
     }
 
     fn key(&self, index: usize) -> std::result::Result<String, Stop> {
-        group_key(self.row(index), self.groups.iter().map(|groups| &*groups[index]))
+        self.rules.group_key(self.row(index), self.groups.iter().map(|groups| &*groups[index]))
     }
 
     fn group_in_order(&self, scoring: &mut Scoring) -> Result<()> {

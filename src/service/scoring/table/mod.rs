@@ -10,4 +10,4 @@ mod rules;
 pub use self::arrangement::{Arrangement, Arranger};
 pub use self::columns::Columns;
 pub use self::repeats::Repeats;
-pub use self::rules::{Missing, Rules, Stop, WordSample, group_key};
+pub use self::rules::{Missing, Rules, Stop, WordSample};

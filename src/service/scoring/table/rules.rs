@@ -86,19 +86,28 @@ impl Rules {
     pub fn text(self, cell: &str) -> &str {
         if self.missing == Some(Missing::Empty) && is_missing(cell) { "" } else { cell }
     }
-}
 
-/// One text that stands for the cells which name a row's group.
-pub fn group_key<'a>(row: impl Display, cells: impl Iterator<Item = &'a str>) -> Result<String, Stop> {
-    let mut key = String::new();
-    for cell in cells.flat_map(|cell| cell.split(KEY_SEPARATOR)).map(str::trim) {
-        if cell.is_empty() {
-            return Err(Stop::new("group_by", row, "this row lacks a value to group by; fill it in on every row"));
+    /// One text that stands for the cells which name a row's group.
+    pub fn group_key<'a>(self, row: impl Display, cells: impl Iterator<Item = &'a str>) -> Result<String, Stop> {
+        let mut key = String::new();
+        for cell in cells.flat_map(|cell| cell.split(KEY_SEPARATOR)).map(str::trim) {
+            let advice = match cell {
+                "" => "",
+                _ if is_missing(cell) && self.missing != Some(Missing::Text) => {
+                    ", or set `missing` to \"text\" if that mark is a group's name"
+                }
+                _ => {
+                    // pandas writes 1 as 1.0 in a column that has a missing value.
+                    key.push_str(cell.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(cell));
+                    key.push(KEY_SEPARATOR);
+                    continue;
+                }
+            };
+            let problem = format!("this row lacks a value to group by; fill it in on every row{advice}");
+            return Err(Stop::new("group_by", row, problem));
         }
-        key.push_str(cell);
-        key.push(KEY_SEPARATOR);
+        Ok(key)
     }
-    Ok(key)
 }
 
 /// The first texts of a table whose rows are each scored alone.
