@@ -13,7 +13,7 @@ use super::error::{ApiError, Result};
 use super::frame::FrameStream;
 use super::json::{Json, parse};
 use crate::host::Admitted;
-use crate::memory::Reservation;
+use crate::memory::{BudgetError, Reservation};
 use crate::params::{Entries, Given, Route};
 use crate::service::{Identity, Question, ServedModel, ServiceError, Ticket};
 
@@ -86,18 +86,23 @@ pub fn unix_time(time: SystemTime) -> u64 {
 }
 
 /// How a protocol words the service's refusals.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct ErrorWording {
     /// The service's name and the protocol's, for each field that is spelled differently.
     pub field_names: &'static [(&'static str, &'static str)],
     /// What to do about a prompt that is longer than the context.
     pub overflow_remedy: Option<&'static str>,
+    /// What else to do about a request that is too large for the memory budget.
+    pub size_remedy: Option<&'static str>,
 }
 
 impl ErrorWording {
+    pub const PLAIN: Self = Self { field_names: &[], overflow_remedy: None, size_remedy: None };
+
     fn explain(self, error: ServiceError) -> ApiError {
         match (self.field_names.iter().fold(error, |error, (name, own)| error.with_field_name(name, own)), self) {
-            (error @ ServiceError::ContextExceeded { .. }, Self { overflow_remedy: Some(remedy), .. }) => {
+            (error @ ServiceError::ContextExceeded { .. }, Self { overflow_remedy: Some(remedy), .. })
+            | (error @ ServiceError::Budget(BudgetError::TooLarge { .. }), Self { size_remedy: Some(remedy), .. }) => {
                 ApiError::from(error).with_remedy(remedy)
             }
             (error, _) => error.into(),
@@ -119,7 +124,16 @@ impl Exchange {
         call: Q,
         encode: impl FnOnce(Q::Answer, Replier) -> Result<Answer> + Send + 'static,
     ) -> Self {
-        Self::growing(call, ErrorWording::default(), false, |answer, replier| ready(encode(answer, replier)))
+        Self::worded(call, ErrorWording::PLAIN, encode)
+    }
+
+    /// As `new`, for a route that words some refusals in its own way.
+    pub fn worded<Q: Question>(
+        call: Q,
+        wording: ErrorWording,
+        encode: impl FnOnce(Q::Answer, Replier) -> Result<Answer> + Send + 'static,
+    ) -> Self {
+        Self::growing(call, wording, false, |answer, replier| ready(encode(answer, replier)))
     }
 
     /// For a call whose answer is read as it grows.

@@ -18,7 +18,7 @@ use crate::service::{Generation, Input, Prompt};
 const DEFAULTS: ProtocolDefaults = ProtocolDefaults { temperature: 0.7, ..ProtocolDefaults::new(1023) };
 const WORDING: ErrorWording = ErrorWording {
     field_names: &[("n", "nsamples"), ("stop", "truncate"), ("max_tokens", "length")],
-    overflow_remedy: None,
+    ..ErrorWording::PLAIN
 };
 /// A form's value that is longer than this is neither a number nor off, so only its start is screened.
 const SCREENED_BYTES: usize = 100;

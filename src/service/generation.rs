@@ -108,11 +108,13 @@ async fn resolve(model: &ServedModel, generation: Generation, memory: &Arc<Reser
         memory.count_shared(model.shared.grammars.shared_bytes());
     }
     add_bans(model, &mut params, memory).await?;
+    let stops = Arc::new(stops(model, &params, is_chat, memory).await?);
     let style = Style {
         tokenizer: Arc::clone(&model.tokenizer),
         choices: params.candidates,
         returned: params.choices,
-        stops: Arc::new(stops(model, &params, is_chat, memory).await?),
+        turn_stops: if stops.trim { model.template.stops() } else { &[] },
+        stops,
         min_tokens: params.min_tokens,
         shows_stop_tokens: params.keeps_stop,
         starts_text: matches!(&input, Input::Chat(chat) if chat.ending != Ending::Open),

@@ -115,6 +115,17 @@ fn the_built_in_chat_writes_one_turn() {
             .iter()
             .any(|choice| choice["finish_reason"] == "stop" && choice["message"]["content"] != "")
     );
+    // The name comes twice, and only the one that could begin a turn is dropped.
+    let bias = json!({server.ids("Assistant")[0].to_string(): 100});
+    let cut =
+        json!({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2, "temperature": 0, "logit_bias": bias});
+    let choice = server.post(CHAT, cut.clone())["choices"][0].take();
+    assert_eq!([&choice["message"]["content"], &choice["finish_reason"]], ["Assistant", "length"]);
+    let chunks = server.events(CHAT, cut);
+    assert_eq!(
+        String::from_iter(chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str())),
+        "Assistant"
+    );
 }
 
 #[cfg(target_os = "linux")]

@@ -174,7 +174,11 @@ fn a_reply_that_could_never_fit_is_refused_before_the_model_runs() {
     let vectors = json!({"input": "a ".repeat(2000), "pooling": "tokens", "layer": vec![1; 256]});
     let distributions = json!({"prompt": vec![vec![1; 200]; 64], "echo": true, "logprobs": -1, "max_tokens": 0});
     for (path, body) in [(EMBEDDINGS, vectors.clone()), (COMPLETIONS, distributions)] {
-        assert_eq!(server.refusal(path, body, 413)["code"], "request_too_large");
+        let error = server.refusal(path, body, 413);
+        assert!(
+            error["code"] == "request_too_large"
+                && text(&error["message"]).contains("max_vectors") == (path == EMBEDDINGS)
+        );
     }
     assert_eq!(server.metric("gpt2_prompt_tokens"), 0.0);
     assert_eq!(

@@ -69,7 +69,7 @@ pub fn parse(request: &Request, address: Address, turns: Turns, given: &Given) -
     request.ticket.memory.grow(2 * input.bytes())?;
     let (mut generation, reporting) = parameters::read(given, address, input)?;
     (generation.protocol.max_tokens, generation.overrides.n) = (DEFAULT_MAX_TOKENS, Some(1));
-    Ok(Exchange::growing(generation, ErrorWording::default(), false, async move |mut reply, replier| {
+    Ok(Exchange::growing(generation, ErrorWording::PLAIN, false, async move |mut reply, replier| {
         let text = reporting.collect(&mut reply).await?.pop().unwrap_or_default().text;
         let said_by =
             |role| messages.iter().filter(move |message| message.role == role).map(|message| &*message.content);

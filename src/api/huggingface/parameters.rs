@@ -91,7 +91,7 @@ pub fn read(given: &Given, address: Address, input: Input) -> Result<(Generation
 impl Reporting {
     pub fn wording(self) -> ErrorWording {
         const NAMES: &[(&str, &str)] = &[("truncate_prompt_tokens", "truncate"), ("n", "best_of")];
-        ErrorWording { field_names: if self.picks_best { NAMES } else { &NAMES[..1] }, overflow_remedy: None }
+        ErrorWording { field_names: if self.picks_best { NAMES } else { &NAMES[..1] }, ..ErrorWording::PLAIN }
     }
 
     /// Waits for the whole reply, or for as much as `max_time` allows. Waiting in the queue does not count.

@@ -1,7 +1,6 @@
 //! `/v1/embeddings`
 
 use std::borrow::Cow;
-use std::future::ready;
 
 use base64::Engine;
 use serde::{Deserialize, Serialize};
@@ -23,6 +22,7 @@ const FLOAT_BASE64_BYTES: usize = 6;
 const WORDING: ErrorWording = ErrorWording {
     field_names: &[],
     overflow_remedy: Some(r#"`"truncate_prompt_tokens": -1` cuts it, and `"pooling": "tokens"` reads any length"#),
+    size_remedy: Some("`first_vector` and `max_vectors` ask for only some of a text's tokens or words"),
 };
 
 #[derive(Deserialize, PartialEq)]
@@ -206,18 +206,18 @@ fn read(request: &Request) -> Result<(service::Embedding, Presentation)> {
 
 pub fn parse(request: &Request) -> Result<Exchange> {
     let (call, presentation) = read(request)?;
-    Ok(Exchange::growing(call, WORDING, false, move |embeddings, replier| {
+    Ok(Exchange::worded(call, WORDING, move |embeddings, replier| {
         let (layers, vocabulary) = (&*embeddings.layers, &replier.tokenizer.vocabulary);
         let texts = embeddings
             .texts()
             .enumerate()
             .map(|(index, text)| presentation.text(index, text, layers.len(), vocabulary));
-        ready(replier.whole(&EmbeddingList {
+        replier.whole(&EmbeddingList {
             object: "list",
             source: replier.source(),
             layer: if presentation.lists_layers { LayerNumbers::Several(layers) } else { LayerNumbers::One(layers[0]) },
             data: Lazy::new(texts),
             usage: InputUsage::new(embeddings.prompt_tokens),
-        }))
+        })
     }))
 }

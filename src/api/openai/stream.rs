@@ -14,7 +14,7 @@ use crate::api::frame::{Frame, FrameStream};
 use crate::service::{Generation, Reply};
 
 pub const WORDING: ErrorWording =
-    ErrorWording { field_names: &[], overflow_remedy: Some(r#"`"prompt_overflow": "window"` reads its end"#) };
+    ErrorWording { overflow_remedy: Some(r#"`"prompt_overflow": "window"` reads its end"#), ..ErrorWording::PLAIN };
 
 pub fn exchange<D: Dialect>(dialect: D, generation: Generation, presentation: Presentation) -> Exchange {
     let is_streamed = generation.streamed;

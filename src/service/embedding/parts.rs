@@ -14,9 +14,9 @@ use crate::service::scoring::{Placing, word_ranges};
 use crate::service::tail::Tail;
 use crate::service::{Prompt, Result, ServedModel, ServiceError};
 
-/// What placing a text's tokens and words takes for a moment, for each token and for each byte of the text.
-const PLACING_TOKEN_BYTES: usize = 96;
-const PLACING_TEXT_BYTES: usize = 20;
+/// What placing a text's tokens takes for a moment, for each token and for each byte of the text.
+const PLACING_TOKEN_BYTES: usize = size_of::<Range<usize>>();
+const PLACING_TEXT_BYTES: usize = 6;
 
 /// What one vector stands for: a token, a word, a range or a whole text.
 pub struct Part {
@@ -102,26 +102,31 @@ impl<'a> Divider<'a> {
         }
         divided.ids.extend(start.iter().chain(&*framed.ids).copied())?;
         let first = if self.embedding.pooling == Pooling::Last { end - 1 } else { start.len() };
-        self.add_part(divided, 0, first..end, 0..0, &[])
+        self.add_part(divided, 0, first..end, 0..0, "")
     }
 
     async fn read_parts(&self, index: usize, prompt: Prompt, divided: &mut Divided) -> Result<()> {
         let (tokenizer, field) = (&self.model.tokenizer, self.embedding.texts.field);
         let (mut tail, vocabulary) = (Tail::new(self.model, field, usize::MAX, self.memory), &tokenizer.vocabulary);
-        let (special_tokens, text_bytes) = match &prompt {
+        let (special_tokens, placing) = match prompt {
             Prompt::Text(text) => {
-                tail.encode(Unread::new(text)).await.map(|()| (self.framing.special_tokens, text.len()))?
+                tail.encode(Unread::new(&text)).await?;
+                let placing =
+                    Placing::new(&self.model.encoder, Unread::new(&text), &text, 0, &tail.ids, self.memory).await?;
+                (self.framing.special_tokens, Some(placing))
             }
             Prompt::Ids(ids) => {
                 check_ids(field, ids.iter().copied(), vocabulary.len())?;
-                tail.extend(ids).map(|()| (SpecialTokens::None, vocabulary.spelled_bytes(ids)))?
+                tail.extend(&ids).map(|()| (SpecialTokens::None, None))?
             }
         };
-        let _loan = self.memory.borrow(tail.count * PLACING_TOKEN_BYTES + text_bytes * PLACING_TEXT_BYTES)?;
-        let (text, places) = match prompt {
-            Prompt::Text(text) => self.place_encoded(&text, &tail.ids).await?,
-            Prompt::Ids(ids) => place_decoded(vocabulary, &ids),
-        };
+        let ids = &*tail.ids;
+        let text_bytes = placing
+            .as_ref()
+            .map_or_else(|| vocabulary.spelled_bytes(ids), |placing| placing.text_bytes(vocabulary, ids));
+        let _loan = self.memory.borrow(ids.len() * PLACING_TOKEN_BYTES + text_bytes * PLACING_TEXT_BYTES)?;
+        let (text, places) =
+            placing.map_or_else(|| place_decoded(vocabulary, ids), |placing| placing.place(vocabulary, ids));
 
         let [before, after] = frame(tokenizer, special_tokens);
         for added in [before, after] {
@@ -130,20 +135,21 @@ impl<'a> Divider<'a> {
         let count = self.framing.kept(tail.count, before.len() + after.len(), self.model.context());
         let kept = if self.framing.keeps_start { 0..count } else { tail.count - count..tail.count };
         let start = self.start_before(before.len());
+        divided.ids = Metered::with_capacity(start.len() + before.len() + count + after.len(), self.memory)?;
         for ids in [start, before, &tail.ids[kept.clone()], after] {
             divided.ids.extend_from_slice(ids)?;
         }
 
-        let characters = Vec::from_iter(text.chars());
+        let mut characters = Characters { text: &text, character: 0, byte: 0 };
         let mut places = Places { own: &places[kept], first: start.len() + before.len(), latest: 0..0 };
         match &self.embedding.within {
             Some(within) => (0..)
                 .zip(&within[index])
-                .try_for_each(|(number, range)| self.add_range(divided, number, range, &characters, &mut places)),
+                .try_for_each(|(number, range)| self.add_range(divided, number, range, &mut characters, &mut places)),
             None if self.embedding.pooling == Pooling::Tokens => {
-                self.add_tokens(divided, 0, start.len()..divided.ids.len(), &characters, &places)
+                self.add_tokens(divided, 0, start.len()..divided.ids.len(), &mut characters, &places)
             }
-            None => self.add_range(divided, 0, &(0..characters.len()), &characters, &mut places),
+            None => self.add_range(divided, 0, &(0..usize::MAX), &mut characters, &mut places),
         }
     }
 
@@ -152,16 +158,15 @@ impl<'a> Divider<'a> {
         divided: &mut Divided,
         number: usize,
         range: &Range<usize>,
-        characters: &[char],
+        characters: &mut Characters,
         places: &mut Places,
     ) -> Result<()> {
         if self.embedding.pooling == Pooling::Words {
-            let own = String::from_iter(characters.get(range.clone()).unwrap_or_default());
-            for word in word_ranges(&own) {
+            for word in word_ranges(characters.slice(range)) {
                 let word = range.start + word.start..range.start + word.end;
                 // Truncation, or a tokenizer that drops some characters, can leave a word with no token.
                 if let Some(tokens) = Some(places.overlapping(&word)).filter(|tokens| !tokens.is_empty()) {
-                    self.add_part(divided, number, tokens, word.clone(), &characters[word])?;
+                    self.add_part(divided, number, tokens, word.clone(), characters.slice(&word))?;
                 }
             }
             return Ok(());
@@ -175,7 +180,7 @@ impl<'a> Divider<'a> {
             Pooling::Last => tokens.start.max(tokens.end.saturating_sub(1)),
             _ => tokens.start,
         };
-        self.add_part(divided, number, first..tokens.end, range.clone(), &[])
+        self.add_part(divided, number, first..tokens.end, range.clone(), "")
     }
 
     fn add_tokens(
@@ -183,19 +188,13 @@ impl<'a> Divider<'a> {
         divided: &mut Divided,
         range: usize,
         mut tokens: Range<usize>,
-        characters: &[char],
+        characters: &mut Characters,
         places: &Places,
     ) -> Result<()> {
         tokens.try_for_each(|token| {
             let place = places.of(token);
-            self.add_part(divided, range, token..token + 1, place.clone(), characters.get(place).unwrap_or_default())
+            self.add_part(divided, range, token..token + 1, place.clone(), characters.slice(&place))
         })
-    }
-
-    /// The text, and each token's characters in it, as scoring gives them.
-    async fn place_encoded(&self, text: &str, ids: &[u32]) -> Result<(String, Vec<Range<usize>>)> {
-        let placing = Placing::new(&self.model.encoder, Unread::new(text), text, 0, ids, self.memory).await?;
-        Ok(placing.place(&self.model.tokenizer.vocabulary, ids))
     }
 
     /// Counts a part, and keeps it if it is in the page.
@@ -205,11 +204,11 @@ impl<'a> Divider<'a> {
         range: usize,
         tokens: Range<usize>,
         characters: Range<usize>,
-        text: &[char],
+        text: &str,
     ) -> Result<()> {
         if self.embedding.page.contains(&divided.total) {
             let id = divided.ids.get(tokens.start).copied().unwrap_or_default();
-            divided.parts.push(Part { characters, text: text.iter().collect(), range, id, tokens })?;
+            divided.parts.push(Part { characters, text: text.to_owned(), range, id, tokens })?;
         }
         divided.total += 1;
         Ok(())
@@ -222,6 +221,31 @@ fn place_decoded(vocabulary: &Vocabulary, ids: &[u32]) -> (String, Vec<Range<usi
     let places = ids.iter().map(|&id| decoder.push(vocabulary, id, &mut text)..decoder.characters_begun()).collect();
     decoder.finish(&mut text);
     (text, places)
+}
+
+/// Slices a text by characters. Each slice takes time in proportion to its distance from the one before.
+struct Characters<'a> {
+    text: &'a str,
+    /// The latest place, counted in both ways.
+    character: usize,
+    byte: usize,
+}
+
+impl<'a> Characters<'a> {
+    fn slice(&mut self, characters: &Range<usize>) -> &'a str {
+        if characters.is_empty() { "" } else { &self.text[self.seek(characters.start)..self.seek(characters.end)] }
+    }
+
+    /// The byte at which a character starts, or the text's end.
+    fn seek(&mut self, target: usize) -> usize {
+        for passed in self.text[..self.byte].chars().rev().take(self.character.saturating_sub(target)) {
+            (self.character, self.byte) = (self.character - 1, self.byte - passed.len_utf8());
+        }
+        for passed in self.text[self.byte..].chars().take(target - self.character) {
+            (self.character, self.byte) = (self.character + 1, self.byte + passed.len_utf8());
+        }
+        self.byte
+    }
 }
 
 /// Where the tokens that the model reads lie in the text.

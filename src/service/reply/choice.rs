@@ -21,6 +21,8 @@ pub struct Style {
     pub choices: usize,
     pub returned: usize,
     pub stops: Arc<Stops>,
+    /// Those of the stop strings that open a turn of the built-in transcript.
+    pub turn_stops: &'static [&'static str],
     /// How many tokens come before one that may complete a stop string.
     pub min_tokens: usize,
     /// Whether a stop token's text stays in the reply. The model's own end tokens never do.
@@ -174,11 +176,16 @@ impl Choice {
         }
     }
 
-    pub fn end(&mut self, reason: FinishReason, delta: &mut Delta) {
+    pub fn end(&mut self, reason: FinishReason, style: &Style, delta: &mut Delta) {
         let mut text = String::new();
         self.decoder.finish(&mut text);
         let stopped = self.stream.push(&text, true, &mut delta.text);
-        self.stream.finish(&mut delta.text);
+        let mut held = String::new();
+        self.stream.finish(&mut held);
+        // A reply that is cut just before a colon would end with the next speaker's name.
+        let mut speakers = style.turn_stops.iter().filter(|_| reason == FinishReason::Length);
+        let turn = speakers.find_map(|stop| held.strip_suffix(stop.strip_suffix(':')?));
+        delta.text.push_str(turn.map_or(&held, str::trim_end));
         delta.finish = Some(if stopped { FinishReason::StopString } else { reason });
     }
 }

@@ -186,7 +186,7 @@ impl Reply {
         }
         for index in self.open.drain(..) {
             self.reader.cancel(self.choices[index].output);
-            self.choices[index].end(FinishReason::Length, &mut choices[index]);
+            self.choices[index].end(FinishReason::Length, &self.style, &mut choices[index]);
         }
         choices.retain(|choice| choice.finish.is_some());
         Ok(choices)
@@ -217,8 +217,8 @@ impl Reply {
         if is_blank(&delta) {
             match finish {
                 None | Some(Finish::Absent) => return Ok(None),
-                Some(Finish::Length) => choice.end(FinishReason::Length, &mut delta),
-                Some(Finish::StopToken) => choice.end(FinishReason::StopToken, &mut delta),
+                Some(Finish::Length) => choice.end(FinishReason::Length, style, &mut delta),
+                Some(Finish::StopToken) => choice.end(FinishReason::StopToken, style, &mut delta),
                 Some(Finish::Failed(failure)) => return Err(failure.into()),
                 Some(Finish::Cancelled) => {
                     let error = self.grammar.as_ref().and_then(|grammar| grammar.failure.get().cloned());

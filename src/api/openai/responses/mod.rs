@@ -15,7 +15,7 @@ use crate::api::exchange::{Answer, ErrorWording, Exchange, Request};
 pub fn parse(request: &Request) -> Result<Exchange> {
     let request::Parsed { generation, presentation, repeated, call } = request::read(request)?;
     let overflow_remedy = (!repeated.may_truncate()).then_some(r#"`"truncation": "auto"` drops the oldest turns"#);
-    let (wording, is_streamed) = (ErrorWording { field_names: &[], overflow_remedy }, generation.streamed);
+    let (wording, is_streamed) = (ErrorWording { overflow_remedy, ..ErrorWording::PLAIN }, generation.streamed);
     Ok(Exchange::growing(generation, wording, is_streamed, async move |mut reply, replier| {
         let mut writer = ResponseWriter::new(replier, presentation, repeated, call);
         if is_streamed {
