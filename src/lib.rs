@@ -60,5 +60,8 @@ pub unsafe fn main(heap: &'static cap::Cap<std::alloc::System>) -> std::process:
         let _ = sandbox::child::run(heap);
         return std::process::ExitCode::FAILURE;
     }
-    cli::run()
+    platform::with_large_stack(cli::run).unwrap_or_else(|error| {
+        eprintln!("error: cannot start a thread: {error}");
+        std::process::ExitCode::FAILURE
+    })
 }

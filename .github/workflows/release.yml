@@ -1,4 +1,5 @@
 # Builds the wheels, the binaries and the image, and keeps them as the run's artifacts. It publishes nothing.
+# It also runs the tests on Windows and macOS, which `.ci/run` cannot.
 name: Release
 
 on:
@@ -14,6 +15,31 @@ defaults:
     shell: bash
 
 jobs:
+  test:
+    name: Tests on ${{ matrix.runner }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {runner: macos-15}
+          - {runner: windows-2025, suffix: .exe}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 120
+    env:
+      SERVER_BINARY: ${{ github.workspace }}/target/debug/gpt2-server${{ matrix.suffix }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: rustup update stable
+      - run: cargo test --locked --no-fail-fast
+      - run: python -m pip install -r tests/clients/requirements.txt
+      # The manual's examples and Spark's tests need Linux's tools.
+      - run: python -m pytest -q tests/python --ignore-glob='*/test_docs.py' --ignore-glob='*/test_spark*.py'
+
   wheel:
     name: Wheel and binary for ${{ matrix.target }}
     strategy:
@@ -64,6 +90,7 @@ jobs:
           cp unpacked/*.data/scripts/"$BINARY" LICENSE README.md "$folder"
           chmod +x "$folder/$BINARY"
           "$folder/$BINARY" generate --model tests/fixtures/plain a
+          if grep -qai 'vcruntime[0-9]*\.dll' "$folder/$BINARY"; then echo "it needs Visual C++'s runtime" && exit 1; fi
           tar -czf "$folder.tar.gz" "$folder"
       - uses: actions/upload-artifact@v4
         with:

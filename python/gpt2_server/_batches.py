@@ -13,12 +13,12 @@ from ._inputs import Inputs
 from ._link import Link
 from ._progress import Progress
 from ._rows import Refusal
+from ._waiting import WAKE_SECONDS
 
 # Twice the server's usual batch, so that a sequence is waiting whenever another one ends.
 GENERATING_REQUESTS = 64
 # Reading a text fills a step alone, so a few requests of many texts are enough.
 READING_REQUESTS, MAX_GROUP_TEXTS, MAX_GROUP_CHARACTERS = 4, 64, 8192
-WAKE_SECONDS = 0.2
 INPUT_FIELDS = {"prompt", "messages", "input", "context", "tokens"}
 ROW_FIELDS = {"group_by", "order_by", "row_numbers"}
 INPUT_CODES = {"context_length_exceeded", "no_token_allowed"}
@@ -110,7 +110,6 @@ class Batch(NamedTuple):
                     pending[pool.submit(self._narrowing, send, group, ask)] = group
                 if not pending:
                     return results
-                # Windows delivers Ctrl-C only between waits.
                 finished, _ = wait(pending, WAKE_SECONDS, FIRST_COMPLETED)
                 bar.advance(sum(len(pending[future]) for future in finished))
                 for future in finished:

@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import logging
 import os
+import queue
 import re
 import secrets
 import select
@@ -22,8 +23,10 @@ from typing import IO, Any, cast
 
 from . import _hub
 from ._errors import ModelWarning, StartError, UnreachableError
+from ._waiting import WAKE_SECONDS, retrying
 
 NAME = "gpt2-server"
+FILE_NAME = f"{NAME}.exe" if sys.platform == "win32" else NAME
 LOG = logging.getLogger("gpt2_server")
 LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING}
 DOWNLOAD = re.compile(r"(waiting for another process that is )?downloading ")
@@ -34,6 +37,8 @@ FIXED = {"host", "port", "api_key", "api_key_file", "admin_key", "cors_origin", 
 DEFAULTS = {"client_timeout": 86_400}
 MAX_KEPT_LINES = 20
 EXIT_SECONDS = 5
+
+Opening = queue.SimpleQueue[dict[str, str] | None]
 
 _running: "weakref.WeakSet[subprocess.Popen[bytes]]" = weakref.WeakSet()
 # A fork waits for this, since one in the middle of a start would get pipes that nothing knows to close.
@@ -46,10 +51,10 @@ def binary() -> str:
         return chosen
     for distribution in importlib.metadata.distributions(name=NAME):
         for file in distribution.files or []:
-            if file.name in (NAME, f"{NAME}.exe") and (path := Path(str(file.locate()))).is_file():
+            if file.name == FILE_NAME and (path := Path(str(file.locate()))).is_file():
                 return str(path)
     # `pip install --target` puts it here, and records another place.
-    if (beside := Path(__file__).parents[1] / "bin" / NAME).is_file():
+    if (beside := Path(__file__).parents[1] / "bin" / FILE_NAME).is_file():
         # Spark unpacks an archive without its files' modes.
         if not os.access(beside, os.X_OK):
             with contextlib.suppress(OSError):
@@ -103,9 +108,16 @@ def _entry(message: Mapping[str, str]) -> tuple[int, str]:
     return LEVELS.get(message.get("level", ""), logging.INFO), message.get("message", "")
 
 
-def _relay(log: IO[bytes], errors: deque[str]) -> None:
+def _relay(log: IO[bytes], opening: Opening, errors: deque[str]) -> None:
+    """Passes the messages up to the server's answer to the thread that waits for it, and logs the rest."""
     with log:
-        for level, text in map(_entry, map(_message, log)):
+        messages = map(_message, log)
+        for message in messages:
+            opening.put(message)
+            if message.keys() == {"url"}:
+                break
+        opening.put(None)
+        for level, text in map(_entry, messages):
             LOG.log(level, "%s", text)
             if level == logging.ERROR:
                 errors.append(text)
@@ -174,21 +186,21 @@ class Child:
         except OSError as error:
             raise StartError(f"cannot run {program}: {error}") from error
         self.stop = weakref.finalize(self, _stop, self._process, self._owner)
-        log = cast(IO[bytes], self._process.stdout)
+        opening = Opening()
+        relayed = (self._process.stdout, opening, self._errors)
+        self._relay = threading.Thread(target=_relay, args=relayed, name=f"{NAME} log", daemon=True)
         try:
-            self.url = self._wait_until_ready(log)
+            self._relay.start()
+            self.url = self._wait_until_ready(opening)
         except BaseException:
             self.stop()
-            log.close()
             raise
-        self._relay = threading.Thread(target=_relay, args=(log, self._errors), name=f"{NAME} log", daemon=True)
-        self._relay.start()
 
-    def _wait_until_ready(self, log: IO[bytes]) -> str:
+    def _wait_until_ready(self, opening: Opening) -> str:
         # A server that refuses its flags may have gone already, and then its answer says why.
         with contextlib.suppress(OSError):
             os.write(cast(IO[bytes], self._process.stdin).fileno(), f"{self.key}\n".encode())
-        for message in map(_message, log):
+        while (message := retrying(lambda: opening.get(timeout=WAKE_SECONDS))) is not None:
             if message.keys() == {"url"}:
                 return message["url"]
             if message.keys() == {"error"}:

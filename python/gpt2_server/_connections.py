@@ -13,6 +13,8 @@ from concurrent.futures import CancelledError
 from http.client import HTTPConnection, HTTPResponse
 from urllib.parse import urlsplit
 
+from ._waiting import Response
+
 CONNECT_SECONDS = 30
 MAX_IDLE_CONNECTIONS = 64
 # A gateway forgets an idle connection after some minutes, and a request on it would then hang.
@@ -94,9 +96,8 @@ class Connections:
 
     def _connect(self) -> HTTPConnection:
         connection = self._kind(self._host, self._port, timeout=CONNECT_SECONDS)
+        connection.response_class = Response
         connection.connect()
-        # A reply takes as long as its work does.
-        connection.sock.settimeout(None)
         return connection
 
     @contextlib.contextmanager
@@ -120,6 +121,8 @@ class Connections:
         connected, process, is_reusable = connection.sock, os.getpid(), False
         try:
             with group.watching(connected):
+                # A busy server takes its time to read a request.
+                connected.settimeout(None)
                 connection.request("GET" if data is None else "POST", self._root + path, data, self._headers)
                 with connection.getresponse() as response:
                     yield response

@@ -1,6 +1,6 @@
 //! The log, on standard error.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
@@ -39,8 +39,8 @@ pub fn start(format: LogFormat, brief: bool) -> Log {
     let output = std::io::stderr.with_filter(|_| owner::is_waiting()).or_else(writer.clone());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(output);
     match format {
-        LogFormat::Text if brief => log.without_time().with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Text if brief => log.without_time().with_ansi(console::colors_enabled_stderr()).init(),
+        LogFormat::Text => log.with_ansi(console::colors_enabled_stderr()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
     Log { writer, _guard: guard }

@@ -49,9 +49,9 @@ async fn serve(loaded: LoadedConfig, handlers: Handle) -> Result<(), Error> {
         true => (owner::attach()?, "127.0.0.1", 0),
         false => (Access::new(reload::keys(config)?), &*config.host, config.port),
     };
-    let listener =
+    let listeners =
         http::listen(host, port).await.map_err(|error| format!("cannot listen on {host} port {port}: {error}"))?;
-    let address = listener.local_addr()?;
+    let address = listeners.address;
     let is_loopback = address.ip().to_canonical().is_loopback();
     let origins = Origins::new(&config.cors_origin, &config.allow_host, is_loopback.then_some(host))?;
     let url = format!("http://{address}");
@@ -89,5 +89,5 @@ async fn serve(loaded: LoadedConfig, handlers: Handle) -> Result<(), Error> {
         let Err(error): Result<Infallible, Error> = models.await;
         error
     };
-    app.run(listener, fault, stop).await
+    app.run(listeners, fault, stop).await
 }

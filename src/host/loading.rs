@@ -97,7 +97,7 @@ pub(super) fn sample_for(backend: BackendChoice, tokenizer: &Tokenizer) -> Vec<u
 
 /// Tokens of ordinary text. A model of another script, or of no language at all, gets its own tokens instead.
 fn sample(tokenizer: &Tokenizer) -> Vec<u32> {
-    let prose = tokenizer.encode(&tokenizer.known_part(SAMPLE_TEXT)).unwrap_or_default();
+    let prose = tokenizer.encode(&tokenizer.known_part(&SAMPLE_TEXT)).unwrap_or_default();
     let own_tokens = (0..tokenizer.vocabulary.len() as u32).cycle().take(MIN_SAMPLE_TOKENS);
     let unknown = prose.iter().filter(|&&id| tokenizer.vocabulary.is_special(id)).count();
     if prose.len() < MIN_SAMPLE_TOKENS.max(2 * unknown) { own_tokens.collect() } else { prose }

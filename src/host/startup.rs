@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use backend::{BackendChoice, BackendError, Runtime};
+use backend::{BackendChoice, BackendError, Device, Runtime};
 
 use super::candidate::{Candidate, Records};
 use super::inventory::Inventory;
@@ -33,12 +33,17 @@ pub enum Caller {
     Library,
 }
 
+/// A GPU has refused even the smallest plan that may be tried.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct DoesNotFit(String);
+
 fn show(plan: &Plan) {
     plan.to_string().lines().for_each(|line| tracing::info!("{line}"));
 }
 
 /// A card does not say how much it holds, so the default pool is halved until it fits. A limit that was chosen is kept.
-fn after_refusal(refusal: &str, inputs: &PlanInputs, plan: &Plan, is_chosen: bool) -> Result<Plan> {
+fn after_refusal(refusal: &str, inputs: &PlanInputs, plan: &Plan, is_chosen: bool) -> Result<Plan, DoesNotFit> {
     let least = inputs.least_gpu_bytes();
     let (total, pool) = plan.gpu.map_or((least, 0), |gpu| (gpu.total_bytes(), gpu.parts()[1]));
     if is_chosen || total == least {
@@ -48,10 +53,10 @@ fn after_refusal(refusal: &str, inputs: &PlanInputs, plan: &Plan, is_chosen: boo
             total.div_ceil(MIB),
             least.div_ceil(MIB)
         );
-        return Err(problem.into());
+        return Err(DoesNotFit(problem));
     }
     tracing::warn!("{refusal}; trying with half the KV pool");
-    Ok(inputs.plan(plan.limit, Some(least.max(total - pool / 2)))?)
+    inputs.plan(plan.limit, Some(least.max(total - pool / 2))).map_err(|error| DoesNotFit(error.to_string()))
 }
 
 /// A graphics driver's memory can only be estimated, so the estimate is checked once the driver has done its work.
@@ -106,9 +111,29 @@ impl Loader {
     pub fn start(settings: &HostSettings, caller: Caller, wrap: Option<Wrap>) -> Result<(Self, WorkerThread)> {
         // A program that embeds the library has memory of its own.
         let callers_bytes = platform::resident_bytes().unwrap_or(0).saturating_sub(PROCESS_BYTES);
+        let device = settings.choose_device()?;
+        let started = Self::start_on(device, settings, caller, callers_bytes, wrap);
+        if let Err(error) = &started
+            && error.is::<DoesNotFit>()
+            && settings.device == Device::Gpu(None)
+            && let Some(next) = device.through_next_api()
+        {
+            tracing::warn!("{} cannot hold the model; trying {}", device.arithmetic(), next.arithmetic());
+            return Self::start_on(next, settings, caller, callers_bytes, None);
+        }
+        started
+    }
+
+    fn start_on(
+        device: BackendChoice,
+        settings: &HostSettings,
+        caller: Caller,
+        callers_bytes: usize,
+        wrap: Option<Wrap>,
+    ) -> Result<(Self, WorkerThread)> {
         let &HostSettings { threads, max_batch, max_queue, speculation, gpu_memory_limit, only_reads, .. } = settings;
         let roster = Roster::new(settings)?;
-        let (device, limit) = (settings.choose_device()?, Limit::find(settings.memory_limit));
+        let limit = Limit::find(settings.memory_limit);
         let (mut candidates, records) = open_all(&roster, device, threads)?;
         let mut ledger = Ledger::new(PlanInputs { threads, max_batch, max_queue, only_reads, ..PlanInputs::default() });
         let mut reserved = Vec::from_iter(candidates.iter().flat_map(|candidate| candidate.record.version.pieces()));
@@ -176,8 +201,8 @@ impl Loader {
                 return Err(listed.blame(error).into());
             };
             let is_chosen = executor.settings.gpu_memory_limit.is_some();
-            running.plan =
-                after_refusal(refusal, inputs, &running.plan, is_chosen).map_err(|error| listed.blame(error))?;
+            running.plan = after_refusal(refusal, inputs, &running.plan, is_chosen)
+                .map_err(|error| DoesNotFit(listed.blame(error)))?;
             show(&running.plan);
             executor.prepared.extend(executor.candidate.take().map(|candidate| (listed.key.clone(), candidate)));
         }

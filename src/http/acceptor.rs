@@ -8,15 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use futures_util::future::select_all;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
+use super::listeners::Listeners;
 use super::{App, probe};
 use crate::memory::{MAX_SILENT_CONNECTIONS, MAX_WAITING_CONNECTIONS};
 
-/// The kernel would otherwise let each send buffer grow to megabytes, which count against a container's limit.
-const SEND_BUFFER_BYTES: u32 = 128 * 1024;
 const RETRY: Duration = Duration::from_millis(50);
 
 /// A connection that is waiting for a slot.
@@ -28,31 +28,19 @@ pub struct Accepted {
 /// An accepted connection, or a failure to accept, which most likely means that file descriptors ran out.
 pub type Handover = io::Result<Accepted>;
 
-pub async fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
-    let mut addresses: Vec<_> = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await?.collect();
-    addresses.sort_by_key(|address| address.is_ipv6());
-    let address = addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // Lets a restart take the port at once. On Windows the same option would let two servers share it.
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
-    socket.bind(*address)?;
-    socket.listen(MAX_WAITING_CONNECTIONS as u32)
-}
-
 /// Starts the acceptor thread and returns the connections that are not probes. The thread ends with the server.
-pub fn start(listener: TcpListener, app: Arc<App>, router: Router) -> io::Result<mpsc::Receiver<Handover>> {
-    let (listener, (waiting, receiver)) = (listener.into_std()?, mpsc::channel(MAX_WAITING_CONNECTIONS));
+pub fn start(listeners: Listeners, app: Arc<App>, router: Router) -> io::Result<mpsc::Receiver<Handover>> {
+    let (waiting, receiver) = mpsc::channel(MAX_WAITING_CONNECTIONS);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let listener = {
+    let listeners = {
         let _inside = runtime.enter();
-        TcpListener::from_std(listener)?
+        listeners.sockets.into_iter().map(TcpListener::from_std).collect::<io::Result<_>>()?
     };
     let acceptor = Arc::new(Acceptor { app, router, waiting });
     std::thread::Builder::new().name("acceptor".to_owned()).spawn(move || {
         runtime.block_on(async {
             tokio::select! {
-                never = acceptor.accept(listener) => match never {},
+                never = acceptor.accept(listeners) => match never {},
                 _ = acceptor.app.lifecycle.ended() => {}
             }
         });
@@ -67,11 +55,13 @@ struct Acceptor {
 }
 
 impl Acceptor {
-    async fn accept(self: &Arc<Self>, listener: TcpListener) -> Infallible {
+    async fn accept(self: &Arc<Self>, mut listeners: Vec<TcpListener>) -> Infallible {
         // Connections that have sent no request yet, oldest first. Dropping a sender hands its connection over.
         let mut silent = VecDeque::<oneshot::Sender<()>>::new();
         loop {
-            match listener.accept().await {
+            // They take turns at being asked first, so that a flood on one does not starve the other.
+            listeners.rotate_left(1);
+            match select_all(listeners.iter().map(|listener| Box::pin(listener.accept()))).await.0 {
                 Ok((stream, _)) => {
                     while silent.pop_front_if(|sender| sender.is_closed()).is_some() {}
                     if silent.len() == MAX_SILENT_CONNECTIONS {

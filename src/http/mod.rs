@@ -8,6 +8,7 @@ mod routes;
 mod acceptor;
 mod exchange;
 mod intake;
+mod listeners;
 
 mod app;
 
@@ -25,7 +26,7 @@ mod response;
 #[cfg(test)]
 mod tests;
 
-pub use acceptor::listen;
 pub use access::{Access, Keys};
 pub use app::{App, Limits, ReloadRequest};
+pub use listeners::listen;
 pub use origins::Origins;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio::time::{Instant, timeout_at};
 
 use super::app::App;
 use super::lifecycle::Phase;
+use super::listeners::Listeners;
 use super::{acceptor, connections, routes};
 
 /// How long interrupted requests get to send their errors before the server exits.
@@ -18,12 +18,12 @@ impl App {
     /// time, draining is cut short.
     pub async fn run<E: From<std::io::Error>>(
         self: &Arc<Self>,
-        listener: TcpListener,
+        listeners: Listeners,
         model: impl Future<Output = E>,
         mut stop: impl AsyncFnMut(),
     ) -> Result<(), E> {
         let router = routes::router(self);
-        let waiting = acceptor::start(listener, Arc::clone(self), router.clone())?;
+        let waiting = acceptor::start(listeners, Arc::clone(self), router.clone())?;
         let connections = tokio::spawn(connections::serve(waiting, Arc::clone(self), router));
         let drained = async {
             stop().await;

@@ -54,7 +54,8 @@ impl Model {
     /// without their dashes, such as `("precision", "int8")` or `("no-draft", "true")`. No `GPT2_*` variable is read.
     pub fn load(model: &str, settings: &[(&str, &str)]) -> Result<Self, Error> {
         let chosen = HostSettings::with(model, settings).map_err(Error::new)?;
-        let (host, _worker) = Host::start(&chosen, Caller::Library).map_err(Error::new)?;
+        let started = platform::with_large_stack(|| Host::start(&chosen, Caller::Library)).map_err(Error::new)?;
+        let (host, _worker) = started.map_err(Error::new)?;
         Ok(Self { host, runtime: Some(host::runtime(1).map_err(Error::new)?) })
     }
 

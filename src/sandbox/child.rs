@@ -16,14 +16,14 @@ const REFUSAL_END_BYTES: usize = 200;
 
 /// Runs until the server closes the pipe. `heap` must be the process's allocator.
 pub fn run(heap: &'static Cap<System>) -> io::Result<()> {
-    platform::exit_quietly_on_abort();
+    platform::exit_quietly_on_abort()?;
     // The main thread's stack could grow to megabytes, outside any limit on data.
     let thread = std::thread::Builder::new().stack_size(SANDBOX_STACK_BYTES).spawn(move || serve(heap))?;
     thread.join().unwrap_or_else(|_| Err(io::Error::other("a call panicked")))
 }
 
-/// Two memory limits. The allocator's works on every system, but counts only requested bytes. Linux's `RLIMIT_DATA`
-/// also counts the allocator's headers and fragmentation.
+/// Two memory limits. The allocator's works on every system, but counts only requested bytes. The kernel's, on Linux
+/// and Windows, also counts the allocator's headers and fragmentation.
 struct Limits {
     heap: &'static Cap<System>,
     idle_heap_bytes: usize,
@@ -58,7 +58,7 @@ fn serve(heap: &'static Cap<System>) -> io::Result<()> {
         io::stdin().read_exact(bytemuck::bytes_of_mut(&mut header))?;
         let cached_bytes = limits.used();
         limits.set(cached_bytes + header.length, grammar_bytes + header.length + header.allowance)?;
-        platform::limit_cpu_time(CPU_TIME_LIMIT);
+        platform::limit_cpu_time(CPU_TIME_LIMIT)?;
         let mut payload = vec![0; header.length];
         io::stdin().read_exact(&mut payload)?;
         match postcard::from_bytes(&payload).map_err(io::Error::other)? {

@@ -12,7 +12,7 @@ use super::process::Process;
 use super::protocol::{Command, ReplyHeader};
 use crate::memory::{Loan, Reservation, SANDBOX_FREE_BYTES, sandbox_trie_bytes};
 
-/// A fallback for a system that cannot limit CPU time, and for a child that was suspended.
+/// This ends a child that uses no CPU time, such as one that was suspended.
 const WALL_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// The kind of call, with the memory that stays reserved until the child has finished it.

@@ -72,9 +72,7 @@ async fn a_template_that_is_hungry_or_slow_fails_alone() {
     assert!(matches!(bench.render(doubling).await, Err(SandboxError::OutOfMemory(_))));
     // minijinja's fuel counts instructions, but each of these instructions reads 100 kB.
     let slow = "{% set s = 'é' * 50000 %}{% for _ in range(99999) %}{% if s | title == '' %}{% endif %}{% endfor %}";
-    if cfg!(unix) {
-        assert!(matches!(bench.render(slow).await, Err(SandboxError::OutOfTime)));
-    }
+    assert!(matches!(bench.render(slow).await, Err(SandboxError::OutOfTime)));
     assert_eq!(bench.render("<{{ messages[0].content }}>").await.unwrap(), "<hello>");
     assert_eq!(bench.budget.used(), 0);
 

@@ -89,3 +89,14 @@ def test_score_shows_its_progress(tmp_path):
     terminal.expect(r"/1,500 texts")
     assert terminal.exit_code() == 0
     assert len((tmp_path / "out").read_text().splitlines()) == 1501
+
+
+@pytest.mark.parametrize("variables", [{}, {"NO_COLOR": "1"}])
+def test_the_log_is_coloured_unless_that_is_turned_off(monkeypatch, variables):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    terminal = Terminal("serve", "--port", "0")
+    log = terminal.expect("ready after")
+    terminal.type(CTRL_C)
+    assert terminal.exit_code() == 0 and (b"\x1b[" in log) == (not variables)

@@ -1,9 +1,13 @@
 """Looks at the private servers, and at other processes, from outside."""
 
-import contextlib
+import os
 import time
 import urllib.request
-from pathlib import Path
+
+import psutil
+import pytest
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
 
 
 def child_of(model):
@@ -17,19 +21,22 @@ def pid_of(model):
 def is_running(process):
     """One that has ended but has not been waited for does not count."""
     try:
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
+        return psutil.Process(int(process)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return False
+
+
+def words_of(process):
+    """Its arguments, and its variables as `NAME=value`."""
+    found = psutil.Process(process)
+    return [*(f"{name}={value}" for name, value in found.environ().items()), *found.cmdline()]
 
 
 def marked(variable):
     """The command of each running process whose environment has this `NAME=value`, by its id."""
-    found = {}
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if variable.encode() in (folder / "environ").read_bytes().split(b"\0"):
-                found[int(folder.name)] = (folder / "cmdline").read_text().replace("\0", " ")
-    return found
+    name, _, value = variable.partition("=")
+    listed = (process.info for process in psutil.process_iter(["pid", "environ", "cmdline"]))
+    return {each["pid"]: " ".join(each["cmdline"] or []) for each in listed if (each["environ"] or {}).get(name) == value}
 
 
 def eventually(holds, seconds=30):

@@ -1,22 +1,26 @@
 """The private server: whom it answers, and when it ends."""
 
+import _thread
 import contextlib
 import gc
 import os
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import threading
+import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import gpt2_server
 import pytest
 from gpt2_server import Model
 from gpt2_server._child import Child, flags
-from processes import child_of, eventually, is_running, metric, pid_of
+from processes import child_of, eventually, is_running, metric, needs_fork, pid_of, words_of
 from server import ROOT
 
 PLAIN = ROOT / "tests/fixtures/plain"
@@ -44,9 +48,17 @@ def run_owner():
     yield run
     for owner in owners:
         with owner, contextlib.suppress(ProcessLookupError):
-            os.killpg(owner.pid, signal.SIGKILL)
+            owner.kill() if sys.platform == "win32" else os.killpg(owner.pid, signal.SIGKILL)
 
 
+def test_it_ends_when_python_is_killed(run_owner):
+    owner, server, _, _ = run_owner("time.sleep(600)")
+    assert is_running(server)
+    owner.kill()
+    eventually(lambda: not is_running(server))
+
+
+@needs_fork
 def test_it_ends_when_python_is_killed_even_if_a_fork_lives_on(run_owner):
     owner, server, _, _ = run_owner("if os.fork() == 0: print(len(model.embed('a')))\ntime.sleep(600)")
     assert int(owner.stdout.readline()) > 0 and is_running(server)
@@ -54,18 +66,53 @@ def test_it_ends_when_python_is_killed_even_if_a_fork_lives_on(run_owner):
     eventually(lambda: not is_running(server))
 
 
+@needs_fork
 def test_a_fork_that_exits_leaves_it_running(run_owner):
     owner, server, _, _ = run_owner("if os.fork() == 0: raise SystemExit\nos.wait(); print(len(model.embed('a')))")
     assert int(owner.stdout.readline()) > 0 and owner.wait() == 0
     assert not is_running(server)
 
 
+@needs_fork
 def test_forked_workers_draw_different_samples(run_owner):
     generator = f"generator = gpt2_server.pipeline(model={str(PLAIN)!r}, max_new_tokens=30, eos_token_id=-1)"
     owner, *_ = run_owner(f"{generator}\nif os.fork(): os.wait()\nprint(ascii(generator('a')))")
     assert len(set(owner.stdout.readlines())) == 2
 
 
+def interrupt_when(holds):
+    """As Ctrl-C does on Windows, this sets a flag and breaks no blocking call."""
+    threading.Thread(target=lambda: (eventually(holds), _thread.interrupt_main()), daemon=True).start()
+
+
+@pytest.fixture
+def hearing_ctrl_c():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_is_heard_while_a_server_is_silent(hearing_ctrl_c):
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(KeyboardInterrupt):
+        # The wait ends in a failure if Ctrl-C is not heard.
+        hang_up = threading.Timer(20, silent.close)
+        hang_up.daemon, began = True, time.monotonic()
+        hang_up.start()
+        interrupt_when(lambda: time.monotonic() > began + 0.5)
+        Model.connect(f"127.0.0.1:{silent.getsockname()[1]}").info  # noqa: B018
+    assert time.monotonic() < began + 10
+
+
+def test_ctrl_c_is_heard_during_a_download(hearing_ctrl_c, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as hub, pytest.raises(KeyboardInterrupt):
+        variables = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
+        began = time.monotonic()
+        interrupt_when(lambda: select.select([hub], [], [], 0)[0] and time.monotonic() > began + 1)
+        Child(["--model=team/slow"], variables | {"HF_HUB_ETAG_TIMEOUT": "30", "HF_HUB_OFFLINE": "0"})
+    assert time.monotonic() < began + 20
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process group")
 @pytest.mark.parametrize(
     "call",
     [f"model.generate(['a'] * 500, {ENDLESS})", f"while True: list(model.generate('a', stream=True, {ENDLESS}))"],
@@ -105,14 +152,16 @@ def test_a_server_that_dies_is_replaced_once_for_each_call(caplog):
         before, first = model.score("a"), child_of(model)
         first._process.kill()
         assert model.score("a") == before and child_of(model) is not first
-        assert "ended with status -9; starting another" in caplog.text
+        killed = f"ended with status {first._process.wait()}"
+        assert f"{killed}; starting another" in caplog.text
         call = pool.submit(model.generate, "a", **endless)
         kill_when_busy(model)
         kill_when_busy(model)
-        with pytest.raises(gpt2_server.UnreachableError, match="status -9"):
+        with pytest.raises(gpt2_server.UnreachableError, match=killed):
             call.result()
 
 
+@needs_fork
 def test_a_fork_goes_on_when_its_parent_has_closed_the_model(run_owner):
     code = (
         "if os.fork() == 0:\n while not child.has_ended(1): pass\n print(len(model.embed('a')))\nelse:\n model.close()"
@@ -127,16 +176,16 @@ def test_no_route_answers_without_the_key_whatever_the_settings(monkeypatch, tmp
     (tmp_path / "config.toml").write_text('host = "0.0.0.0"\napi_key = "sesame"\n')
     with Model(PLAIN, config=tmp_path / "config.toml") as model:
         child = child_of(model)
-        child._process.send_signal(signal.SIGHUP)
-        eventually(lambda: metric(child.url, child.key, "gpt2_reloads_total") == 1)
+        if hasattr(signal, "SIGHUP"):
+            child._process.send_signal(signal.SIGHUP)
+            eventually(lambda: metric(child.url, child.key, "gpt2_reloads_total") == 1)
         assert child.url.startswith("http://127.0.0.1:") and model.info["defaults"] == {}
         for path in ("/", "/health", "/health/live", "/metrics", "/playground/main.js", "/v1/models"):
             with pytest.raises(urllib.error.HTTPError, match="401"):
                 urllib.request.urlopen(
                     urllib.request.Request(child.url + path, headers={"Authorization": "Bearer sesame"})
                 )
-        for file in ("cmdline", "environ"):
-            assert child.key.encode() not in Path(f"/proc/{child._process.pid}/{file}").read_bytes()
+        assert child.key not in " ".join(words_of(child._process.pid))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import gpt2_server
 import pytest
 import requests
 from gpt2_server import Model
-from processes import child_of, eventually, is_running, pid_of
+from processes import child_of, eventually, is_running, needs_fork, pid_of, words_of
 from server import ROOT
 
 PLAIN = ROOT / "tests/fixtures/plain"
@@ -43,8 +43,7 @@ def python(code, *arguments, **options):
 
 def threads_of(model):
     """The counts that the server was given, by its variable and by its flag."""
-    pid = pid_of(model)
-    words = (Path(f"/proc/{pid}/environ").read_text() + Path(f"/proc/{pid}/cmdline").read_text()).split("\0")
+    words = words_of(pid_of(model))
     return [int(word.partition("=")[2]) for word in words if word.startswith(("GPT2_THREADS=", "--threads="))]
 
 
@@ -111,6 +110,7 @@ def score_with_inherited():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_fork
 def test_a_copy_stops_when_a_running_server_is_reloaded(folder, serving):
     with serving("--model", folder, "--api-key", "sesame", "--admin-key", "admin") as url:
         original = Model.connect(url, api_key="sesame")
@@ -167,7 +167,7 @@ def pinned_task(model):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize(("method", "threads"), [("fork", None), ("fork", 1), ("spawn", None)])
+@pytest.mark.parametrize(("method", "threads"), [*(pytest.param("fork", threads, marks=needs_fork) for threads in (None, 1)), ("spawn", None)])
 def test_multiprocessing(method, threads):
     with Model(PLAIN, threads=threads) as model:
         expected = model.score([*TEXTS, None], on_error="null")
@@ -186,6 +186,7 @@ def test_multiprocessing(method, threads):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_fork
 def test_forks_beside_busy_threads_get_their_own_answers():
     with Model(PLAIN) as model, ThreadPoolExecutor(2) as pool:
         expected = model.score(TEXTS)

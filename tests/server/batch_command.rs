@@ -117,14 +117,13 @@ fn a_run_cut_at_any_byte_resumes_with_nothing_lost_or_doubled() {
     }
 }
 
-#[cfg(unix)]
 #[test]
 fn a_signal_stops_a_run_that_no_other_may_join() {
     let folder = tempfile::tempdir().unwrap();
     let results = || std::fs::read_to_string(folder.path().join("out.jsonl")).unwrap_or_default();
     prepare(folder.path(), 60);
     let requests = std::fs::read_to_string(folder.path().join("in.jsonl")).unwrap();
-    for (signal, code, given) in [("INT", Some(130), 20), ("KILL", None, 40)] {
+    for (is_killed, given) in [(false, 20), (true, 40)] {
         // The pipe stays open, so the run cannot end by itself.
         let mut command = local("batch", "plain", &["-", "-o", "out.jsonl"]);
         let mut process = command.current_dir(&folder).stdin(Stdio::piped()).spawn().unwrap();
@@ -133,14 +132,17 @@ fn a_signal_stops_a_run_that_no_other_may_join() {
         std::io::Write::write_all(&mut pipe, start.as_bytes()).unwrap();
         eventually("new results", || results().lines().count() > given - 20);
         piped(&mut batch(folder.path(), &[]), "").refused(1, "another run");
-        success(Command::new("sh").args(["-c", &format!("kill -{signal} {}", process.id())]));
-        assert_eq!(process.wait().unwrap().code(), code);
+        if is_killed {
+            process.kill().unwrap();
+        } else {
+            interrupt(&process);
+        }
+        assert_eq!(process.wait().unwrap().code() == Some(130), !is_killed);
     }
     success(&mut batch(folder.path(), &[]));
     assert_eq!(answers(&results()), answers(piped(&mut local("batch", "plain", &["-"]), requests).with(0)));
 }
 
-#[cfg(unix)]
 #[test]
 fn a_signal_ends_a_run_whose_reader_has_stalled() {
     let folder = tempfile::tempdir().unwrap();
@@ -150,7 +152,7 @@ fn a_signal_ends_a_run_whose_reader_has_stalled() {
         local("batch", "plain", &["in.jsonl"]).current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
     // One result is larger than a pipe holds.
     std::io::Read::read_exact(process.stdout.as_mut().unwrap(), &mut [0]).unwrap();
-    success(Command::new("sh").args(["-c", &format!("kill {}", process.id())]));
+    terminate(&process);
     assert_eq!(process.wait().unwrap().code(), Some(130));
 }
 

@@ -1,4 +1,5 @@
 //! Requests that cost far more than their size suggests, against the memory of the server and its sandbox together.
+//! Only Linux says which pages two processes share.
 
 use std::io::{Read, Write};
 use std::time::Duration;
@@ -33,7 +34,7 @@ fn assert_stays_within(server: &Server, mebibytes: usize, work: impl FnOnce() + 
         let (work, mut peak) = (scope.spawn(work), 0);
         while !work.is_finished() {
             let in_sandboxes: usize = sandboxes(server).into_iter().map(private_bytes).sum();
-            peak = peak.max(in_sandboxes + status_bytes(server.process.id(), "VmRSS:"));
+            peak = peak.max(in_sandboxes + status_bytes(server.process.id(), "VmRSS:").unwrap());
             std::thread::sleep(Duration::from_millis(2));
         }
         peak.max(server.peak_resident_bytes())
@@ -210,5 +211,5 @@ fn a_sandbox_that_is_killed_is_replaced_and_none_outlives_the_server() {
     let second = sandboxes(&server)[0];
     assert_ne!(first, second);
     server.process.kill().unwrap();
-    eventually("the sandbox exits", || status_bytes(second, "VmRSS:") == 0);
+    eventually("the sandbox exits", || status_bytes(second, "VmRSS:").is_none());
 }

@@ -136,7 +136,6 @@ fn a_killed_run_resumes_with_nothing_lost_or_doubled() {
     }
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn memory_is_flat_at_ten_times_the_rows() {
     let padding = "p".repeat(2000);
@@ -148,7 +147,7 @@ fn memory_is_flat_at_ten_times_the_rows() {
             command(&folder, "a.jsonl.gz --by totals -o out.jsonl.zst").stderr(Stdio::null()).spawn().unwrap();
         let mut peak = 0;
         while run.try_wait().unwrap().is_none() {
-            peak = peak.max(status_bytes(run.id(), "VmHWM:"));
+            peak = peak.max(peak_resident_bytes(&run).unwrap_or(0));
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
         assert_eq!(unpack(&folder.path().join("out.jsonl.zst")).lines().count(), count);

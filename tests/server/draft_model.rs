@@ -75,7 +75,6 @@ fn distilgpt2_drafts_for_gpt2_within_the_least_limit() {
         server.log.contains("the draft model, with")
             && server.metric("gpt2_memory_planned_bytes{part=\"draft\"}") > 8e7
     );
-    #[cfg(target_os = "linux")]
     assert!(server.peak_resident_bytes() < limit << 20);
 }
 

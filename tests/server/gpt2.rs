@@ -128,7 +128,6 @@ fn the_built_in_chat_writes_one_turn() {
     );
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn eight_long_prompts_at_once_stay_under_the_memory_limit() {
     for (precision, mebibytes) in [("f16", 448), ("int12", 320), ("int8", 256), ("w8a8", 256)] {
@@ -148,7 +147,6 @@ fn eight_long_prompts_at_once_stay_under_the_memory_limit() {
     }
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_hundred_adapters_are_served_and_their_base_is_replaced_within_384_mib() {
     let folder = tempfile::tempdir().unwrap();
@@ -181,7 +179,6 @@ fn a_hundred_adapters_are_served_and_their_base_is_replaced_within_384_mib() {
 }
 
 /// The limit has no room for a second tokenizer beside the weights.
-#[cfg(target_os = "linux")]
 #[test]
 fn a_model_and_its_adapter_take_new_tokenizer_files_within_256_mib() {
     let folder = tempfile::tempdir().unwrap();
@@ -189,7 +186,7 @@ fn a_model_and_its_adapter_take_new_tokenizer_files_within_256_mib() {
     let weights = std::path::PathBuf::from((turn(), success(binary().args(["pull", "124M"]))).1.trim());
     std::fs::create_dir(&model).unwrap();
     for name in ["model.safetensors", "config.json", "tokenizer.json"] {
-        std::os::unix::fs::symlink(weights.with_file_name(name), model.join(name)).unwrap();
+        std::fs::copy(weights.with_file_name(name), model.join(name)).unwrap();
     }
     crate::weights::save_adapter(&adapter, 12, 768, 1);
     let named = [format!("--model={}", model.display()), format!("--lora=tuned={}", adapter.display())];

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub use crate::processes::*;
+
 pub const COMPLETIONS: &str = "/v1/completions";
 pub const CHAT: &str = "/v1/chat/completions";
 
@@ -25,6 +27,12 @@ pub fn binary() -> Command {
     {
         command.env_remove(name);
     }
+    // Ctrl-Break goes to a whole group, which must not be the tests' own.
+    #[cfg(windows)]
+    std::os::windows::process::CommandExt::creation_flags(
+        &mut command,
+        windows_sys::Win32::System::Threading::CREATE_NEW_PROCESS_GROUP,
+    );
     command
 }
 
@@ -216,19 +224,6 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// A figure from Linux's status file, or 0 if the process is gone.
-#[cfg(target_os = "linux")]
-pub fn status_bytes(process: u32, label: &str) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
-    let line = status.lines().find(|line| line.starts_with(label));
-    line.map_or(0, |line| line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() * 1024)
-}
-
-#[cfg(target_os = "linux")]
-pub fn peak_resident_bytes(process: &Child) -> usize {
-    Some(status_bytes(process.id(), "VmHWM:")).filter(|&bytes| bytes > 0).expect("the process is running")
-}
-
 /// The smallest `--memory-limit` that the command accepts, in MiB.
 pub fn least_limit(mut command: Command) -> usize {
     let refusal = failure(command.args(["--memory-limit", "1MiB"]));
@@ -289,22 +284,13 @@ impl Server {
         server
     }
 
-    #[cfg(unix)]
     pub fn terminate(&self) {
-        self.signal("TERM");
-    }
-
-    #[cfg(unix)]
-    pub fn signal(&self, name: &str) {
-        success(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.process.id())]));
+        terminate(&self.process);
     }
 
     /// Returns its whole log.
     pub fn stop(mut self) -> String {
-        #[cfg(unix)]
         self.terminate();
-        #[cfg(not(unix))]
-        self.process.kill().unwrap();
         format!("{}{}", self.log, self.later_log.take().unwrap().join().unwrap())
     }
 
@@ -406,16 +392,8 @@ impl Server {
         stream
     }
 
-    #[cfg(target_os = "linux")]
     pub fn peak_resident_bytes(&self) -> usize {
-        peak_resident_bytes(&self.process)
-    }
-
-    /// User and system time so far, in clock ticks.
-    #[cfg(target_os = "linux")]
-    pub fn cpu_ticks(&self) -> u64 {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
-        stat.split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+        peak_resident_bytes(&self.process).expect("the server is running")
     }
 }
 

@@ -122,9 +122,14 @@ fn the_request_budget_refuses_what_it_cannot_hold() {
 fn an_idle_server_uses_no_cpu() {
     let server = Server::tiny("plain", &["--threads", "4"]);
     server.open(&endless(true)).read_exact(&mut [0; 1024]).unwrap();
+    // User and system time so far, in clock ticks.
+    let cpu_ticks = || {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.process.id())).unwrap();
+        stat.split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
+    };
     eventually("half a second passes with no CPU used", || {
-        let before = server.cpu_ticks();
+        let before = cpu_ticks();
         std::thread::sleep(Duration::from_millis(500));
-        server.cpu_ticks() == before
+        cpu_ticks() == before
     });
 }

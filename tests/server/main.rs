@@ -6,8 +6,8 @@ mod autocomplete;
 mod bad_files;
 mod bad_input;
 mod batch_command;
-#[cfg(target_os = "linux")]
 mod best_of;
+#[cfg(target_os = "linux")]
 mod bounds;
 mod chat;
 mod classifiers;
@@ -38,7 +38,11 @@ mod operation;
 mod outliers;
 mod outputs;
 mod overflow;
+mod platforms;
 mod playground;
+#[cfg_attr(unix, path = "processes/unix.rs")]
+#[cfg_attr(windows, path = "processes/windows.rs")]
+mod processes;
 mod reload;
 mod responses;
 mod resuming;

@@ -48,7 +48,6 @@ fn the_routers_gauges_follow_the_queue() {
     eventually("all is returned", || gauges() == [0.0; 3] && server.metric("gpt2_request_memory_bytes") == 0.0);
 }
 
-#[cfg(unix)]
 #[test]
 fn each_request_gets_one_line_with_its_id_and_none_of_its_text() {
     let mut command = Server::tiny_command("plain", &["--log-format", "json"]);
@@ -77,9 +76,8 @@ fn each_request_gets_one_line_with_its_id_and_none_of_its_text() {
     assert_eq!(facts(&lines[4], ["route", "status", "complete"]), json!([COMPLETIONS, 499, false]));
 }
 
-#[cfg(unix)]
 #[test]
-fn sigterm_turns_readiness_off_and_finishes_open_requests() {
+fn a_signal_turns_readiness_off_and_finishes_open_requests() {
     let mut server = Server::tiny("plain", &[]);
     let (body, mut idle) = (r#"{"max_tokens": 9, "ignore_eos": true}"#, server.connect());
     idle.write_all(b"GET /hea").unwrap();
@@ -97,7 +95,6 @@ fn sigterm_turns_readiness_off_and_finishes_open_requests() {
     assert_eq!(idle.read(&mut [0]).unwrap(), 0);
 }
 
-#[cfg(unix)]
 #[test]
 fn at_the_deadline_or_a_second_signal_open_requests_get_an_error() {
     for (timeout, signals) in [("1", 1), ("600", 2)] {

@@ -124,7 +124,7 @@ fn sighup_reloads_the_keys_but_never_opens_the_server() {
     let status =
         |key: &str| server.send_with("GET", "/info", &[("authorization", &format!("Bearer {key}"))], b"").status;
     site.configure("api_key = 'new'");
-    server.signal("HUP");
+    signal(&server.process, "HUP");
     eventually("the new key works", || status("new") == 200);
     assert_eq!([status("old"), status("admin")], [401; 2]);
     site.configure("");
@@ -397,7 +397,7 @@ fn while_a_replacement_waits_keys_are_revoked_and_a_crowd_that_fills_the_budget_
         assert_eq!(crowd.pop().unwrap().join().unwrap(), 429);
         let config = std::fs::read_to_string(site.path("server.toml")).unwrap();
         std::fs::write(site.path("server.toml"), format!("api_key = 'new'\n{config}")).unwrap();
-        server.signal("HUP");
+        signal(&server.process, "HUP");
         eventually("a key is needed", || server.get("/info").status == 401);
         assert!(!reloading.is_finished() && crowd.len() > 1);
         drop(stream);

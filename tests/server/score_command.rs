@@ -247,7 +247,6 @@ fn texts_that_crowd_the_memory_take_turns_and_one_that_never_fits_is_left_out() 
     );
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn memory_does_not_grow_with_the_input() {
     use std::io::{BufRead, BufReader, Write};
@@ -261,7 +260,7 @@ fn memory_does_not_grow_with_the_input() {
         (0..6000).for_each(|row| writeln!(input, "Row {row},{}", "x".repeat(8000)).unwrap());
         input
     });
-    let peaks = results.lines().skip(1000).step_by(5000).take(2).map(|_| peak_resident_bytes(&process));
+    let peaks = results.lines().skip(1000).step_by(5000).take(2).map(|_| peak_resident_bytes(&process).unwrap());
     let [early, late] = peaks.collect::<Vec<_>>()[..] else { panic!("results are missing") };
     drop(writer.join().unwrap());
     assert!(process.wait().unwrap().success());

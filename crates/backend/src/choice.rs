@@ -28,8 +28,12 @@ impl FromStr for Device {
     }
 }
 
-pub const NO_ADAPTER: &str = "no GPU adapter was found. On Linux, install the card's Vulkan driver and libvulkan1; a \
-    container also needs the device passed in";
+pub const NO_ADAPTER: &str = cfg_select! {
+    windows => "no GPU adapter was found. Install the card's driver from its maker, for Vulkan or Direct3D 12",
+    target_os = "macos" => "no GPU adapter was found. Metal needs a Mac's own GPU, which a virtual machine may lack",
+    _ => "no GPU adapter was found. Install the card's Vulkan driver and libvulkan1; a container also needs the \
+          device passed in",
+};
 
 impl Device {
     /// Choosing the CPU never touches a graphics driver.
@@ -90,6 +94,12 @@ impl BackendChoice {
     /// The same device at another precision. For candle, that is the native backend.
     pub fn at(self, precision: Precision) -> Self {
         if let Self::Gpu(_, adapter) = self { Self::Gpu(precision.on_gpu(), adapter) } else { Self::Native(precision) }
+    }
+
+    /// The same GPU through an API that is listed later, which may give it more memory.
+    pub fn through_next_api(self) -> Option<Self> {
+        let Self::Gpu(precision, adapter) = self else { return None };
+        adapter.through_next_api().map(|next| Self::Gpu(precision, next))
     }
 
     /// The instruction set, or the GPU and its API.

@@ -19,6 +19,10 @@ impl Adapter {
         match *self {}
     }
 
+    pub fn through_next_api(&self) -> Option<Self> {
+        match *self {}
+    }
+
     pub fn footprint(&self, _: Precision, _: &Architecture, _: Capacity) -> GpuFootprint {
         match *self {}
     }

@@ -46,7 +46,7 @@ pub fn capacity(threads: usize) -> Capacity {
 }
 
 pub fn sample(name: &str) -> Vec<u32> {
-    testing::tokenizer(name).encode(text::SAMPLE_TEXT).unwrap()
+    testing::tokenizer(name).encode(&text::SAMPLE_TEXT).unwrap()
 }
 
 pub fn native(name: &str, precision: Precision, target: Target, threads: usize) -> Box<dyn Backend> {

@@ -122,6 +122,9 @@ mod tests {
         for path in ["./missing", "/no/such", "../x", "a/b/c", "", r"C:\models\x", "a/b@../x", "a/b:../x", "a/b@"] {
             assert!(reference(path).is_err(), "{path}");
         }
+        for path in ["C:model", r"d:runs\x.gguf", "C:/models/x", r"\\host\share\x", r"runs\x"] {
+            assert!(reference(path).is_err(), "{path}");
+        }
         let expected = Reference { id: GPT2, typed_id: "gpt2", revision: "refs/pr/1", file: Some("q/m.gguf") };
         assert_eq!(reference("gpt2@refs/pr/1:q/m.gguf").unwrap(), expected);
     }

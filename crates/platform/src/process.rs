@@ -30,6 +30,15 @@ pub unsafe fn prepare_process() {
     }
 }
 
+/// Runs `work` on a thread with 8 MiB of stack. Starting a GPU takes over half of the 1 MiB that Windows gives a
+/// program's first thread.
+pub fn with_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, work)?;
+        Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
 /// Asks for the use of AMX's registers, which Linux grants to each process that asks. Says whether it may use them.
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]

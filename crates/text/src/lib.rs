@@ -25,6 +25,8 @@ mod trie;
 mod utf8;
 mod vocabulary;
 
+use std::sync::LazyLock;
+
 pub use cache_scope::CacheScope;
 pub use chat::{ChatTemplate, Ending, Message, NAMED_TEMPLATES, Rendering, Turn, defuse_special_tokens};
 pub use classes::END_OF_TEXT;
@@ -41,4 +43,7 @@ pub use utf8::Utf8Decoder;
 pub use vocabulary::Vocabulary;
 
 /// English prose. Its start calibrates the quantised precisions, and `check` evaluates them on the rest.
-pub const SAMPLE_TEXT: &str = include_str!("sample.txt");
+pub static SAMPLE_TEXT: LazyLock<String> = LazyLock::new(|| {
+    // A checkout's line ends must not change a model's numbers.
+    include_str!("sample.txt").replace("\r\n", "\n")
+});

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backend::Backend;
-use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
+use super::listeners::Listeners;
 use super::{Access, App, Limits, Origins, listen};
 use crate::host::{Caller, Host, Loader, WorkerThread};
 use crate::settings::HostSettings;
@@ -25,7 +25,7 @@ struct Parts {
     host: Arc<Host>,
     worker: WorkerThread,
     app: Arc<App>,
-    listener: TcpListener,
+    listeners: Listeners,
     runtime: Runtime,
 }
 
@@ -47,15 +47,15 @@ fn start(
         tokio::sync::mpsc::channel(1).0,
     );
     app.set_ready(Arc::clone(&host));
-    Parts { host, worker, app, listener: runtime.block_on(listen("127.0.0.1", 0)).unwrap(), runtime }
+    Parts { host, worker, app, listeners: runtime.block_on(listen("127.0.0.1", 0)).unwrap(), runtime }
 }
 
 impl Parts {
     /// Serves until the process ends.
     fn run(self) -> (Arc<Host>, SocketAddr) {
-        let Self { host, app, listener, runtime, .. } = self;
-        let (address, never) = (listener.local_addr().unwrap(), std::future::pending::<std::io::Error>());
-        std::thread::spawn(move || runtime.block_on(app.run(listener, never, std::future::pending)));
+        let Self { host, app, listeners, runtime, .. } = self;
+        let (address, never) = (listeners.address, std::future::pending::<std::io::Error>());
+        std::thread::spawn(move || runtime.block_on(app.run(listeners, never, std::future::pending)));
         (host, address)
     }
 }

@@ -12,9 +12,9 @@ use crate::testing::Hooked;
 fn ends_open_requests(fault: fn() -> Result<(), BackendError>) -> String {
     // The backend works until a batch has three sequences.
     let hook = move |batch: &Batch| if batch.rows().len() == 3 { fault() } else { Ok(()) };
-    let Parts { host, worker, app, listener, runtime } =
+    let Parts { host, worker, app, listeners, runtime } =
         start("plain", LONG, move |backend| Box::new(Hooked(backend, hook)));
-    let url = format!("http://{}/v1/completions", listener.local_addr().unwrap());
+    let url = format!("http://{}/v1/completions", listeners.address);
     let asked = std::thread::spawn(move || {
         let agent = client();
         let endless = |choices: usize, stream: bool| json!({"n": choices, "stream": stream, "max_tokens": 16384, "context_overflow": "slide", "ignore_eos": true});
@@ -24,7 +24,7 @@ fn ends_open_requests(fault: fn() -> Result<(), BackendError>) -> String {
         (whole.status(), whole.body_mut().read_json::<Value>().unwrap(), events.join().unwrap())
     });
     let model = async { std::io::Error::other(host.supervise(worker, 2).await) };
-    let ended = runtime.block_on(app.run(listener, model, std::future::pending));
+    let ended = runtime.block_on(app.run(listeners, model, std::future::pending));
     runtime.shutdown_background();
     let (status, whole, events) = asked.join().unwrap();
     assert!(status.is_server_error() && whole["error"]["type"] == "server_error", "{whole}");

@@ -11,12 +11,12 @@ const BUDGET_PERCENT: u8 = 100;
 
 /// Drivers are loaded on first use and never unloaded, because some crash when they are.
 static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
-    let mut settings = wgpu::InstanceDescriptor::new_without_display_handle();
-    settings.flags = wgpu::InstanceFlags::empty();
-    settings.memory_budget_thresholds.for_resource_creation = Some(BUDGET_PERCENT);
-    let settings = settings.with_env();
-    let backends = settings.backends;
-    let mut adapters = pollster::block_on(wgpu::Instance::new(settings).enumerate_adapters(backends));
+    let mut adapters = enumerate(Some(BUDGET_PERCENT));
+    if adapters.iter().any(outgrows_its_budget) {
+        let unchecked = enumerate(None).into_iter().filter(outgrows_its_budget);
+        adapters.retain(|adapter| !outgrows_its_budget(adapter));
+        adapters.extend(unchecked);
+    }
     // Windows lists a GPU under both Vulkan and Direct3D 12. Vulkan goes first, as it compiles kernels faster.
     adapters.sort_by_cached_key(|adapter| {
         let info = adapter.get_info();
@@ -24,6 +24,29 @@ static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
     });
     adapters
 });
+
+fn enumerate(budget_percent: Option<u8>) -> Vec<wgpu::Adapter> {
+    let mut settings = wgpu::InstanceDescriptor::new_without_display_handle();
+    settings.flags = wgpu::InstanceFlags::empty();
+    settings.memory_budget_thresholds.for_resource_creation = budget_percent;
+    let settings = settings.with_env();
+    let backends = settings.backends;
+    pollster::block_on(wgpu::Instance::new(settings).enumerate_adapters(backends))
+}
+
+/// On Vulkan, wgpu's budget is that of the device's own heap, which may be 256 MB on an integrated GPU. Such a GPU also
+/// uses the machine's memory, and the plan counts its buffers there.
+fn outgrows_its_budget(adapter: &wgpu::Adapter) -> bool {
+    let info = adapter.get_info();
+    (info.device_type, info.backend) == (wgpu::DeviceType::IntegratedGpu, wgpu::Backend::Vulkan)
+}
+
+/// Whether two adapters are one GPU. Not every driver says where on the bus its GPU is.
+fn is_same_gpu(first: &wgpu::AdapterInfo, second: &wgpu::AdapterInfo) -> bool {
+    let places = [&first.device_pci_bus_id, &second.device_pci_bus_id];
+    (first.vendor, first.device) == (second.vendor, second.device)
+        && (places[0] == places[1] || places.iter().any(|place| place.is_empty()))
+}
 
 fn kind(device_type: wgpu::DeviceType) -> AdapterKind {
     match device_type {
@@ -50,6 +73,14 @@ impl Adapter {
             Self { inner, binding_bytes: binding_bytes.min(MAX_BINDING_BYTES) as usize }
         };
         Ok(ADAPTERS.iter().map(describe).collect())
+    }
+
+    pub(crate) fn through_next_api(&self) -> Option<Self> {
+        let (info, later) = (self.inner.get_info(), Self::all().ok()?.into_iter().skip_while(|other| other != self));
+        later.skip(1).find(|other| {
+            let other = other.inner.get_info();
+            other.backend != info.backend && is_same_gpu(&info, &other)
+        })
     }
 
     /// Returns the first adapter. A small `binding_bytes` makes it split even a tiny model's matrices.

@@ -1,6 +1,8 @@
 //! Tests specific to the GPU backend. `backend/tests.rs` has those that it shares with the CPU.
 
 mod overflow;
+#[cfg(windows)]
+mod translations;
 
 use std::collections::HashMap;
 

@@ -29,7 +29,8 @@ impl<'a> Reference<'a> {
             part.starts_with(|first: char| first.is_ascii_alphanumeric())
                 && part.chars().all(|next| next.is_ascii_alphanumeric() || "-_.".contains(next))
         };
-        let is_id = id.split('/').count() <= 2 && id.split('/').all(is_name);
+        let is_drive = id.len() == 1 && file.is_some();
+        let is_id = !is_drive && id.split('/').count() <= 2 && id.split('/').all(is_name);
         let official = || OFFICIAL_SIZES.iter();
         let typed_id = official().find(|(size, _)| size.eq_ignore_ascii_case(id)).map_or(id, |(_, full)| full);
         let reference = Self {
