@@ -67,7 +67,7 @@ pub fn resident_bytes() -> Option<usize> {
     if cfg!(target_os = "linux") {
         return linux_status_bytes("VmRSS:");
     }
-    let (mut system, this) = (System::new(), sysinfo::get_current_pid().ok()?);
+    let (mut system, this) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
     let only_memory = ProcessRefreshKind::nothing().with_memory();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[this]), false, only_memory);
     system.process(this)?.memory().try_into().ok()
@@ -75,7 +75,7 @@ pub fn resident_bytes() -> Option<usize> {
 
 /// The machine's total RAM.
 pub fn machine_memory_bytes() -> Option<usize> {
-    let mut system = System::new();
+    let mut system = System::new().ok()?;
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
     system.total_memory().try_into().ok().filter(|&bytes| bytes > 0)
 }
