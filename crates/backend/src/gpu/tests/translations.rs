@@ -30,8 +30,7 @@ fn modules() -> impl Iterator<Item = (String, naga::Module, ModuleInfo)> {
     }
     names.into_iter().map(|(source, name)| {
         let module = naga::front::wgsl::parse_str(&source).unwrap();
-        let capabilities = Capabilities::SHADER_FLOAT16_IN_FLOAT32;
-        let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module).unwrap();
+        let info = Validator::new(ValidationFlags::all(), Capabilities::default()).validate(&module).unwrap();
         (name, module, info)
     })
 }
