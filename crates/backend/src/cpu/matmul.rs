@@ -95,7 +95,8 @@ fn for_each_band<B: Slab>(
         let rows = all_rows * band / bands..all_rows * (band + 1) / bands;
         // SAFETY: a thread runs one task at a time.
         let Workspace { sums, widened } = unsafe { &mut workspaces.part(thread..thread + 1)[0] };
-        let (sums, tiling) = (&mut sums[..rows.len()], Tiling::new(rows.len()));
+        let (sums, widens) = (&mut sums[..rows.len()], rows.len().div_ceil(TILE_ROWS) >= MANY_TILES);
+        let tiling = Tiling::new(rows.len(), if widens { B::Widened::most_tile_rows(isa) } else { TILE_ROWS });
         sums.fill([0.0; STRIP]);
         let slabs = &slabs[strip * strip_slabs..][..strip_slabs];
         let groups = |slab: usize| Groups { values: &inputs.groups[slab * all_rows + rows.start..], stride: all_rows };
@@ -104,7 +105,7 @@ fn for_each_band<B: Slab>(
                 let (inputs, is_last) = (groups(index * B::RUN), (index + 1) * B::RUN >= strip_slabs);
                 let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES * tiling.tiles.min(2));
                 let slab_bytes = if prefetches { size_of::<B>() } else { 0 };
-                if tiling.tiles >= MANY_TILES {
+                if widens {
                     tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, is_last, ahead, slab_bytes);
                 } else {
                     tiling.accumulate(isa, run, inputs, sums, is_last, ahead, slab_bytes);
@@ -123,8 +124,8 @@ struct Tiling {
 }
 
 impl Tiling {
-    fn new(rows: usize) -> Self {
-        let tiles = rows.div_ceil(TILE_ROWS);
+    fn new(rows: usize, most_rows: usize) -> Self {
+        let tiles = rows.div_ceil(most_rows);
         Self { tiles, height: rows / tiles, rows_in_taller: rows % tiles * (rows / tiles + 1) }
     }
 

@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::macros::{fourth_words, fused_dot, per_register};
+use super::macros::{fused_dot, per_register, word_methods};
 use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd, Words};
 
 /// With `VNNI` it also has AVX-VNNI, as Intel's CPUs do since Alder Lake. That changes only the speed.
@@ -135,7 +135,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         cast(*from)
     }
 
-    fourth_words!(__m256i, _mm256_slli_epi16, _mm256_xor_si256);
+    word_methods!(__m256i, _mm256_slli_epi16, _mm256_srai_epi16, _mm256_xor_si256);
 
     #[inline(always)]
     fn dot_pairs(self, sum: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {

@@ -7,18 +7,31 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::macros::{fourth_words, fused_dot, per_register};
+use super::macros::{fused_dot, per_register, word_methods};
 use super::{Kernel, LANES, Lanes, Simd, Words};
 
 #[derive(Debug, Clone, Copy)]
-pub struct Avx512(());
+pub struct Avx512 {
+    has_spare_adders: bool,
+}
+
+/// The maker's name is "AuthenticAMD", and its first four letters are in `ebx`.
+fn is_amd() -> bool {
+    __cpuid(0).ebx.to_le_bytes() == *b"Auth"
+}
 
 impl Avx512 {
     pub fn detect() -> Option<Self> {
         (is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512vnni"))
-        .then_some(Self(()))
+        // AMD's cores have four vector pipes, of which two multiply. At this width Intel's have only those two.
+        .then(|| Self { has_spare_adders: is_amd() })
+    }
+
+    /// As tuned for the other maker's CPUs, which changes only the speed.
+    pub fn retuned(self) -> Self {
+        Self { has_spare_adders: !self.has_spare_adders }
     }
 
     pub fn name(self) -> &'static str {
@@ -120,11 +133,25 @@ impl Simd for Avx512 {
         cast(*from)
     }
 
-    fourth_words!(__m512i, _mm512_slli_epi16, _mm512_xor_si512);
+    word_methods!(__m512i, _mm512_slli_epi16, _mm512_srai_epi16, _mm512_xor_si512);
 
     #[inline(always)]
     fn dot_pairs(self, [sum]: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {
         unsafe { [vpdpwssd(sum, pairs, _mm512_set1_epi32(cast(*x)))] }
+    }
+
+    #[inline(always)]
+    fn has_spare_adders(self) -> bool {
+        self.has_spare_adders
+    }
+
+    #[inline(always)]
+    fn dot_crossed(self, [sum]: Self::Ints, words: &[Words; 2], x: [&[i16; 2]; 2]) -> Self::Ints {
+        unsafe {
+            let a = _mm512_add_epi16(cast(words[0]), _mm512_set1_epi32(cast(*x[1])));
+            let b = _mm512_add_epi16(cast(words[1]), _mm512_set1_epi32(cast(*x[0])));
+            [vpdpwssd(sum, a, b)]
+        }
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
 //! Finds the CPU's instruction sets, and runs a kernel on one.
 
+use std::sync::LazyLock;
+
 #[cfg(target_arch = "aarch64")]
 use super::neon;
 use super::{Kernel, Portable, Simd, TILE_ROWS, TileKernel};
@@ -82,6 +84,8 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             avx512::Avx512::detect().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
+            avx512::Avx512::detect().map(avx512::Avx512::retuned).map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Self::AvxVnni),
             #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Self::Avx2),
@@ -96,7 +100,9 @@ impl Isa {
     }
 
     pub fn best() -> Self {
-        Self::available().next().unwrap_or(Self::Portable(Portable))
+        // A virtual machine takes microseconds to say what its CPU is.
+        static BEST: LazyLock<Isa> = LazyLock::new(|| Isa::available().next().unwrap_or(Isa::Portable(Portable)));
+        *BEST
     }
 
     pub fn name(self) -> &'static str {
@@ -105,6 +111,10 @@ impl Isa {
             return "AVX-512 with AMX";
         }
         with_simd!(self, simd => simd.name())
+    }
+
+    pub fn has_spare_adders(self) -> bool {
+        with_simd!(self, simd => simd.has_spare_adders())
     }
 
     pub fn run<K: Kernel>(self, kernel: K) -> K::Output {

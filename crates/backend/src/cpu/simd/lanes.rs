@@ -67,12 +67,31 @@ pub trait Simd: Copy {
     fn load_words(self, from: &Words) -> Self::Pairs;
     /// [`fourth_word`] at each place.
     fn fourth_words(self, from: [&Words; 3]) -> Words;
+    /// Each word's top 12 bits, as a signed number.
+    fn top_twelves(self, from: &Words) -> Words;
     /// `sum + pairs[0] * x[0] + pairs[1] * x[1]` in each lane, exactly.
     fn dot_pairs(self, sum: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints;
 
     fn load_quads(self, from: &Lanes<[u8; 4]>) -> Self::Quads;
     /// `sum + quads[0] * x[0] + ... + quads[3] * x[3]` in each lane. It is exact if neither side holds a -128.
     fn dot_quads(self, sum: Self::Ints, quads: Self::Quads, x: &[i8; 4]) -> Self::Ints;
+
+    /// Whether the CPU has adders that stand idle while it multiplies, so that [`Self::dot_crossed`] pays.
+    #[inline(always)]
+    fn has_spare_adders(self) -> bool {
+        false
+    }
+
+    /// `sum + (words[0] + x[1]) . (words[1] + x[0])` in each lane, with sums that wrap.
+    #[inline(always)]
+    fn dot_crossed(self, sum: Self::Ints, words: &[Words; 2], x: [&[i16; 2]; 2]) -> Self::Ints {
+        let mut sum: Lanes<i32> = bytemuck::cast(sum);
+        for (lane, half) in (0..LANES).flat_map(|lane| [(lane, 0), (lane, 1)]) {
+            let [a, b] = [0, 1].map(|side| i32::from(words[side][lane][half].wrapping_add(x[1 - side][half])));
+            sum[lane] = sum[lane].wrapping_add(a * b);
+        }
+        bytemuck::cast(sum)
+    }
 
     #[inline(always)]
     fn load(self, from: &Lanes<f32>) -> Self::Floats {

@@ -19,9 +19,19 @@ macro_rules! per_register {
 }
 pub(super) use per_register;
 
-/// Defines `Simd::fourth_words` from a register's type, its left shift of 16-bit words and its exclusive or.
-macro_rules! fourth_words {
-    ($register:ty, $shift:ident, $xor:ident) => {
+/// Defines the `Simd` methods on words, from a register's type, its two shifts of 16-bit words and its exclusive or.
+macro_rules! word_methods {
+    ($register:ty, $shift:ident, $shift_right:ident, $xor:ident) => {
+        #[inline(always)]
+        fn top_twelves(self, from: &Words) -> Words {
+            let mut words: [$register; size_of::<Words>() / size_of::<$register>()] = cast(*from);
+            for words in &mut words {
+                // SAFETY: `self` proves that the CPU has this instruction, and it touches no memory.
+                *words = unsafe { $shift_right::<4>(*words) };
+            }
+            cast(words)
+        }
+
         #[inline(always)]
         fn fourth_words(self, [a, b, c]: [&Words; 3]) -> Words {
             let [mut a, b, c]: [[$register; size_of::<Words>() / size_of::<$register>()]; 3] = cast([*a, *b, *c]);
@@ -33,7 +43,7 @@ macro_rules! fourth_words {
         }
     };
 }
-pub(super) use fourth_words;
+pub(super) use word_methods;
 
 /// Defines a function that is one VNNI instruction. The compiler would split the intrinsic into a multiplication and
 /// an addition to save latency. A tile has enough sums to hide that latency, and is short of issue slots instead.

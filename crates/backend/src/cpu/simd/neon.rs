@@ -7,7 +7,7 @@ use std::arch::aarch64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::macros::{fourth_words, per_register};
+use super::macros::{per_register, word_methods};
 use super::{Kernel, LANES, Lanes, QUAD_BIAS, Simd, Words};
 
 /// With `DOT` it also has `sdot`, as Apple silicon and Graviton 2 do. That changes only the speed.
@@ -125,7 +125,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         unsafe { [[vuzp1q_s16(a, b), vuzp1q_s16(c, d)], [vuzp2q_s16(a, b), vuzp2q_s16(c, d)]] }
     }
 
-    fourth_words!(int16x8_t, vshlq_n_s16, veorq_s16);
+    word_methods!(int16x8_t, vshlq_n_s16, vshrq_n_s16, veorq_s16);
 
     #[inline(always)]
     fn dot_pairs(self, mut sum: Self::Ints, pairs: Self::Pairs, x: &[i16; 2]) -> Self::Ints {

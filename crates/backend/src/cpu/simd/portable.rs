@@ -105,6 +105,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn top_twelves(self, from: &Words) -> Words {
+        from.map(|pair| pair.map(|word| word >> 4))
+    }
+
+    #[inline(always)]
     fn fourth_words(self, from: [&Words; 3]) -> Words {
         from_fn(|lane| from_fn(|half| fourth_word(from.map(|words| words[lane][half]))))
     }

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::Precision;
 use crate::cpu::math::Float;
-use crate::cpu::simd::{Isa, Lanes, Simd, TILE_VECTORS};
+use crate::cpu::simd::{Isa, Lanes, Simd, TILE_ROWS, TILE_VECTORS};
 
 /// Inputs in a slab. Matrices and activations are padded with zeros to a multiple of it.
 pub const GROUP: usize = 64;
@@ -18,7 +18,7 @@ pub type Panels<T> = [T; PANELS];
 
 /// Room for a run of widened slabs and their scales.
 #[derive(Clone, Copy, Zeroable)]
-pub struct WideningSpace([Panels<Lanes<f32>>; GROUP + 1]);
+pub struct WideningSpace([Panels<Lanes<f32>>; GROUP + 2]);
 
 impl WideningSpace {
     pub fn slabs<T: Pod>(&mut self, count: usize) -> &mut [T] {
@@ -66,6 +66,10 @@ pub trait Product: Pod + Send + Sync {
     const HAS_INTEGER_SUMS: bool = true;
     /// Whether a slab takes so few instructions that a tile gains by keeping its float sums in registers too.
     const SHORT_SUMS: bool = false;
+
+    fn most_tile_rows(_: Isa) -> usize {
+        TILE_ROWS
+    }
 
     /// Adds the products for `P` panels to their sums.
     fn accumulate<S: Simd, const R: usize, const P: usize>(

@@ -3,32 +3,31 @@
 //! A rotated group has no outlier, so one scale and 12 bits hold it about as well as f16 does. Both sides are multiplied
 //! as int16, which x86 does faster than f32.
 //!
-//! Three words hold four weights. Their low nibbles spell the fourth, and each word is the nearest to its own weight
-//! among those that end in that nibble. So three weights in four are multiplied just as they are stored.
+//! Three words hold four weights. Each has one in its top 12 bits, and their low nibbles spell the fourth.
 
 use std::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
+use super::crossed::{CROSSED_TILE_ROWS, SlabWords, WeightSurplus, crossed_sums, input_surplus, weight_surplus};
 use super::format::{GROUP, Group, PANELS, Panels, Prefetcher, Product, Slab, WideningSpace};
 use super::pairs::{StoredPairs, add_pairs};
 use super::rounding::{largest_weights, rotate_weights, round_activations, round_weights, unrotate_weights};
 use crate::Precision;
-use crate::cpu::simd::{Isa, Kernel, LANES, Lanes, Simd, Words, fourth_word};
+use crate::cpu::simd::{Isa, Kernel, LANES, Lanes, Simd, TILE_ROWS, Words, fourth_word};
 use crate::cpu::{hadamard, math};
 
 /// The pairs of inputs in a quarter of a group.
 const QUARTER: usize = GROUP / 2 / 4;
 
-/// A word is at most this far from its weight.
-const WORD_ERROR: i16 = 8;
-/// The Euclidean lengths to which a group's weights and activations are scaled, at most.
-const WEIGHT_LENGTH: i32 = 130_000;
-const ACTIVATION_LENGTH: i32 = 16_384;
-/// A dot product is at most the product of the two lengths, so every sum fits an i32. Rounding 64 values adds at most 8
-/// times its error to a length.
-const _: () = assert!((WEIGHT_LENGTH + 8 * (WORD_ERROR as i32 + 1)).checked_mul(ACTIVATION_LENGTH + 8).is_some());
+const LARGEST_WEIGHT: i16 = 2047;
+/// The Euclidean length to which a group's activations are scaled. Rounding 64 of them adds less than 8 to it.
+const ACTIVATION_LENGTH: i16 = 30_000;
+/// A weight plus an activation fits an i16.
+const _: () = assert!(LARGEST_WEIGHT.checked_add(ACTIVATION_LENGTH + 8).is_some());
+/// A dot product is at most the product of the two lengths, so every sum fits an i32.
+const _: () = assert!((8 * LARGEST_WEIGHT as i32).checked_mul(ACTIVATION_LENGTH as i32 + 8).is_some());
 /// Activations are scaled as if their length reached this, since the squares of much smaller ones underflow.
 const SMALLEST_LENGTH: f32 = 1e-15;
 
@@ -38,6 +37,19 @@ pub struct Int12Slab {
     /// `[input / 2][output][input % 2]`, for the first three quarters of the inputs.
     words: [Panels<Words>; 3 * QUARTER],
     scales: Panels<Lanes<bf16>>,
+}
+
+/// The weights of the first three quarters of a slab's inputs.
+struct FirstQuarters<'a>(&'a Int12Slab);
+
+impl StoredPairs for FirstQuarters<'_> {
+    const COUNT: usize = 3 * QUARTER;
+    const NEW_BYTES: usize = size_of::<Words>();
+
+    #[inline(always)]
+    fn load<S: Simd>(&self, simd: S, pair: usize, panel: usize) -> S::Pairs {
+        simd.load_words(&simd.top_twelves(&self.0.words[pair][panel]))
+    }
 }
 
 /// The weights of the last quarter of a slab's inputs.
@@ -57,7 +69,7 @@ impl StoredPairs for LastQuarter<'_> {
 
     #[inline(always)]
     fn load<S: Simd>(&self, simd: S, pair: usize, panel: usize) -> S::Pairs {
-        simd.load_words(&simd.fourth_words(self.holders(pair, panel)))
+        simd.load_words(&simd.top_twelves(&simd.fourth_words(self.holders(pair, panel))))
     }
 }
 
@@ -65,7 +77,9 @@ impl StoredPairs for LastQuarter<'_> {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Int16Slab {
-    words: [Panels<Words>; 4 * QUARTER],
+    words: SlabWords,
+    /// Set only for a CPU with spare adders.
+    surplus: WeightSurplus,
     scales: Panels<Lanes<bf16>>,
 }
 
@@ -74,6 +88,7 @@ pub struct Int16Slab {
 #[repr(C)]
 pub struct WordGroup {
     values: Group<i16>,
+    surplus: i32,
     /// Not finite if any activation was not.
     scale: f32,
 }
@@ -81,12 +96,11 @@ pub struct WordGroup {
 /// The three words that hold these four weights. Each word's higher bits reach the next nibble of the fourth, so the
 /// lowest nibble is settled first.
 #[inline(always)]
-fn three_words([a, b, c, fourth]: [i16; 4]) -> [i16; 3] {
-    let ending_in = |weight: i16, nibble: i16| weight + (nibble.wrapping_sub(weight).wrapping_add(8) & 0xf) - 8;
-    let fourth = ending_in(fourth, 0);
-    let c = ending_in(c, fourth >> 4);
-    let b = ending_in(b, (fourth ^ fourth_word([0, 0, c])) >> 8);
-    [ending_in(a, (fourth ^ fourth_word([0, b, c])) >> 12), b, c]
+fn three_words(weights: [i16; 4]) -> [i16; 3] {
+    let [a, b, c, fourth] = weights.map(|weight| weight << 4);
+    let c = c | fourth >> 4 & 0xf;
+    let b = b | (fourth ^ fourth_word([0, 0, c])) >> 8 & 0xf;
+    [a | (fourth ^ fourth_word([0, b, c])) >> 12 & 0xf, b, c]
 }
 
 impl Slab for Int12Slab {
@@ -99,17 +113,9 @@ impl Slab for Int12Slab {
     #[inline(always)]
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
         let rotated = rotate_weights(simd, weights);
-        let (largest, mut squares) = (largest_weights(simd, &rotated), simd.splat(0.0));
-        let inverse = simd.div(simd.splat(1.0), largest);
-        for weights in &rotated {
-            let relative = simd.mul(simd.load(weights), inverse);
-            squares = simd.mul_add(relative, relative, squares);
-        }
-        let largest_word = f32::from(i16::MAX - 2 * WORD_ERROR);
-        let largest_words =
-            simd.to_array(squares).map(|squares| largest_word.min(WEIGHT_LENGTH as f32 / squares.sqrt()));
+        let least_scales = simd.div(largest_weights(simd, &rotated), simd.splat(LARGEST_WEIGHT.into()));
         let levels;
-        (levels, self.scales[panel]) = round_weights(simd, &rotated, simd.div(largest, simd.load(&largest_words)));
+        (levels, self.scales[panel]) = round_weights(simd, &rotated, least_scales);
         for input in 0..GROUP / 4 {
             let mut words = [[0; LANES]; 3];
             for lane in 0..LANES {
@@ -125,11 +131,11 @@ impl Slab for Int12Slab {
 
     fn unpack(&self, output: usize) -> Group<f32> {
         let (panel, lane, last) = (output / LANES, output % LANES, LastQuarter(self));
-        let level = |input: usize| match self.words.get(input / 2) {
+        let word = |input: usize| match self.words.get(input / 2) {
             Some(words) => words[panel][lane][input % 2],
             None => fourth_word(last.holders(input / 2 % QUARTER, panel).map(|words| words[lane][input % 2])),
         };
-        unrotate_weights(&from_fn(|input| level(input).into()), self.scales[panel][lane])
+        unrotate_weights(&from_fn(|input| (word(input) >> 4).into()), self.scales[panel][lane])
     }
 
     fn widen<'a>(isa: Isa, run: &'a [Self], space: &'a mut WideningSpace) -> &'a [Int16Slab] {
@@ -143,12 +149,13 @@ impl Slab for Int12Slab {
         let rotated = hadamard::transform(simd, x);
         // `clamp` keeps a NaN, which `max` would drop.
         let length = math::dot(simd, &rotated, &rotated).sqrt().clamp(SMALLEST_LENGTH, f32::INFINITY);
-        out.scale = length / ACTIVATION_LENGTH as f32;
+        out.scale = length / f32::from(ACTIVATION_LENGTH);
         for (out, levels) in
             out.values.as_chunks_mut().0.iter_mut().zip(round_activations(simd, &rotated, 1.0 / out.scale))
         {
             *out = simd.to_i16(levels);
         }
+        out.surplus = if simd.has_spare_adders() { input_surplus(&out.values) } else { 0 };
     }
 }
 
@@ -165,7 +172,7 @@ impl Product for Int12Slab {
         prefetcher: &mut Prefetcher,
     ) {
         let (x, mut exact) = (from_fn(|row| &inputs[row].values), [[simd.splat_int(0); P]; R]);
-        add_pairs(simd, &self.words, first_panel, x, &mut exact, prefetcher);
+        add_pairs(simd, &FirstQuarters(self), first_panel, x, &mut exact, prefetcher);
         add_pairs(simd, &LastQuarter(self), first_panel, x, &mut exact, prefetcher);
         add_scaled(simd, exact, &self.scales, first_panel, inputs, sums, prefetcher);
     }
@@ -173,6 +180,10 @@ impl Product for Int12Slab {
 
 impl Product for Int16Slab {
     type Input = WordGroup;
+
+    fn most_tile_rows(isa: Isa) -> usize {
+        if isa.has_spare_adders() { CROSSED_TILE_ROWS } else { TILE_ROWS }
+    }
 
     #[inline(always)]
     fn accumulate<S: Simd, const R: usize, const P: usize>(
@@ -183,6 +194,11 @@ impl Product for Int16Slab {
         sums: &mut [[S::Floats; P]; R],
         prefetcher: &mut Prefetcher,
     ) {
+        if P == PANELS && R <= CROSSED_TILE_ROWS && simd.has_spare_adders() {
+            let x = inputs.each_ref().map(|group| (&group.values, group.surplus));
+            let exact = crossed_sums(simd, &self.words, &self.surplus, x, prefetcher);
+            return add_scaled(simd, exact, &self.scales, first_panel, inputs, sums, prefetcher);
+        }
         let (x, mut exact) = (from_fn(|row| &inputs[row].values), [[simd.splat_int(0); P]; R]);
         add_pairs(simd, &self.words, first_panel, x, &mut exact, prefetcher);
         add_scaled(simd, exact, &self.scales, first_panel, inputs, sums, prefetcher);
@@ -227,13 +243,16 @@ impl Kernel for Widen<'_> {
             for pair in 0..QUARTER {
                 for panel in 0..PANELS {
                     let holders = last.holders(pair, panel);
-                    to.words[3 * QUARTER + pair][panel] = simd.fourth_words(holders);
+                    to.words[3 * QUARTER + pair][panel] = simd.top_twelves(&simd.fourth_words(holders));
                     for (quarter, words) in holders.into_iter().enumerate() {
-                        to.words[quarter * QUARTER + pair][panel] = *words;
+                        to.words[quarter * QUARTER + pair][panel] = simd.top_twelves(words);
                     }
                 }
             }
             to.scales = from.scales;
+            if simd.has_spare_adders() {
+                to.surplus = weight_surplus(simd, &to.words);
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Each output is summed over its inputs in ascending order, whatever the tile's shape. That is what makes a row's
 //! result independent of the rows beside it.
 
+mod crossed;
 mod float;
 mod format;
 mod int12;

@@ -6,7 +6,7 @@ use super::*;
 #[test]
 fn the_largest_sums_do_not_overflow() {
     let (mut generator, outputs) = (ChaCha8Rng::seed_from_u64(8), GROUP);
-    // Few weights rotate to a flat group, whose length is limited, and many to one whose largest word is.
+    // Few weights rotate to a flat group, which is the longest.
     let mut columns = random(&mut generator, outputs * GROUP);
     columns.chunks_mut(GROUP).enumerate().for_each(|(output, column)| column[output + 1..].fill(0.0));
     let weights = Vec::from_iter((0..GROUP * outputs).map(|index| columns[index % outputs * GROUP + index / outputs]));
