@@ -35,8 +35,8 @@ def words_of(process):
 def marked(variable):
     """The command of each running process whose environment has this `NAME=value`, by its id."""
     name, _, value = variable.partition("=")
-    listed = (process.info for process in psutil.process_iter(["pid", "environ", "cmdline"]))
-    return {each["pid"]: " ".join(each["cmdline"] or []) for each in listed if (each["environ"] or {}).get(name) == value}
+    listed = (process.info for process in psutil.process_iter(["pid", "environ", "cmdline"], ad_value={}))
+    return {each["pid"]: " ".join(each["cmdline"]) for each in listed if (each["environ"] or {}).get(name) == value}
 
 
 def eventually(holds, seconds=30):

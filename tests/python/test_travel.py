@@ -167,7 +167,10 @@ def pinned_task(model):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize(("method", "threads"), [*(pytest.param("fork", threads, marks=needs_fork) for threads in (None, 1)), ("spawn", None)])
+@pytest.mark.parametrize(
+    ("method", "threads"),
+    [*(pytest.param("fork", threads, marks=needs_fork) for threads in (None, 1)), ("spawn", None)],
+)
 def test_multiprocessing(method, threads):
     with Model(PLAIN, threads=threads) as model:
         expected = model.score([*TEXTS, None], on_error="null")

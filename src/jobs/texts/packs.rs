@@ -79,9 +79,9 @@ impl Packs {
         let separator = self.separator.as_deref();
         for (text, piece) in self.pieces(words) {
             let mut joined = Joined::default();
-            all[text.start..piece.start].iter().for_each(|word| drop(joined.push(word, separator)));
+            all[text.start..piece.start].iter().for_each(|word| _ = joined.push(word, separator));
             excerpt.contexts.push(joined.text.clone());
-            all[piece.clone()].iter().for_each(|word| drop(joined.push(word, separator)));
+            all[piece.clone()].iter().for_each(|word| _ = joined.push(word, separator));
             excerpt.runs_on = piece.end < text.end && joined.ending.runs_into(&all[piece.end], separator);
             excerpt.groups.push(piece.len());
             excerpt.texts.extend(all[piece].iter().map(|word| word.to_string()));

@@ -103,17 +103,23 @@ fn for_each_band<B: Slab>(
         if !B::accumulate_on_matrix_unit(isa, slabs, groups(0), sums) {
             for (index, run) in slabs.chunks(B::RUN).enumerate() {
                 let (inputs, is_last) = (groups(index * B::RUN), (index + 1) * B::RUN >= strip_slabs);
-                let ahead = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES * tiling.tiles.min(2));
-                let slab_bytes = if prefetches { size_of::<B>() } else { 0 };
+                let start = run.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES * tiling.tiles.min(2));
+                let upcoming = Upcoming { start, slab_bytes: if prefetches { size_of::<B>() } else { 0 } };
                 if widens {
-                    tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, is_last, ahead, slab_bytes);
+                    tiling.accumulate(isa, B::widen(isa, run, widened), inputs, sums, is_last, upcoming);
                 } else {
-                    tiling.accumulate(isa, run, inputs, sums, is_last, ahead, slab_bytes);
+                    tiling.accumulate(isa, run, inputs, sums, is_last, upcoming);
                 }
             }
         }
         epilogue(Band { strip, terms: &inputs.terms[rows.clone()], rows, sums, bias: &bias[strip] });
     });
+}
+
+/// The weights to fetch while a run is multiplied: `slab_bytes` for each of its slabs.
+struct Upcoming {
+    start: *const u8,
+    slab_bytes: usize,
 }
 
 /// A band's rows as the fewest tiles: some of `height` rows, after some of one row more.
@@ -129,7 +135,7 @@ impl Tiling {
         Self { tiles, height: rows / tiles, rows_in_taller: rows % tiles * (rows / tiles + 1) }
     }
 
-    /// Adds a run's products to `sums`, and meanwhile fetches `slab_bytes` for each slab, from `ahead` on.
+    /// Adds a run's products to `sums`.
     fn accumulate<B: Product>(
         &self,
         isa: Isa,
@@ -137,11 +143,10 @@ impl Tiling {
         inputs: Groups<B::Input>,
         sums: &mut [Group<f32>],
         is_last: bool,
-        ahead: *const u8,
-        slab_bytes: usize,
+        upcoming: Upcoming,
     ) {
-        let step_bytes = slab_bytes.div_ceil(self.tiles * size_of::<B>() / CACHE_LINE_BYTES);
-        let prefetcher = &mut Prefetcher { address: ahead, step_bytes };
+        let step_bytes = upcoming.slab_bytes.div_ceil(self.tiles * size_of::<B>() / CACHE_LINE_BYTES);
+        let prefetcher = &mut Prefetcher { address: upcoming.start, step_bytes };
         for (height, rows) in
             [(self.height + 1, 0..self.rows_in_taller), (self.height, self.rows_in_taller..sums.len())]
         {

@@ -50,8 +50,8 @@ pub fn add_pairs<S: Simd, T: StoredPairs, const R: usize, const P: usize>(
             prefetcher.advance(simd, P * T::NEW_BYTES);
         }
         let mut weights = [stored.load(simd, pair, first_panel); P];
-        for panel in 1..P {
-            weights[panel] = stored.load(simd, pair, first_panel + panel);
+        for (panel, weights) in weights.iter_mut().enumerate().skip(1) {
+            *weights = stored.load(simd, pair, first_panel + panel);
         }
         for row in 0..R {
             let x = &inputs[row].as_chunks().0[T::FIRST + pair];
