@@ -251,7 +251,8 @@ def test_a_low_screen_is_usable_with_notices_showing(visit, proxy, width, height
     proxy.answers = {"*": hang_up}
     expect(ui["banner"]).to_contain_text("not answering")
     for tab, scroller in [("Write", "editor"), ("Chat", "turns"), ("Score", "result")]:
-        ui.open_tab(tab)
+        # Without a tap between them, two quick taps on the main button's place would be a double tap.
+        ui.page.get_by_role("tab", name=tab).tap()
         name = tab.lower()
         expect(ui[f"{name}-go"]).to_be_in_viewport(ratio=1)
         ui[f"{name}-go"].tap()

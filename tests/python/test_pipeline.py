@@ -122,4 +122,4 @@ def test_an_automatic_device_is_a_gpu_if_there_is_one(has_gpu, monkeypatch):
 def test_a_software_adapter_is_not_chosen():
     generator = pipeline(model=PLAIN, model_kwargs={"device_map": "auto", "torch_dtype": "float16"})
     info = generator._model.info
-    assert info["precision"] == "int12" and "llvmpipe" not in info["arithmetic"]
+    assert info["precision"] == "f16" and "llvmpipe" not in info["arithmetic"]

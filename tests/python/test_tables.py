@@ -113,7 +113,7 @@ def test_a_stop_comes_before_any_work_and_each_text_is_scored_once(tiny, exact_u
         return metric(exact_url, "", "gpt2_prompt_tokens_total")
 
     columns, expected = reading_table(random.Random(5), 1)
-    one, options = pandas.DataFrame(columns), {"group_by": ["reader", "item"], "order_by": "place"}
+    one, options = pandas.DataFrame(columns), {"group_by": ["reader", "item"], "order_by": "place", "allow_gaps": True}
     one["word"] = one.word.str.strip()
     many = pandas.concat([one.assign(reader=n, place=one.place + 1000 * n) for n in range(60)])
     many, counts = many.sample(frac=1, random_state=1), [tokens_read()]

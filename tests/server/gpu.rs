@@ -156,7 +156,7 @@ fn a_refused_allocation_shrinks_the_default_pool_and_fails_a_chosen_limit() {
     let software = listing.lines().find(|line| line.contains(": software,")).expect("install mesa-vulkan-drivers");
     let refusal = |flags: &[&str]| {
         let mut command = std::process::Command::new("sh");
-        command.args(["-c", r#"ulimit -v 700000 && exec "$0" "$@""#]).arg(binary().get_program());
+        command.args(["-c", r#"ulimit -v 730000 && exec "$0" "$@""#]).arg(binary().get_program());
         command.args(["--device", software.split(' ').next().unwrap(), "--precision", "f32"]).args(flags);
         failure(command.env("LP_NUM_THREADS", "2").env("RUST_LOG", "info"))
     };

@@ -17,7 +17,7 @@ fn paths_may_have_spaces_accents_and_either_separator() {
     let folder = root.path().join("Mes modèles, 日本語 (2)");
     copy_fixture("plain", &folder.join("été 1"));
     fs::write(folder.join("à lire.txt"), "Ça va.\r\n").unwrap();
-    let expected = piped(&mut local("score", "plain", &["-", "--format=csv"]), "Ça va.\n");
+    let expected = piped(&mut local("score", "plain", &["-"]), "Ça va.\n");
     for separator in ['/', MAIN_SEPARATOR] {
         let typed = |name: &str| folder.join(name).to_str().unwrap().replace(MAIN_SEPARATOR, &separator.to_string());
         let (model, output) = (format!("{}{separator}", typed("été 1")), typed("résultats.csv"));

@@ -202,7 +202,7 @@ fn both_doors_stop_at_the_same_tables_and_name_the_way_on() {
     assert!(errors.contains("line 4") && errors.contains("line 3"), "{errors}");
     let logprobs = |table: &str, flags| Vec::from_iter(scored(table, flags).iter().map(|row| row["logprob"].clone()));
     let [first, second] = logprobs("n,text\n7,The\n8,dog\n", "--order-by n").try_into().unwrap();
-    let lacking = logprobs("n,text\n0.5,The\n1,NA\n10,dog\n10,\n", "--order-by n --missing empty");
+    let lacking = logprobs("n,text\n0.5,The\n2,NA\n10.5,dog\n10.5,\n", "--order-by n --missing empty");
     assert_eq!(logprobs("item,n,text\n1,1,The\n1,2,dog\n2,3,The\n", "--group-by item --order-by n")[2], first);
     assert_eq!(logprobs("before,text\nThe,NA\n", "--context-column before --by totals --missing empty"), [Value::Null]);
     assert_eq!(logprobs("Study,RT1,June\nn,text\n1,text\n", "--order-by n").len(), 1);

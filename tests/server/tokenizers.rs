@@ -110,7 +110,13 @@ fn surprisal_places_words_in_the_text_as_it_was_sent() {
             for context in ["", "The rain"] {
                 let scored = server.post("/v1/surprisal", json!({"input": sent, "context": context}))["data"][0].take();
                 let words = Vec::from_iter(list(&scored["words"]).iter().map(|word| text(&word["word"])));
-                assert_eq!(words, Vec::from_iter(text(sent).split_whitespace()));
+                let spaced = Vec::from_iter(text(sent).split_whitespace());
+                // Japanese has no spaces, and gets a word for each character.
+                if text(sent).contains('日') {
+                    assert_eq!((words[0], words.concat()), ("日", spaced.concat()));
+                } else {
+                    assert_eq!(words, spaced);
+                }
                 let total: f64 = numbers(list(&scored["words"]).iter().map(|word| &word["logprob"])).iter().sum();
                 assert_close(&[total], &numbers([&scored["logprob"]]), 1e-6);
             }

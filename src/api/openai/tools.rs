@@ -70,14 +70,14 @@ pub fn force_call(given: &Given, generation: &mut Generation, memory: &Arc<Reser
     memory.grow(READERS_BYTES)?;
     let _trees = memory.borrow(SCHEMA_EXPANSION * (bytes + functions.len() * MAX_NAME_BYTES))?;
     let (schema, name) = match &functions[..] {
-        [only] => (only.arguments_schema()?, Some(only.name.clone())),
+        [only] => (only.arguments_schema()?.to_string(), Some(only.name.clone())),
         several => {
-            (json!({"anyOf": several.iter().enumerate().map(Function::call_schema).collect::<Result<Vec<_>>>()?}), None)
+            let calls = several.iter().enumerate().map(Function::call_schema).collect::<Result<Value>>()?;
+            (Value::from_iter([("anyOf", calls)]).to_string(), None)
         }
     };
     let own_schema = |function: &Function| Ok((function.name.clone(), function.arguments_schema()?.to_string()));
-    let constraint =
-        Constraint::ToolCall("tools", schema.to_string(), functions.iter().map(own_schema).collect::<Result<_>>()?);
+    let constraint = Constraint::ToolCall("tools", schema, functions.iter().map(own_schema).collect::<Result<_>>()?);
     // As at OpenAI, a format governs only a message's text, and a forced call has none.
     let other = generation.constraint.take().filter(|other| !["response_format", "text"].contains(&other.field()));
     generation.constraint = only_one([Some(constraint), other])?;
@@ -156,10 +156,11 @@ impl Function<'_> {
         let mut arguments = function.arguments_schema()?;
         // With an id, a schema is the root of its own references.
         arguments["$id"] = json!(format!("json-schema:///tool{index}"));
-        let properties = json!({"name": {"const": function.name}, "arguments": arguments});
-        Ok(
-            json!({"type": "object", "properties": properties, "required": ["name", "arguments"], "additionalProperties": false}),
-        )
+        let properties = json!({"name": {"const": function.name}});
+        let mut call = json!({"type": "object", "properties": properties, "required": ["name", "arguments"], "additionalProperties": false});
+        // `json!` would copy the tree, which is charged for only once.
+        call["properties"]["arguments"] = arguments;
+        Ok(call)
     }
 }
 

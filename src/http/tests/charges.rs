@@ -83,6 +83,12 @@ fn parsing_shapes() -> Vec<Shape> {
             200,
             json!({"messages": messages(1, "a"), "tool_choice": "required", "tools": [{"name": "f", "parameters": {"properties": {}, "default": vec![&nested; 700]}}]}),
         ),
+        shape(
+            "a deep tool among others",
+            CHAT,
+            200,
+            json!({"messages": messages(1, "a"), "tool_choice": "required", "tools": [{"name": "e"}, {"name": "f", "parameters": {"properties": {}, "default": vec![&nested; 700]}}]}),
+        ),
         shape("a long key", COMPLETIONS, 200, json!({"\na".repeat(600_000): 1})),
         shape("a long wrong value", COMPLETIONS, 400, json!({"n": "\u{7f}".repeat(2_000_000)})),
         shape("a long wrong value of accents", COMPLETIONS, 400, json!({"n": "\u{300}".repeat(600_000)})),

@@ -35,12 +35,12 @@ pub fn weight_surplus<S: Simd>(simd: S, words: &SlabWords) -> WeightSurplus {
     cast(sums)
 }
 
-/// The sum of `x0 x1`.
+/// The sum of `x0 x1`. It wraps for a group that was not finite, whose sums are never used.
 #[inline(always)]
 pub fn input_surplus(x: &Group<i16>) -> i32 {
-    let mut sum = 0;
+    let mut sum = 0_i32;
     for input in 0..GROUP / 2 {
-        sum += i32::from(x[input]) * i32::from(x[GROUP / 2 + input]);
+        sum = sum.wrapping_add(i32::from(x[input]) * i32::from(x[GROUP / 2 + input]));
     }
     sum
 }
@@ -57,7 +57,7 @@ pub fn crossed_sums<S: Simd, const R: usize, const P: usize>(
     let mut sums = [[simd.splat_int(0); P]; R];
     for row in 0..R {
         for panel in 0..CROSSED_PANELS {
-            let start: Lanes<i32> = from_fn(|lane| -inputs[row].1 - surplus[panel][lane]);
+            let start: Lanes<i32> = from_fn(|lane| (-surplus[panel][lane]).wrapping_sub(inputs[row].1));
             sums[row][panel] = cast(start);
         }
     }
