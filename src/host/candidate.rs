@@ -83,7 +83,7 @@ fn open_whole(key: &Key, settings: &ModelSettings, roster: &Roster, device: Back
     // The tokenizer gives the sample that the weights are rounded for, and the count of tokens that can be drawn.
     version.weights = stamp((version.weights, record.tokenizer_files, needs.backend.precision(), draft_stamp));
     version.stamp = stamp((version.stamp, version.weights));
-    record.text = Some(checkpoint.text.clone());
+    record.text = Some(checkpoint.text.to_keep());
     Ok((record, checkpoint, draft))
 }
 

@@ -45,7 +45,7 @@ impl ResultsFile {
     pub fn lock(path: &Path) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         // Some network file systems have no locks, which is no reason to stop.
-        let is_held = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        let is_held = matches!(platform::try_lock(&file), Err(TryLockError::WouldBlock));
         if is_held || Handle::from_file(file.try_clone()?)? != Handle::from_path(path)? {
             return Err(io::Error::other("another run is writing to it"));
         }
@@ -76,7 +76,7 @@ impl ResultsFile {
         if bytes == 0 && old.len() > 0 && may_feed_input {
             // A filter at the pipe's other end may still be reading the old file, which must not end under it.
             self.file = replace(&real_path(&self.path), |new| {
-                let _ = new.try_lock();
+                let _ = platform::try_lock(new);
                 new.set_permissions(old.permissions())
             })?;
         } else if bytes < old.len() {

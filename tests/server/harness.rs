@@ -27,12 +27,6 @@ pub fn binary() -> Command {
     {
         command.env_remove(name);
     }
-    // Ctrl-Break goes to a whole group, which must not be the tests' own.
-    #[cfg(windows)]
-    std::os::windows::process::CommandExt::creation_flags(
-        &mut command,
-        windows_sys::Win32::System::Threading::CREATE_NEW_PROCESS_GROUP,
-    );
     command
 }
 

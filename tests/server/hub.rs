@@ -144,8 +144,12 @@ fn the_cache_is_laid_out_as_python_lays_it_out() {
     let copied = PathBuf::from(success(without_links.env("HF_HUB_DISABLE_SYMLINKS", "1")).trim_end());
     assert!(!copied.is_symlink() && weights_blob(&hub).is_file() && cached(&hub, "refs/refs/pr/1").is_file());
     assert_eq!(hub.take_downloads(), "");
-    std::fs::remove_dir_all(cached(&hub, "")).unwrap();
-    assert!(pulled(&mut without_links) == plain(WEIGHTS));
+}
+
+#[test]
+fn without_links_each_file_is_kept_once() {
+    let hub = Hub::start();
+    assert!(pulled(pull(&hub).env("HF_HUB_DISABLE_SYMLINKS", "1")) == plain(WEIGHTS));
     assert_eq!(cached(&hub, "blobs").read_dir().unwrap().count(), 0);
 }
 
@@ -161,7 +165,9 @@ fn pull_follows_a_branch_whose_weights_alone_changed() {
     hub.take_requests();
     assert!(success(&mut hub.command(&["inspect", "team/plain"])).contains(&"e".repeat(40)));
     assert!(pulled(&mut pull(&hub)) == weights);
-    assert_eq!(hub.take_downloads(), WEIGHTS);
+    // Without links, as on Windows, a cache does not know the small files again.
+    let downloads = hub.take_downloads();
+    assert!(downloads.ends_with(WEIGHTS) && (downloads == WEIGHTS) == snapshot(&hub, WEIGHTS).is_symlink());
     assert!(success(&mut hub.command(&["inspect", "team/plain"])).contains(&"f".repeat(40)));
     assert!(hub.take_requests().is_empty());
 }
@@ -255,7 +261,7 @@ fn what_an_earlier_run_left_is_resumed_if_it_is_sound() {
     let (hub, weights) = (Hub::start(), plain(WEIGHTS));
     success(&mut pull(&hub));
     let downloads_after = |partial: &[u8]| {
-        std::fs::remove_file(weights_blob(&hub)).unwrap();
+        std::fs::remove_file(snapshot(&hub, WEIGHTS).canonicalize().unwrap()).unwrap();
         std::fs::write(partial_weights(&hub), partial).unwrap();
         hub.take_requests();
         assert!(pulled(&mut pull(&hub)) == weights && !partial_weights(&hub).exists());
@@ -285,7 +291,7 @@ fn a_second_process_waits_for_the_first_one_s_download() {
         (process, log)
     });
     assert!(!hub.take_downloads().contains(WEIGHTS));
-    lock.unlock().unwrap();
+    drop(lock);
     for (mut process, _log) in waiting {
         assert!(process.wait().unwrap().success());
     }

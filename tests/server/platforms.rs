@@ -44,7 +44,8 @@ fn a_served_models_files_can_be_replaced_and_deleted() {
     drop(held);
     let after = answer(&server, "bot");
     assert!(after != before && after == answer(&site.start(&[]), "bot"));
-    fs::remove_dir_all(site.path("bot")).unwrap();
+    fs::rename(site.path("bot"), site.path("old")).unwrap();
+    fs::remove_dir_all(site.path("old")).unwrap();
     assert_eq!(answer(&server, "bot"), after);
 }
 
@@ -83,6 +84,7 @@ fn a_gpu_starts_in_a_process_with_a_small_stack() {
 
 #[cfg(windows)]
 #[test]
+#[ignore = "it needs a console, which .ci/windows gives it"]
 #[allow(unsafe_code)]
 fn a_console_shows_any_letter_whatever_its_code_page() {
     use std::os::windows::io::{AsRawHandle, FromRawHandle};
@@ -94,7 +96,7 @@ fn a_console_shows_any_letter_whatever_its_code_page() {
     const SHARED: u32 = 3;
     // SAFETY: null pointers ask for the defaults, and the new handle has no other owner.
     let screen = unsafe {
-        assert_ne!(SetConsoleOutputCP(437), 0, "the tests need a console");
+        assert_ne!(SetConsoleOutputCP(437), 0);
         let access = GENERIC_READ | GENERIC_WRITE;
         File::from_raw_handle(CreateConsoleScreenBuffer(access, SHARED, null(), CONSOLE_TEXTMODE_BUFFER, null()))
     };

@@ -41,10 +41,11 @@ fn outgrows_its_budget(adapter: &wgpu::Adapter) -> bool {
     (info.device_type, info.backend) == (wgpu::DeviceType::IntegratedGpu, wgpu::Backend::Vulkan)
 }
 
-/// Whether two adapters are one GPU. Not every driver says where on the bus its GPU is.
-fn is_same_gpu(first: &wgpu::AdapterInfo, second: &wgpu::AdapterInfo) -> bool {
+/// Whether two adapters are one GPU through two APIs. Not every driver says where on the bus its GPU is.
+fn are_twins(first: &wgpu::AdapterInfo, second: &wgpu::AdapterInfo) -> bool {
     let places = [&first.device_pci_bus_id, &second.device_pci_bus_id];
-    (first.vendor, first.device) == (second.vendor, second.device)
+    first.backend != second.backend
+        && (first.vendor, first.device) == (second.vendor, second.device)
         && (places[0] == places[1] || places.iter().any(|place| place.is_empty()))
 }
 
@@ -76,11 +77,8 @@ impl Adapter {
     }
 
     pub(crate) fn through_next_api(&self) -> Option<Self> {
-        let (info, later) = (self.inner.get_info(), Self::all().ok()?.into_iter().skip_while(|other| other != self));
-        later.skip(1).find(|other| {
-            let other = other.inner.get_info();
-            other.backend != info.backend && is_same_gpu(&info, &other)
-        })
+        let (info, all) = (self.inner.get_info(), Self::all().ok()?);
+        all.into_iter().skip_while(|other| other != self).find(|other| are_twins(&info, &other.inner.get_info()))
     }
 
     /// Returns the first adapter. A small `binding_bytes` makes it split even a tiny model's matrices.
@@ -99,5 +97,26 @@ impl Adapter {
             driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
             binding_bytes: self.binding_bytes,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_card_through_another_api_is_tried_next() {
+        let card = |backend, device, place: &str| wgpu::AdapterInfo {
+            backend,
+            device,
+            device_pci_bus_id: place.to_owned(),
+            ..Adapter::for_tests(0).inner.get_info()
+        };
+        let (vulkan, direct3d) = (wgpu::Backend::Vulkan, wgpu::Backend::Dx12);
+        let first = card(vulkan, 7, "0000:01:00.0");
+        let twins = [card(direct3d, 7, "0000:01:00.0"), card(direct3d, 7, "")];
+        let others = [first.clone(), card(direct3d, 7, "0000:02:00.0"), card(direct3d, 8, "")];
+        assert!(twins.iter().all(|twin| are_twins(&first, twin)));
+        assert!(!others.iter().any(|other| are_twins(&first, other)));
     }
 }

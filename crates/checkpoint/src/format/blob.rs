@@ -44,6 +44,10 @@ impl Blob {
         Self { path: path.into(), length, container: Arc::clone(&self.container), start: self.start + start }
     }
 
+    pub(crate) fn close(&mut self) {
+        self.container = Arc::new(self.container.closed());
+    }
+
     pub fn error(&self, problem: impl Display) -> CheckpointError {
         CheckpointError::new(&self.path, problem)
     }

@@ -18,7 +18,7 @@ use super::error::{CheckpointError, ParseError, Parsed, Result};
 const MAX_HELD_FILES: usize = 64;
 
 /// The metadata that tells one version of a file from another.
-#[derive(Debug, Hash)]
+#[derive(Debug, Clone, Hash)]
 pub struct Version {
     pub length: u64,
     modified: Option<SystemTime>,
@@ -60,6 +60,11 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// The same version, in a handle that opens the file for each use.
+    pub fn closed(&self) -> Self {
+        Self { path: self.path.clone(), version: self.version.clone(), held: None }
+    }
+
     /// After this, a writer that is still at work fails [`Self::check`].
     pub fn wait_for_writer(&self) {
         self.version.modified.into_iter().for_each(text_file::wait_for_writer);

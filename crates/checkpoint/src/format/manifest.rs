@@ -11,7 +11,7 @@ use super::classifier::ClassifierConfig;
 use super::doubt::{Assumption, Doubt};
 use super::error::{ParseError, Result, damaged, quoted};
 use super::stored::{Encoding, Stored, Tensors};
-use super::tokenizer_files::TokenizerFiles;
+use super::tokenizer_files::{TokenizerFiles, TokenizerFormat};
 
 /// Attention masks, which older versions of transformers saved beside the weights.
 const MASKS: [&str; 2] = [".attn.bias", ".attn.masked_bias"];
@@ -58,6 +58,19 @@ impl TextFiles {
     pub fn new(tokenizer: Result<Option<TokenizerFiles>>) -> Self {
         let (start_token, end_tokens, spelled_end, generation, classifier) = Default::default();
         Self { tokenizer, start_token, end_tokens, spelled_end, generation, classifier }
+    }
+
+    /// A copy to keep while the model is served. It holds its files open, so that they outlast a replacement, except on
+    /// Windows, where an open file would stop its folder from being renamed.
+    pub fn to_keep(&self) -> Self {
+        let mut kept = self.clone();
+        if let (true, Ok(Some(files))) = (cfg!(windows), &mut kept.tokenizer) {
+            files.file.close();
+            if let TokenizerFormat::Bpe(merges) = &mut files.format {
+                merges.close();
+            }
+        }
+        kept
     }
 
     /// The tokens at which transformers' `generate` stops, if this is a folder that it loads.
