@@ -26,6 +26,7 @@ jobs:
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 120
     env:
+      PYTHONUTF8: "1"
       SERVER_BINARY: ${{ github.workspace }}/target/debug/gpt2-server${{ matrix.suffix }}
     steps:
       - uses: actions/checkout@v5

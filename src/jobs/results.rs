@@ -25,7 +25,7 @@ pub fn replace(path: &Path, prepare: impl FnOnce(&mut File) -> io::Result<()>) -
     let (_drafting, folder) = (DRAFTING.lock(), std::path::absolute(path)?.with_file_name(""));
     let mut draft = tempfile::Builder::new().prefix(".gpt2-").make_in(folder, |draft| File::create_new(draft))?;
     prepare(draft.as_file_mut())?;
-    // On Windows, `persist` cannot replace a file that is open, as ours may be.
+    // On Windows, `persist` cannot replace a file that is open, as a filter's may be.
     std::fs::rename(&draft, path).map(|()| draft.into_file())
 }
 
@@ -77,6 +77,10 @@ impl ResultsFile {
             // A filter at the pipe's other end may still be reading the old file, which must not end under it.
             self.file = replace(&real_path(&self.path), |new| {
                 let _ = platform::try_lock(new);
+                // On Windows, some file systems cannot replace a file that is open.
+                if cfg!(windows) {
+                    self.file = new.try_clone()?;
+                }
                 new.set_permissions(old.permissions())
             })?;
         } else if bytes < old.len() {

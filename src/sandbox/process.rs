@@ -4,6 +4,7 @@ use std::io;
 use std::process::{ExitStatus, Stdio};
 
 use bytemuck::Zeroable;
+use bytes::Buf;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 
@@ -12,6 +13,9 @@ use super::protocol::{ARGUMENT, CallHeader, READY, ReplyHeader};
 /// A unit test binary lacks this program's `main`, so an ignored test acts as the sandbox.
 const ARGUMENTS: &[&str] =
     if cfg!(test) { &["--exact", "sandbox::tests::as_the_sandbox", "--ignored"] } else { &[ARGUMENT] };
+
+/// On Windows, tokio copies each read and write of a pipe into a buffer that it keeps, so they are kept this small.
+const PIECE_BYTES: usize = 32 * 1024;
 
 pub struct Process {
     child: Child,
@@ -45,7 +49,10 @@ impl Process {
     }
 
     async fn send(&mut self, header: &[u8], payload: &[u8]) -> io::Result<()> {
-        self.input.write_all_buf(&mut bytes::Buf::chain(header, payload)).await?;
+        let mut message = Buf::chain(header, payload);
+        while message.has_remaining() {
+            self.input.write_all_buf(&mut Buf::take(&mut message, PIECE_BYTES)).await?;
+        }
         self.input.flush().await
     }
 
@@ -57,7 +64,9 @@ impl Process {
 
     pub async fn read_payload(&mut self, header: ReplyHeader) -> io::Result<Vec<u8>> {
         let mut payload = vec![0; header.length];
-        self.output.read_exact(&mut payload).await?;
+        for piece in payload.chunks_mut(PIECE_BYTES) {
+            self.output.read_exact(piece).await?;
+        }
         Ok(payload)
     }
 

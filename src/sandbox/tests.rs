@@ -64,20 +64,29 @@ async fn a_grammar_goes_on_where_it_was_after_another_has_killed_the_child() {
     assert_eq!(bench.budget.used(), 0);
 }
 
+/// minijinja's fuel counts instructions, but each of these instructions reads 100 kB.
+const SLOW: &str =
+    "{% set s = 'é' * 50000 %}{% for _ in range(99999) %}{% if s | title == '' %}{% endif %}{% endfor %}";
+
 #[tokio::test]
-async fn a_template_that_is_hungry_or_slow_fails_alone() {
+async fn the_kernel_ends_a_slow_template() {
+    let (bench, began) = (Bench::new(), Instant::now());
+    assert!(matches!(bench.render(SLOW).await, Err(SandboxError::OutOfTime)) && began.elapsed().as_secs() < 59);
+    assert_eq!(bench.render("<{{ messages[0].content }}>").await.unwrap(), "<hello>");
+    assert_eq!(bench.budget.used(), 0);
+}
+
+#[tokio::test]
+async fn a_template_that_is_hungry_or_abandoned_fails_alone() {
     let bench = Bench::new();
     let doubling =
         "{% set s = namespace(text='x') %}{% for _ in range(40) %}{% set s.text = s.text + s.text %}{% endfor %}";
     assert!(matches!(bench.render(doubling).await, Err(SandboxError::OutOfMemory(_))));
-    // minijinja's fuel counts instructions, but each of these instructions reads 100 kB.
-    let slow = "{% set s = 'é' * 50000 %}{% for _ in range(99999) %}{% if s | title == '' %}{% endif %}{% endfor %}";
-    assert!(matches!(bench.render(slow).await, Err(SandboxError::OutOfTime)));
     assert_eq!(bench.render("<{{ messages[0].content }}>").await.unwrap(), "<hello>");
     assert_eq!(bench.budget.used(), 0);
 
     // The child is killed when the caller leaves, and not when its time runs out.
-    assert!(tokio::time::timeout(Duration::from_millis(300), bench.render(slow)).await.is_err());
+    assert!(tokio::time::timeout(Duration::from_millis(300), bench.render(SLOW)).await.is_err());
     let process = tokio::time::timeout(CPU_TIME_LIMIT / 2, bench.sandbox.take_turn()).await.unwrap();
     assert!(process.is_none() && bench.budget.used() == 0);
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import gpt2_server
 import pytest
@@ -123,7 +124,9 @@ class Doors:
 
     def run(self, *arguments, program=None, text=""):
         command = [program or os.environ["GPT2_SERVER_BINARY"], *arguments]
-        ended = subprocess.run(command, input=text.encode(), capture_output=True, env={"GPT2_MODEL": self.model})
+        # Windows' own libraries need its root.
+        variables = {"GPT2_MODEL": self.model, "SYSTEMROOT": os.environ.get("SYSTEMROOT", "")}
+        ended = subprocess.run(command, input=text.encode(), capture_output=True, env=variables)
         if ended.returncode:
             raise Refused(ended.stderr.decode())
         return ended.stdout.decode().removesuffix("\n")
@@ -140,7 +143,7 @@ class Doors:
             {"prompt": self.prompt, **fields},
             {"inputs": self.prompt, "parameters": {**fields, "return_full_text": False}},
         )
-        library = ROOT / "target/debug/examples/settings"
+        library = Path(os.environ.get("SERVER_EXAMPLES", ROOT / "target/debug/examples"), "settings")
         yield "completions", lambda: texts(self.post("/v1/completions", body))
         for path in ("/", f"/models/{self.name}"):
             yield path, lambda path=path: [each["generated_text"] for each in self.post(path, hf)]

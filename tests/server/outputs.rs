@@ -116,7 +116,7 @@ fn another_file_is_replaced_only_with_overwrite() {
     let files: [(&str, &[u8]); 9] = [
         ("texts/a.txt", b"The output's name was forgotten.\n"),
         ("keys", b"secret"),
-        ("nul", b"\0\x01binary, with no line break"),
+        ("binary", b"\0\x01binary, with no line break"),
         ("zeros", &[0; 100]),
         ("brace", b"{\0\x01binary"),
         ("rows.csv", b"row,text\n1,mine\n"),

@@ -1,6 +1,7 @@
 import importlib
 import os
 import re
+import sys
 import threading
 
 import pytest
@@ -12,7 +13,9 @@ SETTING = re.compile(r"HF_|HUGGING|TRANSFORMERS_|XDG_CACHE_HOME|GPT2_(?!SERVER_B
 
 def set_variables(patch, variables):
     """Sets them for the binary and for huggingface_hub, which reads most of them only as it is imported."""
-    for name, value in variables.items():
+    # Windows has its own name for the home.
+    homes = {"USERPROFILE": variables["HOME"]} if "HOME" in variables else {}
+    for name, value in (variables | homes).items():
         patch.delenv(name, raising=False) if value is None else patch.setenv(name, str(value))
     importlib.reload(constants)
 
@@ -24,6 +27,9 @@ def hub(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         patch.chdir(tmp_path)
         own = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_DISABLE_TELEMETRY": 1}
+        if sys.platform == "win32":
+            # Few users there may make links, and Wine only pretends to.
+            own["HF_HUB_DISABLE_SYMLINKS"] = 1
         inherited = dict.fromkeys(filter(SETTING.match, os.environ))
         set_variables(patch, {**inherited, **own, "HOME": tmp_path, "NO_PROXY": "127.0.0.1"})
         server.set = lambda **variables: set_variables(patch, variables)

@@ -49,6 +49,10 @@ def refusal(*arguments):
     return ended.stderr
 
 
+# Windows cannot pass on a variable that is empty.
+EMPTY = None if sys.platform == "win32" else ""
+
+
 def test_the_cache_and_the_token_are_where_huggingface_hub_has_them(hub, tmp_path):
     draws, caches = random.Random(3), set()
     starts = ["", "~/", "$ROOT/", "${ROOT}/in-", "$UNSET/", "$TILDE/", "./~/", "$/", "${}/", "a b/é", f"{tmp_path}/"]
@@ -57,7 +61,7 @@ def test_the_cache_and_the_token_are_where_huggingface_hub_has_them(hub, tmp_pat
         (tmp_path / str(case)).mkdir()
         os.chdir(tmp_path / str(case))
         variables = {name: draws.choice([None, None, f"{draws.choice(starts)}{name}{case}"]) for name in names}
-        variables[draws.choice(names[:-1])] = draws.choice([None, None, "", "~"])
+        variables[draws.choice(names[:-1])] = draws.choice([None, None, EMPTY, "~"])
         hub.set(**variables, HOME=Path("home").absolute(), ROOT=Path("root").absolute(), TILDE="~/tilde", UNSET=None)
         token_file = Path(constants.HF_TOKEN_PATH)
         token_file.parent.mkdir(parents=True, exist_ok=True)
@@ -178,6 +182,7 @@ def test_an_adapter_that_transformers_cached_starts_offline_only_with_a_chosen_t
     succeed(*command, "--tokenizer=team/base")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a cache without links has no blobs")
 def test_a_file_whose_blob_was_deleted_is_fetched_again(hub):
     succeed("pull", MODEL)
     Path(try_to_load_from_cache(MODEL, "generation_config.json")).resolve().unlink()

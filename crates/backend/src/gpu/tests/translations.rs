@@ -56,11 +56,9 @@ fn fxc_compiles_every_kernel() {
     for (name, module, info) in modules() {
         let (mut text, pipeline) = (String::new(), hlsl::PipelineOptions::default());
         let written = hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None).expect(&name);
-        let began = std::time::Instant::now();
         refusals.extend(
             fxc_refusal(&text, written.entry_point_names[0].as_ref().unwrap()).map(|why| format!("{name}: {why}")),
         );
-        println!("{name}: {:.1?}", began.elapsed());
     }
     assert!(refusals.is_empty(), "{}", refusals.join("\n"));
 }
