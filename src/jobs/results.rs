@@ -25,7 +25,7 @@ pub fn replace(path: &Path, prepare: impl FnOnce(&mut File) -> io::Result<()>) -
     let (_drafting, folder) = (DRAFTING.lock(), std::path::absolute(path)?.with_file_name(""));
     let mut draft = tempfile::Builder::new().prefix(".gpt2-").make_in(folder, |draft| File::create_new(draft))?;
     prepare(draft.as_file_mut())?;
-    // On Windows, `persist` cannot replace a file that is open, as ours may be.
+    // On Windows, `persist` cannot replace a file that is open, as a filter's may be.
     std::fs::rename(&draft, path).map(|()| draft.into_file())
 }
 
@@ -45,7 +45,7 @@ impl ResultsFile {
     pub fn lock(path: &Path) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         // Some network file systems have no locks, which is no reason to stop.
-        let is_held = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        let is_held = matches!(platform::try_lock(&file), Err(TryLockError::WouldBlock));
         if is_held || Handle::from_file(file.try_clone()?)? != Handle::from_path(path)? {
             return Err(io::Error::other("another run is writing to it"));
         }
@@ -76,7 +76,11 @@ impl ResultsFile {
         if bytes == 0 && old.len() > 0 && may_feed_input {
             // A filter at the pipe's other end may still be reading the old file, which must not end under it.
             self.file = replace(&real_path(&self.path), |new| {
-                let _ = new.try_lock();
+                let _ = platform::try_lock(new);
+                // On Windows, some file systems cannot replace a file that is open.
+                if cfg!(windows) {
+                    self.file = new.try_clone()?;
+                }
                 new.set_permissions(old.permissions())
             })?;
         } else if bytes < old.len() {
