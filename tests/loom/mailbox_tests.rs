@@ -13,7 +13,8 @@ const TOKENS: [u32; 2] = [7, 9];
 
 fn converse(top: Option<usize>, worker: impl FnOnce(&Mailbox), reader: fn(MailboxReader)) {
     let record_words = TokenRecord::words(top.map(|top| (top, false)));
-    let output = OutputShape { prompt_records: 0, new_records: TOKENS.len(), layers: 1, record_words, mask_words: 1 }.allocate();
+    let output =
+        OutputShape { prompt_records: 0, new_records: TOKENS.len(), layers: 1, record_words, mask_words: 1 }.allocate();
     let mailbox = Arc::new(Mailbox::new((), [output].into(), [].into(), thread::current(), Box::new(())));
     let held = MailboxReader(Arc::clone(&mailbox));
     let reading = loom::thread::spawn(move || reader(held));
