@@ -118,7 +118,9 @@ fn surprisal_places_words_in_the_text_as_it_was_sent() {
                     assert_eq!(words, spaced);
                 }
                 let total: f64 = numbers(list(&scored["words"]).iter().map(|word| &word["logprob"])).iter().sum();
-                assert_close(&[total], &numbers([&scored["logprob"]]), 1e-6);
+                // White space after the last word counts only toward the whole text.
+                let uncharged = total - scored["logprob"].as_f64().unwrap();
+                assert!(uncharged > -1e-6 && (uncharged < 1e-6 || text(sent).ends_with(char::is_whitespace)), "{sent}");
             }
         }
         let ids = |body: Value| {
