@@ -3,6 +3,8 @@
 //
 // A GPU stalls on each load in a loop that it cannot unroll. So inner loops have constant bounds and clamp their
 // indices, and loads are issued well before they are used.
+//
+// An array that a loop writes is never a struct's member, since Direct3D 12's default compiler refuses that.
 
 const GROUP_QUADS = 16u;
 

@@ -19,13 +19,9 @@ var<workgroup> staged_inputs: array<vec4<f32>, ROWS * STAGED_ROW>;
 var<workgroup> staged_weights: array<vec4<f32>, GROUP_QUADS * TILE_OUTPUTS>;
 
 // The data that one thread stages for one group, prefetched while the previous group is being summed.
-struct Fetched {
-    chunks: array<vec4<u32>, OWN_CHUNKS>,
-    inputs: array<vec4<f32>, OWN_INPUTS>,
-    terms: mat2x4<f32>,
-}
-
-var<private> fetched: Fetched;
+var<private> fetched_chunks: array<vec4<u32>, OWN_CHUNKS>;
+var<private> fetched_inputs: array<vec4<f32>, OWN_INPUTS>;
+var<private> fetched_terms: mat2x4<f32>;
 
 fn staged_row(thread: u32, turn: u32) -> u32 {
     return (turn * THREADS + thread) / GROUP_QUADS;
@@ -38,11 +34,11 @@ fn staged_chunk(thread: u32, turn: u32) -> u32 {
 fn fetch(thread: u32, first_index: u32, group: u32, first_row: u32, count: u32) {
     let quad = group * GROUP_QUADS + thread % GROUP_QUADS;
     for (var turn = 0u; turn < OWN_INPUTS; turn++) {
-        fetched.inputs[turn] = load_input(first_row + min(staged_row(thread, turn), count - 1u), quad);
+        fetched_inputs[turn] = load_input(first_row + min(staged_row(thread, turn), count - 1u), quad);
     }
-    fetched.terms = load_terms(quad);
+    fetched_terms = load_terms(quad);
     for (var turn = 0u; turn < OWN_CHUNKS; turn++) {
-        fetched.chunks[turn] = load_chunk(first_index + thread % TILE_OUTPUTS, group, staged_chunk(thread, turn));
+        fetched_chunks[turn] = load_chunk(first_index + thread % TILE_OUTPUTS, group, staged_chunk(thread, turn));
     }
 }
 
@@ -50,13 +46,13 @@ fn stage(thread: u32, count: u32) {
     for (var turn = 0u; turn < OWN_INPUTS; turn++) {
         let row = staged_row(thread, turn);
         staged_inputs[row * STAGED_ROW + thread % GROUP_QUADS] =
-            transform(fetched.inputs[turn], min(row, count - 1u), fetched.terms);
+            transform(fetched_inputs[turn], min(row, count - 1u), fetched_terms);
     }
     let column = thread % TILE_OUTPUTS;
     for (var turn = 0u; turn < OWN_CHUNKS; turn++) {
         for (var quad = 0u; quad < CHUNK_QUADS; quad++) {
             let at = (staged_chunk(thread, turn) * CHUNK_QUADS + quad) * TILE_OUTPUTS;
-            staged_weights[at + column % 4u * OUTPUT_QUADS + column / 4u] = unpack(fetched.chunks[turn], quad);
+            staged_weights[at + column % 4u * OUTPUT_QUADS + column / 4u] = unpack(fetched_chunks[turn], quad);
         }
     }
 }

@@ -18,26 +18,22 @@ var<workgroup> group_sums: array<f32, ROWS * THREADS>;
 var<workgroup> group_scales: array<f32, THREADS>;
 
 // The data that one thread prefetches for one round.
-struct Fetched {
-    chunks: array<vec4<u32>, CHUNKS>,
-    scale: f32,
-    inputs: array<vec4<f32>, ROWS>,
-    terms: mat2x4<f32>,
-}
-
-var<private> fetched: Fetched;
+var<private> fetched_chunks: array<vec4<u32>, CHUNKS>;
+var<private> fetched_scale: f32;
+var<private> fetched_inputs: array<vec4<f32>, ROWS>;
+var<private> fetched_terms: mat2x4<f32>;
 
 fn fetch(thread: u32, index: u32, group: u32, first_row: u32, count: u32) {
     if group < op.groups {
         let quad = group * GROUP_QUADS + thread % GROUP_QUADS;
         for (var row = 0u; row < ROWS; row++) {
-            fetched.inputs[row] = load_input(first_row + min(row, count - 1u), quad);
+            fetched_inputs[row] = load_input(first_row + min(row, count - 1u), quad);
         }
-        fetched.terms = load_terms(quad);
+        fetched_terms = load_terms(quad);
         for (var chunk = 0u; chunk < CHUNKS; chunk++) {
-            fetched.chunks[chunk] = load_chunk(index, group, chunk);
+            fetched_chunks[chunk] = load_chunk(index, group, chunk);
         }
-        fetched.scale = scales(index, group)[index % 4u];
+        fetched_scale = scales(index, group)[index % 4u];
     }
 }
 
@@ -58,14 +54,14 @@ fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index
     for (var first_group = 0u; first_group < op.groups; first_group += LANES) {
         for (var row = 0u; row < ROWS; row++) {
             staged[(row * LANES + lane) * STAGED_GROUP + thread % GROUP_QUADS] =
-                transform(fetched.inputs[row], min(row, count - 1u), fetched.terms);
+                transform(fetched_inputs[row], min(row, count - 1u), fetched_terms);
         }
         workgroupBarrier();
         if first_group + lane < op.groups {
             var sums = array<f32, ROWS>();
             for (var chunk = 0u; chunk < CHUNKS; chunk++) {
                 for (var quad = 0u; quad < CHUNK_QUADS; quad++) {
-                    let w = unpack(fetched.chunks[chunk], quad);
+                    let w = unpack(fetched_chunks[chunk], quad);
                     for (var row = 0u; row < ROWS; row++) {
                         let x = staged[(row * LANES + lane) * STAGED_GROUP + chunk * CHUNK_QUADS + quad];
                         sums[row] = fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sums[row]))));
@@ -75,7 +71,7 @@ fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(local_invocation_index
             for (var row = 0u; row < ROWS; row++) {
                 group_sums[row * THREADS + thread] = sums[row];
             }
-            group_scales[thread] = fetched.scale;
+            group_scales[thread] = fetched_scale;
         }
         workgroupBarrier();
         if first_group + LANES < op.groups {
