@@ -13,7 +13,7 @@ use half::{bf16, f16};
 use super::crossed::{CROSSED_TILE_ROWS, SlabWords, WeightSurplus, crossed_sums, input_surplus, weight_surplus};
 use super::format::{GROUP, Group, PANELS, Panels, Prefetcher, Product, Slab, WideningSpace};
 use super::pairs::{StoredPairs, add_pairs};
-use super::rounding::{largest_weights, rotate_weights, round_activations, round_weights, unrotate_weights};
+use super::rounding::{rotate_weights, round_activations, round_weights, unrotate_weights};
 use crate::Precision;
 use crate::cpu::simd::{Isa, Kernel, LANES, Lanes, Simd, TILE_ROWS, Words, fourth_word};
 use crate::cpu::{hadamard, math};
@@ -112,10 +112,8 @@ impl Slab for Int12Slab {
 
     #[inline(always)]
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
-        let rotated = rotate_weights(simd, weights);
-        let least_scales = simd.div(largest_weights(simd, &rotated), simd.splat(LARGEST_WEIGHT.into()));
         let levels;
-        (levels, self.scales[panel]) = round_weights(simd, &rotated, least_scales);
+        (levels, self.scales[panel]) = round_weights(simd, &rotate_weights(simd, weights), LARGEST_WEIGHT);
         for input in 0..GROUP / 4 {
             let mut words = [[0; LANES]; 3];
             for lane in 0..LANES {

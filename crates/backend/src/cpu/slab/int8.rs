@@ -7,7 +7,7 @@ use half::{bf16, f16};
 
 use super::format::{GROUP, Group, Panels, Prefetcher, Product, Slab, WideningSpace};
 use super::pairs::add_pairs;
-use super::rounding::{SMALLEST_RANGE, round_activations, round_to_bytes};
+use super::rounding::{SMALLEST_RANGE, round_activations, round_weights};
 use crate::Precision;
 use crate::cpu::math;
 use crate::cpu::simd::{Isa, LANES, Lanes, Simd};
@@ -34,7 +34,7 @@ impl Slab for Int8Slab {
     #[inline(always)]
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
         let levels;
-        (levels, self.scales[panel]) = round_to_bytes(simd, weights);
+        (levels, self.scales[panel]) = round_weights(simd, weights, i8::MAX.into());
         for (pairs, [first, second]) in self.pairs.iter_mut().zip(levels.as_chunks().0) {
             pairs[panel] = from_fn(|lane| [first[lane] as i8, second[lane] as i8]);
         }

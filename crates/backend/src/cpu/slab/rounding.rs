@@ -15,7 +15,7 @@ pub const SMALLEST_RANGE: f32 = 1e-30;
 
 /// The largest magnitude among each output's weights.
 #[inline(always)]
-pub fn largest_weights<S: Simd>(simd: S, weights: &Group<Lanes<f32>>) -> S::Floats {
+fn largest_weights<S: Simd>(simd: S, weights: &Group<Lanes<f32>>) -> S::Floats {
     let mut largest = simd.splat(SMALLEST_RANGE);
     for weights in weights {
         largest = simd.max(largest, math::abs(simd, simd.load(weights)));
@@ -23,27 +23,22 @@ pub fn largest_weights<S: Simd>(simd: S, weights: &Group<Lanes<f32>>) -> S::Floa
     largest
 }
 
-/// A panel's weights as whole numbers, and the scale of each output, which is `least_scales` rounded up.
+/// A panel's weights as whole numbers within `largest_level` of zero, and the scale of each output.
 ///
-/// bf16 has f32's range, and its rounding is free: weights are quantised against the rounded scale.
+/// bf16 has f32's range, and its rounding is free: a scale is rounded up, and weights are quantised against that.
 #[inline(always)]
 pub fn round_weights<S: Simd>(
     simd: S,
     weights: &Group<Lanes<f32>>,
-    least_scales: S::Floats,
+    largest_level: i16,
 ) -> (Group<Lanes<i16>>, Lanes<bf16>) {
+    let least_scales = simd.div(largest_weights(simd, weights), simd.splat(largest_level.into()));
     let scales = simd.to_array(least_scales).map(|scale| bf16::from_bits(scale.to_bits().div_ceil(1 << 16) as u16));
     let (inverse, mut levels) = (simd.div(simd.splat(1.0), simd.load_bf16(&scales)), [[0; LANES]; GROUP]);
     for (levels, weights) in levels.iter_mut().zip(weights) {
         *levels = simd.to_i16(simd.round(simd.mul(simd.load(weights), inverse)));
     }
     (levels, scales)
-}
-
-/// As [`round_weights`], from -127 to 127.
-#[inline(always)]
-pub fn round_to_bytes<S: Simd>(simd: S, weights: &Group<Lanes<f32>>) -> (Group<Lanes<i16>>, Lanes<bf16>) {
-    round_weights(simd, weights, simd.div(largest_weights(simd, weights), simd.splat(127.0)))
 }
 
 #[inline(always)]

@@ -12,7 +12,7 @@ use half::f16;
 use self::bytes::ByteGroup;
 pub use self::bytes::W8a8Slab;
 use super::format::{GROUP, Group, Prefetcher, Product, Slab, WideningSpace};
-use super::rounding::{SMALLEST_RANGE, rotate_weights, round_activations, round_to_bytes, unrotate_weights};
+use super::rounding::{SMALLEST_RANGE, rotate_weights, round_activations, round_weights, unrotate_weights};
 use crate::Precision;
 use crate::cpu::simd::{Isa, LANES, Lanes, QUAD_BIAS, Simd};
 use crate::cpu::{hadamard, math};
@@ -26,7 +26,7 @@ impl Slab for W8a8Slab {
     #[inline(always)]
     fn pack<S: Simd>(&mut self, simd: S, panel: usize, weights: &Group<Lanes<f32>>) {
         let levels;
-        (levels, self.scales[panel]) = round_to_bytes(simd, &rotate_weights(simd, weights));
+        (levels, self.scales[panel]) = round_weights(simd, &rotate_weights(simd, weights), i8::MAX.into());
         for (quads, levels) in self.quads.iter_mut().zip(levels.as_chunks::<4>().0) {
             quads[panel] = from_fn(|lane| from_fn(|input| (levels[input][lane] as u8).wrapping_add(QUAD_BIAS)));
         }
