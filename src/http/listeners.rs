@@ -25,7 +25,8 @@ pub async fn listen(host: &str, port: u16) -> io::Result<Listeners> {
     if address.ip() == Ipv4Addr::LOCALHOST || address.ip() == Ipv4Addr::UNSPECIFIED {
         match bind((Ipv6Addr::LOCALHOST, address.port()).into()) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && port != 0 => {
-                tracing::warn!("`localhost` may reach another program, which listens on [::1]:{port}; use 127.0.0.1");
+                let problem = format!("another program listens on [::1]:{port}, and would get requests for localhost");
+                return Err(io::Error::new(error.kind(), problem));
             }
             second => sockets.extend(second),
         }
