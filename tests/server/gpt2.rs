@@ -173,7 +173,7 @@ fn a_hundred_adapters_are_served_and_their_base_is_replaced_within_384_mib() {
     assert_eq!(scores().len(), 100);
     server.choice(json!({"model": "a7", "guided_choice": ["yes"]}));
     std::fs::write(&config, "precision = 'w8a8'").unwrap();
-    assert_eq!(list(&crate::reload::reload(server, 200)["replaced"]).len(), 101);
+    assert_eq!(list(&crate::site::reload(server, 200)["replaced"]).len(), 101);
     assert_eq!(scores().len(), 100);
     assert!(server.peak_resident_bytes() <= 384 << 20, "{}", server.peak_resident_bytes());
 }
@@ -192,7 +192,7 @@ fn a_model_and_its_adapter_take_new_tokenizer_files_within_256_mib() {
     let named = [format!("--model={}", model.display()), format!("--lora=tuned={}", adapter.display())];
     let (server, _turn) =
         &gpt2(&["--precision=int8", "--memory-limit=256MiB", "--admin-key=admin", &named[0], &named[1]]);
-    let error = || crate::reload::reload(server, 422)["error"]["message"].to_string();
+    let error = || crate::site::reload(server, 422)["error"]["message"].to_string();
     let answer = || server.choice(json!({"model": "tuned", "prompt": "The", "max_tokens": 3, "temperature": 0}));
     let before = answer();
 
@@ -204,7 +204,7 @@ fn a_model_and_its_adapter_take_new_tokenizer_files_within_256_mib() {
     assert!(error().contains("syntax error"));
     assert_eq!(answer(), before);
     std::fs::remove_file(model.join("chat_template.jinja")).unwrap();
-    assert_eq!(crate::reload::reload(server, 200)["replaced"], json!(["model", "tuned"]));
+    assert_eq!(crate::site::reload(server, 200)["replaced"], json!(["model", "tuned"]));
     assert_eq!(answer(), before);
     assert!(server.peak_resident_bytes() <= 256 << 20, "{}", server.peak_resident_bytes());
 }

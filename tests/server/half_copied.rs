@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::harness::*;
-use crate::reload::{Harm, Site, answer, assert_each_is_refused, reload};
+use crate::reload::{Harm, assert_each_is_refused};
+use crate::site::{Site, answer, reload};
 use crate::weights::{change_tensors, zero_tensors};
 
 const WEIGHTS: &str = "bot/model.safetensors";

@@ -49,6 +49,7 @@ mod resuming;
 mod score_command;
 mod scoring;
 mod several_models;
+mod site;
 mod studies;
 mod tables;
 mod tokenizers;

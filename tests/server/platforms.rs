@@ -8,7 +8,7 @@ use std::path::MAIN_SEPARATOR;
 use serde_json::json;
 
 use crate::harness::*;
-use crate::reload::{Site, answer, reload};
+use crate::site::{Site, answer, reload};
 use crate::weights::set_weight;
 
 #[test]
@@ -50,8 +50,13 @@ fn a_served_models_files_can_be_replaced_and_deleted() {
 }
 
 #[test]
-fn localhost_is_answered_on_both_loopbacks() {
-    let has_ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
+fn localhost_is_answered_on_both_loopbacks_and_never_by_another_program() {
+    let other_program = TcpListener::bind((Ipv6Addr::LOCALHOST, 0));
+    let has_ipv6 = other_program.is_ok();
+    if let Ok(taken) = &other_program {
+        let port = taken.local_addr().unwrap().port().to_string();
+        assert!(failure(&mut Server::tiny_command("plain", &["--port", &port])).contains("another program listens"));
+    }
     for flags in [&[][..], &["--host=localhost"], &["--host=0.0.0.0"]] {
         let server = Server::tiny("plain", flags);
         let port = server.connect().peer_addr().unwrap().port();
