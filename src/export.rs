@@ -64,14 +64,14 @@ fn write_and_rename(checkpoint: &mut Checkpoint, tokenizer: &Tokenizer, folder: 
     }
     if !exists {
         // `rename` cannot replace a file or a non-empty folder.
-        return Ok(std::fs::rename(draft, folder)?);
+        return Ok(platform::rename(draft, folder)?);
     }
     if folder.read_dir()?.count() > 1 {
         return Err(io::Error::other("other files appeared in it during the export").into());
     }
     // The weights come last: until they are there, nothing takes the folder for a model.
     let mut names = settings.iter().map(|(name, _)| *name).chain([SAFETENSORS]);
-    Ok(names.try_for_each(|name| std::fs::rename(draft.join(name), folder.join(name)))?)
+    Ok(names.try_for_each(|name| platform::rename(draft.join(name), folder.join(name)))?)
 }
 
 fn write_weights(checkpoint: &mut Checkpoint, file: &mut File) -> Result<(), ExportError> {

@@ -36,10 +36,11 @@ jobs:
         with:
           python-version: "3.11"
       - run: rustup update stable
-      - run: cargo test --locked --no-fail-fast
       - run: python -m pip install -r tests/clients/requirements.txt
+      - run: cargo test --locked --no-fail-fast
       # The manual's examples and Spark's tests need Linux's tools.
       - run: python -m pytest -q tests/python --ignore-glob='*/test_docs.py' --ignore-glob='*/test_spark*.py'
+        if: ${{ !cancelled() }}
 
   wheel:
     name: Wheel and binary for ${{ matrix.target }}

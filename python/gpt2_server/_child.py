@@ -27,6 +27,8 @@ from ._waiting import WAKE_SECONDS, retrying
 
 NAME = "gpt2-server"
 FILE_NAME = f"{NAME}.exe" if sys.platform == "win32" else NAME
+# On Windows, a child with a hidden console of its own opens no window, and gets no Ctrl-C or Ctrl-Break from ours.
+HIDDEN_CONSOLE: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 LOG = logging.getLogger("gpt2_server")
 LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING}
 DOWNLOAD = re.compile(r"(waiting for another process that is )?downloading ")
@@ -74,7 +76,9 @@ def environment() -> dict[str, str]:
 def has_gpu() -> bool:
     """Whether the program finds a GPU. A software adapter is none."""
     try:
-        listed = subprocess.run([binary(), "devices"], capture_output=True, env=environment(), check=False).stdout
+        listed = subprocess.run(
+            [binary(), "devices"], capture_output=True, env=environment(), check=False, creationflags=HIDDEN_CONSOLE
+        ).stdout
     except OSError as error:
         raise StartError(f"cannot run {binary()}: {error}") from error
     return any(line.startswith(b"gpu:") and b": software, " not in line for line in listed.splitlines())
@@ -180,7 +184,7 @@ class Child:
                     cwd=folder,
                     env=variables,
                     start_new_session=True,
-                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                    creationflags=HIDDEN_CONSOLE,
                 )
                 _running.add(self._process)
         except OSError as error:

@@ -43,6 +43,8 @@ pub use self::supervision::WorkerThread;
 /// One thread loads models, one rereads the keys meanwhile, and one waits for the worker. On Windows, the others wait
 /// for the sandbox's pipes.
 const BLOCKING_THREADS: usize = 5;
+/// Starting a GPU takes about a third of this.
+const STACK_BYTES: usize = 2 << 20;
 
 /// A runtime for requests to run on.
 pub fn runtime(threads: usize) -> std::io::Result<tokio::runtime::Runtime> {
@@ -50,6 +52,7 @@ pub fn runtime(threads: usize) -> std::io::Result<tokio::runtime::Runtime> {
         .worker_threads(threads)
         // Each new thread brings a stack and caches of its own, so there are few and they stay.
         .max_blocking_threads(BLOCKING_THREADS)
+        .thread_stack_size(STACK_BYTES)
         .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
         .enable_all()
         .build()

@@ -38,7 +38,7 @@ impl Destination {
         has_checkpoint: bool,
     ) -> Result<Self, String> {
         let output = output.filter(|&path| path != "-");
-        let file = output.filter(|path| path.is_file() || !path.exists());
+        let file = output.filter(|path| !platform::names_a_device(path) && (path.is_file() || !path.exists()));
         let (compression, plain) = Compression::of_name(output.unwrap_or("".as_ref()));
         let destination = Self {
             path: output.map(Path::to_owned),
@@ -147,7 +147,7 @@ fn is_piped_in(file: &Path) -> bool {
 }
 
 fn is_file(handle: &Handle) -> bool {
-    handle.as_file().metadata().is_ok_and(|about| about.is_file())
+    platform::is_regular(handle.as_file())
 }
 
 /// Opening a named pipe to compare it would wait for its other end.

@@ -26,7 +26,7 @@ pub fn replace(path: &Path, prepare: impl FnOnce(&mut File) -> io::Result<()>) -
     let mut draft = tempfile::Builder::new().prefix(".gpt2-").make_in(folder, |draft| File::create_new(draft))?;
     prepare(draft.as_file_mut())?;
     // On Windows, `persist` cannot replace a file that is open, as a filter's may be.
-    std::fs::rename(&draft, path).map(|()| draft.into_file())
+    platform::rename(&draft, path).map(|()| draft.into_file())
 }
 
 /// The file that a link leads to, which may be in another folder, as with /dev/stdout.

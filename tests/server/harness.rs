@@ -269,7 +269,8 @@ impl Server {
         while !server.log.contains(marker) {
             let line = lines.next().unwrap_or_else(|| panic!("the server did not start:\n{}", server.log));
             if let Some((_, address)) = line.split_once("listening on http://") {
-                server.address = address.trim_end_matches(['"', '}']).replace("0.0.0.0", "127.0.0.1");
+                let address = address.trim_end_matches(['"', '}']);
+                server.address = address.replace("0.0.0.0", "127.0.0.1").replace("[::]", "127.0.0.1");
             }
             server.log += &(line + "\n");
         }

@@ -285,13 +285,21 @@ fn no_symbolic_link_leads_a_write_astray() {
     assert_eq!([desk.read("notes"), desk.read("out.csv.resume.new")], [b"mine"; 2]);
 }
 
+#[test]
+fn a_device_needs_no_flag() {
+    let (desk, device) = (Desk::new(2), if cfg!(windows) { "NUL" } else { "/dev/null" });
+    for command in COMMANDS {
+        desk.run(&format!("{command} in.jsonl -o {device}")).with(0);
+    }
+    assert_eq!(fs::read_dir(&desk.0).unwrap().count(), 2);
+}
+
 #[cfg(unix)]
 #[test]
-fn a_device_or_a_named_pipe_needs_no_flag() {
+fn a_named_pipe_needs_no_flag() {
     let desk = Desk::new(2);
     success(Command::new("mkfifo").arg(desk.path("pipe.gz")));
     for command in COMMANDS {
-        desk.run(&format!("{command} in.jsonl -o /dev/null")).with(0);
         let pipe = desk.path("pipe.gz");
         let reader = std::thread::spawn(move || unpack(&pipe));
         desk.run(&format!("{command} in.jsonl -o pipe.gz")).with(0);

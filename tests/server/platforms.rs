@@ -68,6 +68,10 @@ fn localhost_is_answered_on_both_loopbacks_and_never_by_another_program() {
         assert_eq!(reply.is_ok_and(|reply| reply.starts_with("HTTP/1.1 200")), has_ipv6, "{flags:?}");
         server.get("/v1/models").json(200);
     }
+    if has_ipv6 {
+        // The request goes over IPv4.
+        Server::tiny("plain", &["--host=::"]).get("/v1/models").json(200);
+    }
 }
 
 #[test]

@@ -62,7 +62,7 @@ impl Source {
             let file = File::open(&self.path)?;
             (Box::new(file.try_clone()?), Some(file))
         };
-        let file = file.and_then(|file| Some((file.metadata().ok().filter(|about| about.is_file())?.len(), file)));
+        let file = file.filter(platform::is_regular).and_then(|file| Some((file.metadata().ok()?.len(), file)));
         Ok(Watched { reader, file, first_reading: Arc::clone(&self.first_reading), length: 0, hash: XxHash3_64::new() })
     }
 }

@@ -196,7 +196,7 @@ impl Repository {
         let placed = if settings::uses_symlinks() && replace(&path, |draft| symlink(&target, draft)).is_ok() {
             Ok(())
         } else if is_new {
-            create_parent(&path).and_then(|_| fs::rename(&blob, &path))
+            create_parent(&path).and_then(|_| platform::rename(&blob, &path))
         } else {
             replace(&path, |draft| fs::copy(&blob, draft).map(drop))
         };
@@ -216,5 +216,5 @@ fn create_parent(path: &Path) -> io::Result<&Path> {
 
 /// Creates a file under a temporary name and renames it, so that a reader sees the old file or the whole new one.
 fn replace(path: &Path, create: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
-    Ok(tempfile::Builder::new().make_in(create_parent(path)?, create)?.persist(path)?)
+    platform::rename(tempfile::Builder::new().make_in(create_parent(path)?, create)?.path(), path)
 }

@@ -103,7 +103,7 @@ impl<'a> Download<'a> {
             let resumable = self.repository.blob(&format!("{}.incomplete", file.etag));
             let (url, partial) = (self.client.url(self.id, commit, name), private.as_deref().unwrap_or(&resumable));
             Transfer { client: &self.client, url: &url, file, subject, partial }.run()?;
-            std::fs::rename(partial, &blob).map_err(|error| Failure::disk(&blob, error))?;
+            platform::rename(partial, &blob).map_err(|error| Failure::disk(&blob, error))?;
         }
         self.repository.link(&file.etag, commit, name, is_new)?;
         Ok(path)
