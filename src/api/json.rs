@@ -34,7 +34,7 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     let malformed = |problem: &dyn std::fmt::Display| {
         ApiError::new(400, Some("invalid_json"), format_args!("the body is not a valid JSON object: {problem}"))
     };
-    let body = object(body).ok_or_else(|| malformed(&"it must start with `{`"))?;
+    let body = object(body).ok_or_else(|| malformed(&"it must be UTF-8, and start with `{`"))?;
     let mut deserializer = serde_json::Deserializer::from_slice(body);
     let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
         let message = shortened(error.inner());

@@ -142,8 +142,9 @@ impl TextFlags {
             by_number: self.no_header,
         };
         let (sheet, joins_rows) = (self.sheet.clone(), (one_text || columns.groups_rows()) && self.separator.is_none());
+        let files = self.files.iter().flat_map(|file| platform::expand_wildcards(file));
         let selection = Selection {
-            files: self.files.iter().map(|file| Source::new(file)).collect(),
+            files: files.map(|file| Source::new(&file)).collect(),
             input: InputOptions {
                 format,
                 columns,

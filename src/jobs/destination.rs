@@ -59,6 +59,10 @@ impl Destination {
             "that is a folder"
         } else if output.and_then(Path::parent).is_some_and(|folder| folder != "" && !folder.is_dir()) {
             "there is no such folder"
+        } else if cfg!(windows)
+            && file.and_then(Path::file_name).is_some_and(|name| name.as_encoded_bytes().contains(&b':'))
+        {
+            "a name with a colon would put the results in a hidden stream of another file"
         } else if ["bz2", "xz", "lz4", "zip", "7z"].iter().any(|known| extension.eq_ignore_ascii_case(known)) {
             "the results can be compressed only as .gz or .zst"
         } else if inputs.iter().any(Source::is_stdin) && file.is_some_and(is_piped_in) {
@@ -79,7 +83,8 @@ impl Destination {
         }
         let place = |path: &Path| {
             let path = std::path::absolute(real_path(path)).ok()?;
-            Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+            // Windows and macOS ignore the case of names.
+            Some((path.parent()?.canonicalize().ok()?, path.file_name()?.to_string_lossy().to_lowercase()))
         };
         let what = "the run's other file";
         if self.file().and_then(place).is_some_and(|own| Some(own) == companion.file().and_then(place)) {

@@ -35,7 +35,9 @@ impl ConfigFile {
         let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
             // The library's own message quotes the line, which may hold an API key.
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            format!("line {}: {}", before.matches('\n').count() + 1, error.message().trim_end())
+            let is_escape = before.rsplit('\n').next().is_some_and(|line| line.contains('\\'));
+            let advice = if is_escape { "; write a Windows path in single quotes, or with /" } else { "" };
+            format!("line {}: {}{advice}", before.matches('\n').count() + 1, error.message().trim_end())
         })?;
         let sections = match table.remove(MODELS) {
             None => Table::new(),
@@ -157,6 +159,9 @@ mod tests {
         assert!(
             error("\napi_key = hunter2").starts_with("line 2: ") && !error("api_key = hunter2").contains("hunter2")
         );
+        for path in [r"C:\Users\me", r"C:\work"] {
+            assert!(error(&format!("model = \"{path}\"")).ends_with("in single quotes, or with /"), "{path}");
+        }
         assert_eq!(error("no_draft = 'yes'"), "`no_draft`: expected true or false");
         assert_eq!(error("max-batch = 1\nmax_batch = 2"), "`max_batch` is set twice");
     }

@@ -109,6 +109,7 @@ fn no_file_is_replaced_unasked_and_no_input_ever() {
         ("kept.rows.csv -o kept.npy --overwrite", 2, "that is the input"),
         ("in.jsonl -o new.npy --rows model/config.json --overwrite", 2, "a model's files"),
         ("in.jsonl -o new.npy --rows ./new.npy", 2, "other file"),
+        ("in.jsonl -o new.npy --rows NEW.NPY", 2, "other file"),
         ("in.jsonl -o new.csv", 2, ".npy"),
         ("in.jsonl -o new.npy --one-text --separator=", 2, "white space"),
         ("in.jsonl -o old.npy --overwrite --layer 3", 2, "--layer"),

@@ -29,6 +29,32 @@ fn paths_may_have_spaces_accents_and_either_separator() {
 }
 
 #[test]
+fn a_folder_in_place_of_a_file_is_called_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path().to_str().unwrap();
+    for (command, flags) in [("score", &[folder][..]), ("batch", &[folder]), ("generate", &["a", "--config", folder])] {
+        assert!(failure(&mut local(command, "plain", flags)).contains("that is a folder"), "{command}");
+    }
+}
+
+#[cfg(windows)]
+#[test]
+fn wildcards_are_expanded_and_no_result_goes_to_a_hidden_stream() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["b[1].TXT", "a[1].txt", "a1.txt", "c[1].csv"] {
+        fs::write(folder.path().join(name), format!("The file {name}")).unwrap();
+    }
+    let score = |flags: &[&str]| {
+        let mut command = local("score", "plain", &[flags, &["--by=totals"]].concat());
+        command.current_dir(&folder);
+        command
+    };
+    assert_eq!(column(&success(&mut score(&["?[1].t*"])), "file"), ["a[1].txt", "b[1].TXT"]);
+    assert!(failure(&mut score(&["*.jsonl"])).contains("*.jsonl"));
+    assert!(failure(&mut score(&["a1.txt", "-o", "at 12:30.csv"])).contains("colon"));
+}
+
+#[test]
 fn a_served_models_files_can_be_replaced_and_deleted() {
     let site = Site::new();
     let (server, weights, newer) = (site.start(&[]), site.path("bot/model.safetensors"), site.path("newer"));

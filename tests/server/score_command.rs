@@ -65,7 +65,14 @@ fn files_as_spreadsheets_save_them_give_the_clean_files_result() {
     for (index, (name, bytes, flags)) in forms.into_iter().enumerate() {
         assert_eq!(score(name, bytes, flags).with(0), clean, "form {index}");
     }
-    assert_eq!(piped(&mut local("score", "plain", &["-"]), CLEAN).with(0), clean);
+    for preamble in ["", "sep=,\n", "#TYPE System.Management.Automation.PSCustomObject\n"] {
+        assert_eq!(piped(&mut local("score", "plain", &["-"]), &format!("{preamble}{CLEAN}")).with(0), clean);
+    }
+    for table in ["\"text\",\"id\"\n\"A dog, a cat.\",\"1\"\n", "text;id\nA dog, a cat.;1\n"] {
+        let ended = piped(&mut local("score", "plain", &["-"]), &format!("My study\n{table}"));
+        assert!(ended.errors.contains("line 2: this looks like a table's header"), "{}", ended.errors);
+        ended.with(1);
+    }
 }
 
 #[test]

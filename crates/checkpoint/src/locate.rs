@@ -108,8 +108,15 @@ fn local_name(path: &Path) -> String {
 }
 
 fn reference(typed: &str) -> Result<Reference<'_>> {
+    let hint = if typed.contains('"') {
+        "; its quotation mark is part of the name, as when a quoted Windows path ends with a backslash"
+    } else if typed.contains(char::is_control) {
+        "; it holds a control character, as when the backslashes of a Windows path are read as escapes"
+    } else {
+        ""
+    };
     let problem =
-        format!("no such folder or file, here or under {MODELS_FOLDER}/, and not a hub id such as owner/name");
+        format!("no such folder or file, here or under {MODELS_FOLDER}/, and not a hub id such as owner/name{hint}");
     Reference::parse(typed).ok_or_else(|| CheckpointError::new(typed, problem))
 }
 
@@ -124,6 +131,9 @@ mod tests {
         }
         for path in ["C:model", r"d:runs\x.gguf", "C:/models/x", r"\\host\share\x", r"runs\x"] {
             assert!(reference(path).is_err(), "{path}");
+        }
+        for (mangled, cause) in [(r#"C:\my model" --port 1"#, "ends with a backslash"), ("C:\temp\new", "escapes")] {
+            assert!(reference(mangled).unwrap_err().to_string().ends_with(cause), "{mangled}");
         }
         let expected = Reference { id: GPT2, typed_id: "gpt2", revision: "refs/pr/1", file: Some("q/m.gguf") };
         assert_eq!(reference("gpt2@refs/pr/1:q/m.gguf").unwrap(), expected);

@@ -1,11 +1,28 @@
-//! What Windows does differently with files: it has other devices, renames and locks.
+//! What Windows does differently with files: devices, wildcards, renames and locks.
 
 use std::fs::{File, TryLockError};
 use std::io;
-use std::path::{Component, Path, Prefix};
+use std::path::{Component, Path, PathBuf, Prefix};
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
+
+/// Opens a file to read. Windows would say of a folder that access is denied.
+pub fn open(path: &Path) -> io::Result<File> {
+    if path.is_dir() { Err(io::Error::new(io::ErrorKind::IsADirectory, "that is a folder")) } else { File::open(path) }
+}
+
+/// The files that an argument stands for, in order of name. Windows' shells leave `*` and `?` to the program. As in
+/// other shells, an argument that matches nothing stands for itself.
+pub fn expand_wildcards(argument: &Path) -> Vec<PathBuf> {
+    let pattern = argument.to_str().filter(|typed| cfg!(windows) && typed.contains(['*', '?']) && !argument.exists());
+    let options = glob::MatchOptions { case_sensitive: false, ..glob::MatchOptions::new() };
+    // Brackets are no wildcards on Windows.
+    let found = pattern.and_then(|pattern| glob::glob_with(&pattern.replace('[', "[[]"), options).ok());
+    // A folder that cannot be listed stays among them, so that opening it gives an error.
+    let paths = found.into_iter().flatten().map(|path| path.unwrap_or_else(|error| error.path().to_owned()));
+    Some(Vec::from_iter(paths)).filter(|paths| !paths.is_empty()).unwrap_or_else(|| vec![argument.to_owned()])
+}
 
 /// Whether it is a file on a disk. On Windows, the metadata of a pipe also says that it is a file.
 #[allow(unsafe_code)]

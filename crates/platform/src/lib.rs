@@ -10,7 +10,7 @@ mod process;
 pub mod text_file;
 
 pub use child::run_self;
-pub use files::{is_regular, names_a_device, rename, try_lock};
+pub use files::{expand_wildcards, is_regular, names_a_device, open, rename, try_lock};
 pub use limits::{data_bytes, exit_quietly_on_abort, limit_cpu_time, limit_data, ran_out_of_cpu_time};
 pub use memory::{
     PAGE_BYTES, Pages, cgroup_memory_limit, heap_bytes, machine_memory_bytes, make_resident, release_freed_memory,

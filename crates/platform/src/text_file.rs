@@ -1,6 +1,5 @@
 //! Reads small text files: UTF-8, or UTF-16 with a byte-order mark. Every line ending becomes `\n`.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -27,7 +26,7 @@ pub fn unless_changing<T>(path: Option<&Path>, read: impl FnOnce() -> Result<T, 
 }
 
 pub fn read(path: &Path) -> Result<String, String> {
-    read_from(File::open(path).map_err(|error| error.to_string())?)
+    read_from(crate::open(path).map_err(|error| error.to_string())?)
 }
 
 pub fn read_from(source: impl Read) -> Result<String, String> {
@@ -39,7 +38,7 @@ pub fn read_from(source: impl Read) -> Result<String, String> {
 
 /// Like [`read`], but truncates a file that is too large.
 pub fn read_start(path: &Path) -> Result<String, String> {
-    let bytes = File::open(path).and_then(read_limited).map_err(|error| error.to_string())?;
+    let bytes = crate::open(path).and_then(read_limited).map_err(|error| error.to_string())?;
     decode(&bytes, bytes.len() <= MAX_BYTES)
 }
 

@@ -15,6 +15,9 @@ use super::source::Source;
 use super::table::Table;
 use super::workbook::{self, Sheet};
 
+/// How the line above a CSV's header starts, for Excel and from PowerShell's `Export-Csv`.
+const TABLE_PREAMBLES: [&str; 2] = ["sep=", "#TYPE "];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Text,
@@ -188,7 +191,11 @@ impl Input {
             Reading::JsonLines => json_lines::parse(line.number, &line.text, &self.wanted)
                 .map_err(|problem| lines.error_at(line.number, problem))?,
             _ => {
-                let doubt = looks_like_a_row(&line.text).then_some(Doubt::LikeARow);
+                let cells = line.text.split(|c| DELIMITERS.iter().any(|&delimiter| c == char::from(delimiter)));
+                let doubt = looks_like_a_row(&line.text).then(|| {
+                    let names = Vec::from_iter(cells.map(|name| name.trim_matches('"').to_owned()));
+                    if self.wanted.is_among(&names) { Doubt::LikeAHeader } else { Doubt::LikeARow }
+                });
                 Record { doubt, ..plain(line, lines, Split::Lines)? }
             }
         }))
@@ -232,7 +239,8 @@ impl InputOptions {
         }
         let may_be_prose = !self.columns.names_any() && self.header_line.is_none();
         // A pipe is judged by its first line, so that a slow writer gets its first result at once.
-        let most_rows = if is_file || !may_be_prose { MAX_HEADER_ROWS } else { 1 };
+        let announces_a_table = TABLE_PREAMBLES.iter().any(|start| text.starts_with(start));
+        let most_rows = if is_file || !may_be_prose || announces_a_table { MAX_HEADER_ROWS } else { 1 };
         match self.find_table(lines, most_rows, may_be_prose, None)? {
             Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.error_at(
                 number,

@@ -55,6 +55,8 @@ pub struct Record {
 pub enum Doubt {
     /// A line of what was taken for plain text looks like a table's row.
     LikeARow,
+    /// Such a row names the text's column.
+    LikeAHeader,
     /// A quoted cell holds lines that look like rows.
     SwallowsRows,
     /// A JSON text has white space around it.

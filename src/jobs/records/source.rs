@@ -59,7 +59,7 @@ impl Source {
         } else if self.is_stdin() {
             (Box::new(io::stdin()), Handle::stdin().and_then(|stdin| stdin.as_file().try_clone()).ok())
         } else {
-            let file = File::open(&self.path)?;
+            let file = platform::open(&self.path)?;
             (Box::new(file.try_clone()?), Some(file))
         };
         let file = file.filter(platform::is_regular).and_then(|file| Some((file.metadata().ok()?.len(), file)));

@@ -31,6 +31,10 @@ impl Readings {
         let line = Line(self.input.name(), record.line);
         let follows_a_row = std::mem::replace(&mut self.follows_a_row, record.doubt == Some(Doubt::LikeARow));
         let problem = match record.doubt {
+            Some(Doubt::LikeAHeader) if self.records <= MAX_HEADER_ROWS => Some(
+                "this looks like a table's header below a title; name the text's column with --column, or add --format \
+                 text to read whole lines",
+            ),
             Some(Doubt::LikeARow) if follows_a_row && self.records <= MAX_HEADER_ROWS + 1 => Some(
                 "this and the line before look like a table's rows; name the text's column with --column, or add \
                  --format text to read whole lines",
