@@ -52,10 +52,15 @@ pub fn read_in_order(
         return read(0, &mut values).map(|()| values);
     }
     let (rows, columns) = tensor.rows();
-    let mut row = vec![0.0; columns];
-    for index in 0..rows {
-        read(index * columns, &mut row)?;
-        values[index..].iter_mut().step_by(rows).zip(&row).for_each(|(value, &weight)| *value = weight);
+    // An adapter's rows have a few numbers each, and a system call for each row would take most of the time.
+    let rows_at_once = PIECE_ELEMENTS.div_ceil(columns);
+    let mut piece = Vec::new();
+    for first in (0..rows).step_by(rows_at_once) {
+        piece.resize(rows_at_once.min(rows - first) * columns, 0.0);
+        read(first * columns, &mut piece)?;
+        for (index, row) in (first..).zip(piece.chunks(columns)) {
+            values[index..].iter_mut().step_by(rows).zip(row).for_each(|(value, &weight)| *value = weight);
+        }
     }
     Ok(values)
 }
@@ -93,8 +98,22 @@ fn read_from(file: &mut BlobReader, tensor: &Stored, start: usize, out: &mut [f3
 
 #[cfg(test)]
 mod tests {
-    use super::Reader;
-    use crate::format::{Folder, GgufHeader};
+    use super::{Reader, read_in_order};
+    use crate::format::{Folder, GgufHeader, Stored};
+
+    #[test]
+    fn a_tall_matrix_is_transposed_in_a_few_reads() {
+        let file = Folder::on_disk(&testing::fixture("formats")).require("blocks.gguf", "").unwrap();
+        let any = GgufHeader::read(&file).unwrap().tensors.into_values().next().unwrap();
+        let (tall, mut reads) = (Stored { shape: vec![5000, 7], transposed: false, ..any }, 0);
+        let values = read_in_order(&tall, true, |start, out| {
+            reads += 1;
+            (start..).zip(out).for_each(|(index, value)| *value = index as f32);
+            Ok(())
+        });
+        let columns = (0..7).flat_map(|column| (0..5000).map(move |row| (row * 7 + column) as f32));
+        assert_eq!((values.unwrap(), reads), (columns.collect(), 3));
+    }
 
     #[test]
     fn every_quantisation_decodes_as_the_gguf_library_does() {
