@@ -66,10 +66,10 @@ fn files_as_spreadsheets_save_them_give_the_clean_files_result() {
         assert_eq!(score(name, bytes, flags).with(0), clean, "form {index}");
     }
     for preamble in ["", "sep=,\n", "#TYPE System.Management.Automation.PSCustomObject\n"] {
-        assert_eq!(piped(&mut local("score", "plain", &["-"]), &format!("{preamble}{CLEAN}")).with(0), clean);
+        assert_eq!(piped(&mut local("score", "plain", &["-"]), format!("{preamble}{CLEAN}")).with(0), clean);
     }
     for table in ["\"text\",\"id\"\n\"A dog, a cat.\",\"1\"\n", "text;id\nA dog, a cat.;1\n"] {
-        let ended = piped(&mut local("score", "plain", &["-"]), &format!("My study\n{table}"));
+        let ended = piped(&mut local("score", "plain", &["-"]), format!("My study\n{table}"));
         assert!(ended.errors.contains("line 2: this looks like a table's header"), "{}", ended.errors);
         ended.with(1);
     }
