@@ -1,6 +1,7 @@
 """The stand-ins for transformers' pipeline and gpt-2-simple. `make_migrations.py` wrote what the originals give."""
 
 import json
+import os
 import shutil
 
 import gpt2_server
@@ -72,7 +73,9 @@ def test_generate_equals_gpt_2_simple(sess, case, capsys, tmp_path):
     assert gpt2.generate(sess, **WHERE, **case["arguments"], return_as_list=True) == case["texts"]
     assert gpt2.generate(sess, **WHERE, **case["arguments"]) is None
     gpt2.generate_to_file(sess, destination_path=tmp_path / "out.txt", **case["arguments"])
-    assert capsys.readouterr().out == (tmp_path / "out.txt").read_bytes().decode() == case["printed"]
+    assert capsys.readouterr().out == case["printed"]
+    # gpt-2-simple writes in text mode, so its lines end as the system's do.
+    assert (tmp_path / "out.txt").read_bytes().decode() == case["printed"].replace("\n", os.linesep)
 
 
 def test_generate_takes_no_settings_from_the_models_files(tmp_path):
@@ -100,7 +103,7 @@ def test_truncate_gives_the_cut_of_the_whole_text_even_around_end_tokens():
 
 def test_a_missing_run_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(gpt2_server.StartError, match="no folder checkpoint/run1"):
+    with pytest.raises(gpt2_server.StartError, match="no folder checkpoint.run1"):
         gpt2.load_gpt2(gpt2.start_tf_sess())
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     assert not gpt2.is_gpt2_downloaded()

@@ -145,10 +145,11 @@ def test_a_relative_path_is_found_from_another_folder_or_where_it_was_shipped(fo
 
 def test_it_takes_the_threads_that_its_scheduler_allows(monkeypatch, tmp_path):
     (config := tmp_path / "server.toml").write_text("threads = 3\n")
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     for variables, settings, expected in [
         ({"OMP_NUM_THREADS": "1"}, {}, [1]),
         ({"OMP_NUM_THREADS": "1,4"}, {}, [1]),
-        ({"OMP_NUM_THREADS": "9999"}, {}, [len(os.sched_getaffinity(0))]),
+        ({"OMP_NUM_THREADS": "9999"}, {}, [cores]),
         ({"OMP_NUM_THREADS": "0"}, {}, []),
         ({"OMP_NUM_THREADS": "1"}, {"threads": 3}, [3]),
         ({"OMP_NUM_THREADS": "1"}, {"config": config}, []),
@@ -178,7 +179,9 @@ def test_multiprocessing(method, threads):
             workers, servers, rows = zip(
                 *pool.starmap(task, [(model, text) for text in [*TEXTS, None]], 1), strict=True
             )
-            assert len(pool.apply(pinned_task, [model])) == 1
+            # Python can set a process's cores only on Linux.
+            if sys.platform == "linux":
+                assert len(pool.apply(pinned_task, [model])) == 1
         assert list(rows) == expected and rows[-1].error == "texts: is null"
         if (method, threads) == ("fork", None):
             assert set(servers) == {pid_of(model)}
