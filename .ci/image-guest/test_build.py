@@ -45,7 +45,7 @@ def test_every_build_argument_takes_effect(builder: str) -> None:
 
 def test_a_secret_bakes_a_private_model_and_is_kept_nowhere() -> None:
     # Forgetting the secret must fail, and must leave nothing in the cache that spoils the next try.
-    with pytest.raises(RuntimeError, match="set HF_TOKEN if it is private"):
+    with pytest.raises(RuntimeError, match="if it is private, set HF_TOKEN"):
         build("buildkit", f"--build-arg=MODEL={PRIVATE}")
     image = build("buildkit", f"--build-arg=MODEL={PRIVATE}", "--secret", "id=hf_token,env=HF_TOKEN")
     generate_offline(image)
