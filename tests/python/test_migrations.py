@@ -103,7 +103,7 @@ def test_truncate_gives_the_cut_of_the_whole_text_even_around_end_tokens():
 
 def test_a_missing_run_is_not_looked_for_on_the_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(gpt2_server.StartError, match="no folder checkpoint.run1"):
+    with pytest.raises(gpt2_server.StartError, match=r"no folder checkpoint[/\\]run1"):
         gpt2.load_gpt2(gpt2.start_tf_sess())
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     assert not gpt2.is_gpt2_downloaded()
