@@ -73,6 +73,9 @@ fn files_as_spreadsheets_save_them_give_the_clean_files_result() {
         assert!(ended.errors.contains("line 2: this looks like a table's header"), "{}", ended.errors);
         ended.with(1);
     }
+    let quoted = "My study\n\"A title,text,and more\"\n";
+    let as_text = piped(&mut local("score", "plain", &["-", "--format", "text"]), quoted);
+    assert_eq!(piped(&mut local("score", "plain", &["-"]), quoted).with(0), as_text.with(0));
 }
 
 #[test]

@@ -35,6 +35,12 @@ impl Row {
     }
 }
 
+/// Whether the line has a cell that names the text's column, under any delimiter.
+pub fn names_the_text(line: &str, wanted: &WantedColumns) -> bool {
+    let mut splits = DELIMITERS.iter().map(|&delimiter| Splitter::new(delimiter, true).split(line));
+    splits.any(|cells| matches!(cells, Cells::Whole(names) if wanted.is_among(&names)))
+}
+
 /// The header, or else the cells of the likeliest row.
 type SearchResult = Result<Row, Vec<String>>;
 

@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 
 use super::columns::{Places, WantedColumns};
 use super::compression::Compression;
-use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search};
+use super::header::{DELIMITERS, MAX_HEADER_ROWS, Search, names_the_text};
 use super::json_lines;
 use super::lines::{Line, Lines, MAX_RECORD_BYTES, open_unpacked};
 use super::record::{Cell, Doubt, InputError, Record};
@@ -63,15 +63,15 @@ pub struct InputOptions {
 
 enum Reading {
     Text(Split),
-    /// Plain text, assumed because no other format was detected.
-    GuessedLines,
+    /// Plain text, assumed because no other format was detected. This many more lines may cast doubt on that.
+    GuessedLines(usize),
     Table(Box<Table>),
     JsonLines,
 }
 
 impl Reading {
     fn is_plain(&self) -> bool {
-        matches!(self, Self::Text(_) | Self::GuessedLines)
+        matches!(self, Self::Text(_) | Self::GuessedLines(_))
     }
 }
 
@@ -154,7 +154,7 @@ impl Input {
     /// Describes how the file is being read, so that the user can spot a wrong guess.
     pub fn description(&self) -> String {
         match &self.reading {
-            Reading::Text(Split::Lines) | Reading::GuessedLines => "plain text, a text on each line".to_owned(),
+            Reading::Text(Split::Lines) | Reading::GuessedLines(_) => "plain text, a text on each line".to_owned(),
             Reading::Text(Split::Paragraphs) => "plain text, a text in each paragraph".to_owned(),
             Reading::Text(Split::None) => "one text".to_owned(),
             Reading::Table(table) => match &self.sheet {
@@ -182,23 +182,22 @@ impl Input {
 
     fn read(&mut self) -> Result<Option<Record>, InputError> {
         let lines = &mut self.lines;
-        if let Reading::Table(table) = &mut self.reading {
-            return table.next(lines);
-        }
-        let Some(line) = lines.skip_blank()?.next_text()? else { return Ok(None) };
-        Ok(Some(match self.reading {
-            Reading::Text(split) => plain(line, lines, split)?,
-            Reading::JsonLines => json_lines::parse(line.number, &line.text, &self.wanted)
-                .map_err(|problem| lines.error_at(line.number, problem))?,
-            _ => {
-                let cells = line.text.split(|c| DELIMITERS.iter().any(|&delimiter| c == char::from(delimiter)));
-                let doubt = looks_like_a_row(&line.text).then(|| {
-                    let names = Vec::from_iter(cells.map(|name| name.trim_matches('"').to_owned()));
-                    if self.wanted.is_among(&names) { Doubt::LikeAHeader } else { Doubt::LikeARow }
+        let next_line = |lines: &mut Lines| lines.skip_blank()?.next_text();
+        match &mut self.reading {
+            Reading::Table(table) => return table.next(lines),
+            Reading::Text(split) => next_line(lines)?.map(|line| plain(line, lines, *split)),
+            Reading::JsonLines => next_line(lines)?.map(|Line { number, text, .. }| {
+                json_lines::parse(number, &text, &self.wanted).map_err(|problem| lines.error_at(number, problem))
+            }),
+            Reading::GuessedLines(in_doubt) => next_line(lines)?.map(|line| {
+                let doubt = (*in_doubt > 0 && looks_like_a_row(&line.text)).then(|| {
+                    if names_the_text(&line.text, &self.wanted) { Doubt::LikeAHeader } else { Doubt::LikeARow }
                 });
-                Record { doubt, ..plain(line, lines, Split::Lines)? }
-            }
-        }))
+                *in_doubt = in_doubt.saturating_sub(1);
+                Ok(Record { doubt, ..plain(line, lines, Split::Lines)? })
+            }),
+        }
+        .transpose()
     }
 }
 
@@ -242,7 +241,7 @@ impl InputOptions {
         let announces_a_table = TABLE_PREAMBLES.iter().any(|start| text.starts_with(start));
         let most_rows = if is_file || !may_be_prose || announces_a_table { MAX_HEADER_ROWS } else { 1 };
         match self.find_table(lines, most_rows, may_be_prose, None)? {
-            Reading::GuessedLines if looks_like_a_row(&text) => Err(lines.error_at(
+            Reading::GuessedLines(_) if looks_like_a_row(&text) => Err(lines.error_at(
                 number,
                 "this looks like a table with no column named `text`; name one with --column, and add --no-header if \
                  it has none; or add --format text",
@@ -271,7 +270,8 @@ impl InputOptions {
                 Ok(table) => return Ok(Reading::Table(Box::new(table))),
                 Err(problem) => problem,
             },
-            Err(_) if may_be_prose => return Ok(Reading::GuessedLines),
+            // The lines in doubt are those that could be a header, and the row below the last of them.
+            Err(_) if may_be_prose => return Ok(Reading::GuessedLines(MAX_HEADER_ROWS + 1)),
             Err(_) if self.columns.by_number => {
                 "there is no first row; if quotation marks are part of the texts, add --no-quoting".to_owned()
             }

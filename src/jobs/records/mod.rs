@@ -20,7 +20,6 @@ mod spool;
 
 pub use columns::WantedColumns;
 pub use compression::{Compression, unpacked};
-pub use header::MAX_HEADER_ROWS;
 #[cfg(feature = "fuzzing")]
 pub use input::fuzz_table;
 pub use input::{Format, Input, InputOptions, Split};

@@ -61,7 +61,7 @@ impl Splitter {
         Ok(row)
     }
 
-    fn split(&mut self, row: &str) -> Cells {
+    pub fn split(&mut self, row: &str) -> Cells {
         *self.reader.get_mut() = Cursor::new(row.into());
         let mut record = csv::StringRecord::new();
         let rewound = self.reader.seek_raw(std::io::SeekFrom::Start(0), csv::Position::new());

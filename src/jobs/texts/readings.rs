@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::selection::{Line, Selection};
-use crate::jobs::records::{Doubt, Input, InputError, MAX_HEADER_ROWS, Record, Source};
+use crate::jobs::records::{Doubt, Input, InputError, Record, Source};
 use crate::service::WordSample;
 
 pub struct Readings {
     pub input: Input,
     selection: Arc<Selection>,
-    pub records: usize,
+    pub has_records: bool,
     /// `None` if single words would be no sign of anything.
     sample: Option<WordSample>,
     follows_a_row: bool,
@@ -19,7 +19,7 @@ impl Readings {
     pub fn open(file: &Source, selection: &Arc<Selection>) -> Result<Self, InputError> {
         let is_settled = selection.has_context() || selection.is_paired() || selection.rules.isolated;
         let (input, sample) = (Input::open(file, &selection.input)?, (!is_settled).then(WordSample::default));
-        Ok(Self { input, selection: Arc::clone(selection), records: 0, sample, follows_a_row: false })
+        Ok(Self { input, selection: Arc::clone(selection), has_records: false, sample, follows_a_row: false })
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>, InputError> {
@@ -27,15 +27,15 @@ impl Readings {
             self.sample.iter().try_for_each(|sample| sample.judge(self.input.name()))?;
             return Ok(None);
         };
-        self.records += 1;
+        self.has_records = true;
         let line = Line(self.input.name(), record.line);
         let follows_a_row = std::mem::replace(&mut self.follows_a_row, record.doubt == Some(Doubt::LikeARow));
         let problem = match record.doubt {
-            Some(Doubt::LikeAHeader) if self.records <= MAX_HEADER_ROWS => Some(
+            Some(Doubt::LikeAHeader) => Some(
                 "this looks like a table's header below a title; name the text's column with --column, or add --format \
                  text to read whole lines",
             ),
-            Some(Doubt::LikeARow) if follows_a_row && self.records <= MAX_HEADER_ROWS + 1 => Some(
+            Some(Doubt::LikeARow) if follows_a_row => Some(
                 "this and the line before look like a table's rows; name the text's column with --column, or add \
                  --format text to read whole lines",
             ),

@@ -79,7 +79,7 @@ impl Units {
         }
         self.count += 1;
         let record = self.readings.next_record()?;
-        if record.is_none() && self.is_logged && self.count > 1 && self.readings.records == 0 {
+        if record.is_none() && self.is_logged && self.count > 1 && !self.readings.has_records {
             tracing::warn!("{}: not one line could be read", self.name);
         }
         Ok(record.map(|record| Row { number: self.count, record }))
