@@ -291,6 +291,7 @@ fn a_device_needs_no_flag() {
     for command in COMMANDS {
         desk.run(&format!("{command} in.jsonl -o {device}")).with(0);
     }
+    assert_eq!(desk.run(&format!("score {device}")).with(0).lines().count(), 1, "no rows below the header");
     assert_eq!(fs::read_dir(&desk.0).unwrap().count(), 2);
 }
 

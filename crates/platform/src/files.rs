@@ -39,7 +39,7 @@ pub fn is_regular(file: &File) -> bool {
     file.metadata().is_ok_and(|about| about.is_file())
 }
 
-/// Whether it is a name such as Windows' `NUL`, which can be written although it has no metadata.
+/// Whether it is a name such as Windows' `NUL`, which can be opened although it has no metadata.
 pub fn names_a_device(path: &Path) -> bool {
     let Ok(path) = std::path::absolute(path) else { return false };
     let Some(Component::Prefix(prefix)) = path.components().next() else { return false };

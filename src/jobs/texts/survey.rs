@@ -58,7 +58,7 @@ fn count(selection: &Arc<Selection>, sheet: &mut Sheet) -> Result<Option<u64>, E
     for file in &selection.files {
         if !file.is_rereadable() {
             // A name that is mistyped should not wait for the files before it.
-            if !file.is_stdin() {
+            if !file.is_stdin() && !platform::names_a_device(&file.path) {
                 file.path.metadata().map_err(|error| format!("{}: {error}", file.name()))?;
             }
             total = None;
