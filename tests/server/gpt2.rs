@@ -183,7 +183,9 @@ fn a_hundred_adapters_are_served_and_their_base_is_replaced_within_384_mib() {
 fn a_model_and_its_adapter_take_new_tokenizer_files_within_256_mib() {
     let folder = tempfile::tempdir().unwrap();
     let (model, adapter) = (folder.path().join("model"), folder.path().join("adapter"));
-    let weights = std::path::PathBuf::from((turn(), success(binary().args(["pull", "124M"]))).1.trim());
+    // A start downloads only what the cache lacks, whereas `pull` would always ask the hub.
+    drop(gpt2(&[]));
+    let weights = std::path::PathBuf::from(success(binary().env("HF_HUB_OFFLINE", "1").args(["pull", "124M"])).trim());
     std::fs::create_dir(&model).unwrap();
     for name in ["model.safetensors", "config.json", "tokenizer.json"] {
         std::fs::copy(weights.with_file_name(name), model.join(name)).unwrap();
